@@ -1,0 +1,50 @@
+/** https://spec.matrix.org/v1.19/client-server-api/#standard-error-response */
+export interface ErrorBody {
+  errcode?: string;
+  error?: string;
+  [field: string]: unknown;
+}
+
+/** A MatrixError as plain data, since error classes do not survive Durable Object RPC. */
+export interface Refusal {
+  status: number;
+  body: ErrorBody;
+}
+
+/** The one way that a request fails on purpose. Anything else thrown is a fault of ours. */
+export class MatrixError extends Error {
+  readonly refusal: Refusal;
+
+  constructor(refusal: Refusal) {
+    super(refusal.body.error);
+    this.refusal = refusal;
+  }
+}
+
+export const matrixError = (
+  status: number,
+  errcode: string,
+  error: string,
+  fields: Record<string, unknown> = {},
+): MatrixError => new MatrixError({ status, body: { errcode, error, ...fields } });
+
+export const badJson = (error: string): MatrixError => matrixError(400, "M_BAD_JSON", error);
+
+export const invalidParam = (error: string): MatrixError =>
+  matrixError(400, "M_INVALID_PARAM", error);
+
+export const missingParam = (error: string): MatrixError =>
+  matrixError(400, "M_MISSING_PARAM", error);
+
+export const forbidden = (error: string): MatrixError => matrixError(403, "M_FORBIDDEN", error);
+
+export const notFound = (error: string): MatrixError => matrixError(404, "M_NOT_FOUND", error);
+
+export const tooLarge = (error: string): MatrixError => matrixError(413, "M_TOO_LARGE", error);
+
+export const limitExceeded = (retryAfterMs: number): MatrixError =>
+  matrixError(429, "M_LIMIT_EXCEEDED", "Too many requests", {
+    retry_after_ms: Math.ceil(retryAfterMs),
+  });
+
+export const unavailable = (error: string): MatrixError => matrixError(503, "M_UNKNOWN", error);
