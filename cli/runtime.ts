@@ -1,0 +1,106 @@
+import path from "node:path";
+import {
+  convertV4MiniflareOptions,
+  Miniflare,
+  MiniflareCoreError,
+  type MiniflareOptions,
+  type V4ModuleDefinition,
+  type V4WorkerOptions,
+  type V4WorkerOptionsShape,
+} from "miniflare";
+import type { Bundle } from "./bundle.ts";
+import { listFiles } from "./cache.ts";
+import { gatewayWorker, type Listener } from "./gateway.ts";
+import { authority, availablePort } from "./ports.ts";
+import { tieWorkerdToThisProcess } from "./watchdog.ts";
+
+export interface RuntimeOptions {
+  bundle: Bundle;
+  /** Where all state lives. Without it, state lasts as long as the runtime. */
+  dataDir?: string;
+  /** An IP address; 127.0.0.1 by default. */
+  host?: string;
+  /** By default, or with 0, the system picks one. */
+  port?: number;
+  /** Also serve HTTPS on this port of the same host. The certificate and key are PEM text. */
+  https?: { port: number; cert: string; key: string };
+  vars?: Record<string, string>;
+  /** Laid over what wrangler.toml gives the Worker: `outboundService`, `serviceBindings`, ... */
+  worker?: Partial<V4WorkerOptionsShape>;
+  /** Options for the whole instance: `handleStructuredLogs`, `unsafeInspectDurableObjects`, ... */
+  miniflare?: Partial<Omit<MiniflareOptions, "workers">>;
+}
+
+export interface Runtime {
+  /** Stop the runtime with its `dispose()`. */
+  miniflare: Miniflare;
+  /** Where clients reach the Worker, with no trailing slash. */
+  url: string;
+  httpsUrl?: string;
+}
+
+export const WORKER_NAME = "myelin";
+
+/** Runs a bundle on workerd, and resolves once it is listening. */
+export async function startRuntime(options: RuntimeOptions): Promise<Runtime> {
+  const { host = "127.0.0.1", https } = options;
+  const port = await availablePort(host, options.port ?? 0);
+  const listeners: Listener[] = [{ address: authority(host, port) }];
+  let httpsUrl: string | undefined;
+  if (https) {
+    const httpsPort = await availablePort(host, https.port);
+    listeners.push({ address: authority(host, httpsPort), tls: https });
+    httpsUrl = `https://${authority(reachable(host), httpsPort)}`;
+  }
+
+  tieWorkerdToThisProcess();
+  const miniflare = new Miniflare({
+    ...convertV4MiniflareOptions({
+      // Miniflare's own socket, which only this process is meant to use.
+      host: "127.0.0.1",
+      port: 0,
+      cf: false,
+      logRequests: false,
+      resourcePersistencePath: options.dataDir,
+      workers: [serverWorker(options), gatewayWorker(WORKER_NAME, listeners)],
+    }),
+    ...options.miniflare,
+  });
+  try {
+    await miniflare.ready;
+  } catch (error) {
+    // Disposing repeats the start-up error once it has cleaned up.
+    await miniflare.dispose().catch(() => {});
+    // A port that the system picked can be taken before workerd binds it. Fixed ports that were
+    // taken meanwhile fail their check on the next attempt.
+    const lostPort = error instanceof MiniflareCoreError && error.code === "ERR_ADDRESS_IN_USE";
+    if (lostPort && (!options.port || https?.port === 0)) return startRuntime(options);
+    throw error;
+  }
+  return { miniflare, url: `http://${authority(reachable(host), port)}`, httpsUrl };
+}
+
+function serverWorker({ bundle, vars, worker }: RuntimeOptions): V4WorkerOptions {
+  const { modulesRules = [], ...configured } = bundle.config.options;
+  const modulesRoot = path.dirname(bundle.main);
+  const imported = listFiles(modulesRoot).flatMap((file): V4ModuleDefinition[] => {
+    const name = path.relative(modulesRoot, file);
+    const rule = modulesRules.find(({ include }) =>
+      include.some((glob) => path.matchesGlob(name, glob)),
+    );
+    return rule ? [{ type: rule.type, path: file }] : [];
+  });
+  return {
+    ...configured,
+    ...worker,
+    name: WORKER_NAME,
+    modulesRoot,
+    modules: [{ type: "ESModule", path: bundle.main }, ...imported],
+    bindings: { ...configured.bindings, ...worker?.bindings, ...vars },
+  };
+}
+
+function reachable(host: string): string {
+  if (host === "0.0.0.0") return "127.0.0.1";
+  return host === "::" ? "::1" : host;
+}
