@@ -1,0 +1,123 @@
+CREATE TABLE rooms (
+  room_key INTEGER PRIMARY KEY AUTOINCREMENT,
+  room_id TEXT NOT NULL UNIQUE,
+  version TEXT NOT NULL,
+  -- Random, and renewed by every commit. A commit fails unless it was built on this value.
+  revision TEXT NOT NULL,
+  -- The forward extremities, as a JSON array of {"id", "depth"}.
+  extremities TEXT NOT NULL,
+  -- The stream positions of the room's latest change of any kind, and of its state.
+  position INTEGER NOT NULL DEFAULT 0,
+  state_position INTEGER NOT NULL DEFAULT 0,
+  joined_count INTEGER NOT NULL DEFAULT 0,
+  invited_count INTEGER NOT NULL DEFAULT 0,
+  published INTEGER NOT NULL DEFAULT 0
+) STRICT;
+
+CREATE INDEX rooms_by_position ON rooms (position);
+
+CREATE TABLE events (
+  -- Taken from the stream counter, so a batch knows the keys of the events that it inserts.
+  event_key INTEGER PRIMARY KEY,
+  -- A reference hash from room version 3 on, and any text before that.
+  event_id TEXT NOT NULL UNIQUE,
+  room_key INTEGER NOT NULL,
+  type TEXT NOT NULL,
+  state_key TEXT,
+  sender TEXT NOT NULL,
+  contains_url INTEGER NOT NULL,
+  outcome TEXT NOT NULL CHECK (outcome IN ('accepted', 'outlier', 'soft-failed', 'rejected')),
+  -- The history position is the pair, and is NULL for an event outside the timeline. A live event
+  -- has its stream position and an offset of 0. An event backfilled into the gap before a live
+  -- event has that event's position and a negative offset.
+  position INTEGER,
+  backfill_offset INTEGER,
+  follows_gap INTEGER NOT NULL DEFAULT 0,
+  -- The state before the event is room_state at state_base, overlaid by the snapshot if it has one.
+  state_base INTEGER,
+  state_snapshot INTEGER,
+  -- From that state: the history visibility, the sender's member event, and the event replaced.
+  visibility TEXT,
+  sender_member INTEGER,
+  replaces INTEGER,
+  redacted_by INTEGER
+) STRICT;
+
+CREATE INDEX events_in_history ON events (room_key, position, backfill_offset)
+  WHERE position IS NOT NULL;
+
+CREATE TABLE event_json (
+  event_key INTEGER PRIMARY KEY,
+  json TEXT NOT NULL
+) STRICT;
+
+-- Each room's current state and every change to it. A row is part of the current state from the
+-- stream position `since` up to, but not including, `until`, which is 2^53 - 1 while it holds.
+CREATE TABLE room_state (
+  room_key INTEGER NOT NULL,
+  type TEXT NOT NULL,
+  state_key TEXT NOT NULL,
+  since INTEGER NOT NULL,
+  until INTEGER NOT NULL,
+  event_key INTEGER NOT NULL,
+  -- NULL unless this is a member event.
+  membership TEXT,
+  PRIMARY KEY (room_key, type, state_key, since)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX room_state_changes ON room_state (room_key, since);
+
+CREATE INDEX room_state_in_force ON room_state (room_key, membership, until, since);
+
+-- How the state at an event off the room's main line differs from room_state at its state_base.
+-- A snapshot is a delta on its parent, and chain_length lets a writer bound the chain.
+CREATE TABLE state_snapshots (
+  snapshot_key INTEGER PRIMARY KEY,
+  room_key INTEGER NOT NULL,
+  parent INTEGER,
+  chain_length INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE state_snapshot_entries (
+  snapshot_key INTEGER NOT NULL,
+  type TEXT NOT NULL,
+  state_key TEXT NOT NULL,
+  -- NULL where the state has no event under this key.
+  event_key INTEGER,
+  membership TEXT,
+  PRIMARY KEY (snapshot_key, type, state_key)
+) STRICT, WITHOUT ROWID;
+
+-- Each local user's latest membership of each room.
+CREATE TABLE memberships (
+  user_key INTEGER NOT NULL,
+  room_key INTEGER NOT NULL,
+  membership TEXT NOT NULL,
+  event_key INTEGER NOT NULL,
+  position INTEGER NOT NULL,
+  -- The user's latest stay in the room: 0 and 0 if there was none, and until 2^53 - 1 if it lasts.
+  joined_since INTEGER NOT NULL,
+  joined_until INTEGER NOT NULL,
+  forgotten INTEGER NOT NULL DEFAULT 0,
+  PRIMARY KEY (user_key, room_key)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX memberships_by_room ON memberships (room_key, membership, position);
+
+CREATE TABLE transactions (
+  event_key INTEGER PRIMARY KEY,
+  device_key INTEGER NOT NULL,
+  room_key INTEGER NOT NULL,
+  -- The part of the request's path between the room ID and the transaction ID.
+  endpoint TEXT NOT NULL,
+  txn_id TEXT NOT NULL,
+  UNIQUE (device_key, room_key, endpoint, txn_id)
+) STRICT;
+
+CREATE TABLE aliases (
+  alias TEXT PRIMARY KEY,
+  room_key INTEGER NOT NULL,
+  creator TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX aliases_by_room ON aliases (room_key);

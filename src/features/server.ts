@@ -1,0 +1,92 @@
+import { type Env, locationHintFor, type Placement } from "../platform/bindings.ts";
+import { randomLetters, randomToken } from "../platform/random.ts";
+import { resolveSettings, type Settings } from "../platform/settings.ts";
+import { unavailable } from "../protocol/errors.ts";
+import { isServerName } from "../protocol/identifiers.ts";
+import { generateSeed, type SigningKey, signingKeyFromSeed } from "../protocol/signing.ts";
+import { Database } from "../store/database.ts";
+import { migrate } from "../store/migrations.ts";
+import {
+  findRegion,
+  findServer,
+  findSigningKey,
+  initialiseServer,
+  listStoredSettings,
+  type ServerRow,
+} from "../store/server.ts";
+import { known, type Query } from "../store/sql.ts";
+
+/** This homeserver: who it is, how it is set, and its storage. */
+export interface Server extends ServerRow, Placement {
+  db: Database;
+  signingKey: SigningKey;
+  settings: Settings;
+}
+
+type Identity = Omit<Server, "env" | "db">;
+
+/** A value and not a promise, which would die with the request that made it. */
+let cached: Identity | undefined;
+
+/** The server as this isolate last saw it. The first call migrates the database. */
+export async function openServer(env: Env): Promise<Server> {
+  const db = new Database(env.DB);
+  if (!cached) {
+    await migrate(db);
+    cached = await loadIdentity(env, db);
+  }
+  return { ...cached, env, db };
+}
+
+/** The server with its current settings, checked in the same round trip that runs `query`. */
+export async function openCurrentServer<Result>(
+  env: Env,
+  query: Query<Result>,
+): Promise<{ server: Server; result: Result }> {
+  const server = await openServer(env);
+  const [stored, result] = await server.db.batch([findServer(), query]);
+  if (stored?.version === server.version && stored.epoch === server.epoch) {
+    return { server, result };
+  }
+  cached = await loadIdentity(env, server.db);
+  return { server: { ...server, ...cached }, result };
+}
+
+async function loadIdentity(env: Env, db: Database): Promise<Identity> {
+  const name = configuredName(env);
+  const { server, key, stored, region } = await db.batch({
+    initialised: name === undefined ? known(undefined) : initialise(name),
+    server: findServer(),
+    key: findSigningKey(),
+    stored: listStoredSettings(),
+    region: findRegion(),
+  });
+  if (!server || !key) throw unavailable("This server has no name yet. Set SERVER_NAME");
+  if (name !== undefined && name !== server.name) {
+    throw unavailable(
+      `This server's data belongs to "${server.name}", not "${name}". A server name cannot change`,
+    );
+  }
+  const localDefaults = env.LOOPBACK_ONLY === "true" ? { REGISTRATION: "open" } : {};
+  const resolved = resolveSettings([env, stored, localDefaults]);
+  if ("problem" in resolved) throw unavailable(`Bad setting ${resolved.problem}`);
+  return {
+    ...server,
+    region: locationHintFor(region),
+    signingKey: signingKeyFromSeed(server.name, key.keyId, key.seed),
+    settings: resolved.settings,
+  };
+}
+
+function configuredName(env: Env): string | undefined {
+  const name = env.SERVER_NAME?.trim();
+  if (!name) return undefined;
+  if (isServerName(name)) return name;
+  throw unavailable("SERVER_NAME must be a host name with an optional port, such as example.org");
+}
+
+const initialise = (name: string): Query<unknown> =>
+  initialiseServer(
+    { name, epoch: randomLetters(8), version: randomToken(9) },
+    { keyId: `ed25519:${randomLetters(8)}`, seed: generateSeed() },
+  );

@@ -1,0 +1,56 @@
+import type { RoomObject } from "../objects/room.ts";
+import type { UserSyncObject } from "../objects/user-sync.ts";
+import type { SettingName } from "./settings.ts";
+
+/** What wrangler.toml binds, and the variables and secrets that an operator may add. */
+export interface Env extends Partial<Record<SettingName, unknown>> {
+  DB: D1Database;
+  KV: KVNamespace;
+  MEDIA: R2Bucket;
+  ROOMS: DurableObjectNamespace<RoomObject>;
+  USER_SYNCS: DurableObjectNamespace<UserSyncObject>;
+  SERVER_NAME?: string;
+  /** Set to "true" by the launcher when only this machine can reach the server. */
+  LOOPBACK_ONLY?: string;
+}
+
+/** What it takes to reach a Durable Object. */
+export interface Placement {
+  env: Env;
+  /** Where D1 is, if it has told us. */
+  region: DurableObjectLocationHint | undefined;
+}
+
+const REGIONS: readonly DurableObjectLocationHint[] = [
+  "wnam",
+  "enam",
+  "weur",
+  "eeur",
+  "apac",
+  "oc",
+];
+
+export const locationHintFor = (d1Region: string | undefined): Placement["region"] =>
+  REGIONS.find((region) => region === d1Region?.toLowerCase());
+
+type ObjectBinding = {
+  [Name in keyof Env]-?: Env[Name] extends { getByName: unknown } ? Name : never;
+}[keyof Env];
+
+/** The source of every stub. An object stays where it was first made, so ask for D1's region. */
+export function objectStub<Binding extends ObjectBinding>(
+  { env, region }: Placement,
+  binding: Binding,
+  name: string,
+): ReturnType<Env[Binding]["getByName"]> {
+  const stub = env[binding].getByName(name, region && { locationHint: region });
+  return stub as ReturnType<Env[Binding]["getByName"]>;
+}
+
+/** Whether a call to an object failed because of load or a restart, and may work if repeated. */
+export function isPassingObjectFailure(error: unknown): boolean {
+  if (!(error instanceof Error)) return false;
+  return ["retryable", "overloaded", "durableObjectReset"].some(
+    (flag) => Reflect.get(error, flag) === true,
+  );
+}

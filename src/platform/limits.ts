@@ -1,0 +1,28 @@
+/** The bounds on what a client may ask of the server. docs/limits.md lists them for operators. */
+export const LIMITS = {
+  bodyBytes: 1_000_000,
+  jsonDepth: 100,
+  /** Any one segment of a path, such as a transaction ID or an account data type. */
+  pathSegmentBytes: 512,
+  eventsPerPage: 1000,
+  eventsPerSyncTimeline: 100,
+  syncTimeoutMs: 120_000,
+  invitesPerCreate: 200,
+  initialStatePerCreate: 200,
+  queuedWritesPerRoom: 1000,
+} as const;
+
+export interface Rate {
+  burst: number;
+  perSecond: number;
+}
+
+export const RATES = {
+  /** Any request but a GET, per user or else per address, unless its route names another rate. */
+  write: { burst: 300, perSecond: 30 },
+  createRoom: { burst: 30, perSecond: 0.5 },
+  /** Events from one sender, counted by the room itself. */
+  roomEvent: { burst: 60, perSecond: 3 },
+} as const satisfies Record<string, Rate>;
+
+export type RateName = keyof typeof RATES;

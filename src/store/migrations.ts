@@ -1,0 +1,43 @@
+import server from "../../migrations/0001_server.sql";
+import accounts from "../../migrations/0002_accounts.sql";
+import userData from "../../migrations/0003_user_data.sql";
+import rooms from "../../migrations/0004_rooms.sql";
+import { type Database, violates } from "./database.ts";
+import { Sql, sql } from "./sql.ts";
+
+const MIGRATIONS: Record<string, string> = {
+  "0001_server.sql": server,
+  "0002_accounts.sql": accounts,
+  "0003_user_data.sql": userData,
+  "0004_rooms.sql": rooms,
+};
+
+/** A migration keeps its comments on lines of their own and ends each statement with a line. */
+const statementsOf = (file: string): Sql[] =>
+  file
+    .replaceAll(/^\s*--.*$/gm, "")
+    .split(/;\s*$/m)
+    .filter((text) => text.trim() !== "")
+    .map((text) => new Sql(text.trim(), []));
+
+/** Applies what is pending, and records it where `wrangler d1 migrations` would. */
+export async function migrate(db: Database): Promise<void> {
+  const [, applied] = await db.batch([
+    sql`CREATE TABLE IF NOT EXISTS d1_migrations (
+      id INTEGER PRIMARY KEY AUTOINCREMENT,
+      name TEXT UNIQUE,
+      applied_at TIMESTAMP DEFAULT CURRENT_TIMESTAMP NOT NULL
+    )`.changes(),
+    sql`SELECT name FROM d1_migrations`.all<{ name: string }>(),
+  ]);
+  for (const [name, file] of Object.entries(MIGRATIONS)) {
+    if (applied.some((row) => row.name === name)) continue;
+    const claim = sql`INSERT INTO d1_migrations (name) VALUES (${name})`;
+    try {
+      await db.batch([claim, ...statementsOf(file)].map((statement) => statement.changes()));
+    } catch (error) {
+      // Another isolate won the claim, and its batch applied the whole file.
+      if (!violates(error, "d1_migrations.name")) throw error;
+    }
+  }
+}

@@ -1,0 +1,92 @@
+type Value = string | number | boolean | null | undefined;
+
+/** Statements that run in one batch, and how to read their results. `Database` runs it. */
+export class Query<Result> {
+  readonly statements: readonly Sql[];
+  readonly read: (results: readonly D1Result[]) => Result;
+
+  constructor(statements: readonly Sql[], read: (results: readonly D1Result[]) => Result) {
+    this.statements = statements;
+    this.read = read;
+  }
+
+  map<Mapped>(convert: (result: Result) => Mapped): Query<Mapped> {
+    return new Query(this.statements, (results) => convert(this.read(results)));
+  }
+}
+
+/** A statement or a part of one, with its bound values. Only the `sql` tag should make one. */
+export class Sql {
+  readonly text: string;
+  readonly values: readonly (string | number | null)[];
+
+  constructor(text: string, values: Sql["values"]) {
+    this.text = text;
+    this.values = values;
+  }
+
+  all<Row>(): Query<Row[]> {
+    return new Query([this], ([result]) => result?.results as Row[]);
+  }
+
+  first<Row>(): Query<Row | undefined> {
+    return this.all<Row>().map((rows) => rows[0]);
+  }
+
+  /** Whether the statement returns a row. */
+  exists(): Query<boolean> {
+    return this.all().map((rows) => rows.length > 0);
+  }
+
+  /** The number of rows that a write changes, cascades included. */
+  changes(): Query<number> {
+    return new Query([this], ([result]) => result?.meta.changes ?? 0);
+  }
+}
+
+/** Binds every interpolated value, except that another `sql` fragment is spliced in. */
+export function sql(strings: TemplateStringsArray, ...parts: readonly (Value | Sql)[]): Sql {
+  let text = strings[0] ?? "";
+  const values: (string | number | null)[] = [];
+  for (const [index, part] of parts.entries()) {
+    if (part instanceof Sql) values.push(...part.values);
+    else values.push(typeof part === "boolean" ? Number(part) : (part ?? null));
+    text += `${part instanceof Sql ? part.text : "?"}${strings[index + 1]}`;
+  }
+  return new Sql(text, values);
+}
+
+/** A list as a table with a `value` column. It takes one of the 100 values that D1 will bind. */
+export const each = (items: Iterable<unknown>): Sql =>
+  sql`json_each(${JSON.stringify([...items])})`;
+
+/** A query whose answer needs no statement. */
+export const known = <Result>(result: Result): Query<Result> => new Query([], () => result);
+
+export type Queries = readonly Query<unknown>[] | [] | Record<string, Query<unknown>>;
+
+export type Results<Parts extends Queries> = {
+  -readonly [Key in keyof Parts]: Parts[Key] extends Query<infer Result> ? Result : never;
+};
+
+/** Joins a list or a record of queries, in order, into one whose result has the same shape. */
+export function together<Parts extends Queries>(parts: Parts): Query<Results<Parts>> {
+  const queries: Query<unknown>[] = Object.values(parts);
+  return new Query(
+    queries.flatMap((query) => query.statements),
+    (results) => {
+      let next = 0;
+      const answers = queries.map((query) =>
+        query.read(results.slice(next, (next += query.statements.length))),
+      );
+      const shaped = Array.isArray(parts)
+        ? answers
+        : Object.fromEntries(Object.keys(parts).map((key, index) => [key, answers[index]]));
+      return shaped as Results<Parts>;
+    },
+  );
+}
+
+/** Fails the batch, with the constraint `stale`, unless the condition holds. */
+export const guard = (condition: Sql): Query<number> =>
+  sql`INSERT INTO stale SELECT 1 WHERE NOT (${condition})`.changes();
