@@ -1,9 +1,7 @@
-import { DurableObject } from "cloudflare:workers";
+import { app } from "./api/app.ts";
+import type { Env } from "./platform/bindings.ts";
 
-export class RoomObject extends DurableObject {}
-export class UserSyncObject extends DurableObject {}
+export { RoomObject } from "./objects/room.ts";
+export { UserSyncObject } from "./objects/user-sync.ts";
 
-export default {
-  fetch: (): Response =>
-    Response.json({ errcode: "M_UNRECOGNIZED", error: "Unrecognised request" }, { status: 404 }),
-} satisfies ExportedHandler;
+export default { fetch: app.fetch } satisfies ExportedHandler<Env>;

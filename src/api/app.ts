@@ -1,0 +1,39 @@
+import { Hono } from "hono";
+import { routePath } from "hono/route";
+import { TrieRouter } from "hono/router/trie-router";
+import type { Env } from "../platform/bindings.ts";
+import { matrixError } from "../protocol/errors.ts";
+import { CORS_HEADERS, errorReply } from "./replies.ts";
+import type { Route } from "./route.ts";
+import { ROUTES } from "./routes.ts";
+import { serve } from "./serve.ts";
+
+const pathsOf = ({ path, aliases = [] }: Route): string[] =>
+  [path, ...aliases].flatMap((full) => [
+    ...new Set([full, full.replace(/^(\/_matrix\/(?:client|media))\/v3\//, "$1/r0/")]),
+  ]);
+
+// The trie router needs no compiling, which a cold isolate would pay for.
+export const app = new Hono<{ Bindings: Env }>({ router: new TrieRouter() });
+
+app.options(
+  "*",
+  () =>
+    new Response(null, {
+      status: 204,
+      headers: { ...CORS_HEADERS, "Access-Control-Max-Age": "86400" },
+    }),
+);
+
+for (const route of ROUTES)
+  app.on(route.method, pathsOf(route), (context) => serve(route, context));
+
+for (const path of new Set(ROUTES.flatMap(pathsOf))) {
+  app.all(path, () => {
+    throw matrixError(405, "M_UNRECOGNIZED", "This endpoint does not take that method");
+  });
+}
+
+app.notFound(() => errorReply(matrixError(404, "M_UNRECOGNIZED", "Unrecognised request"), "*"));
+
+app.onError((error, context) => errorReply(error, routePath(context)));

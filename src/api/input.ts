@@ -1,0 +1,74 @@
+import type * as z from "zod";
+import { LIMITS } from "../platform/limits.ts";
+import { badJson, invalidParam, matrixError, missingParam, tooLarge } from "../protocol/errors.ts";
+import { isEventId, isRoomAlias, isRoomId, isUserId } from "../protocol/identifiers.ts";
+import { isJsonObject, type JsonObject, parseUntrustedJson } from "../protocol/json.ts";
+import type { IdentifierParams } from "./route.ts";
+
+const IDENTIFIERS = new Map<string, (value: unknown) => boolean>(
+  Object.entries({
+    userId: isUserId,
+    roomId: isRoomId,
+    eventId: isEventId,
+    roomAlias: isRoomAlias,
+  } satisfies Record<keyof IdentifierParams, unknown>),
+);
+
+export function checkParams(params: Record<string, string>): void {
+  for (const [name, value] of Object.entries(params)) {
+    if (IDENTIFIERS.get(name)?.(value) === false) throw invalidParam(`Invalid ${name} in the path`);
+    if (Buffer.byteLength(value) > LIMITS.pathSegmentBytes) throw tooLarge(`${name} is too long`);
+  }
+}
+
+/** Checks input against its schema, and names the first field that does not fit. */
+export function parseShape<Shape>(
+  schema: z.ZodType<Shape>,
+  input: unknown,
+  invalid: (message: string) => Error,
+): Shape {
+  const parsed = schema.safeParse(input, { reportInput: true });
+  if (parsed.success) return parsed.data;
+  const [issue] = parsed.error.issues;
+  const field = issue?.path.join(".").slice(0, 200);
+  if (!field) throw invalid(issue?.message ?? "Invalid input");
+  if (issue?.input === undefined) throw missingParam(`${field} is required`);
+  throw invalid(`${field}: ${issue.message}`);
+}
+
+/** A JSON object from a client, in its exact form and in the form that its schema gives. */
+export function parseJsonInput<Shape>(
+  schema: z.ZodType<Shape>,
+  text: string,
+): { exact: JsonObject; shaped: Shape } {
+  const exact = parseUntrustedJson(text, LIMITS.jsonDepth);
+  if (!isJsonObject(exact)) throw badJson("Expected a JSON object");
+  // A schema needs plain numbers, where the exact form keeps floats as text.
+  return { exact, shaped: parseShape(schema, JSON.parse(text), badJson) };
+}
+
+/** Reads a body as text, whatever its Content-Type, and stops as soon as it passes the limit. */
+export async function readText(request: Request, maxBytes: number): Promise<string> {
+  const refusal = (): Error => tooLarge(`The request body is over ${maxBytes} bytes`);
+  const declared = request.headers.get("Content-Length");
+  if (Number(declared) > maxBytes) throw refusal();
+  if (declared !== null) return decode(await request.arrayBuffer());
+  const chunks: Uint8Array[] = [];
+  let size = 0;
+  for await (const chunk of (request.body ?? []) as AsyncIterable<Uint8Array>) {
+    size += chunk.byteLength;
+    if (size > maxBytes) throw refusal();
+    chunks.push(chunk);
+  }
+  return decode(Buffer.concat(chunks));
+}
+
+const UTF8 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: false });
+
+function decode(bytes: ArrayBuffer | Uint8Array): string {
+  try {
+    return UTF8.decode(bytes);
+  } catch {
+    throw matrixError(400, "M_NOT_JSON", "The request body is not UTF-8");
+  }
+}

@@ -1,0 +1,68 @@
+import type * as z from "zod";
+import type { Requester } from "../features/accounts/authenticate.ts";
+import type { Server } from "../features/server.ts";
+import type { RateName } from "../platform/limits.ts";
+import type { EventId, RoomAlias, RoomId, UserId } from "../protocol/identifiers.ts";
+import type { JsonObject } from "../protocol/json.ts";
+
+/** Who may call a route: anyone, a user with an access token, or a server admin. */
+type Access = "public" | "user" | "admin";
+
+/** Path parameters with these names are checked against the identifier grammar. */
+export interface IdentifierParams {
+  userId: UserId;
+  roomId: RoomId;
+  eventId: EventId;
+  roomAlias: RoomAlias;
+}
+
+type ParamNames<Path> = Path extends `${string}/:${infer Name}/${infer Rest}`
+  ? Name | ParamNames<`/${Rest}`>
+  : Path extends `${string}/:${infer Name}`
+    ? Name
+    : never;
+
+type Params<Path> = {
+  [Name in ParamNames<Path>]: Name extends keyof IdentifierParams ? IdentifierParams[Name] : string;
+};
+
+export interface Call<Path = string, Who = Access, Body = unknown, Query = unknown> {
+  server: Server;
+  requester: Who extends "public" ? undefined : Requester;
+  params: Params<Path>;
+  query: Query;
+  body: Body;
+  /** The body as it was sent, with every key and the exact text of numbers. Store or sign this. */
+  exactBody: () => JsonObject;
+  request: Request;
+  /** The client's IP address. */
+  address: string;
+  waitUntil: (work: Promise<unknown>) => void;
+}
+
+interface Definition<Path, Who, Body, Query> {
+  method: "GET" | "POST" | "PUT" | "DELETE";
+  /** In full. One under /_matrix/client/v3 is also served under r0. */
+  path: Path;
+  /** Other paths for the same endpoint, such as its unstable name. */
+  aliases?: readonly string[];
+  access: Who;
+  /** Defaults to `write`, except that a GET has no limit unless it names one. */
+  rate?: RateName;
+  /** The first value of each query parameter, as text. */
+  query?: z.ZodType<Query>;
+  /** The JSON body. Without this the body is left unread. */
+  body?: z.ZodType<Body>;
+  /** Reads a body of no bytes as `{}`, for the endpoints to which real clients send none. */
+  emptyBody?: true;
+  maxBodyBytes?: number;
+  /** Returns the JSON of a 200 reply, or a Response. Refuses by throwing a MatrixError. */
+  handle: (call: Call<Path, Who, Body, Query>) => Promise<object> | object;
+}
+
+export type Route = Definition<string, Access, unknown, unknown>;
+
+/** Declares an endpoint. The types of its handler's arguments follow from the declaration. */
+export const route = <Path extends string, Who extends Access, Body = undefined, Query = undefined>(
+  definition: Definition<Path, Who, Body, Query>,
+): Route => definition as unknown as Route;
