@@ -1,0 +1,29 @@
+import { meterD1 } from "./d1.ts";
+import { meterKv, meterR2 } from "./stores.ts";
+import { meterNamespace } from "./stubs.ts";
+
+function meterBinding(name: string, value: unknown): unknown {
+  switch (value?.constructor?.name) {
+    case "D1Database":
+      return meterD1(name, value as D1Database);
+    case "KvNamespace":
+      return meterKv(name, value as KVNamespace);
+    case "R2Bucket":
+      return meterR2(name, value as R2Bucket);
+    case "DurableObjectNamespace":
+      return meterNamespace(name, value as DurableObjectNamespace);
+    default:
+      return value;
+  }
+}
+
+// The product may key a cache by `env` or a binding, so each keeps its identity.
+const metered = new WeakMap<object, object>();
+
+export function meterEnv<Env extends object>(env: Env): Env {
+  if (!metered.has(env)) {
+    const entries = Object.entries(env).map(([name, value]) => [name, meterBinding(name, value)]);
+    metered.set(env, Object.fromEntries(entries));
+  }
+  return metered.get(env) as Env;
+}

@@ -1,0 +1,94 @@
+// The commands that the harness sends to the meter, as POST /_meter/<name> with a JSON array.
+import { addFault, clearFaults, faultHits, releaseFault } from "./faults.ts";
+import { isIdle, ledger } from "./ledger.ts";
+import { instances, type ObjectControls } from "./objects.ts";
+import { CONTROL_PATH, type ObjectStatus } from "./records.ts";
+import { latency } from "./round-trip.ts";
+
+interface Access {
+  env: object;
+  exports: object;
+  runScheduled: (cron: string) => Promise<void>;
+}
+
+function commands({ env, exports, runScheduled }: Access) {
+  const namespace = (className: string) =>
+    Reflect.get(exports, className) as DurableObjectNamespace;
+  const controls = (stub: DurableObjectStub) => stub as unknown as ObjectControls;
+  const object = (className: string, name: string) =>
+    controls(namespace(className).getByName(name));
+
+  return {
+    addFault,
+    faultHits,
+    releaseFault,
+    runScheduled,
+    delay: (ms: number) => void (latency.ms = ms),
+    takeProblems: () => ledger.problems.splice(0),
+
+    /** Between tests. Also forgets work that the runtime cancelled, which would never end. */
+    reset() {
+      clearFaults();
+      latency.ms = 0;
+      ledger.inFlight.clear();
+      ledger.requests.clear();
+      return ledger.problems.splice(0);
+    },
+
+    totals: () => ({ ...ledger.totals, logged: ledger.logged }),
+    logOf: (cause: number) => ledger.log.filter((call) => call.cause === cause),
+    logSince: (logged: number) =>
+      ledger.log.slice(Math.max(0, ledger.log.length - (ledger.logged - logged))),
+
+    activity: () => ({
+      logged: ledger.logged,
+      running: [
+        ...ledger.inFlight.keys().map((call) => `${call.binding}.${call.method} from ${call.from}`),
+        ...instances.values().flatMap(({ open }) => open.map(({ label }) => label)),
+      ],
+      waitingOn: [...ledger.requests].filter(isIdle).flatMap(({ sockets }) => [...sockets]),
+    }),
+
+    async objects(): Promise<ObjectStatus[]> {
+      const statuses = [...instances.values()].map(async (instance) => {
+        const { className, name, starts, open, alarm, acceptedSockets } = instance;
+        const pending = open.filter((invocation) => invocation !== alarm).length;
+        const webSockets = acceptedSockets ? await object(className, name).meterSockets() : 0;
+        return { className, name, starts, pending, alarmRunning: alarm !== undefined, webSockets };
+      });
+      return Promise.all(statuses);
+    },
+
+    async query(binding: string, sql: string, parameters: unknown[]) {
+      const database = Reflect.get(env, binding) as D1Database;
+      return (
+        await database
+          .prepare(sql)
+          .bind(...parameters)
+          .all()
+      ).results;
+    },
+
+    queryObject: (className: string, name: string, sql: string, parameters: unknown[]) =>
+      object(className, name).meterQuery(sql, parameters),
+    alarmTime: (className: string, name: string) => object(className, name).meterAlarmTime(),
+    runAlarm: (className: string, name: string) => object(className, name).meterRunAlarm(),
+
+    async abort(className: string, name: string) {
+      // The call that aborts an object fails with it.
+      await Promise.allSettled([object(className, name).meterAbort() as unknown]);
+    },
+  };
+}
+
+export type Commands = ReturnType<typeof commands>;
+
+export async function control(request: Request, access: Access): Promise<Response> {
+  const name = new URL(request.url).pathname.slice(CONTROL_PATH.length) as keyof Commands;
+  const command = commands(access)[name] as (...args: unknown[]) => unknown;
+  try {
+    return Response.json({ result: await command(...(await request.json<unknown[]>())) });
+  } catch (error) {
+    return Response.json({ error: String(error) });
+  }
+}

@@ -1,0 +1,67 @@
+// What the meter in workerd and the harness in Node say to each other.
+
+export const CONTROL_PATH = "/_meter/";
+export const READING_HEADER = "x-meter";
+
+export interface Totals {
+  /** Round trips: to D1 (a batch is one), KV, R2, an object or another server. */
+  calls: number;
+  parameterBytes: number;
+  /** In D1 and in objects' own storage. */
+  rowsRead: number;
+  rowsWritten: number;
+}
+
+/** What one request had done, in the Worker and in the objects it called, when it replied. */
+export interface Reading extends Totals {
+  id: number;
+  /** The longest chain of calls that waited for one another. */
+  sequence: number;
+  /** The part of that chain after a WebSocket message last woke the request, if one did. */
+  sequenceAfterWake: number | null;
+  /** 1 for a call to an object, 2 if that called another, and so on. */
+  depth: number;
+}
+
+export interface Call extends Omit<Totals, "calls"> {
+  /** `storage` is an object's own, which is no round trip. */
+  kind: "d1" | "kv" | "r2" | "object" | "fetch" | "storage";
+  binding: string;
+  method: string;
+  /** A batch's statements are joined by a semicolon and a new line. */
+  sql?: string;
+  /** The object's name, the KV or R2 key, or the URL. */
+  target?: string;
+  /** The `id` of the request, alarm or socket event that caused the call. */
+  cause: number;
+  /** The handler that made it. */
+  from: string;
+  /** Its place in the chain of calls. */
+  step: number;
+  error?: string;
+}
+
+export interface FaultRule {
+  /** The source of a regular expression, matched without regard to case. */
+  sql?: string;
+  binding?: string;
+  method?: string;
+  target?: string;
+  effect: "fail-before" | "fail-after" | "land-late" | "hold" | "hold-reply" | "lose";
+  error?: "connection-lost" | "reset" | "overloaded";
+  /** Matching calls to let through first. */
+  skip?: number;
+  /** Calls to affect; one by default. */
+  times?: number | "always";
+}
+
+export interface ObjectStatus {
+  className: string;
+  name: string;
+  /** Requests and socket events that it is handling. */
+  pending: number;
+  alarmRunning: boolean;
+  webSockets: number;
+  /** How often it has been constructed. */
+  starts: number;
+}

@@ -1,0 +1,79 @@
+// The caller's side of a call to an object. objects.ts is the other.
+import { type Invocation, isIdle, newInvocation, sizeOf } from "./ledger.ts";
+import { enforce } from "./limits.ts";
+import { roundTrip } from "./round-trip.ts";
+
+export const TICKET_HEADER = "x-meter-ticket";
+
+/** Async context does not cross into an object, so each call carries a ticket for its invocation. */
+export const tickets = new Map<string, Invocation>();
+
+interface MeteredStub extends DurableObjectStub {
+  meterInvoke(ticket: string, method: string, args: unknown[]): Promise<unknown>;
+}
+
+function watchSocket(socket: WebSocket, caller: Invocation, name: string): void {
+  caller.sockets.add(name);
+  socket.addEventListener("close", () => caller.sockets.delete(name));
+  socket.addEventListener("message", () => {
+    // A message that arrives during a call wakes nobody.
+    if (isIdle(caller)) caller.clockAtWake = caller.clock;
+  });
+}
+
+function meterStub(binding: string, open: () => DurableObjectStub): DurableObjectStub {
+  const stub = open();
+  const target = stub.name ?? stub.id.toString();
+
+  function call<T>(
+    method: string,
+    bytes: number,
+    send: (to: MeteredStub, ticket: string, caller: Invocation) => Promise<T>,
+  ): Promise<T> {
+    return roundTrip({ kind: "object", binding, method, target }, bytes, async (trip) => {
+      const callee = newInvocation(`${binding}.${method}`, trip.caller);
+      callee.clock = trip.call.step;
+      callee.trace.depth = Math.max(callee.trace.depth, callee.depth);
+      enforce("nested object calls", callee.depth);
+      enforce("bytes in an RPC message", bytes);
+      const ticket = crypto.randomUUID();
+      tickets.set(ticket, callee);
+      try {
+        return await send((trip.late ? open() : stub) as MeteredStub, ticket, trip.caller);
+      } finally {
+        tickets.delete(ticket);
+        trip.reach(callee.clockAtReply ?? callee.clock);
+      }
+    });
+  }
+
+  const fetch = (input: RequestInfo, init?: RequestInit): Promise<Response> =>
+    call("fetch", 0, async (to, ticket, caller) => {
+      const request = new Request(input, init);
+      request.headers.set(TICKET_HEADER, ticket);
+      const response = await to.fetch(request);
+      if (response.webSocket) watchSocket(response.webSocket, caller, target);
+      return response;
+    });
+
+  return new Proxy({ id: stub.id, name: stub.name, fetch } as DurableObjectStub, {
+    get(known, key) {
+      if (key in known || typeof key === "symbol" || key === "then") return Reflect.get(known, key);
+      return (...args: unknown[]) =>
+        call(key, sizeOf(args), (to, ticket) => to.meterInvoke(ticket, key, args));
+    },
+  });
+}
+
+export function meterNamespace(binding: string, real: DurableObjectNamespace): object {
+  type Options = DurableObjectNamespaceGetDurableObjectOptions;
+  return {
+    idFromName: (name: string) => real.idFromName(name),
+    idFromString: (id: string) => real.idFromString(id),
+    newUniqueId: () => real.newUniqueId(),
+    get: (id: DurableObjectId, options?: Options) =>
+      meterStub(binding, () => real.get(id, options)),
+    getByName: (name: string, options?: Options) =>
+      meterStub(binding, () => real.getByName(name, options)),
+  };
+}

@@ -1,0 +1,9 @@
+// The entry that tests run in place of src/index.ts. Each object class takes one line.
+import * as product from "../../src/index.ts";
+import { meterWorker } from "./handlers.ts";
+import { meterObject } from "./objects.ts";
+
+export const RoomObject = meterObject("RoomObject", product.RoomObject);
+export const UserSyncObject = meterObject("UserSyncObject", product.UserSyncObject);
+
+export default meterWorker(product.default);

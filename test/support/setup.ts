@@ -1,0 +1,34 @@
+import { afterAll, afterEach, beforeEach, expect } from "vitest";
+import type { Reply } from "./client.ts";
+import { runningServers, type Server } from "./server.ts";
+
+declare module "vitest" {
+  interface Matchers<R> {
+    /** The reply is a Matrix error with this status and `errcode`. */
+    toBeRefused(status: number, errcode: string): R;
+  }
+}
+
+expect.extend({
+  toBeRefused(reply: Reply, status: number, errcode: string) {
+    const got = `${reply.status} ${JSON.stringify(reply.body)}`;
+    return {
+      pass: reply.status === status && reply.body?.errcode === errcode,
+      message: () => `expected ${this.isNot ? "no " : ""}${status} ${errcode}, got ${got}`,
+    };
+  },
+});
+
+async function check(keep: Set<Server>): Promise<void> {
+  const servers = [...runningServers];
+  const finished = servers.map((server) => (keep.has(server) ? server.check() : server.stop()));
+  for (const outcome of await Promise.allSettled(finished)) {
+    if (outcome.status === "rejected") throw outcome.reason;
+  }
+}
+
+// A server that a test starts ends with that test, and any other with its file.
+let startedEarlier = new Set<Server>();
+beforeEach(() => void (startedEarlier = new Set(runningServers)));
+afterEach(() => check(startedEarlier));
+afterAll(() => check(new Set()));
