@@ -1,0 +1,80 @@
+// https://spec.matrix.org/v1.19/server-server-api/#signing-events
+import { Buffer } from "node:buffer";
+import { createHash } from "node:crypto";
+import { encodeBase64, encodeBase64Url } from "./base64.ts";
+import { canonicalJson, hasOnlyCanonicalNumbers } from "./canonical-json.ts";
+import { badJson, tooLarge } from "./errors.ts";
+import type { Pdu, RoomEvent, UnsignedPdu } from "./events.ts";
+import { type EventId, type RoomId, roomIdFromCreateEvent } from "./identifiers.ts";
+import { redact } from "./redaction.ts";
+import type { RoomRules } from "./room-versions.ts";
+import { signBytes, signedBytes, type SigningKey } from "./signing.ts";
+
+declare const signed: unique symbol;
+
+/** An event whose hash, signature and size are known to be good. `json` is its canonical JSON. */
+export type SignedEvent = RoomEvent & { json: string; readonly [signed]: true };
+
+// https://spec.matrix.org/v1.19/client-server-api/#size-limits
+const MAX_EVENT_BYTES = 65_536;
+const MAX_FIELD_BYTES = 255;
+const LIMITED_FIELDS = ["type", "state_key", "sender", "room_id"] as const;
+
+const sha256 = (data: string | Uint8Array): Uint8Array =>
+  createHash("sha256").update(data).digest();
+
+/** https://spec.matrix.org/v1.19/server-server-api/#calculating-the-content-hash-for-an-event */
+export function contentHash(pdu: UnsignedPdu): string {
+  const covered = { ...pdu, unsigned: undefined, signatures: undefined, hashes: undefined };
+  return encodeBase64(sha256(canonicalJson(covered)));
+}
+
+/**
+ * What both the signatures and the reference hash cover.
+ * https://spec.matrix.org/v1.19/server-server-api/#calculating-the-reference-hash-for-an-event
+ */
+const referenceBytes = (pdu: Pdu, rules: RoomRules): Uint8Array => signedBytes(redact(pdu, rules));
+
+function eventIdFromReference(reference: Uint8Array, rules: RoomRules): EventId {
+  const encode = rules.urlSafeEventIds ? encodeBase64Url : encodeBase64;
+  return `$${encode(sha256(reference))}` as EventId;
+}
+
+/** https://spec.matrix.org/v1.19/rooms/v12/#event-ids */
+export const eventIdOf = (pdu: Pdu, rules: RoomRules): EventId =>
+  eventIdFromReference(referenceBytes(pdu, rules), rules);
+
+/** Hashes, signs and names a new event. Throws a MatrixError if other servers would drop it. */
+export function signEvent(unsigned: UnsignedPdu, rules: RoomRules, key: SigningKey): SignedEvent {
+  requireValidFields(unsigned, rules);
+
+  const pdu: Pdu = { ...unsigned, hashes: { sha256: contentHash(unsigned) }, signatures: {} };
+  const reference = referenceBytes(pdu, rules);
+  pdu.signatures = { [key.serverName]: { [key.keyId]: signBytes(reference, key) } };
+
+  const json = canonicalJson(pdu);
+  if (Buffer.byteLength(json) > MAX_EVENT_BYTES) {
+    throw tooLarge(`An event may be at most ${MAX_EVENT_BYTES} bytes long`);
+  }
+  const id = eventIdFromReference(reference, rules);
+  return { id, roomId: roomIdOf(pdu, id, rules), pdu, json } as SignedEvent;
+}
+
+function requireValidFields(pdu: UnsignedPdu, rules: RoomRules): void {
+  for (const field of LIMITED_FIELDS) {
+    if (Buffer.byteLength(pdu[field] ?? "") > MAX_FIELD_BYTES) {
+      throw tooLarge(`An event's ${field} may be at most ${MAX_FIELD_BYTES} bytes long`);
+    }
+  }
+  if (rules.strictNumbers && !hasOnlyCanonicalNumbers(pdu)) {
+    throw badJson(
+      "Numbers in this room's events must be plain integers between -(2^53 - 1) and 2^53 - 1",
+    );
+  }
+}
+
+function roomIdOf(pdu: Pdu, id: EventId, rules: RoomRules): RoomId {
+  if (pdu.room_id !== undefined) return pdu.room_id;
+  if (rules.roomIdIsCreateHash && pdu.type === "m.room.create") return roomIdFromCreateEvent(id);
+  throw new TypeError(`This ${pdu.type} event needs a room_id`);
+}

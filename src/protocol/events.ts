@@ -1,0 +1,51 @@
+import type { EventId, RoomId, UserId } from "./identifiers.ts";
+import type { JsonObject } from "./json.ts";
+
+/** Signatures by signer, then by key ID. */
+export type Signatures = Record<string, Record<string, string>>;
+
+/** A PDU before it is hashed and signed. */
+export type UnsignedPdu = {
+  type: string;
+  sender: UserId;
+  /** Absent only from a create event whose hash is the room's ID. */
+  room_id?: RoomId;
+  state_key?: string;
+  content: JsonObject;
+  redacts?: EventId;
+  origin_server_ts: number;
+  depth: number;
+  prev_events: EventId[];
+  auth_events: EventId[];
+};
+
+/**
+ * An event as servers exchange it. One from another server may have further keys, which its hash
+ * covers. https://spec.matrix.org/v1.19/rooms/v12/#event-format-1
+ */
+export type Pdu = UnsignedPdu & { hashes: { sha256: string }; signatures: Signatures };
+
+/** A PDU with the IDs that are derived from it and so cannot be part of it. */
+export interface RoomEvent {
+  id: EventId;
+  roomId: RoomId;
+  pdu: Pdu;
+}
+
+export interface StateKey {
+  type: string;
+  stateKey: string;
+}
+
+/** A Map key for one piece of state. Either part may hold any separator, hence the length. */
+export const stateKeyId = (type: string, stateKey: string): string =>
+  `${type.length}:${type}${stateKey}`;
+
+export type StateLookup = (type: string, stateKey: string) => RoomEvent | undefined;
+
+const MEMBERSHIPS = ["join", "invite", "knock", "leave", "ban"] as const;
+
+export type Membership = (typeof MEMBERSHIPS)[number];
+
+export const isMembership = (value: unknown): value is Membership =>
+  MEMBERSHIPS.some((membership) => membership === value);
