@@ -25,3 +25,10 @@ const reasons: Record<string, string> = {
 export function authority(host: string, port: number): string {
   return net.isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
 }
+
+export function isLoopback(address: string): boolean {
+  const loopback = new net.BlockList();
+  loopback.addSubnet("127.0.0.0", 8);
+  loopback.addAddress("::1", "ipv6");
+  return loopback.check(address, net.isIPv6(address) ? "ipv6" : "ipv4");
+}

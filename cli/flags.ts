@@ -1,0 +1,159 @@
+import { createPrivateKey, X509Certificate } from "node:crypto";
+import { lookup } from "node:dns/promises";
+import fs from "node:fs";
+import path from "node:path";
+import { getSystemErrorMessage, parseArgs } from "node:util";
+import { checkSetting } from "../src/platform/settings.ts";
+import { isServerName } from "../src/protocol/identifiers.ts";
+import { projectRoot } from "./cache.ts";
+
+export const help = `Usage: npm start -- [flags]
+
+Runs a Myelin homeserver on this machine until it is interrupted.
+
+  --port N              Serve every API over HTTP on this port (default 8008; 0 picks one)
+  --host H              Listen on this address (default 127.0.0.1)
+  --data DIR            Keep all state in this folder (default .data in the project)
+  --server-name NAME    The part of user IDs after the colon; permanent (default localhost)
+  --federation-port N   Also serve HTTPS on this port, with --tls-cert and --tls-key
+  --tls-cert FILE       The certificate chain, as PEM
+  --tls-key FILE        Its private key, as PEM
+  --ca FILE             Also trust this certificate authority for outbound requests
+  --var NAME=VALUE      Set a setting; repeatable
+  --help                Show this text`;
+
+const options = {
+  port: { type: "string", default: "8008" },
+  host: { type: "string", default: "127.0.0.1" },
+  data: { type: "string", default: path.join(projectRoot, ".data") },
+  "server-name": { type: "string", default: "localhost" },
+  "federation-port": { type: "string" },
+  "tls-cert": { type: "string" },
+  "tls-key": { type: "string" },
+  ca: { type: "string" },
+  var: { type: "string", multiple: true },
+  help: { type: "boolean", short: "h" },
+} as const;
+
+type Values = ReturnType<typeof parseArgs<{ options: typeof options }>>["values"];
+
+export interface Flags {
+  /** An IP address. */
+  host: string;
+  port: number;
+  dataDir: string;
+  serverName: string;
+  https?: { port: number; cert: string; key: string };
+  /** PEM text. */
+  ca?: string;
+  settings: Record<string, string>;
+}
+
+/** Checks every flag and reads the files that they name. A refusal's message is one line. */
+export async function parseFlags(args: string[], workingDir: string): Promise<Flags | "help"> {
+  const values = readValues(args);
+  if (values.help) return "help";
+
+  const serverName = values["server-name"];
+  if (!isServerName(serverName)) {
+    throw new Error("--server-name takes a host name with an optional port, such as example.org");
+  }
+  const port = parsePort("port", values.port);
+  const https = parseHttps(values, workingDir);
+  if (port !== 0 && port === https?.port) {
+    throw new Error("--port and --federation-port must differ");
+  }
+  return {
+    port,
+    https,
+    serverName,
+    dataDir: path.resolve(workingDir, values.data),
+    ca: values.ca && readCertificates("ca", path.resolve(workingDir, values.ca)),
+    settings: Object.fromEntries((values.var ?? []).map(parseSetting)),
+    host: await resolveHost(values.host),
+  };
+}
+
+function readValues(args: string[]): Values {
+  let parsed;
+  try {
+    parsed = parseArgs({ args, options, allowPositionals: true });
+  } catch (cause) {
+    const [reason] = (cause as Error).message.split(/\.\s/);
+    throw new Error(`${reason}. See npm start -- --help`, { cause });
+  }
+  // npm keeps for itself any flag that comes before "--", and passes on only the flag's value.
+  const [stray] = parsed.positionals;
+  if (stray !== undefined) {
+    throw new Error(
+      `Unexpected ${JSON.stringify(stray)}. Write flags as: npm start -- --port 8008`,
+    );
+  }
+  const empty = Object.entries(parsed.values).find(([, value]) => value === "");
+  if (empty) throw new Error(`--${empty[0]} needs a value`);
+  return parsed.values;
+}
+
+function parsePort(flag: string, text: string): number {
+  if (/^\d+$/.test(text) && Number(text) <= 65_535) return Number(text);
+  throw new Error(`--${flag} takes a number from 0 to 65535, not ${JSON.stringify(text)}`);
+}
+
+async function resolveHost(host: string): Promise<string> {
+  try {
+    return (await lookup(host.replace(/^\[(.+)\]$/, "$1"), { order: "ipv4first" })).address;
+  } catch (cause) {
+    throw new Error(`--host: cannot find an address for ${JSON.stringify(host)}`, { cause });
+  }
+}
+
+function parseSetting(text: string): [name: string, value: string] {
+  const [, name, value = ""] = /^(\w+)=(.*)$/s.exec(text) ?? [];
+  if (name === undefined) throw new Error("--var takes NAME=VALUE");
+  const problem = checkSetting(name, value);
+  if (problem) throw new Error(`--var ${problem}`);
+  return [name, value];
+}
+
+function parseHttps(values: Values, workingDir: string): Flags["https"] {
+  const { "federation-port": port, "tls-cert": certFile, "tls-key": keyFile } = values;
+  if (!port && !certFile && !keyFile) return undefined;
+  if (!port || !certFile || !keyFile) {
+    throw new Error("--federation-port, --tls-cert and --tls-key go together");
+  }
+  const cert = readCertificates("tls-cert", path.resolve(workingDir, certFile));
+  const key = readFile("tls-key", path.resolve(workingDir, keyFile));
+  if (!isKeyOf(cert, key)) {
+    throw new Error(`--tls-key: ${keyFile} is not the certificate's key as unencrypted PEM`);
+  }
+  return { port: parsePort("federation-port", port), cert, key };
+}
+
+function isKeyOf(cert: string, key: string): boolean {
+  try {
+    return new X509Certificate(cert).checkPrivateKey(createPrivateKey(key));
+  } catch {
+    return false;
+  }
+}
+
+function readCertificates(flag: string, file: string): string {
+  const text = readFile(flag, file);
+  try {
+    // Parsed only to be checked: workerd's own complaint is a stack trace.
+    void new X509Certificate(text);
+  } catch (cause) {
+    throw new Error(`--${flag}: ${file} is not a PEM certificate`, { cause });
+  }
+  return text;
+}
+
+function readFile(flag: string, file: string): string {
+  try {
+    return fs.readFileSync(file, "utf8");
+  } catch (cause) {
+    const { errno, message } = cause as NodeJS.ErrnoException;
+    const reason = errno ? getSystemErrorMessage(errno) : message;
+    throw new Error(`--${flag}: cannot read ${file}: ${reason}`, { cause });
+  }
+}

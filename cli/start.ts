@@ -1,0 +1,71 @@
+import fs from "node:fs";
+import path from "node:path";
+import { bundle } from "./bundle.ts";
+import { scheduleCrons } from "./cron.ts";
+import { claimDataFolder } from "./data-folder.ts";
+import type { Flags } from "./flags.ts";
+import { isLoopback } from "./ports.ts";
+import type { Runtime } from "./runtime.ts";
+
+/** Runs the server until a signal asks it to stop. */
+export async function start(flags: Flags): Promise<void> {
+  const { host, port, https, dataDir, serverName, ca, settings } = flags;
+  const release = claimDataFolder(dataDir);
+  if (ca) trustAuthority(ca, dataDir);
+  // Imported late, because Miniflare reads the authorities to trust as it loads.
+  const [built, { startRuntime }] = await Promise.all([bundle(), import("./runtime.ts")]);
+
+  const vars: Record<string, string> = { ...settings, SERVER_NAME: serverName };
+  if (isLoopback(host)) vars.LOOPBACK_ONLY = "true";
+  const runtime = await startRuntime({ bundle: built, dataDir, host, port, https, vars });
+  try {
+    await requireHealthy(runtime);
+    const stopCrons = scheduleCrons(runtime.miniflare, built.config.crons);
+    const stopped = stopSignal();
+    console.log(greeting(flags, runtime));
+    await stopped;
+    stopCrons();
+  } finally {
+    await runtime.miniflare.dispose();
+    release();
+  }
+}
+
+/** The variable names one file, so the new authority joins any that the user already trusts. */
+function trustAuthority(ca: string, dataDir: string): void {
+  const inherited = process.env.NODE_EXTRA_CA_CERTS;
+  const others = inherited && fs.existsSync(inherited) ? fs.readFileSync(inherited, "utf8") : "";
+  const file = path.join(dataDir, "trusted-authorities.pem");
+  fs.writeFileSync(file, `${others}\n${ca}`);
+  process.env.NODE_EXTRA_CA_CERTS = file;
+}
+
+/** The first request applies the migrations, and checks the server name against the stored one. */
+async function requireHealthy({ miniflare, url }: Runtime): Promise<void> {
+  const response = await miniflare.dispatchFetch(`${url}/_matrix/client/versions`);
+  const body = (await response.json().catch(() => ({}))) as { error?: string };
+  if (response.status >= 500) {
+    throw new Error(body.error ?? `The server answered its first request with ${response.status}`);
+  }
+}
+
+function stopSignal(): Promise<void> {
+  return new Promise((resolve) => {
+    for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) {
+      // Miniflare's handlers exit with a failure status, and do not wait for workerd to be gone.
+      process.removeAllListeners(signal).on(signal, () => resolve());
+    }
+  });
+}
+
+function greeting({ serverName, dataDir }: Flags, { url, httpsUrl }: Runtime): string {
+  return [
+    `Myelin is running as ${serverName}.`,
+    "",
+    `  Homeserver URL  ${url}`,
+    ...(httpsUrl ? [`  Federation      ${httpsUrl}`] : []),
+    `  Data            ${dataDir}`,
+    "",
+    "Give Element the homeserver URL. Press Ctrl+C to stop.",
+  ].join("\n");
+}
