@@ -1,6 +1,7 @@
 import { app } from "./api/app.ts";
 import type { Env } from "./platform/bindings.ts";
 
+export { JobObject } from "./objects/job.ts";
 export { RoomObject } from "./objects/room.ts";
 export { UserSyncObject } from "./objects/user-sync.ts";
 

@@ -1,3 +1,4 @@
+import type { JobObject } from "../objects/job.ts";
 import type { RoomObject } from "../objects/room.ts";
 import type { UserSyncObject } from "../objects/user-sync.ts";
 import type { SettingName } from "./settings.ts";
@@ -7,6 +8,7 @@ export interface Env extends Partial<Record<SettingName, unknown>> {
   DB: D1Database;
   KV: KVNamespace;
   MEDIA: R2Bucket;
+  JOBS: DurableObjectNamespace<JobObject>;
   ROOMS: DurableObjectNamespace<RoomObject>;
   USER_SYNCS: DurableObjectNamespace<UserSyncObject>;
   SERVER_NAME?: string;

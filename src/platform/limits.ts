@@ -10,6 +10,20 @@ export const LIMITS = {
   invitesPerCreate: 200,
   initialStatePerCreate: 200,
   queuedWritesPerRoom: 1000,
+  /** A whole profile must be smaller than this. */
+  profileBytes: 65_536,
+  profileKeyBytes: 255,
+  displayNameCharacters: 256,
+  avatarUrlCharacters: 1000,
+  /** One entry of account data, such as a room's tags or a user's push rules. */
+  accountDataBytes: 1_000_000,
+  accountDataBytesPerUser: 8_000_000,
+  accountDataEntriesPerUser: 20_000,
+  tagNameBytes: 255,
+  pushRulesPerUser: 2000,
+  filterBytes: 65_536,
+  /** Past this, the filter uploaded longest ago is forgotten. */
+  filtersPerUser: 200,
 } as const;
 
 export interface Rate {

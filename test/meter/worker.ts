@@ -3,6 +3,7 @@ import * as product from "../../src/index.ts";
 import { meterWorker } from "./handlers.ts";
 import { meterObject } from "./objects.ts";
 
+export const JobObject = meterObject("JobObject", product.JobObject);
 export const RoomObject = meterObject("RoomObject", product.RoomObject);
 export const UserSyncObject = meterObject("UserSyncObject", product.UserSyncObject);
 

@@ -1,0 +1,59 @@
+import { ROOM_VERSIONS } from "../../protocol/room-versions.ts";
+import { type Route, route } from "../route.ts";
+
+const LATEST_MINOR_VERSION = 19;
+
+// Clients look for the exact versions that they know, so the older ones are listed too.
+const SPEC_VERSIONS = [
+  "r0.6.1",
+  ...Array.from({ length: LATEST_MINOR_VERSION }, (_, index) => `v1.${index + 1}`),
+];
+
+const UNSTABLE_FEATURES = {
+  // state_after in /sync
+  "org.matrix.msc4222": true,
+  // Custom profile fields
+  "uk.tcpip.msc4133": true,
+  "uk.tcpip.msc4133.stable": true,
+};
+
+export const discoveryRoutes: Route[] = [
+  // https://spec.matrix.org/v1.19/client-server-api/#getwell-knownmatrixclient
+  route({
+    method: "GET",
+    path: "/.well-known/matrix/client",
+    access: "public",
+    handle: ({ request }) => ({ "m.homeserver": { base_url: new URL(request.url).origin } }),
+  }),
+
+  // https://spec.matrix.org/v1.19/client-server-api/#get_matrixclientversions
+  route({
+    method: "GET",
+    path: "/_matrix/client/versions",
+    access: "public",
+    handle: () => ({ versions: SPEC_VERSIONS, unstable_features: UNSTABLE_FEATURES }),
+  }),
+
+  // https://spec.matrix.org/v1.19/client-server-api/#capabilities-negotiation
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/capabilities",
+    access: "user",
+    handle: ({ server }) => ({
+      capabilities: {
+        "m.room_versions": {
+          default: server.settings.DEFAULT_ROOM_VERSION,
+          available: Object.fromEntries(ROOM_VERSIONS.map((version) => [version, "stable"])),
+        },
+        "m.change_password": { enabled: true },
+        "m.set_displayname": { enabled: true },
+        "m.set_avatar_url": { enabled: true },
+        "m.profile_fields": { enabled: true },
+        "uk.tcpip.msc4133.profile_fields": { enabled: true },
+        "m.3pid_changes": { enabled: false },
+        "m.get_login_token": { enabled: false },
+        "m.forget_forced_upon_leave": { enabled: false },
+      },
+    }),
+  }),
+];

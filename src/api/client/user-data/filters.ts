@@ -1,0 +1,34 @@
+// https://spec.matrix.org/v1.19/client-server-api/#filtering
+import { uploadFilter } from "../../../features/user-data/filters.ts";
+import { LIMITS } from "../../../platform/limits.ts";
+import { notFound } from "../../../protocol/errors.ts";
+import { syncFilter } from "../../../protocol/filters.ts";
+import { findFilter } from "../../../store/filters.ts";
+import { type Route, route } from "../../route.ts";
+import { requireOwner } from "./owner.ts";
+
+export const filterRoutes: Route[] = [
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/user/:userId/filter",
+    access: "user",
+    body: syncFilter,
+    maxBodyBytes: LIMITS.filterBytes,
+    async handle({ server, requester, params, exactBody }) {
+      const { userKey } = requireOwner(requester, params);
+      return { filter_id: await uploadFilter(server, userKey, exactBody()) };
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/user/:userId/filter/:filterId",
+    access: "user",
+    async handle({ server, requester, params }) {
+      const { userKey } = requireOwner(requester, params);
+      const filter = await server.db.run(findFilter(userKey, params.filterId));
+      if (!filter) throw notFound("No such filter");
+      return filter;
+    },
+  }),
+];

@@ -1,0 +1,56 @@
+// https://spec.matrix.org/v1.19/client-server-api/#profiles
+import { changeProfile, requireProfile } from "../../../features/user-data/profiles.ts";
+import { missingParam, notFound } from "../../../protocol/errors.ts";
+import { type Route, route } from "../../route.ts";
+import { anyObject } from "../../schemas.ts";
+import { requireOwner } from "./owner.ts";
+
+const UNSTABLE_FIELD = ["/_matrix/client/unstable/uk.tcpip.msc4133/profile/:userId/:keyName"];
+
+export const profileRoutes: Route[] = [
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/profile/:userId",
+    aliases: ["/_matrix/client/unstable/uk.tcpip.msc4133/profile/:userId"],
+    access: "public",
+    handle: ({ server, params }) => requireProfile(server, params.userId),
+  }),
+
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/profile/:userId/:keyName",
+    aliases: UNSTABLE_FIELD,
+    access: "public",
+    async handle({ server, params: { userId, keyName } }) {
+      const profile = await requireProfile(server, userId);
+      if (!Object.hasOwn(profile, keyName)) throw notFound("The profile has no such field");
+      return { [keyName]: profile[keyName] };
+    },
+  }),
+
+  route({
+    method: "PUT",
+    path: "/_matrix/client/v3/profile/:userId/:keyName",
+    aliases: UNSTABLE_FIELD,
+    access: "user",
+    body: anyObject,
+    async handle({ server, requester, params, exactBody }) {
+      const user = requireOwner(requester, params);
+      const { keyName } = params;
+      if (!Object.hasOwn(exactBody(), keyName)) throw missingParam(`${keyName} is required`);
+      await changeProfile(server, user, keyName, exactBody()[keyName]);
+      return {};
+    },
+  }),
+
+  route({
+    method: "DELETE",
+    path: "/_matrix/client/v3/profile/:userId/:keyName",
+    aliases: UNSTABLE_FIELD,
+    access: "user",
+    async handle({ server, requester, params }) {
+      await changeProfile(server, requireOwner(requester, params), params.keyName, undefined);
+      return {};
+    },
+  }),
+];

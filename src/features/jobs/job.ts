@@ -1,0 +1,21 @@
+import type { UserId } from "../../protocol/identifiers.ts";
+
+/** What each kind of job is told, and what it saves between its steps. */
+interface Kinds {
+  "spread-profile": {
+    input: { userId: UserId; userKey: number };
+    progress: { revision: number; after: number };
+  };
+  "leave-all-rooms": {
+    input: { userId: UserId; userKey: number };
+    progress: { after: number };
+  };
+}
+
+export type JobKind = keyof Kinds;
+
+export type Job<Kind extends JobKind = JobKind> = {
+  [Each in Kind]: { kind: Each } & Kinds[Each]["input"];
+}[Kind];
+
+export type Progress<Kind extends JobKind = JobKind> = Kinds[Kind]["progress"];

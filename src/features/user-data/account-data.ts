@@ -1,0 +1,119 @@
+// https://spec.matrix.org/v1.19/client-server-api/#client-config
+import { LIMITS } from "../../platform/limits.ts";
+import { limitExceeded, matrixError, notFound, tooLarge } from "../../protocol/errors.ts";
+import type { RoomId, UserId } from "../../protocol/identifiers.ts";
+import type { JsonObject } from "../../protocol/json.ts";
+import { rulesetOf } from "../../protocol/push/rule-changes.ts";
+import {
+  type AccountDataEvent,
+  type AccountDataKey,
+  findAccountData,
+  guardAccountData,
+  listAccountDataIn,
+  listAccountDataSince,
+  saveAccountData,
+} from "../../store/account-data.ts";
+import { violates } from "../../store/database.ts";
+import { known, type Query } from "../../store/sql.ts";
+import type { Server } from "../server.ts";
+import { wakeUser } from "../sync/wake.ts";
+
+export type { AccountDataEvent };
+
+export interface LocalUser {
+  userId: UserId;
+  userKey: number;
+}
+
+export const PUSH_RULES: AccountDataKey = { roomId: undefined, type: "m.push_rules" };
+
+const SERVER_MANAGED_TYPES = new Set(["m.fully_read", PUSH_RULES.type]);
+
+const EDIT_ATTEMPTS = 25;
+const EDIT_BACK_OFF_MS = 20;
+
+const isPushRules = ({ roomId, type }: AccountDataKey): boolean =>
+  roomId === undefined && type === PUSH_RULES.type;
+
+const pushRulesContent = (userId: UserId, changes: JsonObject = {}): JsonObject => ({
+  global: rulesetOf(userId, changes),
+});
+
+/** What changed after a stream position, or else everything. Everyone has push rules. */
+export const readAccountDataForSync = (
+  { userId, userKey }: LocalUser,
+  since: number | undefined,
+): Query<AccountDataEvent[]> =>
+  listAccountDataSince(userKey, since ?? 0).map((events) => {
+    const changes = events.find(isPushRules);
+    if (!changes && since !== undefined) return events;
+    return [
+      ...events.filter((event) => event !== changes),
+      { ...PUSH_RULES, content: pushRulesContent(userId, changes?.content) },
+    ];
+  });
+
+/** Everything that the user has stored for these rooms, however long ago. */
+export const readRoomAccountData = (
+  userKey: number,
+  roomIds: readonly RoomId[],
+): Query<AccountDataEvent[]> =>
+  roomIds.length === 0 ? known([]) : listAccountDataIn(userKey, roomIds);
+
+export async function requireAccountData(
+  { db }: Server,
+  { userId, userKey }: LocalUser,
+  key: AccountDataKey,
+): Promise<JsonObject> {
+  const entry = await db.run(findAccountData(userKey, key));
+  if (isPushRules(key)) return pushRulesContent(userId, entry?.content);
+  if (!entry) throw notFound("No account data of that type");
+  return entry.content;
+}
+
+/** Replaces an entry with what a client sent. */
+export async function setAccountData(
+  server: Server,
+  user: LocalUser,
+  event: AccountDataEvent,
+): Promise<void> {
+  if (SERVER_MANAGED_TYPES.has(event.type)) {
+    throw matrixError(405, "M_BAD_JSON", `${event.type} cannot be set through this endpoint`);
+  }
+  await write(server, user, event, known(undefined));
+}
+
+/** Changes part of an entry. If another write gets in first, `edit` runs again on the result. */
+export async function editAccountData(
+  server: Server,
+  user: LocalUser,
+  key: AccountDataKey,
+  edit: (content: JsonObject) => JsonObject,
+): Promise<void> {
+  for (let attempt = 1; attempt <= EDIT_ATTEMPTS; attempt++) {
+    const entry = await server.db.run(findAccountData(user.userKey, key));
+    const event = { ...key, content: edit(entry?.content ?? {}) };
+    try {
+      return await write(server, user, event, guardAccountData(user.userKey, key, entry?.position));
+    } catch (error) {
+      if (!violates(error, "stale")) throw error;
+    }
+    await scheduler.wait(Math.random() * EDIT_BACK_OFF_MS * attempt);
+  }
+  throw limitExceeded(EDIT_BACK_OFF_MS * EDIT_ATTEMPTS);
+}
+
+async function write(
+  server: Server,
+  { userId, userKey }: LocalUser,
+  event: AccountDataEvent,
+  precondition: Query<unknown>,
+): Promise<void> {
+  const content = JSON.stringify(event.content);
+  if (Buffer.byteLength(content) > LIMITS.accountDataBytes) {
+    throw tooLarge(`An entry of account data may hold at most ${LIMITS.accountDataBytes} bytes`);
+  }
+  const [, saved] = await server.db.batch([precondition, saveAccountData(userKey, event, content)]);
+  if (!saved) throw tooLarge("You have no room for more account data");
+  await wakeUser(server, userId);
+}

@@ -1,0 +1,73 @@
+// https://spec.matrix.org/v1.19/client-server-api/#profiles
+import { LIMITS } from "../../platform/limits.ts";
+import {
+  badJson,
+  invalidParam,
+  type MatrixError,
+  matrixError,
+  notFound,
+} from "../../protocol/errors.ts";
+import { isNamespacedIdentifier, serverNameOf, type UserId } from "../../protocol/identifiers.ts";
+import type { Json, JsonObject } from "../../protocol/json.ts";
+import { findProfile, isMemberField, writeProfileField } from "../../store/profiles.ts";
+import { startJob } from "../jobs/start.ts";
+import type { Server } from "../server.ts";
+import type { LocalUser } from "./account-data.ts";
+
+/** The most characters in each field that must be a string. Two must fit in a member event. */
+const TEXT_FIELDS = new Map<string, number>([
+  ["displayname", LIMITS.displayNameCharacters],
+  // Not held to the mxc: grammar, since Synapse takes any text and callers have come to rely on it.
+  ["avatar_url", LIMITS.avatarUrlCharacters],
+  ["m.tz", LIMITS.profileBytes],
+]);
+
+const profileTooLarge = (): MatrixError =>
+  matrixError(400, "M_PROFILE_TOO_LARGE", `A profile must be under ${LIMITS.profileBytes} bytes`);
+
+export async function requireProfile(server: Server, userId: UserId): Promise<JsonObject> {
+  if (serverNameOf(userId) !== server.name) {
+    throw notFound("This server cannot look up profiles on other servers");
+  }
+  const profile = await server.db.run(findProfile(userId));
+  if (!profile) throw notFound("No profile for that user");
+  return profile;
+}
+
+/** Sets a field, or removes it if the value is undefined. */
+export async function changeProfile(
+  server: Server,
+  { userId, userKey }: LocalUser,
+  name: string,
+  requested: Json | undefined,
+): Promise<void> {
+  checkName(name);
+  // Clients that predate DELETE clear a name or an avatar in these two ways.
+  const clears = isMemberField(name) && (requested === null || requested === "");
+  const value = clears ? undefined : requested;
+  if (value !== undefined) checkValue(name, value);
+  // The job starts first and waits for the write, so a crash between the two loses nothing.
+  if (isMemberField(name)) await startJob(server, { kind: "spread-profile", userId, userKey });
+  if (!(await server.db.run(writeProfileField(userKey, name, value)))) throw profileTooLarge();
+}
+
+function checkName(name: string): void {
+  if (Buffer.byteLength(name) > LIMITS.profileKeyBytes) {
+    throw matrixError(
+      400,
+      "M_KEY_TOO_LARGE",
+      `A key may be at most ${LIMITS.profileKeyBytes} bytes`,
+    );
+  }
+  if (!isNamespacedIdentifier(name)) throw invalidParam("Invalid profile key");
+}
+
+function checkValue(name: string, value: Json): void {
+  if (Buffer.byteLength(JSON.stringify(value)) >= LIMITS.profileBytes) throw profileTooLarge();
+  const maxCharacters = TEXT_FIELDS.get(name);
+  if (maxCharacters === undefined) return;
+  if (typeof value !== "string") throw badJson(`${name} must be a string`);
+  if (Array.from(value).length > maxCharacters) {
+    throw invalidParam(`${name} may be at most ${maxCharacters} characters`);
+  }
+}

@@ -1,0 +1,77 @@
+import type { UserId } from "../identifiers.ts";
+import type { JsonObject } from "../json.ts";
+import type { PushAction, PushRule, Ruleset } from "./rules.ts";
+
+export const MASTER_RULE_ID = ".m.rule.master";
+
+const rule = (id: string, conditions: JsonObject[], actions: PushAction[]): PushRule => ({
+  rule_id: id,
+  default: true,
+  enabled: true,
+  conditions,
+  actions,
+});
+
+const match = (key: string, pattern: string): JsonObject => ({ kind: "event_match", key, pattern });
+const ofType = (type: string): JsonObject => match("type", type);
+const sound = (value: string): PushAction => ({ set_tweak: "sound", value });
+
+const HIGHLIGHT = { set_tweak: "highlight" };
+const TWO_MEMBERS = { kind: "room_member_count", is: "2" };
+
+/** https://spec.matrix.org/v1.19/client-server-api/#predefined-rules */
+export const defaultRules = (userId: UserId): Ruleset => ({
+  override: [
+    { ...rule(MASTER_RULE_ID, [], []), enabled: false },
+    rule(".m.rule.suppress_notices", [match("content.msgtype", "m.notice")], []),
+    rule(
+      ".m.rule.invite_for_me",
+      [ofType("m.room.member"), match("content.membership", "invite"), match("state_key", userId)],
+      ["notify", sound("default")],
+    ),
+    rule(".m.rule.member_event", [ofType("m.room.member")], []),
+    rule(
+      ".m.rule.is_user_mention",
+      [{ kind: "event_property_contains", key: "content.m\\.mentions.user_ids", value: userId }],
+      ["notify", sound("default"), HIGHLIGHT],
+    ),
+    rule(
+      ".m.rule.is_room_mention",
+      [
+        { kind: "event_property_is", key: "content.m\\.mentions.room", value: true },
+        { kind: "sender_notification_permission", key: "room" },
+      ],
+      ["notify", HIGHLIGHT],
+    ),
+    rule(
+      ".m.rule.tombstone",
+      [ofType("m.room.tombstone"), match("state_key", "")],
+      ["notify", HIGHLIGHT],
+    ),
+    rule(".m.rule.reaction", [ofType("m.reaction")], []),
+    rule(".m.rule.room.server_acl", [ofType("m.room.server_acl"), match("state_key", "")], []),
+    rule(
+      ".m.rule.suppress_edits",
+      [{ kind: "event_property_is", key: "content.m\\.relates_to.rel_type", value: "m.replace" }],
+      [],
+    ),
+  ],
+  content: [],
+  room: [],
+  sender: [],
+  underride: [
+    rule(".m.rule.call", [ofType("m.call.invite")], ["notify", sound("ring")]),
+    rule(
+      ".m.rule.encrypted_room_one_to_one",
+      [TWO_MEMBERS, ofType("m.room.encrypted")],
+      ["notify", sound("default")],
+    ),
+    rule(
+      ".m.rule.room_one_to_one",
+      [TWO_MEMBERS, ofType("m.room.message")],
+      ["notify", sound("default")],
+    ),
+    rule(".m.rule.message", [ofType("m.room.message")], ["notify"]),
+    rule(".m.rule.encrypted", [ofType("m.room.encrypted")], ["notify"]),
+  ],
+});
