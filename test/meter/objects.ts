@@ -16,7 +16,7 @@ interface Instance extends Host {
 /** What the control commands may ask of an object. None of it is counted. */
 export interface ObjectControls {
   meterQuery(sql: string, parameters: unknown[]): Record<string, SqlStorageValue>[];
-  meterSockets(): number;
+  meterSockets(): number | Promise<number>;
   meterAlarmTime(): Promise<number | null>;
   meterRunAlarm(): Promise<boolean>;
   meterAbort(): void;

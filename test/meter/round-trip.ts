@@ -1,6 +1,12 @@
 import { withFaults } from "./faults.ts";
-import { type CallDetails, currentInvocation, type Entry, ledger, record } from "./ledger.ts";
-import type { Invocation } from "./ledger.ts";
+import {
+  type CallDetails,
+  currentInvocation,
+  type Entry,
+  type Invocation,
+  ledger,
+  record,
+} from "./ledger.ts";
 import { enforce } from "./limits.ts";
 
 /** Milliseconds added to each call to D1, KV, R2 or an object. */
