@@ -139,13 +139,16 @@ function isKeyOf(cert: string, key: string): boolean {
 
 function readCertificates(flag: string, file: string): string {
   const text = readFile(flag, file);
-  try {
-    // Parsed only to be checked: workerd's own complaint is a stack trace.
-    void new X509Certificate(text);
-  } catch (cause) {
-    throw new Error(`--${flag}: ${file} is not a PEM certificate`, { cause });
-  }
+  if (!isCertificate(text)) throw new Error(`--${flag}: ${file} is not a PEM certificate`);
   return text;
+}
+
+function isCertificate(text: string): boolean {
+  try {
+    return new X509Certificate(text).raw.length > 0;
+  } catch {
+    return false;
+  }
 }
 
 function readFile(flag: string, file: string): string {

@@ -15,7 +15,7 @@ beforeAll(async () => {
     bundle: await bundle({ entry: "test/launcher/echo/worker.ts" }),
     https: { port: 0, cert: fs.readFileSync(cert, "utf8"), key: fs.readFileSync(key, "utf8") },
   });
-}, 120_000);
+});
 
 afterAll(async () => {
   await runtime.miniflare.dispose();
@@ -72,7 +72,7 @@ test("bodies stream in both directions", async () => {
   expect((await reader.read()).done).toBe(true);
 });
 
-test("cron triggers reach the Worker", { timeout: 30_000 }, async ({ onTestFinished }) => {
+test("cron triggers reach the Worker", async ({ onTestFinished }) => {
   const cron = "* * * * * *";
   onTestFinished(scheduleCrons(runtime.miniflare, [cron]));
   await expect.poll(() => get("/"), { timeout: 20_000 }).toMatchObject({ cron });

@@ -29,7 +29,7 @@ async function expectRefusal(args: string[], reason: string) {
   expect(stderr).toContain(reason);
 }
 
-describe("npm start", { timeout: 120_000 }, () => {
+describe("npm start", () => {
   test("explains its flags, and refuses others", async () => {
     expect(await npmStart(["--help"]).exited).toMatchObject({
       status: 0,
