@@ -10,7 +10,7 @@ import { authorisePowerLevels } from "./power-level-changes.ts";
 import { authEventKeys } from "./selection.ts";
 import { allow, reject, type Verdict } from "./verdict.ts";
 
-export { describeRejection, type RejectionReason, type Verdict } from "./verdict.ts";
+export { describeRejection, type Verdict } from "./verdict.ts";
 
 /**
  * Applies every rule but those on the `auth_events` list. `state` is asked only for the keys that
