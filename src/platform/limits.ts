@@ -24,6 +24,17 @@ export const LIMITS = {
   filterBytes: 65_536,
   /** Past this, the filter uploaded longest ago is forgotten. */
   filtersPerUser: 200,
+  passwordLength: 512,
+  registrationTokenLength: 64,
+  deviceIdLength: 128,
+  deviceNameLength: 1000,
+  /** The life of an access token that comes with a refresh token. Others do not expire. */
+  accessTokenMs: 3_600_000,
+  /** How old a device's last-seen time may grow before a request renews it. */
+  lastSeenMs: 600_000,
+  authSessionMs: 1_800_000,
+  /** Sessions of callers with no account. Beyond this the oldest are dropped. */
+  anonymousAuthSessions: 10_000,
 } as const;
 
 export interface Rate {
@@ -37,6 +48,11 @@ export const RATES = {
   createRoom: { burst: 30, perSecond: 0.5 },
   /** Events from one sender, counted by the room itself. */
   roomEvent: { burst: 60, perSecond: 3 },
+  /** Requests that may hash a password for a caller with no access token, per address. */
+  signIn: { burst: 30, perSecond: 0.5 },
+  usernameCheck: { burst: 60, perSecond: 2 },
+  /** Wrong passwords per account, and wrong registration secrets per address, counted in D1. */
+  wrongGuess: { burst: 10, perSecond: 1 / 60 },
 } as const satisfies Record<string, Rate>;
 
 export type RateName = keyof typeof RATES;

@@ -1,5 +1,6 @@
 import type { UserId } from "../protocol/identifiers.ts";
-import { type Query, sql } from "./sql.ts";
+import { keyOfDevice } from "./devices.ts";
+import { guard, type Query, sql, together } from "./sql.ts";
 
 export interface TokenOwner {
   userId: UserId;
@@ -8,13 +9,58 @@ export interface TokenOwner {
   deviceKey: number;
   admin: number;
   expiresAt: number | null;
+  lastSeenAt: number | null;
+}
+
+export interface StoredTokens {
+  tokenHash: string;
+  refreshHash?: string;
+  expiresAt?: number;
 }
 
 export const findTokenOwner = (tokenHash: string): Query<TokenOwner | undefined> =>
   sql`SELECT user_id AS userId, user_key AS userKey, device_id AS deviceId,
-        device_key AS deviceKey, admin, expires_at AS expiresAt
+        device_key AS deviceKey, admin, expires_at AS expiresAt, last_seen_at AS lastSeenAt
       FROM access_tokens JOIN devices USING (device_key) JOIN users USING (user_key)
       WHERE token_hash = ${tokenHash}`.first();
 
 export const tokenExists = (tokenHash: string): Query<boolean> =>
   sql`SELECT 1 FROM access_tokens WHERE token_hash = ${tokenHash}`.exists();
+
+/** Fails the batch if the token has been revoked since its request was admitted. */
+export const guardToken = (tokenHash: string): Query<number> =>
+  guard(sql`EXISTS (SELECT 1 FROM access_tokens WHERE token_hash = ${tokenHash})`);
+
+/** Makes these a device's only tokens, and says whether that revoked any. */
+export function replaceDeviceTokens(
+  userId: UserId,
+  deviceId: string,
+  { tokenHash, refreshHash, expiresAt }: StoredTokens,
+): Query<boolean> {
+  const deviceKey = keyOfDevice(userId, deviceId);
+  return together([
+    sql`DELETE FROM access_tokens WHERE device_key = ${deviceKey}`.changes(),
+    sql`INSERT INTO access_tokens (token_hash, device_key, expires_at, refresh_hash)
+        VALUES (${tokenHash}, ${deviceKey}, ${expiresAt}, ${refreshHash})`.changes(),
+  ]).map(([revoked]) => revoked > 0);
+}
+
+/**
+ * Leaves a device with the row of the presented refresh token and a successor to it, and says
+ * whether that token was valid. The successor from an earlier try was never used, and goes.
+ */
+export const exchangeRefreshToken = (presentedHash: string, next: StoredTokens): Query<boolean> =>
+  together([
+    sql`DELETE FROM access_tokens
+        WHERE device_key = (SELECT device_key FROM access_tokens WHERE refresh_hash = ${presentedHash})
+          AND refresh_hash IS NOT ${presentedHash}`.changes(),
+    sql`INSERT INTO access_tokens (token_hash, device_key, expires_at, refresh_hash, replaces)
+        SELECT ${next.tokenHash}, device_key, ${next.expiresAt}, ${next.refreshHash}, token_hash
+        FROM access_tokens WHERE refresh_hash = ${presentedHash}`.changes(),
+  ]).map(([, inserted]) => inserted > 0);
+
+/** Revokes the refresh token that was exchanged for this access token. It writes at most once. */
+export const revokeReplacedRefreshToken = (tokenHash: string): Query<number> =>
+  sql`UPDATE access_tokens SET refresh_hash = NULL
+      WHERE token_hash = (SELECT replaces FROM access_tokens WHERE token_hash = ${tokenHash})
+        AND refresh_hash IS NOT NULL`.changes();

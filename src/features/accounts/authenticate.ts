@@ -1,9 +1,15 @@
-import { createHash } from "node:crypto";
+import { waitUntil } from "cloudflare:workers";
 import type { Env } from "../../platform/bindings.ts";
+import { LIMITS } from "../../platform/limits.ts";
+import { logFailure } from "../../platform/log.ts";
 import { type MatrixError, matrixError } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
-import { findTokenOwner } from "../../store/access-tokens.ts";
+import { findTokenOwner, revokeReplacedRefreshToken } from "../../store/access-tokens.ts";
+import { markDeviceSeen } from "../../store/devices.ts";
+import { known, together } from "../../store/sql.ts";
 import { openCurrentServer, type Server } from "../server.ts";
+import { digest } from "./secrets.ts";
+import { isExpiring } from "./tokens.ts";
 
 /** The user and device behind a request. */
 export interface Requester {
@@ -21,16 +27,26 @@ export const unknownToken = (): MatrixError =>
 /** One round trip, and never cached, so that a revoked token fails on its next request. */
 export async function authenticate(
   env: Env,
-  { token }: { token: string; address: string },
+  { token, address }: { token: string; address: string },
 ): Promise<{ server: Server; requester: Requester }> {
-  const tokenHash = createHash("sha256").update(token).digest("base64url");
-  const { server, result: owner } = await openCurrentServer(env, findTokenOwner(tokenHash));
-  if (!owner) throw unknownToken();
-  const { expiresAt, admin, ...identity } = owner;
+  const tokenHash = digest(token);
+  const { server, result } = await openCurrentServer(
+    env,
+    together({
+      owner: findTokenOwner(tokenHash),
+      revoked: isExpiring(token) ? revokeReplacedRefreshToken(tokenHash) : known(0),
+    }),
+  );
+  if (!result.owner) throw unknownToken();
+  const { expiresAt, lastSeenAt, admin, ...identity } = result.owner;
   if (expiresAt !== null && expiresAt <= Date.now()) {
     throw matrixError(401, "M_UNKNOWN_TOKEN", "The access token has expired", {
       soft_logout: true,
     });
+  }
+  if ((lastSeenAt ?? 0) + LIMITS.lastSeenMs <= Date.now()) {
+    const marked = server.db.run(markDeviceSeen(identity.deviceKey, address));
+    waitUntil(marked.catch((error: unknown) => logFailure("last-seen update failed", error)));
   }
   return { server, requester: { ...identity, admin: admin === 1, tokenHash } };
 }

@@ -1,3 +1,16 @@
+import { registrationTokenRoutes } from "../../admin/registration-tokens.ts";
+import { sharedSecretRoutes } from "../../admin/shared-secret.ts";
 import type { Route } from "../../route.ts";
+import { ownAccountRoutes } from "./account.ts";
+import { deviceRoutes } from "./devices.ts";
+import { loginRoutes } from "./login.ts";
+import { registrationRoutes } from "./registration.ts";
 
-export const accountRoutes: Route[] = [];
+export const accountRoutes: Route[] = [
+  ...registrationRoutes,
+  ...loginRoutes,
+  ...ownAccountRoutes,
+  ...deviceRoutes,
+  ...sharedSecretRoutes,
+  ...registrationTokenRoutes,
+];

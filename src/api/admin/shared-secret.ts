@@ -1,0 +1,34 @@
+// https://element-hq.github.io/synapse/latest/admin_api/register_api.html
+import * as z from "zod";
+import { issueNonce, registerWithSecret } from "../../features/accounts/shared-secret.ts";
+import { newPassword } from "../client/accounts/fields.ts";
+import { route } from "../route.ts";
+import { optional } from "../schemas.ts";
+
+export const sharedSecretRoutes = [
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/register",
+    access: "public",
+    rate: "write",
+    handle: async ({ server }) => ({ nonce: await issueNonce(server) }),
+  }),
+
+  route({
+    method: "POST",
+    path: "/_synapse/admin/v1/register",
+    access: "public",
+    body: z.object({
+      nonce: z.string(),
+      username: z.string(),
+      password: newPassword,
+      admin: optional(z.boolean()),
+      displayname: optional(z.string().max(256)),
+      user_type: z.null("This server has no user types").optional(),
+      mac: z.string(),
+    }),
+    async handle({ server, body, address }) {
+      return { ...(await registerWithSecret(server, body, address)), home_server: server.name };
+    },
+  }),
+];

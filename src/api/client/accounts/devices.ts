@@ -1,0 +1,79 @@
+// https://spec.matrix.org/v1.19/client-server-api/#device-management
+import * as z from "zod";
+import { removeDevices } from "../../../features/accounts/devices.ts";
+import { type AuthData, confirmIdentity } from "../../../features/accounts/interactive-auth.ts";
+import { type MatrixError, notFound } from "../../../protocol/errors.ts";
+import { type Device, findDevice, listDevices, renameDevice } from "../../../store/devices.ts";
+import { type Call, route } from "../../route.ts";
+import { optional } from "../../schemas.ts";
+import { auth, deviceName } from "./fields.ts";
+
+const noSuchDevice = (): MatrixError => notFound("You have no such device");
+
+const present = (device: Device): object => ({
+  device_id: device.deviceId,
+  display_name: device.displayName ?? undefined,
+  last_seen_ts: device.lastSeenAt ?? undefined,
+  last_seen_ip: device.lastSeenAddress ?? undefined,
+});
+
+async function confirmAndRemove(
+  { server, requester, body }: Call<string, "user", { auth?: AuthData }>,
+  deviceIds: readonly string[],
+): Promise<object> {
+  await confirmIdentity(server, requester, body.auth, ["delete-devices", deviceIds.toSorted()]);
+  await removeDevices(server, requester, { only: deviceIds });
+  return {};
+}
+
+export const deviceRoutes = [
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/devices",
+    access: "user",
+    async handle({ server, requester }) {
+      const devices = await server.db.run(listDevices(requester.userKey));
+      return { devices: devices.map(present) };
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/devices/:deviceId",
+    access: "user",
+    async handle({ server, requester, params }) {
+      const device = await server.db.run(findDevice(requester.userKey, params.deviceId));
+      if (!device) throw noSuchDevice();
+      return present(device);
+    },
+  }),
+
+  route({
+    method: "PUT",
+    path: "/_matrix/client/v3/devices/:deviceId",
+    access: "user",
+    body: z.object({ display_name: optional(deviceName) }),
+    async handle({ server, requester, params, body }) {
+      const rename = renameDevice(requester.userKey, params.deviceId, body.display_name);
+      if (!(await server.db.run(rename))) throw noSuchDevice();
+      return {};
+    },
+  }),
+
+  route({
+    method: "DELETE",
+    path: "/_matrix/client/v3/devices/:deviceId",
+    access: "user",
+    body: z.object({ auth }),
+    emptyBody: true,
+    handle: (call) => confirmAndRemove(call, [call.params.deviceId]),
+  }),
+
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/delete_devices",
+    access: "user",
+    body: z.object({ auth, devices: z.array(z.string()) }),
+    handle: (call) => confirmAndRemove(call, call.body.devices),
+  }),
+];

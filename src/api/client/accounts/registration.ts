@@ -1,0 +1,67 @@
+// https://spec.matrix.org/v1.19/client-server-api/#legacy-account-registration
+import * as z from "zod";
+import {
+  checkRegistrationToken,
+  register,
+  requireRegistrationEnabled,
+} from "../../../features/accounts/register.ts";
+import { requireFreeUsername } from "../../../features/accounts/usernames.ts";
+import { forbidden } from "../../../protocol/errors.ts";
+import { route } from "../../route.ts";
+import { optional } from "../../schemas.ts";
+import { auth, deviceFields, newPassword } from "./fields.ts";
+
+export const registrationRoutes = [
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/register",
+    access: "public",
+    rate: "signIn",
+    query: z.object({ kind: z.enum(["user", "guest"]).default("user") }),
+    body: z.object({
+      auth,
+      username: optional(z.string()),
+      password: optional(newPassword),
+      inhibit_login: optional(z.boolean()),
+      ...deviceFields,
+    }),
+    async handle({ server, query, body, address }) {
+      if (query.kind === "guest") throw forbidden("This server has no guest accounts");
+      const application = {
+        username: body.username,
+        password: body.password,
+        inhibitLogin: body.inhibit_login,
+        deviceId: body.device_id,
+        displayName: body.initial_device_display_name,
+        refreshable: body.refresh_token,
+        address,
+      };
+      return { ...(await register(server, application, body.auth)), home_server: server.name };
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/register/available",
+    access: "public",
+    rate: "usernameCheck",
+    query: z.object({ username: z.string() }),
+    async handle({ server, query }) {
+      requireRegistrationEnabled(server);
+      await requireFreeUsername(server, query.username);
+      return { available: true };
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_matrix/client/v1/register/m.login.registration_token/validity",
+    access: "public",
+    rate: "write",
+    query: z.object({ token: z.string() }),
+    async handle({ server, query: { token }, address }) {
+      requireRegistrationEnabled(server);
+      return { valid: await checkRegistrationToken(server, { token, address }) };
+    },
+  }),
+];

@@ -1,0 +1,104 @@
+import { forbidden, missingParam } from "../../protocol/errors.ts";
+import { localpartOf, type UserId } from "../../protocol/identifiers.ts";
+import { violates } from "../../store/database.ts";
+import { createProfile } from "../../store/profiles.ts";
+import {
+  isRegistrationTokenUsable,
+  spendRegistrationToken,
+} from "../../store/registration-tokens.ts";
+import { known, together } from "../../store/sql.ts";
+import { insertUser, type NewUser } from "../../store/users.ts";
+import type { Server } from "../server.ts";
+import { type Credentials, type DeviceRequest, signInDevice } from "./devices.ts";
+import { type AuthData, requireInteractiveAuth, type Stage } from "./interactive-auth.ts";
+import { hashPassword } from "./secrets.ts";
+import { networkOf, throttled } from "./throttle.ts";
+import { generateUsername, parseNewUsername, requireFreeUsername, userInUse } from "./usernames.ts";
+
+interface Application extends DeviceRequest {
+  username?: string;
+  password?: string;
+  inhibitLogin?: boolean;
+}
+
+interface NewAccount extends NewUser {
+  displayName?: string;
+  /** Spent with the account's creation, so that it is neither over-spent nor wasted. */
+  registrationToken?: string;
+}
+
+export type Registered = { user_id: UserId } & Partial<Credentials>;
+
+const BAD_TOKEN = "The registration token is unknown, expired or used up";
+
+export function requireRegistrationEnabled({ settings }: Server): void {
+  if (settings.REGISTRATION === "closed") throw forbidden("Registration is closed on this server");
+}
+
+export const checkRegistrationToken = (
+  server: Server,
+  { token, address }: { token: string; address: string },
+): Promise<boolean> =>
+  throttled(server, `registration-token ${networkOf(address)}`, () =>
+    server.db.run(isRegistrationTokenUsable(token)),
+  );
+
+const DUMMY_STAGE: Stage = { type: "m.login.dummy", check: () => undefined };
+
+const tokenStage = (server: Server, address: string): Stage => ({
+  type: "m.login.registration_token",
+  async check({ token }) {
+    if (token === undefined) throw missingParam("auth.token is required");
+    return (await checkRegistrationToken(server, { token, address })) ? undefined : BAD_TOKEN;
+  },
+});
+
+/** Registers a member of the public, on the terms of the REGISTRATION setting. */
+export async function register(
+  server: Server,
+  { password, ...application }: Application,
+  auth: AuthData | undefined,
+): Promise<Registered> {
+  requireRegistrationEnabled(server);
+  if (application.username !== undefined) await requireFreeUsername(server, application.username);
+  const isOpen = server.settings.REGISTRATION === "open";
+  const { username, passwordHash, inhibitLogin, ...device } = await requireInteractiveAuth(
+    server,
+    auth,
+    {
+      operation: ["register"],
+      stages: [isOpen ? DUMMY_STAGE : tokenStage(server, application.address)],
+      remember: { ...application, passwordHash: password && hashPassword(password) },
+    },
+  );
+  const account = {
+    userId: parseNewUsername(server, username ?? generateUsername()),
+    passwordHash,
+    admin: false,
+    registrationToken: isOpen ? undefined : auth?.token,
+  };
+  return createAccount(server, account, inhibitLogin ? undefined : device);
+}
+
+/** Creates a user, their profile and any first device, all or nothing. */
+export async function createAccount(
+  server: Server,
+  { displayName, registrationToken, ...user }: NewAccount,
+  device: DeviceRequest | undefined,
+): Promise<Registered> {
+  const { userId } = user;
+  const creation = together([
+    insertUser(user),
+    createProfile(userId, { displayname: displayName ?? localpartOf(userId) }),
+    registrationToken === undefined ? known(undefined) : spendRegistrationToken(registrationToken),
+  ]);
+  try {
+    if (device)
+      return { user_id: userId, ...(await signInDevice(server, userId, device, creation)) };
+    await server.db.run(creation);
+    return { user_id: userId };
+  } catch (error) {
+    if (violates(error, "users.user_id")) throw userInUse();
+    throw violates(error, "stale") ? forbidden(BAD_TOKEN) : error;
+  }
+}

@@ -1,0 +1,26 @@
+import { createHash, randomBytes, scryptSync, timingSafeEqual } from "node:crypto";
+
+/** A fixed-length stand-in for a token, or for any other text that should not be stored. */
+export const digest = (text: string): string =>
+  createHash("sha256").update(text).digest("base64url");
+
+/** Compares in constant time, whatever the lengths. */
+export const isSameSecret = (left: string, right: string): boolean =>
+  timingSafeEqual(Buffer.from(digest(left)), Buffer.from(digest(right)));
+
+/** One of OWASP's settings for scrypt, and within what Workers allow in production. */
+const COST = { N: 2 ** 14, r: 8, p: 5 };
+const SCHEME = `scrypt:${COST.N}:${COST.r}:${COST.p}`;
+
+// Keyboards differ in how they encode the same accented letter, hence the normalisation.
+const derive = (password: string, salt: string): string =>
+  `${SCHEME}$${salt}$${scryptSync(password.normalize("NFKC"), salt, 32, COST).toString("base64url")}`;
+
+export const hashPassword = (password: string): string =>
+  derive(password, randomBytes(16).toString("base64url"));
+
+/** Does the same work when there is no hash, so that timing does not reveal who has an account. */
+export function verifyPassword(password: string, hash = ""): boolean {
+  const [, salt = ""] = hash.split("$");
+  return isSameSecret(derive(password, salt), hash);
+}

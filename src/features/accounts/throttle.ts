@@ -1,0 +1,31 @@
+import { RATES } from "../../platform/limits.ts";
+import { limitExceeded } from "../../protocol/errors.ts";
+import { returnGuess, takeGuess } from "../../store/guesses.ts";
+import type { Server } from "../server.ts";
+import { digest } from "./secrets.ts";
+
+/**
+ * Runs a check of a secret, unless its subject has had too many wrong guesses. The guess is paid
+ * for first and refunded if the result is truthy, so racing requests get no more than patient ones.
+ */
+export async function throttled<Result>(
+  { db, settings }: Server,
+  subject: string,
+  check: () => Promise<Result> | Result,
+): Promise<Result> {
+  if (settings.RATE_LIMITS === "off") return check();
+  const subjectHash = digest(subject);
+  const wait = await db.run(takeGuess(subjectHash, RATES.wrongGuess));
+  if (wait > 0) throw limitExceeded(wait);
+  const result = await check();
+  if (result) await db.run(returnGuess(subjectHash, RATES.wrongGuess));
+  return result;
+}
+
+/** The part of an address that its holder cannot vary: all of IPv4, and the /64 of IPv6. */
+export function networkOf(address: string): string {
+  if (!address.includes(":") || address.includes(".")) return address;
+  const [head = [], tail = []] = address.split("::").map((half) => half.match(/[^:]+/g) ?? []);
+  const zeros = Array.from({ length: 8 - head.length - tail.length }, () => "0");
+  return [...head, ...zeros, ...tail].slice(0, 4).join(":");
+}

@@ -1,0 +1,43 @@
+import { LIMITS } from "../../platform/limits.ts";
+import { randomToken } from "../../platform/random.ts";
+import { matrixError } from "../../protocol/errors.ts";
+import { exchangeRefreshToken, type StoredTokens } from "../../store/access-tokens.ts";
+import type { Server } from "../server.ts";
+import { digest } from "./secrets.ts";
+
+export interface Tokens {
+  access_token: string;
+  refresh_token?: string;
+  expires_in_ms?: number;
+}
+
+/** Prefixes let secret scanners spot a token, and tell us which kind it is before any query. */
+const PREFIXES = { lasting: "mya_", expiring: "mye_", refresh: "myr_" };
+
+/** Whether an access token is of the kind that comes with a refresh token. */
+export const isExpiring = (accessToken: string): boolean =>
+  accessToken.startsWith(PREFIXES.expiring);
+
+/** New tokens, as the client gets them and as the database keeps them. */
+export function mintTokens(kind: "lasting" | "expiring"): { tokens: Tokens; stored: StoredTokens } {
+  const access = PREFIXES[kind] + randomToken(32);
+  const tokenHash = digest(access);
+  if (kind === "lasting") return { tokens: { access_token: access }, stored: { tokenHash } };
+  const refresh = PREFIXES.refresh + randomToken(32);
+  const lifetime = LIMITS.accessTokenMs;
+  return {
+    tokens: { access_token: access, refresh_token: refresh, expires_in_ms: lifetime },
+    stored: { tokenHash, refreshHash: digest(refresh), expiresAt: Date.now() + lifetime },
+  };
+}
+
+/**
+ * The old refresh token works until either new token is used, so a lost reply can be retried. The
+ * old access token is left to expire, so requests already under way do not fail.
+ * https://spec.matrix.org/v1.19/client-server-api/#refreshing-access-tokens
+ */
+export async function refreshTokens({ db }: Server, refreshToken: string): Promise<Tokens> {
+  const { tokens, stored } = mintTokens("expiring");
+  if (await db.run(exchangeRefreshToken(digest(refreshToken), stored))) return tokens;
+  throw matrixError(401, "M_UNKNOWN_TOKEN", "Unknown refresh token", { soft_logout: false });
+}

@@ -1,0 +1,61 @@
+import type { UserId } from "../protocol/identifiers.ts";
+import { each, type Query, type Sql, sql } from "./sql.ts";
+import { keyOfUser } from "./users.ts";
+
+export interface Device {
+  deviceId: string;
+  displayName: string | null;
+  lastSeenAt: number | null;
+  lastSeenAddress: string | null;
+}
+
+/** Some of one user's devices, by ID. `{ except: [] }` is all of them. */
+export type DeviceSelection = { only: readonly string[] } | { except: readonly string[] };
+
+const DEVICES = sql`SELECT device_id AS deviceId, display_name AS displayName,
+  last_seen_at AS lastSeenAt, last_seen_address AS lastSeenAddress FROM devices`;
+
+/** A device's key as a subquery, for a batch that may be the one to insert the device. */
+export const keyOfDevice = (userId: UserId, deviceId: string): Sql =>
+  sql`(SELECT device_key FROM devices
+       WHERE user_key = ${keyOfUser(userId)} AND device_id = ${deviceId})`;
+
+export const listDevices = (userKey: number): Query<Device[]> =>
+  sql`${DEVICES} WHERE user_key = ${userKey} ORDER BY device_id`.all();
+
+export const findDevice = (userKey: number, deviceId: string): Query<Device | undefined> =>
+  sql`${DEVICES} WHERE user_key = ${userKey} AND device_id = ${deviceId}`.first();
+
+/** Inserts a device. One that exists keeps its key and its name, and is marked as seen. */
+export const upsertDevice = (
+  userId: UserId,
+  device: { deviceId: string; displayName: string | undefined; address: string },
+): Query<number> =>
+  sql`INSERT INTO devices (user_key, device_id, display_name, last_seen_at, last_seen_address)
+      VALUES (${keyOfUser(userId)}, ${device.deviceId}, ${device.displayName}, ${Date.now()},
+        nullif(${device.address}, ''))
+      ON CONFLICT (user_key, device_id) DO UPDATE
+      SET last_seen_at = excluded.last_seen_at,
+        last_seen_address = excluded.last_seen_address`.changes();
+
+export const markDeviceSeen = (deviceKey: number, address: string): Query<number> =>
+  sql`UPDATE devices SET last_seen_at = ${Date.now()}, last_seen_address = nullif(${address}, '')
+      WHERE device_key = ${deviceKey}`.changes();
+
+/** Says whether the device exists. Given no name, it keeps the one that it has. */
+export const renameDevice = (
+  userKey: number,
+  deviceId: string,
+  displayName: string | undefined,
+): Query<boolean> =>
+  sql`UPDATE devices SET display_name = coalesce(${displayName}, display_name)
+      WHERE user_key = ${userKey} AND device_id = ${deviceId} RETURNING 1`.exists();
+
+/** Their tokens go with them, by cascade. */
+export function deleteDevices(userKey: number, selection: DeviceSelection): Query<number> {
+  const selected =
+    "only" in selection
+      ? sql`device_id IN (SELECT value FROM ${each(selection.only)})`
+      : sql`device_id NOT IN (SELECT value FROM ${each(selection.except)})`;
+  return sql`DELETE FROM devices WHERE user_key = ${userKey} AND ${selected}`.changes();
+}

@@ -1,0 +1,23 @@
+import type { Rate } from "../platform/limits.ts";
+import { type Query, sql, together } from "./sql.ts";
+
+const intervalOf = ({ perSecond }: Rate): number => Math.round(1000 / perSecond);
+
+/** Takes one guess from a bucket and returns 0, or returns the milliseconds until there is one. */
+export function takeGuess(subjectHash: string, rate: Rate): Query<number> {
+  const now = Date.now();
+  const interval = intervalOf(rate);
+  const emptyBeyond = now + (rate.burst - 1) * interval;
+  return together([
+    sql`DELETE FROM guesses WHERE full_at <= ${now}`.changes(),
+    sql`SELECT full_at - ${emptyBeyond} AS wait FROM guesses
+        WHERE subject_hash = ${subjectHash}`.first<{ wait: number }>(),
+    sql`INSERT INTO guesses (subject_hash, full_at) VALUES (${subjectHash}, ${now + interval})
+        ON CONFLICT DO UPDATE SET full_at = full_at + ${interval}
+        WHERE full_at <= ${emptyBeyond}`.changes(),
+  ]).map(([, bucket]) => Math.max(bucket?.wait ?? 0, 0));
+}
+
+export const returnGuess = (subjectHash: string, rate: Rate): Query<number> =>
+  sql`UPDATE guesses SET full_at = full_at - ${intervalOf(rate)}
+      WHERE subject_hash = ${subjectHash}`.changes();
