@@ -1,0 +1,108 @@
+import assert from "node:assert/strict";
+import { randomUUID } from "node:crypto";
+import { Agent, request } from "node:http";
+
+const ROOM_VERSION = "12";
+const REPLY_TIMEOUT_MS = 60_000;
+
+// node:http spends less CPU on a request than fetch, and the servers share that CPU.
+const agent = new Agent({ keepAlive: true, timeout: REPLY_TIMEOUT_MS });
+
+export interface RoomEvent {
+  event_id: string;
+  type: string;
+  content: { body?: string };
+}
+
+export interface SyncReply {
+  next_batch: string;
+  rooms?: {
+    join?: Record<string, { state?: { events?: RoomEvent[] }; timeline?: { events: RoomEvent[] } }>;
+  };
+}
+
+interface Page {
+  chunk: RoomEvent[];
+  end?: string;
+}
+
+/** One device of one user. Any reply but a 200 is an error. */
+export class Client {
+  readonly #baseUrl: string;
+  #headers: Record<string, string> = { "Content-Type": "application/json" };
+
+  private constructor(baseUrl: string) {
+    this.#baseUrl = baseUrl;
+  }
+
+  static async register(baseUrl: string): Promise<Client> {
+    const client = new Client(baseUrl);
+    const reply = await client.#call<{ access_token: string }>("POST", "/register", {
+      username: `user-${randomUUID().slice(0, 8)}`,
+      password: randomUUID(),
+      auth: { type: "m.login.dummy" },
+    });
+    client.#headers.Authorization = `Bearer ${reply.access_token}`;
+    return client;
+  }
+
+  async createRoom(): Promise<string> {
+    const reply = await this.#call<{ room_id: string }>("POST", "/createRoom", {
+      name: "Benchmark",
+      preset: "public_chat",
+      room_version: ROOM_VERSION,
+    });
+    assert.match(reply.room_id, /^![\w-]{43}$/, `not a room of version ${ROOM_VERSION}`);
+    return reply.room_id;
+  }
+
+  async join(room: string): Promise<void> {
+    await this.#call("POST", `${roomPath(room)}/join`, {});
+  }
+
+  /** Returns the event's ID. */
+  async send(room: string, body = "The quick brown fox jumps over the lazy dog."): Promise<string> {
+    const path = `${roomPath(room)}/send/m.room.message/${randomUUID()}`;
+    const reply = await this.#call<{ event_id: string }>("PUT", path, { msgtype: "m.text", body });
+    assert.match(reply.event_id, /^\$[\w-]{43}$/);
+    return reply.event_id;
+  }
+
+  async joinedRooms(): Promise<string[]> {
+    return (await this.#call<{ joined_rooms: string[] }>("GET", "/joined_rooms")).joined_rooms;
+  }
+
+  messages(room: string, query: Record<string, string>): Promise<Page> {
+    return this.#call("GET", `${roomPath(room)}/messages?${new URLSearchParams(query).toString()}`);
+  }
+
+  /** Stays offline, so that only room events end a wait. */
+  sync(query: Record<string, string> = {}): Promise<SyncReply> {
+    const search = new URLSearchParams({ set_presence: "offline", ...query });
+    return this.#call("GET", `/sync?${search.toString()}`);
+  }
+
+  async #call<Reply>(method: string, path: string, body?: object): Promise<Reply> {
+    const url = `${this.#baseUrl}/_matrix/client/v3${path}`;
+    const text = await new Promise<string>((resolve, reject) => {
+      const outgoing = request(url, { method, agent, headers: this.#headers }, (response) => {
+        let received = "";
+        response.setEncoding("utf8");
+        response.on("data", (chunk: string) => (received += chunk));
+        response.on("error", reject);
+        response.on("end", () => {
+          if (response.statusCode === 200) resolve(received);
+          else reject(new Error(`${method} ${path} answered ${response.statusCode}: ${received}`));
+        });
+      });
+      outgoing.on("timeout", () => outgoing.destroy(new Error(`${method} ${path} timed out`)));
+      outgoing.on("error", reject);
+      outgoing.end(body && JSON.stringify(body));
+    });
+    return JSON.parse(text) as Reply;
+  }
+}
+
+function roomPath(room: string): string {
+  return `/rooms/${encodeURIComponent(room)}`;
+}

@@ -1,0 +1,96 @@
+import { parseArgs } from "node:util";
+import { measure, type Measurement } from "./measure.ts";
+import { report, type Results } from "./report.ts";
+import { type Contender, contenders } from "./servers.ts";
+import { Stage } from "./stage.ts";
+import { type Workload, workloads } from "./workloads.ts";
+
+const USAGE = `Usage: npm run bench -- [options]
+
+Runs the same HTTP workloads on Myelin and Synapse, checks the replies and prints a table.
+
+  --server NAMES    ${names(contenders)}
+  --workload NAMES  ${names(workloads)}
+  --seconds N       How long to time each workload, after its warm-up (default 4)
+
+NAMES is a comma-separated list; the default is all of them. Synapse is installed into .cache/
+on first use, unless SYNAPSE_VENV names a Python virtual environment that has it.`;
+
+interface Plan {
+  contenders: Contender[];
+  workloads: Workload[];
+  seconds: number;
+}
+
+function names(choices: { name: string }[]): string {
+  return choices.map(({ name }) => name).join(", ");
+}
+
+function choose<T extends { name: string }>(choices: T[], lists: string[] | undefined): T[] {
+  if (!lists) return choices;
+  const wanted = lists.flatMap((list) => list.split(","));
+  const unknown = wanted.find((word) => !choices.some(({ name }) => name === word));
+  if (unknown !== undefined) throw new Error(`"${unknown}" is not one of ${names(choices)}`);
+  return choices.filter(({ name }) => wanted.includes(name));
+}
+
+function parsePlan(): Plan | "help" {
+  const { values } = parseArgs({
+    options: {
+      server: { type: "string", multiple: true },
+      workload: { type: "string", multiple: true },
+      seconds: { type: "string", default: "4" },
+      help: { type: "boolean", short: "h" },
+    },
+  });
+  if (values.help) return "help";
+  const seconds = Number(values.seconds);
+  if (!Number.isFinite(seconds) || seconds <= 0) throw new Error("--seconds must be above 0");
+  return {
+    contenders: choose(contenders, values.server),
+    workloads: choose(workloads, values.workload),
+    seconds,
+  };
+}
+
+async function run(contender: Contender, plan: Plan): Promise<Results> {
+  const server = await contender.start();
+  const stage = new Stage(server.url);
+  const measurements = new Map<Workload, Measurement>();
+  try {
+    for (const workload of plan.workloads) {
+      console.error(`${contender.title}: ${workload.name}`);
+      try {
+        const scenario = await workload.prepare(stage);
+        const measurement = await measure(scenario.steps, plan.seconds);
+        await scenario.verify?.();
+        measurements.set(workload, measurement);
+      } catch (error) {
+        fail(error);
+        console.error(`The end of ${contender.title}'s log:\n${(await server.log()).slice(-2000)}`);
+      }
+    }
+  } finally {
+    await server.stop();
+  }
+  return { contender, description: await contender.describe(), measurements };
+}
+
+function fail(error: unknown): void {
+  process.exitCode = 1;
+  console.error(error instanceof Error ? error.message : error);
+  if (error instanceof Error && error.cause) fail(error.cause);
+}
+
+async function main(): Promise<void> {
+  const plan = parsePlan();
+  if (plan === "help") return console.log(USAGE);
+  // One server at a time, so that neither pays for the other's background work.
+  const results: Results[] = [];
+  for (const contender of plan.contenders) results.push(await run(contender, plan));
+  console.log(report(plan.workloads, results));
+}
+
+// A signal's default action would skip the exit handlers that end the servers.
+for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
+await main().catch(fail);

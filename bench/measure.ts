@@ -1,0 +1,50 @@
+const MIN_WARM_UP_SAMPLES = 3;
+const MIN_SAMPLES = 10;
+const WARM_UP_SHARE = 0.4;
+
+/** Does one unit of work, checks the reply and returns the milliseconds that count. */
+export type Step = () => Promise<number>;
+
+export interface Measurement {
+  samples: number;
+  median: number;
+  p99: number;
+  perSecond: number;
+}
+
+export async function timed<T>(work: () => Promise<T>): Promise<{ value: T; ms: number }> {
+  const start = performance.now();
+  const value = await work();
+  return { value, ms: performance.now() - start };
+}
+
+/** Repeats each step in a loop of its own, all at once: first to warm up, then for the record. */
+export async function measure(steps: Step[], seconds: number): Promise<Measurement> {
+  await repeat(steps, seconds * WARM_UP_SHARE, MIN_WARM_UP_SAMPLES);
+  const { value: times, ms } = await timed(() => repeat(steps, seconds, MIN_SAMPLES));
+  times.sort((a, b) => a - b);
+  return {
+    samples: times.length,
+    median: percentile(times, 50),
+    p99: percentile(times, 99),
+    perSecond: (times.length / ms) * 1000,
+  };
+}
+
+async function repeat(steps: Step[], seconds: number, minSamples: number): Promise<number[]> {
+  const times: number[] = [];
+  const deadline = performance.now() + seconds * 1000;
+  // Every loop ends before a failure is reported, or the rest would run on into the next workload.
+  const loops = await Promise.allSettled(
+    steps.map(async (step) => {
+      while (performance.now() < deadline || times.length < minSamples) times.push(await step());
+    }),
+  );
+  for (const loop of loops) if (loop.status === "rejected") throw loop.reason;
+  return times;
+}
+
+/** By nearest rank, so the result is always a time that was measured. */
+function percentile(sorted: number[], percent: number): number {
+  return sorted[Math.ceil((sorted.length * percent) / 100) - 1] ?? Number.NaN;
+}

@@ -1,0 +1,36 @@
+import { Client } from "./client.ts";
+
+export interface Room {
+  id: string;
+  owner: Client;
+  guests: Client[];
+}
+
+/** Makes the users and rooms that workloads need on one server. None of this is timed. */
+export class Stage {
+  readonly #url: string;
+  readonly #crowd: Client[] = [];
+
+  constructor(url: string) {
+    this.#url = url;
+  }
+
+  newUser(): Promise<Client> {
+    return Client.register(this.#url);
+  }
+
+  /** Users shared between workloads, since hashing a password is slow on purpose. */
+  async crowd(size: number): Promise<Client[]> {
+    while (this.#crowd.length < size) this.#crowd.push(await this.newUser());
+    return this.#crowd.slice(0, size);
+  }
+
+  /** A room of a new user and `guestCount` of the crowd. */
+  async newRoom(guestCount: number): Promise<Room> {
+    const owner = await this.newUser();
+    const id = await owner.createRoom();
+    const guests = await this.crowd(guestCount);
+    for (const guest of guests) await guest.join(id);
+    return { id, owner, guests };
+  }
+}

@@ -1,0 +1,81 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { rmSync } from "node:fs";
+import { mkdtemp, open, readFile, rm } from "node:fs/promises";
+import { type AddressInfo, createServer } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+
+const START_TIMEOUT_MS = 90_000;
+const STOP_TIMEOUT_MS = 10_000;
+
+export interface Homeserver {
+  url: string;
+  /** What the process has printed so far. */
+  log(): Promise<string>;
+  /** Ends the process and deletes its data. */
+  stop(): Promise<void>;
+}
+
+export async function freePort(): Promise<number> {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address() as AddressInfo;
+  await once(server.close(), "close");
+  return port;
+}
+
+/** Runs a homeserver on an empty temporary directory, and returns once it answers on `port`. */
+export async function startHomeserver(
+  port: number,
+  prepare: (directory: string) => Promise<{ program: string; args: string[] }>,
+): Promise<Homeserver> {
+  const directory = await mkdtemp(join(tmpdir(), "homeserver-"));
+  const { program, args } = await prepare(directory);
+  const logPath = join(directory, "output.log");
+  const output = await open(logPath, "w");
+  const child = spawn(program, args, { stdio: ["ignore", output.fd, output.fd] });
+  const closed = new Promise((resolve) => child.once("close", resolve));
+  const abandon = (): void => {
+    child.kill();
+    rmSync(directory, { recursive: true, force: true, maxRetries: 3 });
+  };
+  process.once("exit", abandon);
+
+  const server: Homeserver = {
+    url: `http://127.0.0.1:${port}`,
+    log: () => readFile(logPath, "utf8"),
+    async stop() {
+      process.off("exit", abandon);
+      child.kill();
+      const force = setTimeout(() => child.kill("SIGKILL"), STOP_TIMEOUT_MS);
+      await closed;
+      clearTimeout(force);
+      await rm(directory, { recursive: true, force: true });
+    },
+  };
+
+  try {
+    await once(child, "spawn");
+    const deadline = AbortSignal.timeout(START_TIMEOUT_MS);
+    while (!(await answers(server.url, deadline))) {
+      if (deadline.aborted || child.exitCode !== null || child.signalCode !== null) {
+        throw new Error(`${args.join(" ")} did not start:\n${await server.log()}`);
+      }
+      await sleep(100);
+    }
+    return server;
+  } catch (error) {
+    await server.stop();
+    throw error;
+  } finally {
+    await output.close();
+  }
+}
+
+async function answers(url: string, signal: AbortSignal): Promise<boolean> {
+  const response = await fetch(`${url}/_matrix/client/versions`, { signal }).catch(() => undefined);
+  await response?.body?.cancel();
+  return response?.ok === true;
+}
