@@ -1,6 +1,7 @@
 // https://element-hq.github.io/synapse/latest/admin_api/register_api.html
 import * as z from "zod";
 import { issueNonce, registerWithSecret } from "../../features/accounts/shared-secret.ts";
+import { LIMITS } from "../../platform/limits.ts";
 import { newPassword } from "../client/accounts/fields.ts";
 import { route } from "../route.ts";
 import { optional } from "../schemas.ts";
@@ -23,7 +24,7 @@ export const sharedSecretRoutes = [
       username: z.string(),
       password: newPassword,
       admin: optional(z.boolean()),
-      displayname: optional(z.string().max(256)),
+      displayname: optional(z.string().max(LIMITS.displayNameCharacters)),
       user_type: z.null("This server has no user types").optional(),
       mac: z.string(),
     }),

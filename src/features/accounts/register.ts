@@ -1,3 +1,4 @@
+import { networkOf } from "../../platform/network.ts";
 import { forbidden, missingParam } from "../../protocol/errors.ts";
 import { localpartOf, type UserId } from "../../protocol/identifiers.ts";
 import { violates } from "../../store/database.ts";
@@ -12,7 +13,7 @@ import type { Server } from "../server.ts";
 import { type Credentials, type DeviceRequest, signInDevice } from "./devices.ts";
 import { type AuthData, requireInteractiveAuth, type Stage } from "./interactive-auth.ts";
 import { hashPassword } from "./secrets.ts";
-import { networkOf, throttled } from "./throttle.ts";
+import { throttled } from "./throttle.ts";
 import { generateUsername, parseNewUsername, requireFreeUsername, userInUse } from "./usernames.ts";
 
 interface Application extends DeviceRequest {

@@ -1,5 +1,6 @@
 // https://element-hq.github.io/synapse/latest/admin_api/register_api.html
 import { createHmac } from "node:crypto";
+import { networkOf } from "../../platform/network.ts";
 import { randomToken } from "../../platform/random.ts";
 import { forbidden, invalidParam } from "../../protocol/errors.ts";
 import {
@@ -10,7 +11,7 @@ import {
 import type { Server } from "../server.ts";
 import { createAccount, type Registered } from "./register.ts";
 import { hashPassword, isSameSecret } from "./secrets.ts";
-import { networkOf, throttled } from "./throttle.ts";
+import { throttled } from "./throttle.ts";
 import { parseNewUsername } from "./usernames.ts";
 
 interface SignedApplication {

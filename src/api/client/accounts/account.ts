@@ -1,6 +1,7 @@
 // https://spec.matrix.org/v1.19/client-server-api/#legacy-account-management
 import * as z from "zod";
 import { changePassword } from "../../../features/accounts/change-password.ts";
+import { deactivate } from "../../../features/accounts/deactivate.ts";
 import { confirmIdentity } from "../../../features/accounts/interactive-auth.ts";
 import { route } from "../../route.ts";
 import { optional } from "../../schemas.ts";
@@ -38,6 +39,19 @@ export const ownAccountRoutes = [
         logOutOthers: body.logout_devices ?? true,
       });
       return {};
+    },
+  }),
+
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/account/deactivate",
+    access: "user",
+    body: z.object({ auth, erase: optional(z.boolean()) }),
+    async handle({ server, requester, body }) {
+      // `erase` is no part of the operation: Element opens the session before it asks about that.
+      await confirmIdentity(server, requester, body.auth, ["deactivate"]);
+      await deactivate(server, requester, { erase: body.erase ?? false });
+      return { id_server_unbind_result: "success" };
     },
   }),
 ];
