@@ -1,7 +1,4 @@
-import { isPassingObjectFailure } from "../platform/bindings.ts";
-import { logFailure } from "../platform/log.ts";
-import { MatrixError, matrixError, unavailable } from "../protocol/errors.ts";
-import { DatabaseError } from "../store/database.ts";
+import { refusalFor } from "../features/failures.ts";
 
 /** https://spec.matrix.org/v1.19/client-server-api/#web-browser-clients */
 export const CORS_HEADERS = {
@@ -23,18 +20,10 @@ export const jsonReply = (body: object, status = 200): Response =>
 
 /** Renders whatever a request threw. `route` is its pattern, since a real path holds users' text. */
 export function errorReply(error: unknown, route: string): Response {
-  const { status, body } = (error instanceof MatrixError ? error : fault(error, route)).refusal;
+  const { status, body } = refusalFor(error, route);
   const reply = jsonReply(body, status);
   if (typeof body.retry_after_ms === "number") {
     reply.headers.set("Retry-After", String(Math.ceil(body.retry_after_ms / 1000)));
   }
   return reply;
-}
-
-function fault(error: unknown, route: string): MatrixError {
-  logFailure("request failed", error, { route });
-  const passing = error instanceof DatabaseError ? !error.isCertain : isPassingObjectFailure(error);
-  return passing
-    ? unavailable("Storage is unavailable for the moment. Try again")
-    : matrixError(500, "M_UNKNOWN", "Internal server error");
 }

@@ -3,6 +3,7 @@ import { authenticate, type Requester } from "../features/accounts/authenticate.
 import { openCurrentServer, type Server } from "../features/server.ts";
 import type { Env } from "../platform/bindings.ts";
 import { LIMITS, RATES } from "../platform/limits.ts";
+import { networkOf } from "../platform/network.ts";
 import { RateLimiter } from "../platform/rate-limiter.ts";
 import { forbidden, invalidParam, matrixError } from "../protocol/errors.ts";
 import { known } from "../store/sql.ts";
@@ -21,7 +22,7 @@ export async function serve(route: Route, context: HttpContext): Promise<Respons
 
   const rate = route.rate ?? (route.method === "GET" ? undefined : "write");
   if (rate && server.settings.RATE_LIMITS === "on") {
-    limiter.take(`${rate} ${requester?.userId ?? address}`, RATES[rate]);
+    limiter.take(`${rate} ${requester?.userId ?? networkOf(address)}`, RATES[rate]);
   }
 
   const params = context.req.param();

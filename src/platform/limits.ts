@@ -4,7 +4,7 @@ export const LIMITS = {
   jsonDepth: 100,
   /** Any one segment of a path, such as a transaction ID or an account data type. */
   pathSegmentBytes: 512,
-  eventsPerPage: 1000,
+  eventsPerPage: 500,
   eventsPerSyncTimeline: 100,
   syncTimeoutMs: 120_000,
   invitesPerCreate: 200,

@@ -43,7 +43,7 @@ export const stateKeyId = (type: string, stateKey: string): string =>
 
 export type StateLookup = (type: string, stateKey: string) => RoomEvent | undefined;
 
-const MEMBERSHIPS = ["join", "invite", "knock", "leave", "ban"] as const;
+export const MEMBERSHIPS = ["join", "invite", "knock", "leave", "ban"] as const;
 
 export type Membership = (typeof MEMBERSHIPS)[number];
 

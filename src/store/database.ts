@@ -6,6 +6,11 @@ export class DatabaseError extends Error {
   get isCertain(): boolean {
     return /SQLITE_(CONSTRAINT|ERROR|TOOBIG|MISMATCH|AUTH|FULL)|D1_TYPE_ERROR/.test(this.message);
   }
+
+  /** D1 is short of capacity, and repeating the call at once would make that worse. */
+  get isOverload(): boolean {
+    return /overloaded|exceeded/i.test(this.message);
+  }
 }
 
 /** Whether a batch broke a constraint, named as SQLite does: `stale`, or `users.user_id`. */

@@ -60,6 +60,27 @@ export function sql(strings: TemplateStringsArray, ...parts: readonly (Value | S
 export const each = (items: Iterable<unknown>): Sql =>
   sql`json_each(${JSON.stringify([...items])})`;
 
+/** A UTF-16 unit takes at most three bytes, so this keeps a bound value under a megabyte. */
+const CHUNK_LENGTH = 300_000;
+
+/** Writes a list of any size, with one statement for each `each` table that it takes. */
+export function inChunks(items: readonly unknown[], write: (rows: Sql) => Sql): Query<unknown> {
+  const chunks: string[][] = [];
+  let length = Infinity;
+  for (const item of items) {
+    const text = JSON.stringify(item);
+    if (length + text.length > CHUNK_LENGTH) {
+      chunks.push([]);
+      length = 0;
+    }
+    chunks.at(-1)?.push(text);
+    length += text.length + 1;
+  }
+  return together(
+    chunks.map((chunk) => write(sql`json_each(${`[${chunk.join(",")}]`})`).changes()),
+  );
+}
+
 /** A query whose answer needs no statement. */
 export const known = <Result>(result: Result): Query<Result> => new Query([], () => result);
 

@@ -1,0 +1,37 @@
+import { forbidden, notFound } from "../../../protocol/errors.ts";
+import { serverNameOf } from "../../../protocol/identifiers.ts";
+import { readPowerLevels } from "../../../protocol/power-levels.ts";
+import type { StoredEvent } from "../../../store/events.ts";
+import { buildEvent, intentOf } from "./build.ts";
+import type { WorkingRoom } from "./working-room.ts";
+import type { RedactionWrite } from "./writes.ts";
+
+/** https://spec.matrix.org/v1.19/client-server-api/#redactions */
+export async function applyRedaction(
+  room: WorkingRoom,
+  write: RedactionWrite,
+): Promise<StoredEvent> {
+  const intent = intentOf(write.draft);
+  if (room.rules.redactsInContent) {
+    intent.content.redacts = write.target;
+  } else {
+    delete intent.content.redacts;
+    intent.redacts = write.target;
+  }
+  const event = await buildEvent(room, intent);
+
+  const target = await room.findEvent(write.target);
+  if (!target) throw notFound("The room has no such event");
+  // Before version 11 this would erase the room's version and type.
+  if (target.pdu.type === "m.room.create") throw forbidden("The create event cannot be redacted");
+  const power = readPowerLevels(room.state, room.rules);
+  const permitted =
+    target.pdu.sender === intent.sender ||
+    power.user(intent.sender) >= power.needed("redact") ||
+    (write.byServerAdmin && serverNameOf(target.pdu.sender) === room.server.name);
+  if (!permitted) throw forbidden("You may not redact other people's events in this room");
+
+  const redaction = room.append(event);
+  await room.redact(target, redaction);
+  return redaction;
+}

@@ -1,0 +1,178 @@
+import {
+  forbidden,
+  matrixError,
+  notFound,
+  type Refusal,
+  unavailable,
+} from "../../../protocol/errors.ts";
+import type { EventId, RoomId } from "../../../protocol/identifiers.ts";
+import { findRoomRules, type RoomRules } from "../../../protocol/room-versions.ts";
+import { ALIAS_TAKEN } from "../../../store/aliases.ts";
+import { violates } from "../../../store/database.ts";
+import { findCurrentState } from "../../../store/room-state.ts";
+import { findRoomHead, type RoomHead } from "../../../store/rooms.ts";
+import { findTransactions, type Transaction } from "../../../store/transactions.ts";
+import type { Server } from "../../server.ts";
+import { applyWrite } from "./apply.ts";
+import { stateNeededBy } from "./build.ts";
+import { commit } from "./commit.ts";
+import { missingFrom, remember, type StateEntries, WorkingRoom } from "./working-room.ts";
+import type { RoomWrite, WriteOutcome } from "./writes.ts";
+
+/** Told of each commit, so that it can let others know. */
+export interface CommitListener {
+  /** Makes the duty to announce durable. */
+  beforeCommit(): Promise<void>;
+  /** `position` is undefined if the commit's fate or place is unknown. */
+  afterCommit(commit: { position: number | undefined; membersChanged: boolean }): void;
+}
+
+/** Objects share their isolate's memory, so each keeps little. */
+const CACHED_STATE_EVENTS = 300;
+const ATTEMPTS = 5;
+
+export const ROOM_ID_TAKEN = "M_CONFLICT";
+
+export const aliasInUse = (): Error => matrixError(400, "M_ROOM_IN_USE", "That alias is taken");
+
+interface Snapshot {
+  head: RoomHead;
+  entries: StateEntries;
+}
+
+/**
+ * Takes groups of writes through build, authorise and commit, one group at a time. Its memory of
+ * the room is a cache: no outcome stands until D1 has confirmed the revision that it came from.
+ */
+export class RoomWriter {
+  readonly #roomId: RoomId;
+  readonly #listener: CommitListener;
+  #cache: Snapshot | undefined;
+  /** The room has been read afresh, so its members may have changed since the last commit here. */
+  #reloaded = true;
+
+  constructor(roomId: RoomId, listener: CommitListener) {
+    this.#roomId = roomId;
+    this.#listener = listener;
+  }
+
+  async write(server: Server, writes: readonly RoomWrite[]): Promise<WriteOutcome[]> {
+    for (let attempt = 1; attempt <= ATTEMPTS; attempt++) {
+      // Applying writes changes the cache, so it is put back only once it is true again.
+      const cached = this.#cache;
+      this.#cache = undefined;
+      const outcomes = await this.#attempt(server, writes, { cached, first: attempt === 1 });
+      if (outcomes) return outcomes;
+    }
+    throw unavailable("The room is changing too fast. Try again");
+  }
+
+  /** Returns nothing if the attempt was built on something outdated. */
+  async #attempt(
+    server: Server,
+    writes: readonly RoomWrite[],
+    { cached, first }: { cached: Snapshot | undefined; first: boolean },
+  ): Promise<WriteOutcome[] | undefined> {
+    const creation = writes.find((write) => write.kind === "create");
+    const needed = writes.flatMap(({ draft }) => stateNeededBy(draft));
+    // The usual case reads nothing. The commit's guard and constraints check what it assumed.
+    const assumed = creation ? !cached : cached && missingFrom(cached.entries, needed).length === 0;
+    const read = first && assumed ? undefined : await this.#read(server, writes, cached);
+    if (read === "outdated") return undefined;
+
+    const snapshot = read ? read.snapshot : cached;
+    if (creation ? snapshot : !snapshot)
+      return writes.map((write) => ({ refusal: misplaced(write) }));
+    const room = new WorkingRoom(server, {
+      id: this.#roomId,
+      rules: requireRules(creation?.version ?? snapshot?.head.version),
+      head: snapshot?.head,
+      entries: snapshot?.entries ?? new Map(),
+    });
+
+    const sent = read?.sent ?? new Map<string, EventId>();
+    const outcomes: WriteOutcome[] = [];
+    for (const write of writes) outcomes.push(await applyWrite(room, write, sent));
+    const refused = writes.filter((_, index) => "refusal" in (outcomes[index] ?? {}));
+    if (creation && refused.length > 0) return outcomes;
+
+    // A refusal may rest on a stale cache, or answer the retry of a send that once succeeded.
+    const unconfirmed = room.pending.events.length === 0 || transactionsOf(refused).length > 0;
+    if (!read && unconfirmed && !(await this.#confirm(room, refused))) return undefined;
+    if (room.pending.events.length > 0) return (await this.#commit(room)) ? outcomes : undefined;
+    this.#keep(snapshot);
+    return outcomes;
+  }
+
+  /** One round trip for the room's head, the state that is not cached, and repeated sends. */
+  async #read(
+    server: Server,
+    writes: readonly RoomWrite[],
+    cached: Snapshot | undefined,
+  ): Promise<{ snapshot: Snapshot | undefined; sent: Map<string, EventId> } | "outdated"> {
+    const entries: StateEntries = cached?.entries ?? new Map();
+    const missing = missingFrom(
+      entries,
+      writes.flatMap(({ draft }) => stateNeededBy(draft)),
+    );
+    const [head, found, sent] = await server.db.batch([
+      findRoomHead(this.#roomId),
+      findCurrentState(this.#roomId, missing),
+      findTransactions(this.#roomId, transactionsOf(writes)),
+    ]);
+    if (cached && cached.head.revision !== head?.revision) return "outdated";
+    this.#reloaded ||= !cached;
+    remember(entries, missing, found);
+    return { snapshot: head && { head, entries }, sent };
+  }
+
+  async #confirm(room: WorkingRoom, refused: readonly RoomWrite[]): Promise<boolean> {
+    const [head, sent] = await room.server.db.batch([
+      findRoomHead(room.id),
+      findTransactions(room.id, transactionsOf(refused)),
+    ]);
+    return head?.revision === room.revision && sent.size === 0;
+  }
+
+  async #commit(room: WorkingRoom): Promise<boolean> {
+    await this.#listener.beforeCommit();
+    const result = await commit(room).catch((error: unknown) => {
+      this.#listener.afterCommit({ position: undefined, membersChanged: true });
+      throw violates(error, ALIAS_TAKEN) ? aliasInUse() : error;
+    });
+    if (result.status === "outdated") return false;
+
+    const position = result.status === "committed" ? result.position : undefined;
+    const membersChanged = room.pending.stateChanges.some(({ membership }) => membership);
+    this.#listener.afterCommit({ position, membersChanged: membersChanged || this.#reloaded });
+    this.#reloaded = false;
+    if (result.status === "committed") {
+      const base = result.position - room.pending.events.length;
+      for (const event of room.entries.values())
+        if (event && event.key < 0) event.key = base - event.key;
+      this.#keep({ head: result.head, entries: room.entries });
+    }
+    return true;
+  }
+
+  #keep(snapshot: Snapshot | undefined): void {
+    if (snapshot && snapshot.entries.size > CACHED_STATE_EVENTS) snapshot.entries.clear();
+    this.#cache = snapshot;
+  }
+}
+
+const transactionsOf = (writes: readonly RoomWrite[]): Transaction[] =>
+  writes.flatMap(({ transaction }) => transaction ?? []);
+
+function requireRules(version: string | undefined): RoomRules {
+  const rules = findRoomRules(version ?? "");
+  if (!rules) throw new Error(`Unknown room version ${version}`);
+  return rules;
+}
+
+/** Why a write cannot be made to a room that does not exist or, for a create, that does. */
+function misplaced(write: RoomWrite): Refusal {
+  if (write.kind === "create") return matrixError(409, ROOM_ID_TAKEN, "The room exists").refusal;
+  const entering = write.kind === "membership" && ["join", "knock"].includes(write.action);
+  return (entering ? notFound("No such room") : forbidden("You are not in that room")).refusal;
+}

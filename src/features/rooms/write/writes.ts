@@ -1,0 +1,67 @@
+import type { Refusal } from "../../../protocol/errors.ts";
+import type { EventId, RoomAlias, UserId } from "../../../protocol/identifiers.ts";
+import type { Transaction } from "../../../store/transactions.ts";
+
+/** An event that a local user wants to send. */
+export interface Draft {
+  sender: UserId;
+  type: string;
+  stateKey?: string;
+  /** As JSON text, since the exact form of a number does not survive RPC. */
+  content: string;
+}
+
+export type MembershipAction =
+  | "join"
+  | "invite"
+  | "knock"
+  | "leave"
+  | "kick"
+  | "ban"
+  | "unban"
+  | "refresh-profile"
+  /** Whatever the content says, as PUT /state does. */
+  | "set";
+
+interface Common {
+  /** Whether the write counts against its sender's rate limit. */
+  metered: boolean;
+  transaction?: Transaction;
+}
+
+export interface CreateWrite extends Common {
+  kind: "create";
+  version: string;
+  /** The create event. Its time is given because, from version 12, the room's ID depends on it. */
+  draft: Draft;
+  createdAt: number;
+  followers: Draft[];
+  published: boolean;
+  alias: RoomAlias | undefined;
+}
+
+export interface EventWrite extends Common {
+  kind: "event";
+  draft: Draft;
+}
+
+export interface MembershipWrite extends Common {
+  kind: "membership";
+  action: MembershipAction;
+  draft: Draft & { stateKey: UserId };
+}
+
+export interface RedactionWrite extends Common {
+  kind: "redaction";
+  draft: Draft;
+  target: EventId;
+  byServerAdmin: boolean;
+}
+
+/** Everything that a room can be asked to do. It crosses RPC, so it is plain data. */
+export type RoomWrite = CreateWrite | EventWrite | MembershipWrite | RedactionWrite;
+
+/** The event that a write made or found already there, if it needed one. */
+export type WriteResult = EventId | undefined;
+
+export type WriteOutcome = { result: WriteResult } | { refusal: Refusal };

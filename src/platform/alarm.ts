@@ -1,0 +1,24 @@
+/** An object's one alarm, shared by everything in it that needs one: the earliest time wins. */
+export class Alarm {
+  readonly #storage: DurableObjectStorage;
+  /** Undefined until it has been read from storage. */
+  #dueAt: number | undefined;
+
+  constructor(storage: DurableObjectStorage) {
+    this.#storage = storage;
+  }
+
+  /** Writes to storage only if the alarm would otherwise ring too late. */
+  async ringWithin(delayMs: number): Promise<void> {
+    this.#dueAt ??= (await this.#storage.getAlarm()) ?? Infinity;
+    const dueAt = Date.now() + delayMs;
+    if (this.#dueAt <= dueAt) return;
+    this.#dueAt = dueAt;
+    await this.#storage.setAlarm(dueAt);
+  }
+
+  /** The alarm handler calls this first. Whatever is still waiting must then ask again. */
+  rang(): void {
+    this.#dueAt = Infinity;
+  }
+}

@@ -1,0 +1,16 @@
+// Event JSON is most of the database. It is reached only by key and only through this module, so
+// that it can move to other storage.
+import { type Slot, slot } from "./commit.ts";
+import { inChunks, type Query, type Sql, sql } from "./sql.ts";
+
+/** The stored PDU of the event with this key. */
+export const jsonOf = (key: Sql): Sql =>
+  sql`(SELECT json FROM event_json WHERE event_key = ${key})`;
+
+/** Stores PDUs, in place of any that are there: a redaction leaves no copy of the original. */
+export const putEventJson = (events: readonly { key: Slot; json: string }[]): Query<unknown> =>
+  inChunks(
+    events.map(({ key, json }) => [key, json]),
+    (rows) => sql`INSERT OR REPLACE INTO event_json (event_key, json)
+                  SELECT ${slot(sql`value ->> 0`)}, value ->> 1 FROM ${rows}`,
+  );

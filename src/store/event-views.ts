@@ -1,0 +1,81 @@
+import type { Membership } from "../protocol/events.ts";
+import type { EventId, RoomId, UserId } from "../protocol/identifiers.ts";
+import type { HistoryVisibility } from "../protocol/visibility.ts";
+import { keyOfRoom } from "./commit.ts";
+import { jsonOf } from "./event-json.ts";
+import { inForce } from "./room-state.ts";
+import { each, known, type Query, type Sql, sql } from "./sql.ts";
+
+export interface Viewer {
+  userId: UserId;
+  userKey: number;
+  deviceKey: number;
+}
+
+/** An event with all that it takes to decide whether one viewer sees it, and in what form. */
+export interface EventView {
+  id: EventId;
+  roomId: RoomId;
+  version: string;
+  json: string;
+  position: number;
+  offset: number;
+  followsGap: number;
+  senderMember: number | null;
+  /** The history visibility and the viewer's membership just before the event. */
+  visibility: HistoryVisibility;
+  membership: Membership | null;
+  /** When the viewer's latest stay in the room ended: 0 with no stay, -1 if they forgot the room. */
+  joinedUntil: number;
+  senderErased: number | null;
+  txnId: string | null;
+  replacedId: EventId | null;
+  replacedContent: string | null;
+  redactionId: EventId | null;
+  redactionJson: string | null;
+}
+
+const idOf = (key: Sql): Sql => sql`(SELECT event_id FROM events WHERE event_key = ${key})`;
+
+/**
+ * The columns of an `EventView`, for a row `e` of the events table. Every read of events for a
+ * client selects these.
+ */
+export function viewColumns({ userId, userKey, deviceKey }: Viewer): Sql {
+  const viewersMember = inForce({
+    roomKey: sql`e.room_key`,
+    type: sql`'m.room.member'`,
+    stateKey: sql`${userId}`,
+    at: sql`e.state_base`,
+  });
+  return sql`
+    e.event_id AS id, e.position, e.backfill_offset AS offset, e.follows_gap AS followsGap,
+    e.sender_member AS senderMember, e.visibility, ${jsonOf(sql`e.event_key`)} AS json,
+    (SELECT room_id FROM rooms WHERE room_key = e.room_key) AS roomId,
+    (SELECT version FROM rooms WHERE room_key = e.room_key) AS version,
+    (SELECT membership FROM room_state AS s WHERE ${viewersMember}) AS membership,
+    coalesce((SELECT iif(forgotten, -1, joined_until) FROM memberships
+      WHERE user_key = ${userKey} AND room_key = e.room_key), 0) AS joinedUntil,
+    (SELECT erased FROM users WHERE user_id = e.sender) AS senderErased,
+    (SELECT txn_id FROM transactions
+      WHERE event_key = e.event_key AND device_key = ${deviceKey}) AS txnId,
+    ${idOf(sql`e.replaces`)} AS replacedId,
+    ${jsonOf(sql`e.replaces`)} -> '$.content' AS replacedContent,
+    ${idOf(sql`e.redacted_by`)} AS redactionId,
+    ${jsonOf(sql`e.redacted_by`)} AS redactionJson`;
+}
+
+/** An event of a room's timeline. */
+export const viewEvent = (
+  viewer: Viewer,
+  roomId: RoomId,
+  id: EventId,
+): Query<EventView | undefined> =>
+  sql`SELECT ${viewColumns(viewer)} FROM events AS e
+      WHERE event_id = ${id} AND room_key = ${keyOfRoom(roomId)} AND position IS NOT NULL`.first();
+
+export const viewEventsByKey = (viewer: Viewer, keys: ReadonlySet<number>): Query<EventView[]> =>
+  keys.size === 0
+    ? known([])
+    : sql`SELECT ${viewColumns(viewer)}
+          FROM ${each(keys)} CROSS JOIN events AS e ON event_key = value`.all();

@@ -1,0 +1,69 @@
+import type { EventId, RoomId } from "../protocol/identifiers.ts";
+import { type Slot, slot } from "./commit.ts";
+import { guard, type Query, sql } from "./sql.ts";
+
+export interface Extremity {
+  id: EventId;
+  depth: number;
+}
+
+/** What the next commit to a room builds on. */
+export interface RoomHead {
+  version: string;
+  revision: string;
+  extremities: Extremity[];
+}
+
+export const findRoomHead = (roomId: RoomId): Query<RoomHead | undefined> =>
+  sql`SELECT version, revision, extremities FROM rooms WHERE room_id = ${roomId}`
+    .first<{ version: string; revision: string; extremities: string }>()
+    .map((row) => row && { ...row, extremities: JSON.parse(row.extremities) as Extremity[] });
+
+/** Fails the batch unless the room is at this revision or, with none given, does not exist. */
+export const guardRevision = (roomId: RoomId, revision: string | undefined): Query<unknown> =>
+  guard(sql`(SELECT revision FROM rooms WHERE room_id = ${roomId}) IS ${revision}`);
+
+export const insertRoom = (
+  roomId: RoomId,
+  { version, published }: { version: string; published: boolean },
+): Query<unknown> =>
+  sql`INSERT INTO rooms (room_id, version, revision, extremities, published)
+      VALUES (${roomId}, ${version}, '', '[]', ${published})`.changes();
+
+export interface RoomAdvance {
+  revision: string;
+  extremities: readonly Extremity[];
+  position: Slot;
+  statePosition: Slot | undefined;
+  joinedChange: number;
+  invitedChange: number;
+}
+
+export const advanceRoom = (roomId: RoomId, advance: RoomAdvance): Query<unknown> =>
+  sql`UPDATE rooms SET
+        revision = ${advance.revision},
+        extremities = ${JSON.stringify(advance.extremities)},
+        position = ${slot(sql`${advance.position}`)},
+        state_position = coalesce(${slot(sql`${advance.statePosition}`)}, state_position),
+        joined_count = joined_count + ${advance.joinedChange},
+        invited_count = invited_count + ${advance.invitedChange}
+      WHERE room_id = ${roomId}`.changes();
+
+/** Makes every commit that is still on its way fail, and returns the room's final position. */
+export const fenceRoom = (roomId: RoomId, revision: string): Query<number | undefined> =>
+  sql`UPDATE rooms SET revision = ${revision} WHERE room_id = ${roomId} RETURNING position`
+    .first<{ position: number }>()
+    .map((row) => row?.position);
+
+export const findPublished = (roomId: RoomId): Query<boolean | undefined> =>
+  sql`SELECT published FROM rooms WHERE room_id = ${roomId}`
+    .first<{ published: number }>()
+    .map((row) => row && row.published === 1);
+
+export const setPublished = (roomId: RoomId, published: boolean): Query<unknown> =>
+  sql`UPDATE rooms SET published = ${published} WHERE room_id = ${roomId}`.changes();
+
+export const findRoomKey = (roomId: RoomId): Query<number | undefined> =>
+  sql`SELECT room_key FROM rooms WHERE room_id = ${roomId}`
+    .first<{ room_key: number }>()
+    .map((row) => row?.room_key);

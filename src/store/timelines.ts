@@ -1,0 +1,105 @@
+import type { RoomEventFilter } from "../protocol/filters.ts";
+import type { RoomId } from "../protocol/identifiers.ts";
+import { keyOfRoom } from "./commit.ts";
+import { type EventView, viewColumns, type Viewer } from "./event-views.ts";
+import { inForce } from "./room-state.ts";
+import { each, type Query, type Sql, sql } from "./sql.ts";
+import { type StateView, stateColumns } from "./state-views.ts";
+
+/** A place in a room's history: just after the event, if any, that has this history position. */
+export interface HistoryPoint {
+  position: number;
+  offset: number;
+}
+
+export type Direction = "b" | "f";
+
+/** The event types from the first to the last that could match a pattern. */
+function typeRange(pattern: string): [string, string] {
+  const [prefix = "", ...rest] = pattern.split("*");
+  return [prefix, rest.length === 0 ? prefix : `${prefix}\u{10FFFF}`];
+}
+
+/**
+ * Holds for every row `t` of the events table that a filter matches, so that a page is not spent on
+ * events that would be dropped. It lets a few others through, as D1 caps a GLOB pattern at 50 bytes.
+ */
+function narrowing(filter: RoomEventFilter | undefined): Sql {
+  const { types, not_types, senders, not_senders, contains_url } = filter ?? {};
+  const inRange = (patterns: readonly string[]): Sql => sql`EXISTS (
+    SELECT 1 FROM ${each(patterns.map(typeRange))} WHERE t.type BETWEEN value ->> 0 AND value ->> 1)`;
+  const exactRanges = not_types?.filter((pattern) => !pattern.slice(0, -1).includes("*"));
+  return [
+    types && inRange(types),
+    exactRanges && sql`NOT ${inRange(exactRanges)}`,
+    senders && sql`t.sender IN (SELECT value FROM ${each(senders)})`,
+    not_senders && sql`t.sender NOT IN (SELECT value FROM ${each(not_senders)})`,
+    contains_url === undefined ? undefined : sql`t.contains_url = ${contains_url}`,
+  ].reduce<Sql>((all, condition) => (condition ? sql`${all} AND ${condition}` : all), sql`TRUE`);
+}
+
+export interface Page {
+  after: HistoryPoint;
+  upTo: HistoryPoint;
+  direction: Direction;
+  limit: number;
+  filter: RoomEventFilter | undefined;
+}
+
+/** The first events between two points, starting from the end that the direction leaves. */
+export function viewPage(viewer: Viewer, roomId: RoomId, page: Page): Query<EventView[]> {
+  const order = page.direction === "b" ? sql`DESC` : sql`ASC`;
+  return sql`
+    SELECT ${viewColumns(viewer)} FROM events AS t CROSS JOIN events AS e USING (event_key)
+    WHERE t.room_key = ${keyOfRoom(roomId)} AND t.position IS NOT NULL
+      AND (t.position, t.backfill_offset) > (${page.after.position}, ${page.after.offset})
+      AND (t.position, t.backfill_offset) <= (${page.upTo.position}, ${page.upTo.offset})
+      AND ${narrowing(page.filter)}
+    ORDER BY t.position ${order}, t.backfill_offset ${order} LIMIT ${page.limit}`.all();
+}
+
+/** A stretch of one room's stream. */
+export interface Window {
+  roomKey: number;
+  after: number;
+  upTo: number;
+}
+
+/** Windows as a table with the columns room_key, after and up_to. */
+export const windowTable = (windows: readonly Window[]): Sql => sql`(
+  SELECT value ->> 0 AS room_key, value ->> 1 AS after, value ->> 2 AS up_to
+  FROM ${each(windows.map(({ roomKey, after, upTo }) => [roomKey, after, upTo]))})`;
+
+export interface Latest {
+  /** A table such as `windowTable` makes. */
+  windows: Sql;
+  limit: number;
+  filter: RoomEventFilter | undefined;
+}
+
+/** Joins each window `w` to its latest events `e`. */
+const latestEvents = ({ windows, limit, filter }: Latest): Sql => sql`
+  ${windows} AS w CROSS JOIN events AS e ON e.event_key IN (
+    SELECT t.event_key FROM events AS t
+    WHERE t.room_key = w.room_key AND t.position > w.after AND t.position <= w.up_to
+      AND ${narrowing(filter)}
+    ORDER BY t.position DESC, t.backfill_offset DESC LIMIT ${limit})`;
+
+/** The latest events of many rooms, in no order. */
+export const viewLatest = (viewer: Viewer, latest: Latest): Query<EventView[]> =>
+  sql`SELECT ${viewColumns(viewer)} FROM ${latestEvents(latest)}`.all();
+
+/** The member events that the senders of `viewLatest` had when each window began. */
+export function viewLatestSenders(viewer: Viewer, latest: Latest): Query<StateView[]> {
+  const member = inForce({
+    roomKey: sql`sent.room_key`,
+    type: sql`'m.room.member'`,
+    stateKey: sql`sent.sender`,
+    at: sql`sent.after`,
+  });
+  return sql`
+    SELECT ${stateColumns(viewer)}
+    FROM (SELECT DISTINCT w.room_key, w.after, e.sender FROM ${latestEvents(latest)}
+          WHERE w.after > 0) AS sent
+    CROSS JOIN room_state AS s ON ${member} CROSS JOIN events AS e USING (event_key)`.all();
+}
