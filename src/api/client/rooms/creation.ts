@@ -1,0 +1,52 @@
+// https://spec.matrix.org/v1.19/client-server-api/#creation
+import * as z from "zod";
+import { createRoom } from "../../../features/rooms/create-room.ts";
+import { PRESETS, type RoomOptions } from "../../../features/rooms/first-events.ts";
+import { LIMITS } from "../../../platform/limits.ts";
+import { type Route, route } from "../../route.ts";
+import { anyObject, optional, userId } from "../../schemas.ts";
+import { refuseThirdPartyInvite } from "./membership.ts";
+
+const stateEvent = z.object({
+  type: z.string().min(1),
+  state_key: optional(z.string()),
+  content: anyObject,
+});
+
+export const creationRoutes: Route[] = [
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/createRoom",
+    access: "user",
+    rate: "createRoom",
+    body: z.object({
+      room_version: optional(z.string()),
+      visibility: optional(z.enum(["public", "private"])),
+      preset: optional(z.enum(PRESETS)),
+      room_alias_name: optional(z.string()),
+      name: optional(z.string()),
+      topic: optional(z.string()),
+      invite: optional(z.array(userId).max(LIMITS.invitesPerCreate)),
+      invite_3pid: optional(z.array(anyObject)),
+      is_direct: optional(z.boolean()),
+      creation_content: optional(anyObject),
+      power_level_content_override: optional(anyObject),
+      initial_state: optional(z.array(stateEvent).max(LIMITS.initialStatePerCreate)),
+    }),
+    async handle({ server, requester, body, exactBody }) {
+      if (body.invite_3pid?.length) refuseThirdPartyInvite();
+      // Whatever becomes an event's content is taken as it was sent.
+      const exact = exactBody() as RoomOptions;
+      const options = {
+        ...body,
+        creation_content: exact.creation_content ?? undefined,
+        power_level_content_override: exact.power_level_content_override ?? undefined,
+        initial_state: exact.initial_state?.map((event) => ({
+          ...event,
+          state_key: event.state_key ?? "",
+        })),
+      };
+      return { room_id: await createRoom(server, requester.userId, options) };
+    },
+  }),
+];

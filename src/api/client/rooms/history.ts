@@ -1,0 +1,44 @@
+// https://spec.matrix.org/v1.19/client-server-api/#getting-events-for-a-room
+import * as z from "zod";
+import { readContext, readEvent, readMessages } from "../../../features/rooms/read/history.ts";
+import { LIMITS } from "../../../platform/limits.ts";
+import { roomEventFilter } from "../../../protocol/filters.ts";
+import { parseJsonInput } from "../../input.ts";
+import { type Route, route } from "../../route.ts";
+import { count } from "../../schemas.ts";
+
+const page = z.object({
+  limit: count(LIMITS.eventsPerPage).default(10),
+  filter: z
+    .string()
+    .transform((text) => (text ? parseJsonInput(roomEventFilter, text).shaped : undefined))
+    .optional(),
+});
+
+export const historyRoutes: Route[] = [
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/rooms/:roomId/messages",
+    access: "user",
+    query: page.extend({
+      dir: z.enum(["b", "f"]).default("f"),
+      from: z.string().optional(),
+      to: z.string().optional(),
+    }),
+    handle: ({ server, requester, params, query }) =>
+      readMessages(server, requester, params.roomId, query),
+  }),
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/rooms/:roomId/event/:eventId",
+    access: "user",
+    handle: ({ server, requester, params }) => readEvent(server, requester, params),
+  }),
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/rooms/:roomId/context/:eventId",
+    access: "user",
+    query: page,
+    handle: ({ server, requester, params, query }) => readContext(server, requester, params, query),
+  }),
+];

@@ -1,0 +1,165 @@
+// https://spec.matrix.org/v1.19/client-server-api/#room-membership
+import * as z from "zod";
+import type { Requester } from "../../../features/accounts/authenticate.ts";
+import { resolveAlias } from "../../../features/rooms/aliases.ts";
+import { changeMembership, forget } from "../../../features/rooms/membership.ts";
+import type { Server } from "../../../features/server.ts";
+import { invalidParam, matrixError, missingParam } from "../../../protocol/errors.ts";
+import { isRoomAlias, isRoomId, type RoomId } from "../../../protocol/identifiers.ts";
+import type { JsonObject } from "../../../protocol/json.ts";
+import { listRoomsOf } from "../../../store/memberships.ts";
+import { type Route, route } from "../../route.ts";
+import { anyObject, optional, userId } from "../../schemas.ts";
+
+const withReason = z.object({ reason: optional(z.string()) });
+const joinBody = withReason.extend({ third_party_signed: optional(anyObject) });
+
+export function refuseThirdPartyInvite(): never {
+  throw matrixError(400, "M_SERVER_NOT_TRUSTED", "This server uses no identity server");
+}
+
+async function resolveRoom(server: Server, roomIdOrAlias: string): Promise<RoomId> {
+  if (isRoomAlias(roomIdOrAlias)) return resolveAlias(server, roomIdOrAlias);
+  if (isRoomId(roomIdOrAlias)) return roomIdOrAlias;
+  throw invalidParam("That is neither a room ID nor a room alias");
+}
+
+interface JoinCall {
+  server: Server;
+  requester: Requester;
+  body: z.output<typeof joinBody>;
+  exactBody: () => JsonObject;
+}
+
+/** Clients may put fields of their own in a join's body, and expect them in the member event. */
+async function join(
+  { server, requester, body, exactBody }: JoinCall,
+  roomId: RoomId,
+): Promise<object> {
+  if (body.third_party_signed) refuseThirdPartyInvite();
+  const { userId: sender } = requester;
+  const content = { ...exactBody(), third_party_signed: undefined, reason: body.reason };
+  await changeMembership(server, { roomId, action: "join", sender, target: sender, content });
+  return { room_id: roomId };
+}
+
+const moderation = (
+  path: `/_matrix/client/v3/rooms/:roomId/${"kick" | "ban" | "unban"}`,
+  action: "kick" | "ban" | "unban",
+): Route =>
+  route({
+    method: "POST",
+    path,
+    access: "user",
+    body: withReason.extend({ user_id: userId }),
+    async handle({ server, requester, params: { roomId }, body: { user_id: target, reason } }) {
+      await changeMembership(server, {
+        roomId,
+        action,
+        sender: requester.userId,
+        target,
+        content: { reason },
+      });
+      return {};
+    },
+  });
+
+export const membershipRoutes: Route[] = [
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/rooms/:roomId/join",
+    access: "user",
+    body: joinBody,
+    emptyBody: true,
+    handle: (call) => join(call, call.params.roomId),
+  }),
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/join/:roomIdOrAlias",
+    access: "user",
+    body: joinBody,
+    emptyBody: true,
+    handle: async (call) => join(call, await resolveRoom(call.server, call.params.roomIdOrAlias)),
+  }),
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/knock/:roomIdOrAlias",
+    access: "user",
+    body: withReason,
+    async handle({ server, requester: { userId: sender }, params, body }) {
+      const roomId = await resolveRoom(server, params.roomIdOrAlias);
+      await changeMembership(server, {
+        roomId,
+        action: "knock",
+        sender,
+        target: sender,
+        content: body,
+      });
+      return { room_id: roomId };
+    },
+  }),
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/rooms/:roomId/invite",
+    access: "user",
+    body: withReason.extend({ user_id: optional(userId), medium: optional(z.string()) }),
+    async handle({
+      server,
+      requester,
+      params: { roomId },
+      body: { user_id: target, medium, reason },
+    }) {
+      if (!target && medium) refuseThirdPartyInvite();
+      if (!target) throw missingParam("user_id is required");
+      const sender = requester.userId;
+      await changeMembership(server, {
+        roomId,
+        action: "invite",
+        sender,
+        target,
+        content: { reason },
+      });
+      return {};
+    },
+  }),
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/rooms/:roomId/leave",
+    access: "user",
+    body: withReason,
+    emptyBody: true,
+    async handle({ server, requester: { userId: sender }, params: { roomId }, body }) {
+      await changeMembership(server, {
+        roomId,
+        action: "leave",
+        sender,
+        target: sender,
+        content: body,
+      });
+      return {};
+    },
+  }),
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/rooms/:roomId/forget",
+    access: "user",
+    body: anyObject,
+    emptyBody: true,
+    async handle({ server, requester, params }) {
+      await forget(server, requester.userKey, params.roomId);
+      return {};
+    },
+  }),
+  moderation("/_matrix/client/v3/rooms/:roomId/kick", "kick"),
+  moderation("/_matrix/client/v3/rooms/:roomId/ban", "ban"),
+  moderation("/_matrix/client/v3/rooms/:roomId/unban", "unban"),
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/joined_rooms",
+    access: "user",
+    async handle({ server, requester }) {
+      const rooms = await server.db.run(listRoomsOf(requester.userKey, ["join"]));
+      return { joined_rooms: rooms.map(({ roomId }) => roomId) };
+    },
+  }),
+];

@@ -1,0 +1,65 @@
+// https://spec.matrix.org/v1.19/client-server-api/#sending-events-to-a-room
+import * as z from "zod";
+import { redactEvent, sendMessageEvent, sendStateEvent } from "../../../features/rooms/send.ts";
+import { type Route, route } from "../../route.ts";
+import { anyObject, optional } from "../../schemas.ts";
+
+/** Sending at once what a client asked to delay would end its call as soon as it began. */
+const undelayed = z.object({
+  "org.matrix.msc4140.delay": z.never("This server does not delay events").optional(),
+});
+
+export const sendingRoutes: Route[] = [
+  route({
+    method: "PUT",
+    path: "/_matrix/client/v3/rooms/:roomId/send/:eventType/:txnId",
+    access: "user",
+    query: undelayed,
+    body: anyObject,
+    async handle({ server, requester, params: { roomId, eventType: type, txnId }, exactBody }) {
+      const content = exactBody();
+      return {
+        event_id: await sendMessageEvent(server, requester, { roomId, type, txnId, content }),
+      };
+    },
+  }),
+  route({
+    method: "PUT",
+    path: "/_matrix/client/v3/rooms/:roomId/state/:eventType/:stateKey",
+    aliases: [
+      "/_matrix/client/v3/rooms/:roomId/state/:eventType",
+      "/_matrix/client/v3/rooms/:roomId/state/:eventType/",
+    ],
+    access: "user",
+    query: undelayed,
+    body: anyObject,
+    async handle({
+      server,
+      requester,
+      params: { roomId, eventType: type, stateKey = "" },
+      exactBody,
+    }) {
+      const content = exactBody();
+      return {
+        event_id: await sendStateEvent(server, requester, { roomId, type, stateKey, content }),
+      };
+    },
+  }),
+  route({
+    method: "PUT",
+    path: "/_matrix/client/v3/rooms/:roomId/redact/:eventId/:txnId",
+    access: "user",
+    body: z.object({ reason: optional(z.string()) }),
+    async handle({
+      server,
+      requester,
+      params: { roomId, eventId: target, txnId },
+      body,
+      exactBody,
+    }) {
+      const content = { ...exactBody(), reason: body.reason };
+      const redaction = { roomId, target, content, txnId, endpoint: `redact/${target}` };
+      return { event_id: await redactEvent(server, requester, redaction) };
+    },
+  }),
+];

@@ -1,0 +1,55 @@
+// https://spec.matrix.org/v1.19/client-server-api/#getting-events-for-a-room
+import * as z from "zod";
+import { toClientEvent } from "../../../features/rooms/read/seen-events.ts";
+import {
+  readJoinedMembers,
+  readMembers,
+  readState,
+  readStateEvent,
+} from "../../../features/rooms/read/state.ts";
+import { MEMBERSHIPS } from "../../../protocol/events.ts";
+import { type Route, route } from "../../route.ts";
+
+export const stateRoutes: Route[] = [
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/rooms/:roomId/state",
+    access: "user",
+    handle: ({ server, requester, params }) => readState(server, requester, params.roomId),
+  }),
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/rooms/:roomId/state/:eventType/:stateKey",
+    aliases: [
+      "/_matrix/client/v3/rooms/:roomId/state/:eventType",
+      "/_matrix/client/v3/rooms/:roomId/state/:eventType/",
+    ],
+    access: "user",
+    query: z.object({ format: z.enum(["content", "event"]).default("content") }),
+    async handle({ server, requester, params: { roomId, eventType: type, stateKey = "" }, query }) {
+      const seen = await readStateEvent(server, requester, { roomId, type, stateKey });
+      return query.format === "event" ? toClientEvent(seen) : seen.pdu.content;
+    },
+  }),
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/rooms/:roomId/members",
+    access: "user",
+    query: z.object({
+      at: z.string().optional(),
+      membership: z.enum(MEMBERSHIPS).optional(),
+      not_membership: z.enum(MEMBERSHIPS).optional(),
+    }),
+    handle: async ({ server, requester, params, query }) => ({
+      chunk: await readMembers(server, requester, params.roomId, query),
+    }),
+  }),
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/rooms/:roomId/joined_members",
+    access: "user",
+    handle: async ({ server, requester, params }) => ({
+      joined: await readJoinedMembers(server, requester, params.roomId),
+    }),
+  }),
+];

@@ -1,0 +1,49 @@
+// https://spec.matrix.org/v1.19/client-server-api/#get_matrixclientv3sync
+import * as z from "zod";
+import type { Server } from "../../features/server.ts";
+import { sync } from "../../features/sync/sync.ts";
+import { parseSyncToken } from "../../features/tokens.ts";
+import { LIMITS } from "../../platform/limits.ts";
+import { invalidParam } from "../../protocol/errors.ts";
+import { type SyncFilter, syncFilter } from "../../protocol/filters.ts";
+import { findFilter } from "../../store/filters.ts";
+import { parseJsonInput } from "../input.ts";
+import { type Route, route } from "../route.ts";
+import { count, flag } from "../schemas.ts";
+
+async function resolveFilter({ db }: Server, userKey: number, text = ""): Promise<SyncFilter> {
+  if (text === "") return {};
+  if (text.startsWith("{")) return parseJsonInput(syncFilter, text).shaped;
+  const stored = await db.run(findFilter(userKey, text));
+  if (!stored) throw invalidParam("You have no filter with that ID");
+  return syncFilter.parse(stored);
+}
+
+export const syncRoutes: Route[] = [
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/sync",
+    access: "user",
+    query: z.object({
+      since: z.string().optional(),
+      filter: z.string().optional(),
+      timeout: count(LIMITS.syncTimeoutMs).default(0),
+      full_state: flag.default(false),
+      use_state_after: flag.default(false),
+      "org.matrix.msc4222.use_state_after": flag.default(false),
+    }),
+    async handle({ server, requester, query }) {
+      const unstable =
+        query["org.matrix.msc4222.use_state_after"] && "org.matrix.msc4222.state_after";
+      return sync({
+        server,
+        viewer: requester,
+        since: query.since ? parseSyncToken(query.since) : undefined,
+        filter: await resolveFilter(server, requester.userKey, query.filter),
+        timeout: query.timeout,
+        fullState: query.full_state,
+        stateField: query.use_state_after ? "state_after" : unstable || "state",
+      });
+    },
+  }),
+];

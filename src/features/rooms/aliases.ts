@@ -1,0 +1,139 @@
+// https://spec.matrix.org/v1.19/client-server-api/#room-aliases
+import {
+  forbidden,
+  invalidParam,
+  MatrixError,
+  matrixError,
+  notFound,
+} from "../../protocol/errors.ts";
+import {
+  isRoomAlias,
+  type RoomAlias,
+  type RoomId,
+  serverNameOf,
+} from "../../protocol/identifiers.ts";
+import type { JsonObject } from "../../protocol/json.ts";
+import {
+  ALIAS_TAKEN,
+  deleteAlias,
+  findAliases,
+  insertAlias,
+  listAliases,
+} from "../../store/aliases.ts";
+import { violates } from "../../store/database.ts";
+import { findCurrentState } from "../../store/room-state.ts";
+import type { Requester } from "../accounts/authenticate.ts";
+import type { Server } from "../server.ts";
+import { readStanding } from "./standing.ts";
+import { submitWrite } from "./submit.ts";
+
+const CANONICAL_ALIAS = { type: "m.room.canonical_alias", stateKey: "" };
+
+export const badAlias = (alias: RoomAlias): MatrixError =>
+  matrixError(400, "M_BAD_ALIAS", `${alias} does not point to this room`);
+
+export function parseLocalAlias(server: Server, text: string): RoomAlias {
+  if (!isRoomAlias(text) || /\s/.test(text)) throw invalidParam("That is not a valid room alias");
+  if (serverNameOf(text) !== server.name)
+    throw invalidParam(`An alias here must end in :${server.name}`);
+  return text;
+}
+
+export async function resolveAlias({ db }: Server, alias: RoomAlias): Promise<RoomId> {
+  const [row] = await db.run(findAliases([alias]));
+  if (!row) throw notFound(`No room has the alias ${alias}`);
+  return row.roomId;
+}
+
+export async function createAlias(
+  server: Server,
+  requester: Requester,
+  { alias, roomId }: { alias: RoomAlias; roomId: RoomId },
+): Promise<void> {
+  parseLocalAlias(server, alias);
+  const standing = await server.db.run(readStanding(requester.userId, roomId));
+  if (!standing) throw notFound("No such room");
+  if (!standing.joined && !requester.admin) throw forbidden("You are not in that room");
+  try {
+    await server.db.run(insertAlias({ alias, roomId, creator: requester.userId }));
+  } catch (error) {
+    if (!violates(error, ALIAS_TAKEN)) throw error;
+    throw matrixError(409, "M_UNKNOWN", `The alias ${alias} already exists`);
+  }
+}
+
+/** Open to whoever made the alias, and to those who may choose the room's published aliases. */
+export async function removeAlias(
+  server: Server,
+  requester: Requester,
+  alias: RoomAlias,
+): Promise<void> {
+  const [row] = await server.db.run(findAliases([alias]));
+  if (!row) throw notFound(`No room has the alias ${alias}`);
+  const [standing, [canonical]] = await server.db.batch([
+    readStanding(requester.userId, row.roomId),
+    findCurrentState(row.roomId, [CANONICAL_ALIAS]),
+  ]);
+  if (row.creator !== requester.userId && !requester.admin && !standing?.mayPublish) {
+    throw forbidden("You may not delete that alias");
+  }
+  await server.db.run(deleteAlias(row));
+
+  const content = canonical?.pdu.content;
+  if (!standing?.mayPublish || !content || !listedIn(content).includes(alias)) return;
+  const { alias: main, alt_aliases: others } = content;
+  const remaining = {
+    ...content,
+    alias: main === alias ? undefined : main,
+    alt_aliases: Array.isArray(others) ? others.filter((other) => other !== alias) : others,
+  };
+  const draft = {
+    ...CANONICAL_ALIAS,
+    sender: requester.userId,
+    content: JSON.stringify(remaining),
+  };
+  await submitWrite(server, row.roomId, { kind: "event", draft, metered: false });
+}
+
+export async function listRoomAliases(
+  { db }: Server,
+  requester: Requester,
+  roomId: RoomId,
+): Promise<RoomAlias[]> {
+  const [standing, aliases] = await db.batch([
+    readStanding(requester.userId, roomId),
+    listAliases(roomId),
+  ]);
+  if (!standing?.joined && !standing?.worldReadable && !requester.admin) {
+    throw forbidden("You are not in that room");
+  }
+  return aliases;
+}
+
+const listedIn = ({ alias, alt_aliases }: JsonObject): unknown[] => [
+  ...(alias === undefined || alias === null || alias === "" ? [] : [alias]),
+  ...(Array.isArray(alt_aliases) ? alt_aliases : []),
+];
+
+/** The aliases in the content of an m.room.canonical_alias event, leaving out those it had before. */
+export function parseListedAliases(content: JsonObject, before: JsonObject = {}): RoomAlias[] {
+  if (!Array.isArray(content.alt_aliases ?? [])) throw invalidParam("alt_aliases must be a list");
+  const old = new Set(listedIn(before));
+  const added = listedIn(content).filter((alias) => !old.has(alias));
+  if (!added.every(isRoomAlias)) throw invalidParam("The event lists an invalid room alias");
+  return added;
+}
+
+/** A room may not claim an alias that leads elsewhere. */
+export async function checkCanonicalAlias(
+  { db }: Server,
+  roomId: RoomId,
+  content: JsonObject,
+): Promise<void> {
+  const [current] = await db.run(findCurrentState(roomId, [CANONICAL_ALIAS]));
+  const added = parseListedAliases(content, current?.pdu.content);
+  const rows = await db.run(findAliases(added));
+  const ours = new Set(rows.filter((row) => row.roomId === roomId).map((row) => row.alias));
+  const foreign = added.find((alias) => !ours.has(alias));
+  if (foreign) throw badAlias(foreign);
+}

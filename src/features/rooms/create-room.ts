@@ -1,0 +1,64 @@
+import { randomLetters } from "../../platform/random.ts";
+import { MatrixError, matrixError } from "../../protocol/errors.ts";
+import type { RoomId, UserId } from "../../protocol/identifiers.ts";
+import { findRoomRules, type RoomRules } from "../../protocol/room-versions.ts";
+import { listMemberProfiles } from "../../store/profiles.ts";
+import type { Server } from "../server.ts";
+import { parseLocalAlias } from "./aliases.ts";
+import { firstEvents, type RoomOptions } from "./first-events.ts";
+import { checkInvitees } from "./membership.ts";
+import { submitWrite } from "./submit.ts";
+import { signCreateEvent } from "./write/create.ts";
+import { ROOM_ID_TAKEN } from "./write/room-writer.ts";
+import type { Draft } from "./write/writes.ts";
+
+const ID_ATTEMPTS = 10;
+
+/** Two like requests in one millisecond would name the same room, so each takes a later time. */
+let lastCreatedAt = 0;
+const nextCreationTime = (): number => (lastCreatedAt = Math.max(Date.now(), lastCreatedAt + 1));
+
+/** Makes a room with all of its first events in one commit. */
+export async function createRoom(
+  server: Server,
+  creator: UserId,
+  options: RoomOptions,
+): Promise<RoomId> {
+  const version = options.room_version ?? server.settings.DEFAULT_ROOM_VERSION;
+  const rules = findRoomRules(version);
+  if (!rules) {
+    throw matrixError(400, "M_UNSUPPORTED_ROOM_VERSION", "This server lacks that room version");
+  }
+  const aliasName = options.room_alias_name;
+  const alias = aliasName ? parseLocalAlias(server, `#${aliasName}:${server.name}`) : undefined;
+  const invitees = [...new Set(options.invite)].filter((invitee) => invitee !== creator);
+  const [profiles] = await server.db.batch([
+    listMemberProfiles([creator, ...invitees]),
+    checkInvitees(server, invitees),
+  ]);
+  const { create, followers } = firstEvents(options, { creator, invitees, profiles, alias, rules });
+  const published = options.visibility === "public";
+
+  for (let attempt = 1; ; attempt++) {
+    const first = { draft: create, createdAt: nextCreationTime() };
+    const roomId = newRoomId(server, first, rules);
+    try {
+      const write = { ...first, version, followers, published, alias, metered: false };
+      await submitWrite(server, roomId, { kind: "create", ...write });
+      return roomId;
+    } catch (error) {
+      const taken = error instanceof MatrixError && error.refusal.body.errcode === ROOM_ID_TAKEN;
+      if (!taken || attempt === ID_ATTEMPTS) throw error;
+    }
+  }
+}
+
+function newRoomId(
+  server: Server,
+  first: { draft: Draft; createdAt: number },
+  rules: RoomRules,
+): RoomId {
+  const id = `!${randomLetters(18)}:${server.name}` as RoomId;
+  if (!rules.roomIdIsCreateHash) return id;
+  return signCreateEvent(first, { id, rules }, server.signingKey).roomId;
+}

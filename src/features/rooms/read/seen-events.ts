@@ -1,0 +1,144 @@
+// The one way from stored events to a client: `see` each, filter with `isVisible`, `toClientEvent`.
+import { isMembership, type Membership, type Pdu } from "../../../protocol/events.ts";
+import { matchesFilter, type RoomEventFilter } from "../../../protocol/filters.ts";
+import type { UserId } from "../../../protocol/identifiers.ts";
+import { type JsonObject, parseJson } from "../../../protocol/json.ts";
+import { redact } from "../../../protocol/redaction.ts";
+import { findRoomRules } from "../../../protocol/room-versions.ts";
+import { maySee, maySeeEvent } from "../../../protocol/visibility.ts";
+import type { EventView } from "../../../store/event-views.ts";
+import { parsePdu } from "../../../store/events.ts";
+
+/** An event, parsed, as it stands to one viewer. */
+export interface SeenEvent<View extends EventView = EventView> {
+  view: View;
+  viewer: UserId;
+  pdu: Pdu;
+}
+
+export function see<View extends EventView>(view: View, viewer: UserId): SeenEvent<View> {
+  const pdu = parsePdu(view.json);
+  return { view, viewer, pdu: isErased(view, pdu) ? erase(view, pdu) : pdu };
+}
+
+/** An erased account's words stay only with those who were there. The room's own state stays. */
+const isErased = ({ senderErased, membership }: EventView, { state_key, sender }: Pdu): boolean =>
+  senderErased === 1 && membership !== "join" && (state_key === undefined || state_key === sender);
+
+function erase({ version }: EventView, pdu: Pdu): Pdu {
+  const rules = findRoomRules(version);
+  return rules ? redact(pdu, rules) : { ...pdu, content: {} };
+}
+
+/** A user who has forgotten a room stands to it as a stranger does. */
+const membershipBefore = ({ membership, joinedUntil }: EventView): Membership | undefined =>
+  joinedUntil < 0 ? undefined : (membership ?? undefined);
+
+const joinedLater = ({ joinedUntil, position }: EventView): boolean => joinedUntil > position;
+
+/** https://spec.matrix.org/v1.19/client-server-api/#room-history-visibility */
+export const isVisible = ({ view, viewer, pdu }: SeenEvent): boolean =>
+  maySeeEvent({
+    pdu,
+    viewer,
+    visibilityBefore: view.visibility,
+    membershipBefore: membershipBefore(view),
+    joinedLater: joinedLater(view),
+  });
+
+export const passesFilter = (
+  { view, pdu }: SeenEvent,
+  filter: RoomEventFilter | undefined,
+): boolean =>
+  !filter ||
+  matchesFilter(filter, {
+    type: pdu.type,
+    sender: pdu.sender,
+    content: pdu.content,
+    roomId: view.roomId,
+  });
+
+export interface TimelineChoices {
+  viewer: UserId;
+  ignored: ReadonlySet<string>;
+  filter: RoomEventFilter | undefined;
+}
+
+/** The events that belong in a viewer's timeline: visible, wanted, and not from the ignored. */
+export const seeTimeline = (
+  views: readonly EventView[],
+  { viewer, ignored, filter }: TimelineChoices,
+): SeenEvent[] =>
+  views
+    .map((view) => see(view, viewer))
+    .filter(
+      (seen) =>
+        isVisible(seen) &&
+        passesFilter(seen, filter) &&
+        (seen.pdu.state_key !== undefined || !ignored.has(seen.pdu.sender)),
+    );
+
+export type ClientEvent = JsonObject & { unsigned: JsonObject };
+
+/** https://spec.matrix.org/v1.19/client-server-api/#room-event-format */
+export function toClientEvent(seen: SeenEvent): ClientEvent {
+  const { view, pdu } = seen;
+  const redaction = view.redactionJson === null ? undefined : parsePdu(view.redactionJson);
+  const isOwnMember = pdu.type === "m.room.member" && pdu.state_key === seen.viewer;
+  const membership = isOwnMember ? pdu.content.membership : view.membership;
+  return {
+    ...commonFields(pdu),
+    event_id: view.id,
+    room_id: view.roomId,
+    unsigned: {
+      age: ageOf(pdu),
+      membership: isMembership(membership) ? membership : "leave",
+      transaction_id: view.txnId ?? undefined,
+      replaces_state: view.replacedId ?? undefined,
+      prev_content:
+        view.replacedContent !== null && (isOwnMember || sawStateBefore(seen))
+          ? parseJson(view.replacedContent)
+          : undefined,
+      redacted_because: redaction && {
+        ...commonFields(redaction),
+        event_id: view.redactionId,
+        room_id: view.roomId,
+        unsigned: { age: ageOf(redaction) },
+      },
+    },
+  };
+}
+
+/** The replaced content was part of the room's state just before the event. */
+const sawStateBefore = ({ view, pdu }: SeenEvent): boolean =>
+  !isErased(view, pdu) &&
+  maySee({
+    visibility: view.visibility,
+    membership: membershipBefore(view),
+    joinedLater: joinedLater(view),
+  });
+
+const ageOf = (pdu: Pdu): number => Date.now() - pdu.origin_server_ts;
+
+function commonFields({
+  type,
+  sender,
+  state_key,
+  origin_server_ts,
+  content,
+  redacts,
+}: Pdu): JsonObject {
+  const fields = { type, sender, state_key, origin_server_ts, content };
+  if (type !== "m.room.redaction") return fields;
+  // Version 11 moved `redacts` into the content. Clients look in either place, so fill both.
+  const target = redacts ?? content.redacts;
+  return { ...fields, redacts: target, content: { ...content, redacts: target } };
+}
+
+/** https://spec.matrix.org/v1.19/client-server-api/#stripped-state */
+export const toStrippedEvent = ({ type, state_key, sender, content }: Pdu): JsonObject => ({
+  type,
+  state_key,
+  sender,
+  content,
+});

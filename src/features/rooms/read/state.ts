@@ -1,0 +1,84 @@
+import { forbidden, notFound } from "../../../protocol/errors.ts";
+import { type Membership, MEMBERSHIPS, type StateKey } from "../../../protocol/events.ts";
+import { isMxcUri, type RoomId } from "../../../protocol/identifiers.ts";
+import type { JsonObject } from "../../../protocol/json.ts";
+import type { Viewer } from "../../../store/event-views.ts";
+import { type StatePart, viewStateAt, viewStateParts } from "../../../store/state-views.ts";
+import type { Server } from "../../server.ts";
+import { parseHistoryToken, streamPositionAt } from "../../tokens.ts";
+import { requireRoomAccess } from "./access.ts";
+import { type ClientEvent, see, type SeenEvent, toClientEvent } from "./seen-events.ts";
+
+export const WHOLE_STATE: readonly StatePart[] = [null, ...MEMBERSHIPS];
+
+export async function readStateParts(
+  { db }: Server,
+  viewer: Viewer,
+  { roomKey, at, parts }: { roomKey: number; at: number; parts: readonly StatePart[] },
+): Promise<SeenEvent[]> {
+  const views = await db.run(viewStateParts(viewer, [{ roomKey, start: at, end: at }], parts));
+  return views.sort((a, b) => a.since - b.since).map((view) => see(view, viewer.userId));
+}
+
+export async function readState(
+  server: Server,
+  viewer: Viewer,
+  roomId: RoomId,
+): Promise<ClientEvent[]> {
+  const { roomKey, stateUpTo: at } = await requireRoomAccess(server, viewer, roomId);
+  return (await readStateParts(server, viewer, { roomKey, at, parts: WHOLE_STATE })).map(
+    toClientEvent,
+  );
+}
+
+export async function readStateEvent(
+  server: Server,
+  viewer: Viewer,
+  { roomId, type, stateKey }: StateKey & { roomId: RoomId },
+): Promise<SeenEvent> {
+  const { roomKey, stateUpTo: at } = await requireRoomAccess(server, viewer, roomId);
+  const [view] = await server.db.run(viewStateAt(viewer, [{ roomKey, at, type, stateKey }]));
+  if (!view) throw notFound("The room has no such state");
+  return see(view, viewer.userId);
+}
+
+interface MemberChoices {
+  at?: string;
+  membership?: Membership;
+  not_membership?: Membership;
+}
+
+export async function readMembers(
+  server: Server,
+  viewer: Viewer,
+  roomId: RoomId,
+  { at: token, membership, not_membership }: MemberChoices,
+): Promise<ClientEvent[]> {
+  const { roomKey, stateFrom, stateUpTo } = await requireRoomAccess(server, viewer, roomId);
+  // A token can name any time, so it is brought within the viewer's own stay in the room.
+  const asked = token ? streamPositionAt(parseHistoryToken(token)) : stateUpTo;
+  const at = Math.min(Math.max(asked, stateFrom), stateUpTo);
+  const parts = MEMBERSHIPS.filter((kind) =>
+    not_membership ? kind !== not_membership || kind === membership : kind === (membership ?? kind),
+  );
+  return (await readStateParts(server, viewer, { roomKey, at, parts })).map(toClientEvent);
+}
+
+export async function readJoinedMembers(
+  server: Server,
+  viewer: Viewer,
+  roomId: RoomId,
+): Promise<JsonObject> {
+  const { roomKey, joined, stateUpTo: at } = await requireRoomAccess(server, viewer, roomId);
+  if (!joined) throw forbidden("You are not in this room");
+  const members = await readStateParts(server, viewer, { roomKey, at, parts: ["join"] });
+  return Object.fromEntries(
+    members.map(({ pdu: { state_key, content } }) => [
+      state_key,
+      {
+        display_name: typeof content.displayname === "string" ? content.displayname : undefined,
+        avatar_url: isMxcUri(content.avatar_url) ? content.avatar_url : undefined,
+      },
+    ]),
+  );
+}

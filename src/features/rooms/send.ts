@@ -1,0 +1,67 @@
+import { badJson, invalidParam } from "../../protocol/errors.ts";
+import { type EventId, isEventId, isUserId, type RoomId } from "../../protocol/identifiers.ts";
+import type { JsonObject } from "../../protocol/json.ts";
+import type { Requester } from "../accounts/authenticate.ts";
+import type { Server } from "../server.ts";
+import { checkCanonicalAlias } from "./aliases.ts";
+import { changeMembership } from "./membership.ts";
+import { submitWrite } from "./submit.ts";
+import type { WriteResult } from "./write/writes.ts";
+
+interface Sending {
+  roomId: RoomId;
+  type: string;
+  content: JsonObject;
+}
+
+export function sendMessageEvent(
+  server: Server,
+  requester: Requester,
+  { roomId, type, content, txnId }: Sending & { txnId: string },
+): Promise<WriteResult> {
+  const endpoint = `send/${type}`;
+  if (type === "m.room.redaction") {
+    const target = content.redacts;
+    if (!isEventId(target)) throw badJson("A redaction needs the ID of an event in redacts");
+    return redactEvent(server, requester, { roomId, target, content, txnId, endpoint });
+  }
+  return submitWrite(server, roomId, {
+    kind: "event",
+    draft: { sender: requester.userId, type, content: JSON.stringify(content) },
+    transaction: { deviceKey: requester.deviceKey, endpoint, txnId },
+    metered: true,
+  });
+}
+
+export const redactEvent = (
+  server: Server,
+  { userId, deviceKey, admin }: Requester,
+  redaction: Omit<Sending, "type"> & { target: EventId; txnId: string; endpoint: string },
+): Promise<WriteResult> =>
+  submitWrite(server, redaction.roomId, {
+    kind: "redaction",
+    draft: { sender: userId, type: "m.room.redaction", content: JSON.stringify(redaction.content) },
+    target: redaction.target,
+    byServerAdmin: admin,
+    transaction: { deviceKey, endpoint: redaction.endpoint, txnId: redaction.txnId },
+    metered: true,
+  });
+
+export async function sendStateEvent(
+  server: Server,
+  { userId: sender }: Requester,
+  { roomId, type, stateKey, content }: Sending & { stateKey: string },
+): Promise<WriteResult> {
+  if (type === "m.room.member") {
+    if (!isUserId(stateKey)) throw invalidParam("A member event's state key must be a user ID");
+    return changeMembership(server, { roomId, action: "set", sender, target: stateKey, content });
+  }
+  if (type === "m.room.canonical_alias" && stateKey === "") {
+    await checkCanonicalAlias(server, roomId, content);
+  }
+  return submitWrite(server, roomId, {
+    kind: "event",
+    draft: { sender, type, stateKey, content: JSON.stringify(content) },
+    metered: true,
+  });
+}

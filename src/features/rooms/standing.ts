@@ -1,0 +1,54 @@
+import { forbidden, notFound } from "../../protocol/errors.ts";
+import type { StateLookup } from "../../protocol/events.ts";
+import type { RoomId, UserId } from "../../protocol/identifiers.ts";
+import { readPowerLevels } from "../../protocol/power-levels.ts";
+import { findRoomRules } from "../../protocol/room-versions.ts";
+import { historyVisibilityOf } from "../../protocol/visibility.ts";
+import { findCurrentState } from "../../store/room-state.ts";
+import { findRoomHead, setPublished } from "../../store/rooms.ts";
+import { type Query, together } from "../../store/sql.ts";
+import type { Requester } from "../accounts/authenticate.ts";
+import type { Server } from "../server.ts";
+
+/** What a user may do about how a room is found: its aliases and its place in the directory. */
+export interface Standing {
+  joined: boolean;
+  worldReadable: boolean;
+  /** The user is in the room and may set its canonical alias. */
+  mayPublish: boolean;
+}
+
+export const readStanding = (userId: UserId, roomId: RoomId): Query<Standing | undefined> =>
+  together([
+    findRoomHead(roomId),
+    findCurrentState(roomId, [
+      { type: "m.room.create", stateKey: "" },
+      { type: "m.room.power_levels", stateKey: "" },
+      { type: "m.room.history_visibility", stateKey: "" },
+      { type: "m.room.member", stateKey: userId },
+    ]),
+  ]).map(([head, events]) => {
+    const rules = head && findRoomRules(head.version);
+    if (!rules) return undefined;
+    const state: StateLookup = (type) => events.find(({ pdu }) => pdu.type === type);
+    const power = readPowerLevels(state, rules);
+    const joined = state("m.room.member", userId)?.pdu.content.membership === "join";
+    const visibility = historyVisibilityOf(state("m.room.history_visibility", "")?.pdu.content);
+    return {
+      joined,
+      worldReadable: visibility === "world_readable",
+      mayPublish: joined && power.user(userId) >= power.toSend("m.room.canonical_alias", true),
+    };
+  });
+
+/** https://spec.matrix.org/v1.19/client-server-api/#published-room-directory */
+export async function publishRoom(
+  { db }: Server,
+  requester: Requester,
+  { roomId, published }: { roomId: RoomId; published: boolean },
+): Promise<void> {
+  const standing = await db.run(readStanding(requester.userId, roomId));
+  if (!standing) throw notFound("No such room");
+  if (!standing.mayPublish && !requester.admin) throw forbidden("You may not publish this room");
+  await db.run(setPublished(roomId, published));
+}

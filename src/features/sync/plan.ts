@@ -1,0 +1,50 @@
+import { allowsRoom } from "../../protocol/filters.ts";
+import type { SyncRoom } from "../../store/sync-rooms.ts";
+import type { Window } from "../../store/timelines.ts";
+import type { SyncRequest } from "./request.ts";
+
+/** What a sync has to say about a room. */
+export interface RoomPlan {
+  room: SyncRoom;
+  section: "join" | "invite" | "knock" | "leave";
+  /** The part of the room's stream to tell. Absent if the user was not in the room for any of it. */
+  window: Window | undefined;
+  /** The client has none of the room's state, or has asked for it all again. */
+  fullState: boolean;
+}
+
+/** Decides each room's section and window. A room with nothing to tell is left out. */
+export function planRooms(
+  request: SyncRequest,
+  {
+    rooms,
+    head,
+    ignored,
+  }: { rooms: readonly SyncRoom[]; head: number; ignored: ReadonlySet<string> },
+): RoomPlan[] {
+  return rooms
+    .filter((room) => allowsRoom(request.filter.room, room.roomId) && isDue(request, room, ignored))
+    .map((room) => {
+      const section = room.membership === "ban" ? "leave" : room.membership;
+      const since = request.since ?? 0;
+      const upTo = Math.min(room.joinedUntil, head);
+      const wasIn = section === "join" || (section === "leave" && !room.forgotten && upTo > since);
+      const after = room.joinedSince > since ? 0 : since;
+      return {
+        room,
+        section,
+        window: wasIn ? { roomKey: room.roomKey, after, upTo } : undefined,
+        fullState: wasIn && (after === 0 || request.fullState),
+      };
+    });
+}
+
+function isDue(request: SyncRequest, room: SyncRoom, ignored: ReadonlySet<string>): boolean {
+  if (room.membership === "invite") return !ignored.has(room.memberSender);
+  if (room.membership === "join" || room.membership === "knock") return true;
+  // Even a forgotten room's leave is news, or the user's other devices would never hear of it.
+  if (request.since !== undefined && room.memberPosition > request.since) return true;
+  if (room.forgotten) return false;
+  const wasRemoved = request.since === undefined && room.memberSender !== request.viewer.userId;
+  return wasRemoved || request.lostTrack || request.filter.room?.include_leave === true;
+}

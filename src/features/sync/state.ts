@@ -1,0 +1,118 @@
+import { stateKeyId } from "../../protocol/events.ts";
+import type { UserId } from "../../protocol/identifiers.ts";
+import { type Query, together } from "../../store/sql.ts";
+import {
+  type StateSpan,
+  type StateView,
+  viewStateAt,
+  viewStateChanges,
+  viewStateParts,
+} from "../../store/state-views.ts";
+import type { Window } from "../../store/timelines.ts";
+import { passesFilter, see, type SeenEvent } from "../rooms/read/seen-events.ts";
+import { WHOLE_STATE } from "../rooms/read/state.ts";
+import { loadsMembersLazily, type SyncRequest } from "./request.ts";
+import { byRoom, startOf, type Timeline } from "./timeline.ts";
+
+/** A room whose state has to be read. */
+export interface StateNeed {
+  window: Window;
+  fullState: boolean;
+  timeline: Timeline;
+  heroes: readonly UserId[];
+}
+
+const spanOf = ({ window, timeline }: StateNeed): StateSpan => ({
+  roomKey: window.roomKey,
+  start: startOf(timeline, window.upTo),
+  end: window.upTo,
+});
+
+/** The members whose events a lazy client needs even though they may not have changed. */
+function membersWantedBy(
+  { viewer }: SyncRequest,
+  need: StateNeed,
+): Parameters<typeof viewStateAt>[1] {
+  const { roomKey, start, end } = spanOf(need);
+  const pdus = need.fullState ? need.timeline.events.map(({ pdu }) => pdu) : [];
+  const targets = pdus.flatMap(({ type, state_key }) =>
+    type === "m.room.member" ? (state_key ?? []) : [],
+  );
+  const shown = [
+    ...need.heroes,
+    ...(need.fullState ? [viewer.userId] : []),
+    ...pdus.map(({ sender }) => sender),
+  ];
+  const at = (position: number, users: readonly string[]): Parameters<typeof viewStateAt>[1] =>
+    [...new Set(users)].map((stateKey) => ({
+      roomKey,
+      at: position,
+      type: "m.room.member",
+      stateKey,
+    }));
+  return [...at(end, [...shown, ...targets]), ...at(start, targets)];
+}
+
+/** Every version of state that each room's state section might use, by room ID. */
+export function readStateRows(
+  request: SyncRequest,
+  needs: readonly StateNeed[],
+): Query<Map<string, StateView[]>> {
+  const { viewer } = request;
+  const lazy = loadsMembersLazily(request);
+  const full = needs.filter(({ fullState }) => fullState).map(spanOf);
+  // Even under full_state, a lazy client must hear of every member who changed.
+  const changed = needs
+    .filter(({ window, fullState }) => window.after > 0 && (lazy || !fullState))
+    .map((need) => ({ ...spanOf(need), after: need.window.after }));
+  return together([
+    viewStateParts(viewer, full, lazy ? [null] : WHOLE_STATE),
+    viewStateChanges(viewer, changed),
+    viewStateAt(viewer, lazy ? needs.flatMap((need) => membersWantedBy(request, need)) : []),
+  ]).map((parts) => byRoom(parts.flat()));
+}
+
+const keyOf = ({ pdu }: SeenEvent): string => stateKeyId(pdu.type, pdu.state_key ?? "");
+
+const holdsAt =
+  (position: number): ((seen: SeenEvent<StateView>) => boolean) =>
+  ({ view }) =>
+    view.since <= position && position < view.until;
+
+/**
+ * Chooses a room's state section. A client without `state_after` applies it and then the timeline,
+ * and must end with the state at `upTo`, whatever was filtered from the timeline. That can mean
+ * shortening the timeline.
+ */
+export function chooseState(
+  request: SyncRequest,
+  { rows, timeline, upTo }: { rows: readonly StateView[]; timeline: Timeline; upTo: number },
+): { state: SeenEvent[]; timeline: Timeline } {
+  const versions = rows.map((view) => see(view, request.viewer.userId));
+  const appliesTimeline = request.stateField === "state";
+  const told = appliesTimeline ? withoutSupersededState(timeline, versions, upTo) : timeline;
+  const start = startOf(told, upTo);
+  const inTimeline = new Set(
+    told.events.filter(({ pdu }) => appliesTimeline && pdu.state_key !== undefined).map(keyOf),
+  );
+  const state = [...Map.groupBy(versions, keyOf)]
+    .flatMap(([key, group]) => group.find(holdsAt(inTimeline.has(key) ? start : upTo)) ?? [])
+    .filter((seen) => passesFilter(seen, request.filter.room?.state))
+    .sort((a, b) => a.view.since - b.view.since);
+  return { state, timeline: told };
+}
+
+/** Cuts a timeline after any state event that was replaced by one that the timeline lacks. */
+function withoutSupersededState(
+  timeline: Timeline,
+  versions: readonly SeenEvent<StateView>[],
+  upTo: number,
+): Timeline {
+  const final = new Map(versions.filter(holdsAt(upTo)).map((seen) => [keyOf(seen), seen.view]));
+  const ids = new Set(timeline.events.map(({ view }) => view.id));
+  const cut = timeline.events.findLastIndex((seen) => {
+    const winner = seen.pdu.state_key === undefined ? undefined : final.get(keyOf(seen));
+    return winner !== undefined && winner.since > seen.view.position && !ids.has(winner.id);
+  });
+  return cut < 0 ? timeline : { events: timeline.events.slice(cut + 1), limited: true };
+}

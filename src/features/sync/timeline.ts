@@ -1,0 +1,66 @@
+import type { EventView } from "../../store/event-views.ts";
+import { known, type Query, type Sql, together } from "../../store/sql.ts";
+import type { StateView } from "../../store/state-views.ts";
+import { viewLatest, viewLatestSenders } from "../../store/timelines.ts";
+import { type SeenEvent, seeTimeline } from "../rooms/read/seen-events.ts";
+import type { RoomPlan } from "./plan.ts";
+import { loadsMembersLazily, type SyncRequest, timelineLimit } from "./request.ts";
+
+/** The newest rows of some windows, and what lazy loading needs of their senders, by room ID. */
+export interface LatestRows {
+  events: Map<string, EventView[]>;
+  senders: Map<string, StateView[]>;
+}
+
+export const byRoom = <View extends EventView>(views: readonly View[]): Map<string, View[]> =>
+  Map.groupBy(views, ({ roomId }) => roomId);
+
+export function readLatest(request: SyncRequest, windows: Sql): Query<LatestRows> {
+  // One more than the limit shows whether the limit cut anything off.
+  const latest = {
+    windows,
+    limit: timelineLimit(request) + 1,
+    filter: request.filter.room?.timeline,
+  };
+  const needsSenders = loadsMembersLazily(request) && request.since !== undefined;
+  return together({
+    events: viewLatest(request.viewer, latest).map(byRoom),
+    senders: (needsSenders ? viewLatestSenders(request.viewer, latest) : known([])).map(byRoom),
+  });
+}
+
+export interface Timeline {
+  /** Oldest first. */
+  events: SeenEvent[];
+  limited: boolean;
+}
+
+export function buildTimeline(
+  request: SyncRequest,
+  plan: RoomPlan,
+  { rows, ignored }: { rows: readonly EventView[]; ignored: ReadonlySet<string> },
+): Timeline {
+  const newestFirst = rows.toSorted((a, b) => b.position - a.position || b.offset - a.offset);
+  // What lies before a gap, backfilled or not, is for /messages.
+  const gap = newestFirst.findIndex(({ followsGap }) => followsGap === 1);
+  const taken = newestFirst.slice(
+    0,
+    Math.min(timelineLimit(request), gap < 0 ? Infinity : gap + 1),
+  );
+  const events = seeTimeline(taken.toReversed(), {
+    viewer: request.viewer.userId,
+    ignored,
+    filter: request.filter.room?.timeline,
+  });
+  // A client may still hold this room from an earlier stay, and must not join the two timelines up.
+  const repeats =
+    plan.window?.after === 0 && taken.some(({ position }) => position <= (request.since ?? 0));
+  return {
+    events,
+    limited: gap >= 0 || taken.length < rows.length || repeats || request.lostTrack,
+  };
+}
+
+/** The stream position just before a timeline's first event. */
+export const startOf = ({ events }: Timeline, upTo: number): number =>
+  events[0] ? events[0].view.position - 1 : upTo;
