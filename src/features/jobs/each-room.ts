@@ -1,0 +1,27 @@
+import { MatrixError } from "../../protocol/errors.ts";
+import type { RoomId, UserId } from "../../protocol/identifiers.ts";
+import { changeMembership } from "../rooms/membership.ts";
+import type { Server } from "../server.ts";
+
+export const ROOMS_PER_STEP = 20;
+
+/** A room that refuses would refuse again. Any other failure is worth another try. */
+const isRefusal = (error: unknown): boolean =>
+  error instanceof MatrixError && error.refusal.status < 500 && error.refusal.status !== 429;
+
+/** Acts in one page of a user's rooms. Returns the room key to go on from, unless it was the last. */
+export async function changeOwnMemberships(
+  server: Server,
+  { userId, action }: { userId: UserId; action: "leave" | "refresh-profile" },
+  rooms: readonly { roomKey: number; roomId: RoomId }[],
+): Promise<number | undefined> {
+  const outcomes = await Promise.allSettled(
+    rooms.map(({ roomId }) =>
+      changeMembership(server, { roomId, action, sender: userId, target: userId, unmetered: true }),
+    ),
+  );
+  for (const outcome of outcomes) {
+    if (outcome.status === "rejected" && !isRefusal(outcome.reason)) throw outcome.reason;
+  }
+  return rooms[ROOMS_PER_STEP - 1]?.roomKey;
+}

@@ -1,0 +1,21 @@
+import { listRoomsOf } from "../../store/memberships.ts";
+import { findUser } from "../../store/users.ts";
+import type { Server } from "../server.ts";
+import { changeOwnMemberships, ROOMS_PER_STEP } from "./each-room.ts";
+import type { Job, Progress } from "./job.ts";
+
+/** Takes a deactivated user out of their rooms, rejects their invites and withdraws their knocks. */
+export async function leaveAllRooms(
+  server: Server,
+  { userId, userKey }: Job<"leave-all-rooms">,
+  progress: Progress<"leave-all-rooms"> | undefined,
+): Promise<Progress<"leave-all-rooms"> | undefined> {
+  const page = { after: progress?.after ?? 0, limit: ROOMS_PER_STEP };
+  const [user, rooms] = await server.db.batch([
+    findUser(userId),
+    listRoomsOf(userKey, ["join", "invite", "knock"], page),
+  ]);
+  if (!user?.deactivated) return undefined;
+  const after = await changeOwnMemberships(server, { userId, action: "leave" }, rooms);
+  return after === undefined ? undefined : { after };
+}

@@ -1,0 +1,25 @@
+import type { Server } from "../server.ts";
+import type { Job, JobKind, Progress } from "./job.ts";
+import { leaveAllRooms } from "./leave-all-rooms.ts";
+import { spreadProfile } from "./spread-profile.ts";
+
+/**
+ * Does a bounded amount of work and returns where to go on from, or undefined if nothing more is
+ * due. A step must be safe to repeat, and must check for itself that its work is due.
+ */
+type Step<Kind extends JobKind> = (
+  server: Server,
+  job: Job<Kind>,
+  progress: Progress<Kind> | undefined,
+) => Promise<Progress<Kind> | undefined>;
+
+const STEPS: { [Kind in JobKind]: Step<Kind> } = {
+  "spread-profile": spreadProfile,
+  "leave-all-rooms": leaveAllRooms,
+};
+
+export const runStep = <Kind extends JobKind>(
+  server: Server,
+  job: Job<Kind>,
+  progress: Progress<Kind> | undefined,
+): Promise<Progress<Kind> | undefined> => STEPS[job.kind](server, job, progress);
