@@ -57,7 +57,6 @@ export const syncFilter = z.object({
   ),
 });
 
-export type EventFilter = z.output<typeof eventFilter>;
 export type RoomEventFilter = z.output<typeof roomEventFilter>;
 export type SyncFilter = z.output<typeof syncFilter>;
 
