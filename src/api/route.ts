@@ -22,8 +22,13 @@ type ParamNames<Path> = Path extends `${string}/:${infer Name}/${infer Rest}`
     ? Name
     : never;
 
+/** An empty state key may be left out of a path. */
 type Params<Path> = {
-  [Name in ParamNames<Path>]: Name extends keyof IdentifierParams ? IdentifierParams[Name] : string;
+  [Name in ParamNames<Path>]: Name extends keyof IdentifierParams
+    ? IdentifierParams[Name]
+    : Name extends "stateKey"
+      ? string | undefined
+      : string;
 };
 
 export interface Call<Path = string, Who = Access, Body = unknown, Query = unknown> {

@@ -2,6 +2,13 @@ import { accountRoutes } from "./client/accounts/index.ts";
 import { roomRoutes } from "./client/rooms/index.ts";
 import { syncRoutes } from "./client/sync.ts";
 import { userDataRoutes } from "./client/user-data/index.ts";
+import { encryptionRoutes } from "./client/encryption/index.ts";
+import { keyBackupRoutes } from "./client/key-backup/index.ts";
+import { signalRoutes } from "./client/signals/index.ts";
+import { receiptRoutes } from "./client/receipts/index.ts";
+import { relationRoutes } from "./client/relations/index.ts";
+import { mediaRoutes } from "./client/media/index.ts";
+import { serverKeyRoutes } from "./federation/keys/index.ts";
 import type { Route } from "./route.ts";
 
 /** Every endpoint that the server has. */
@@ -10,4 +17,11 @@ export const ROUTES: readonly Route[] = [
   ...userDataRoutes,
   ...roomRoutes,
   ...syncRoutes,
+  ...encryptionRoutes,
+  ...keyBackupRoutes,
+  ...signalRoutes,
+  ...receiptRoutes,
+  ...relationRoutes,
+  ...mediaRoutes,
+  ...serverKeyRoutes,
 ];

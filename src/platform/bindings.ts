@@ -1,5 +1,6 @@
 import type { JobObject } from "../objects/job.ts";
 import type { RoomObject } from "../objects/room.ts";
+import type { UserKeysObject } from "../objects/user-keys.ts";
 import type { UserSyncObject } from "../objects/user-sync.ts";
 import type { SettingName } from "./settings.ts";
 
@@ -8,8 +9,10 @@ export interface Env extends Partial<Record<SettingName, unknown>> {
   DB: D1Database;
   KV: KVNamespace;
   MEDIA: R2Bucket;
+  IMAGES?: ImagesBinding;
   JOBS: DurableObjectNamespace<JobObject>;
   ROOMS: DurableObjectNamespace<RoomObject>;
+  USER_KEYS: DurableObjectNamespace<UserKeysObject>;
   USER_SYNCS: DurableObjectNamespace<UserSyncObject>;
   SERVER_NAME?: string;
   /** Set to "true" by the launcher when only this machine can reach the server. */

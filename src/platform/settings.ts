@@ -1,5 +1,18 @@
 import * as z from "zod";
+import { isServerName } from "../protocol/identifiers.ts";
 import { ROOM_VERSIONS } from "../protocol/room-versions.ts";
+
+const toggle = z.stringbool({ truthy: ["true"], falsy: ["false"] });
+
+const megabytes = z
+  .string()
+  .regex(/^\d{1,9}$/, "Expected a whole number of megabytes")
+  .transform(Number);
+
+const serverNames = z
+  .string()
+  .transform((list) => list.split(/[\s,]+/).filter((name) => name !== ""))
+  .refine((names) => names.every(isServerName), "Expected server names, separated by commas");
 
 /** Every setting, as the text that an operator writes. docs/settings.md describes them. */
 const SETTINGS = z.object({
@@ -7,6 +20,12 @@ const SETTINGS = z.object({
   REGISTRATION_SHARED_SECRET: z.string().default(""),
   RATE_LIMITS: z.enum(["on", "off"]).default("on"),
   DEFAULT_ROOM_VERSION: z.enum(ROOM_VERSIONS).default("12"),
+  PRESENCE: z.enum(["local", "federated", "off"]).default("local"),
+  MAX_UPLOAD_MB: megabytes.default(100),
+  MEDIA_QUOTA_MB: megabytes.default(10_000),
+  UNAUTHENTICATED_MEDIA: toggle.default(false),
+  TRUSTED_KEY_SERVERS: serverNames.default(["matrix.org"]),
+  ALLOW_PRIVATE_ADDRESSES: toggle.default(false),
 });
 
 export type Settings = z.output<typeof SETTINGS>;

@@ -2,6 +2,13 @@ import server from "../../migrations/0001_server.sql";
 import accounts from "../../migrations/0002_accounts.sql";
 import userData from "../../migrations/0003_user_data.sql";
 import rooms from "../../migrations/0004_rooms.sql";
+import deviceKeys from "../../migrations/0005_device_keys.sql";
+import keyBackups from "../../migrations/0006_key_backups.sql";
+import presence from "../../migrations/0007_presence.sql";
+import receipts from "../../migrations/0008_receipts.sql";
+import relations from "../../migrations/0009_relations.sql";
+import media from "../../migrations/0010_media.sql";
+import serverKeys from "../../migrations/0011_server_keys.sql";
 import { type Database, violates } from "./database.ts";
 import { Sql, sql } from "./sql.ts";
 
@@ -10,6 +17,13 @@ const MIGRATIONS: Record<string, string> = {
   "0002_accounts.sql": accounts,
   "0003_user_data.sql": userData,
   "0004_rooms.sql": rooms,
+  "0005_device_keys.sql": deviceKeys,
+  "0006_key_backups.sql": keyBackups,
+  "0007_presence.sql": presence,
+  "0008_receipts.sql": receipts,
+  "0009_relations.sql": relations,
+  "0010_media.sql": media,
+  "0011_server_keys.sql": serverKeys,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

@@ -5,6 +5,7 @@ import { meterObject } from "./objects.ts";
 
 export const JobObject = meterObject("JobObject", product.JobObject);
 export const RoomObject = meterObject("RoomObject", product.RoomObject);
+export const UserKeysObject = meterObject("UserKeysObject", product.UserKeysObject);
 export const UserSyncObject = meterObject("UserSyncObject", product.UserSyncObject);
 
 export default meterWorker(product.default);

@@ -1,16 +1,22 @@
 import type { JsonObject } from "../../protocol/json.ts";
 import { tokenExists } from "../../store/access-tokens.ts";
 import { readIgnoredUsers } from "../../store/account-data.ts";
-import { known } from "../../store/sql.ts";
+import { known, together } from "../../store/sql.ts";
 import { readHead } from "../../store/stream.ts";
 import { listSyncRooms, ongoingWindows } from "../../store/sync-rooms.ts";
 import { unknownToken } from "../accounts/authenticate.ts";
 import { readAccountDataForSync } from "../user-data/account-data.ts";
+import { deviceListsSection } from "./device-lists.ts";
+import { presenceSection } from "./presence.ts";
+import { receiptsSection } from "./receipts.ts";
+import { unreadSection } from "./unread.ts";
 import { planRooms } from "./plan.ts";
 import type { SyncRequest } from "./request.ts";
 import { formatAccountData, formatRooms } from "./response.ts";
 import { readRooms, roomsPerCall } from "./rooms.ts";
 import { readLatest } from "./timeline.ts";
+
+const SECTIONS = [receiptsSection, unreadSection, deviceListsSection, presenceSection];
 
 export interface Reading {
   /** The stream position that the response is complete up to. */
@@ -26,38 +32,48 @@ export interface Reading {
 export async function readSync(request: SyncRequest): Promise<Reading> {
   const { server, viewer, since, fullState } = request;
   const quickRooms = roomsPerCall(request);
-  const { loggedIn, head, rooms, ignored, accountData, ongoing } = await server.db.batch({
-    loggedIn: tokenExists(viewer.tokenHash),
-    head: readHead(),
-    rooms: listSyncRooms(viewer.userKey, fullState ? undefined : since),
-    ignored: readIgnoredUsers(viewer.userKey),
-    accountData: readAccountDataForSync(viewer, fullState ? undefined : since),
-    ongoing:
-      since === undefined
-        ? known(undefined)
-        : readLatest(request, ongoingWindows(viewer.userKey, since, quickRooms)),
-  });
+  const { loggedIn, head, rooms, ignored, accountData, ongoing, followUps } = await server.db.batch(
+    {
+      loggedIn: tokenExists(viewer.tokenHash),
+      head: readHead(),
+      rooms: listSyncRooms(viewer.userKey, fullState ? undefined : since),
+      ignored: readIgnoredUsers(viewer.userKey),
+      accountData: readAccountDataForSync(viewer, fullState ? undefined : since),
+      ongoing:
+        since === undefined
+          ? known(undefined)
+          : readLatest(request, ongoingWindows(viewer.userKey, since, quickRooms)),
+      followUps: together(SECTIONS.map((section) => section(request))),
+    },
+  );
   if (!loggedIn) throw unknownToken();
   // Only a database that was rolled back can be behind a token of its own epoch.
   if (since !== undefined && since > head)
     return readSync({ ...request, since: undefined, lostTrack: true });
 
   const plans = planRooms(request, { rooms, head, ignored });
-  const updates = await readRooms(request, plans, {
-    ignored,
-    ongoing: rooms.length <= quickRooms ? ongoing : undefined,
-  });
-  const sections = formatRooms(request, updates, accountData);
+  const [updates, contributions] = await Promise.all([
+    readRooms(request, plans, {
+      ignored,
+      ongoing: rooms.length <= quickRooms ? ongoing : undefined,
+    }),
+    server.db.batch(followUps.map((followUp) => followUp({ head, plans, ignored }))),
+  ]);
+  const sections = formatRooms(request, updates, { accountData, contributions });
   const globalData = formatAccountData(
     accountData.filter(({ roomId }) => roomId === undefined),
     request.filter.account_data,
   );
   return {
     head,
-    body: { rooms: sections, account_data: { events: globalData } },
+    body: contributions.reduce<JsonObject>((body, { fields }) => Object.assign(body, fields), {
+      rooms: sections,
+      account_data: { events: globalData },
+    }),
     hasNews:
       since === undefined ||
       globalData.length > 0 ||
+      contributions.some(({ hasNews }) => hasNews) ||
       Object.values(sections).some((section) => Object.keys(section).length > 0),
   };
 }

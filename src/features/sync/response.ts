@@ -6,6 +6,7 @@ import type { AccountDataEvent } from "../user-data/account-data.ts";
 import type { RoomPlan } from "./plan.ts";
 import type { SyncRequest } from "./request.ts";
 import type { RoomUpdate } from "./rooms.ts";
+import type { Contribution, RoomPart } from "./section.ts";
 
 export type RoomSections = Record<RoomPlan["section"], JsonObject>;
 
@@ -21,16 +22,25 @@ export function formatAccountData(
 export function formatRooms(
   request: SyncRequest,
   updates: readonly RoomUpdate[],
-  changedAccountData: readonly AccountDataEvent[],
+  {
+    accountData,
+    contributions,
+  }: { accountData: readonly AccountDataEvent[]; contributions: readonly Contribution[] },
 ): RoomSections {
   const sections: RoomSections = { join: {}, invite: {}, knock: {}, leave: {} };
-  const changed = Map.groupBy(changedAccountData, ({ roomId }) => roomId);
+  const changed = Map.groupBy(accountData, ({ roomId }) => roomId);
   for (const update of updates) {
     const { room, section } = update.plan;
     const formatted =
       section === "invite" || section === "knock"
         ? { [`${section}_state`]: { events: update.strippedState } }
-        : formatRoom(request, update, update.accountData ?? changed.get(room.roomId) ?? []);
+        : formatRoom(request, update, {
+            accountData: update.accountData ?? changed.get(room.roomId) ?? [],
+            parts:
+              section === "join"
+                ? contributions.flatMap(({ rooms }) => rooms?.get(room.roomId) ?? [])
+                : [],
+          });
     if (formatted) sections[section][room.roomId] = formatted;
   }
   return sections;
@@ -39,16 +49,28 @@ export function formatRooms(
 function formatRoom(
   request: SyncRequest,
   { plan, timeline, state, summary }: RoomUpdate,
-  accountData: readonly AccountDataEvent[],
+  { accountData, parts }: { accountData: readonly AccountDataEvent[]; parts: readonly RoomPart[] },
 ): JsonObject | undefined {
+  const { roomId } = plan.room;
+  const ephemeral = parts
+    .flatMap((part) => part.ephemeral ?? [])
+    .filter(({ type }) => matchesFilter(request.filter.room?.ephemeral, { type, roomId }));
   const data = formatAccountData(accountData, request.filter.room?.account_data);
-  const hasNews = timeline.events.length > 0 || timeline.limited || summary || data.length > 0;
+  const hasNews =
+    timeline.events.length > 0 ||
+    timeline.limited ||
+    summary ||
+    data.length > 0 ||
+    ephemeral.length > 0 ||
+    parts.some((part) => part.hasNews);
   if (plan.section === "join" && !hasNews) return undefined;
 
   const first = timeline.events[0]?.view;
   const start = first ? justBefore(first) : { position: plan.window?.upTo ?? 0, offset: 0 };
   const format = (seen: SeenEvent): JsonObject => formatEvent(request, seen);
   return {
+    ...Object.fromEntries(parts.flatMap(({ fields = {} }) => Object.entries(fields))),
+    ephemeral: plan.section === "join" ? { events: ephemeral } : undefined,
     timeline: {
       events: timeline.events.map(format),
       limited: timeline.limited,

@@ -33,15 +33,15 @@ export const sendingRoutes: Route[] = [
     access: "user",
     query: undelayed,
     body: anyObject,
-    async handle({
-      server,
-      requester,
-      params: { roomId, eventType: type, stateKey = "" },
-      exactBody,
-    }) {
+    async handle({ server, requester, params: { roomId, eventType: type, stateKey }, exactBody }) {
       const content = exactBody();
       return {
-        event_id: await sendStateEvent(server, requester, { roomId, type, stateKey, content }),
+        event_id: await sendStateEvent(server, requester, {
+          roomId,
+          type,
+          stateKey: stateKey ?? "",
+          content,
+        }),
       };
     },
   }),

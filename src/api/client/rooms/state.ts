@@ -26,8 +26,12 @@ export const stateRoutes: Route[] = [
     ],
     access: "user",
     query: z.object({ format: z.enum(["content", "event"]).default("content") }),
-    async handle({ server, requester, params: { roomId, eventType: type, stateKey = "" }, query }) {
-      const seen = await readStateEvent(server, requester, { roomId, type, stateKey });
+    async handle({ server, requester, params: { roomId, eventType: type, stateKey }, query }) {
+      const seen = await readStateEvent(server, requester, {
+        roomId,
+        type,
+        stateKey: stateKey ?? "",
+      });
       return query.format === "event" ? toClientEvent(seen) : seen.pdu.content;
     },
   }),

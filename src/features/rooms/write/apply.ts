@@ -1,13 +1,19 @@
 import { MatrixError } from "../../../protocol/errors.ts";
+import type { StateKey } from "../../../protocol/events.ts";
 import type { EventId } from "../../../protocol/identifiers.ts";
 import type { StoredEvent } from "../../../store/events.ts";
 import { transactionId } from "../../../store/transactions.ts";
-import { addEvent, intentOf } from "./build.ts";
+import { applyReceipts, stateNeededByReceipts } from "../../receipts/apply.ts";
+import { addEvent, intentOf, stateNeededBy } from "./build.ts";
 import { applyCreate } from "./create.ts";
 import { applyMembership } from "./membership.ts";
 import { applyRedaction } from "./redaction.ts";
 import type { WorkingRoom } from "./working-room.ts";
 import type { RoomWrite, WriteOutcome } from "./writes.ts";
+
+/** The state that is worth loading before a write is applied. It may load more. */
+export const stateNeededFor = (write: RoomWrite): StateKey[] =>
+  write.kind === "receipts" ? stateNeededByReceipts(write) : stateNeededBy(write.draft);
 
 /**
  * Applies one write of a group. A write refuses before it changes anything, so that its neighbours
@@ -44,5 +50,7 @@ function dispatch(room: WorkingRoom, write: RoomWrite): Promise<StoredEvent | un
       return applyMembership(room, write);
     case "redaction":
       return applyRedaction(room, write);
+    case "receipts":
+      return applyReceipts(room, write);
   }
 }

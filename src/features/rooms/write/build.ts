@@ -7,6 +7,7 @@ import { type SignedEvent, signEvent } from "../../../protocol/event-signing.ts"
 import type { Pdu, StateKey } from "../../../protocol/events.ts";
 import { parseJsonObject } from "../../../protocol/json.ts";
 import type { StoredEvent } from "../../../store/events.ts";
+import { checkRelation } from "../../relations/record.ts";
 import { checkContent } from "./content.ts";
 import { HISTORY_VISIBILITY, type WorkingRoom } from "./working-room.ts";
 import type { Draft } from "./writes.ts";
@@ -76,6 +77,7 @@ export function requireAuthorised(room: WorkingRoom, event: SignedEvent): void {
 /** Adds a local event to the room, unless it only repeats state that its sender already set. */
 export async function addEvent(room: WorkingRoom, intent: Intent): Promise<StoredEvent> {
   const event = await buildEvent(room, intent);
+  await checkRelation(room, event);
   const current =
     intent.state_key === undefined ? undefined : room.state(intent.type, intent.state_key);
   const repeats =

@@ -7,6 +7,8 @@ import { advanceRoom, guardRevision, type RoomHead } from "../../../store/rooms.
 import { type Query, together } from "../../../store/sql.ts";
 import { advanceStream } from "../../../store/stream.ts";
 import { insertTransactions, TRANSACTION_REPEATED } from "../../../store/transactions.ts";
+import { recordNotifications } from "../../push/record.ts";
+import { recordRelations } from "../../relations/record.ts";
 import type { WorkingRoom } from "./working-room.ts";
 
 export type CommitResult =
@@ -27,6 +29,8 @@ export async function commit(room: WorkingRoom): Promise<CommitResult> {
     revision: randomToken(9),
     extremities: [...room.extremities],
   };
+  recordRelations(room);
+  await recordNotifications(room);
   const batch = batchFor(room, head.revision);
   for (let submission = 1; ; submission++) {
     try {
@@ -47,7 +51,7 @@ function batchFor(
   { id, pending, extremities, ...room }: WorkingRoom,
   revision: string,
 ): Query<number> {
-  const slots = pending.events.length;
+  const { slots } = pending;
   return together([
     together([
       guardRevision(id, room.revision),
@@ -57,6 +61,7 @@ function batchFor(
       applyRedactions(pending.redactions),
       applyStateChanges(id, pending.stateChanges),
       applyMemberships(id, pending.stateChanges),
+      ...pending.statements,
       advanceRoom(id, {
         revision,
         extremities,

@@ -13,8 +13,7 @@ import { findCurrentState } from "../../../store/room-state.ts";
 import { findRoomHead, type RoomHead } from "../../../store/rooms.ts";
 import { findTransactions, type Transaction } from "../../../store/transactions.ts";
 import type { Server } from "../../server.ts";
-import { applyWrite } from "./apply.ts";
-import { stateNeededBy } from "./build.ts";
+import { applyWrite, stateNeededFor } from "./apply.ts";
 import { commit } from "./commit.ts";
 import { missingFrom, remember, type StateEntries, WorkingRoom } from "./working-room.ts";
 import type { RoomWrite, WriteOutcome } from "./writes.ts";
@@ -74,7 +73,7 @@ export class RoomWriter {
     { cached, first }: { cached: Snapshot | undefined; first: boolean },
   ): Promise<WriteOutcome[] | undefined> {
     const creation = writes.find((write) => write.kind === "create");
-    const needed = writes.flatMap(({ draft }) => stateNeededBy(draft));
+    const needed = writes.flatMap(stateNeededFor);
     // The usual case reads nothing. The commit's guard and constraints check what it assumed.
     const assumed = creation ? !cached : cached && missingFrom(cached.entries, needed).length === 0;
     const read = first && assumed ? undefined : await this.#read(server, writes, cached);
@@ -97,9 +96,9 @@ export class RoomWriter {
     if (creation && refused.length > 0) return outcomes;
 
     // A refusal may rest on a stale cache, or answer the retry of a send that once succeeded.
-    const unconfirmed = room.pending.events.length === 0 || transactionsOf(refused).length > 0;
+    const unconfirmed = room.pending.slots === 0 || transactionsOf(refused).length > 0;
     if (!read && unconfirmed && !(await this.#confirm(room, refused))) return undefined;
-    if (room.pending.events.length > 0) return (await this.#commit(room)) ? outcomes : undefined;
+    if (room.pending.slots > 0) return (await this.#commit(room)) ? outcomes : undefined;
     this.#keep(snapshot);
     return outcomes;
   }
@@ -111,10 +110,7 @@ export class RoomWriter {
     cached: Snapshot | undefined,
   ): Promise<{ snapshot: Snapshot | undefined; sent: Map<string, EventId> } | "outdated"> {
     const entries: StateEntries = cached?.entries ?? new Map();
-    const missing = missingFrom(
-      entries,
-      writes.flatMap(({ draft }) => stateNeededBy(draft)),
-    );
+    const missing = missingFrom(entries, writes.flatMap(stateNeededFor));
     const [head, found, sent] = await server.db.batch([
       findRoomHead(this.#roomId),
       findCurrentState(this.#roomId, missing),
@@ -147,7 +143,7 @@ export class RoomWriter {
     this.#listener.afterCommit({ position, membersChanged: membersChanged || this.#reloaded });
     this.#reloaded = false;
     if (result.status === "committed") {
-      const base = result.position - room.pending.events.length;
+      const base = result.position - room.pending.slots;
       for (const event of room.entries.values())
         if (event && event.key < 0) event.key = base - event.key;
       this.#keep({ head: result.head, entries: room.entries });

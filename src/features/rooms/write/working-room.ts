@@ -16,6 +16,7 @@ import {
   type Redaction,
   type StoredEvent,
 } from "../../../store/events.ts";
+import type { Slot } from "../../../store/commit.ts";
 import { findCurrentState, type StateChange } from "../../../store/room-state.ts";
 import type { Extremity, RoomHead } from "../../../store/rooms.ts";
 import type { Query } from "../../../store/sql.ts";
@@ -27,12 +28,16 @@ export type StateEntries = Map<string, StoredEvent | null>;
 
 /** What a commit will write. */
 export interface Pending {
+  /** How many stream positions it takes. */
+  slots: number;
   /** Runs first, and is for rows that the rest depend on or that must commit with them. */
   preamble: Query<unknown>[];
   events: NewEvent[];
   stateChanges: StateChange[];
   redactions: Redaction[];
   transactions: { transaction: Transaction; key: number }[];
+  /** Runs after the events are in, for tables that follow the room. It may use slots. */
+  statements: Query<unknown>[];
   joinedChange: number;
   invitedChange: number;
 }
@@ -50,6 +55,8 @@ export class WorkingRoom {
   /** The state that has been loaded or changed. The next commit starts from it. */
   readonly entries: StateEntries;
   readonly pending: Pending = {
+    slots: 0,
+    statements: [],
     preamble: [],
     events: [],
     stateChanges: [],
@@ -96,9 +103,14 @@ export class WorkingRoom {
     return pending ?? (await this.server.db.run(findEvents(this.id, [id])))[0];
   }
 
+  /** Takes the next stream position, which also makes the room count as changed. */
+  takeSlot(): Slot {
+    return -++this.pending.slots;
+  }
+
   /** Adds an authorised event to the end of the timeline. */
   append({ id, pdu, json }: SignedEvent): StoredEvent {
-    const key = -(this.pending.events.length + 1);
+    const key = this.takeSlot();
     const event = { key, id, roomId: this.id, pdu };
     const replaced = pdu.state_key === undefined ? undefined : this.state(pdu.type, pdu.state_key);
     this.pending.events.push({
@@ -142,12 +154,10 @@ export class WorkingRoom {
   }
 }
 
-export const missingFrom = (entries: StateEntries, keys: readonly StateKey[]): StateKey[] => [
-  ...new Map(keys.map((key) => [stateKeyId(key.type, key.stateKey), key]))
-    .entries()
-    .filter(([id]) => !entries.has(id))
-    .map(([, key]) => key),
-];
+export function missingFrom(entries: StateEntries, keys: readonly StateKey[]): StateKey[] {
+  const byId = new Map(keys.map((key) => [stateKeyId(key.type, key.stateKey), key]));
+  return [...byId].filter(([id]) => !entries.has(id)).map(([, key]) => key);
+}
 
 export function remember(
   entries: StateEntries,

@@ -13,6 +13,8 @@ interface Waiting extends PromiseWithResolvers<WriteOutcome> {
   write: RoomWrite;
 }
 
+const lengthOf = (write: RoomWrite): number => ("draft" in write ? write.draft.content.length : 0);
+
 type WriteGroup = (writes: readonly RoomWrite[]) => Promise<WriteOutcome[]>;
 
 /**
@@ -38,10 +40,10 @@ export class WriteQueue {
     if (this.#waiting.length >= LIMITS.queuedWritesPerRoom || this.#waitingLength > QUEUE_LENGTH) {
       throw limitExceeded(RETRY_FULL_QUEUE_MS);
     }
-    if (write.metered) this.#limiter.take(write.draft.sender, RATES.roomEvent);
+    if (write.metered && "draft" in write) this.#limiter.take(write.draft.sender, RATES.roomEvent);
     const waiting = { write, ...Promise.withResolvers<WriteOutcome>() };
     this.#waiting.push(waiting);
-    this.#waitingLength += write.draft.content.length;
+    this.#waitingLength += lengthOf(write);
     // Every failure goes to the writes that it concerns, so the drain itself never rejects.
     if (!this.#busy) void this.#drain();
     return waiting.promise;
@@ -68,7 +70,7 @@ export class WriteQueue {
     for (const { write } of this.#waiting) {
       if (count > 0 && write.kind === "create") break;
       count++;
-      length += write.draft.content.length;
+      length += lengthOf(write);
       if (write.kind === "create" || count === GROUP_WRITES || length > GROUP_LENGTH) break;
     }
     this.#waitingLength -= length;

@@ -1,6 +1,7 @@
 import type { Refusal } from "../../../protocol/errors.ts";
 import type { EventId, RoomAlias, UserId } from "../../../protocol/identifiers.ts";
 import type { Transaction } from "../../../store/transactions.ts";
+import type { ReceiptsWrite } from "../../receipts/write.ts";
 
 /** An event that a local user wants to send. */
 export interface Draft {
@@ -23,7 +24,7 @@ export type MembershipAction =
   /** Whatever the content says, as PUT /state does. */
   | "set";
 
-interface Common {
+export interface Common {
   /** Whether the write counts against its sender's rate limit. */
   metered: boolean;
   transaction?: Transaction;
@@ -59,7 +60,7 @@ export interface RedactionWrite extends Common {
 }
 
 /** Everything that a room can be asked to do. It crosses RPC, so it is plain data. */
-export type RoomWrite = CreateWrite | EventWrite | MembershipWrite | RedactionWrite;
+export type RoomWrite = CreateWrite | EventWrite | MembershipWrite | RedactionWrite | ReceiptsWrite;
 
 /** The event that a write made or found already there, if it needed one. */
 export type WriteResult = EventId | undefined;
