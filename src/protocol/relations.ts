@@ -1,0 +1,30 @@
+// https://spec.matrix.org/v1.19/client-server-api/#forming-relationships-between-events
+import type { Pdu } from "./events.ts";
+import { type EventId, isEventId } from "./identifiers.ts";
+import { isJsonObject } from "./json.ts";
+
+export interface Relation {
+  parentId: EventId;
+  relType: string;
+  /** Only an annotation has one. */
+  key: string | undefined;
+}
+
+/** An `m.relates_to` that does not fit the schema, such as a rich reply's, makes no relation. */
+export function relationOf({ content }: Pick<Pdu, "content">): Relation | undefined {
+  const relatesTo = content["m.relates_to"];
+  if (!isJsonObject(relatesTo)) return undefined;
+  const { event_id: parentId, rel_type: relType, key } = relatesTo;
+  if (!isEventId(parentId) || typeof relType !== "string") return undefined;
+  const hasKey = relType === "m.annotation" && typeof key === "string";
+  return { parentId, relType, key: hasKey ? key : undefined };
+}
+
+/**
+ * The rules for an edit that do not involve its original. An encrypted edit hides its new content.
+ * https://spec.matrix.org/v1.19/client-server-api/#validity-of-replacement-events
+ */
+export const isWellFormedEdit = (pdu: Pdu): boolean =>
+  relationOf(pdu)?.relType === "m.replace" &&
+  pdu.state_key === undefined &&
+  (pdu.type === "m.room.encrypted" || isJsonObject(pdu.content["m.new_content"]));

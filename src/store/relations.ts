@@ -1,0 +1,50 @@
+import type { Pdu } from "../protocol/events.ts";
+import type { RoomId } from "../protocol/identifiers.ts";
+import type { Relation } from "../protocol/relations.ts";
+import { keyOfRoom, type Slot, slot } from "./commit.ts";
+import { inChunks, type Query, sql } from "./sql.ts";
+
+export interface Child {
+  key: Slot;
+  relation: Relation;
+  editedAt: number | undefined;
+}
+
+/** Runs once the events have their rows. One that is outside the timeline is passed over. */
+export const insertRelations = (children: readonly Child[]): Query<unknown> =>
+  inChunks(
+    children.map(({ key, relation, editedAt }) => [
+      key,
+      relation.parentId,
+      relation.relType,
+      relation.key,
+      editedAt,
+    ]),
+    (rows) => sql`
+      INSERT OR REPLACE INTO relations (event_key, room_key, position, backfill_offset, sender,
+        parent_id, rel_type, annotation_key, edited_at)
+      SELECT event_key, room_key, position, backfill_offset, sender,
+        value ->> 1, value ->> 2, value ->> 3, value ->> 4
+      FROM ${rows} CROSS JOIN events ON event_key = ${slot(sql`value ->> 0`)}
+      WHERE position IS NOT NULL`,
+  );
+
+export const deleteRelations = (keys: readonly Slot[]): Query<unknown> =>
+  inChunks(
+    keys,
+    (rows) =>
+      sql`DELETE FROM relations WHERE event_key IN (SELECT ${slot(sql`value`)} FROM ${rows})`,
+  );
+
+/** The keys of the events by which a sender has already made this annotation. */
+export const findAnnotations = (
+  roomId: RoomId,
+  { sender, type }: Pick<Pdu, "sender" | "type">,
+  { parentId, key }: Relation,
+): Query<number[]> =>
+  sql`SELECT event_key AS key FROM relations AS r CROSS JOIN events AS e USING (event_key)
+      WHERE r.room_key = ${keyOfRoom(roomId)} AND parent_id = ${parentId}
+        AND rel_type = 'm.annotation' AND annotation_key = ${key}
+        AND r.sender = ${sender} AND e.type = ${type}`
+    .all<{ key: number }>()
+    .map((rows) => rows.map((row) => row.key));
