@@ -23,7 +23,7 @@ function canonicalObject(object: JsonObject): string {
 }
 
 /** JavaScript's own order is by UTF-16 unit, which puts U+10000 before U+FFFF. */
-function byCodePoint(left: string, right: string): number {
+export function byCodePoint(left: string, right: string): number {
   for (let index = 0; ; index++) {
     const a = left.codePointAt(index) ?? -1;
     const b = right.codePointAt(index) ?? -1;

@@ -4,8 +4,13 @@ import type { JsonObject } from "./json.ts";
 /** Signatures by signer, then by key ID. */
 export type Signatures = Record<string, Record<string, string>>;
 
+/** Room versions 1 and 2 pair the ID with a reference hash. Nobody checks it, and some omit it. */
+export type EventReference = EventId | [EventId, { sha256: string }];
+
 /** A PDU before it is hashed and signed. */
 export type UnsignedPdu = {
+  /** Only in room versions 1 and 2, where signing fills it in. */
+  event_id?: EventId;
   type: string;
   sender: UserId;
   /** Absent only from a create event whose hash is the room's ID. */
@@ -15,8 +20,8 @@ export type UnsignedPdu = {
   redacts?: EventId;
   origin_server_ts: number;
   depth: number;
-  prev_events: EventId[];
-  auth_events: EventId[];
+  prev_events: EventReference[];
+  auth_events: EventReference[];
 };
 
 /**
@@ -31,6 +36,15 @@ export interface RoomEvent {
   roomId: RoomId;
   pdu: Pdu;
 }
+
+const referencedId = (reference: EventReference): EventId =>
+  typeof reference === "string" ? reference : reference[0];
+
+export const prevEventIds = (pdu: Pick<Pdu, "prev_events">): EventId[] =>
+  pdu.prev_events.map(referencedId);
+
+export const authEventIds = (pdu: Pick<Pdu, "auth_events">): EventId[] =>
+  pdu.auth_events.map(referencedId);
 
 export interface StateKey {
   type: string;

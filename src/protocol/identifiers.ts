@@ -67,5 +67,9 @@ export const localpartOf = (id: UserId | RoomAlias): string => id.slice(1, id.in
 export const findRoomServerName = (id: RoomId): string | undefined =>
   id.includes(":") ? afterLocalpart(id) : undefined;
 
+/** The server that made an event, in the room versions whose event IDs name one. */
+export const findEventServerName = (id: EventId): string | undefined =>
+  hasServerName(id) ? afterLocalpart(id) : undefined;
+
 /** The ID of a room whose version names it after its create event. */
 export const roomIdFromCreateEvent = (id: EventId): RoomId => `!${id.slice(1)}` as RoomId;

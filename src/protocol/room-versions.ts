@@ -1,6 +1,11 @@
 /** How one room version behaves. https://spec.matrix.org/v1.19/rooms/ */
 export interface RoomRules {
   readonly version: string;
+  /** An event's server chooses its ID and writes it in the PDU. References then carry a hash. */
+  readonly eventIdInPdu: boolean;
+  readonly stateResolution: "v1" | "v2" | "v2.1";
+  /** Below the redact level, a redaction's ID must name the same server as its target's. */
+  readonly redactionAuthRule: boolean;
   /** Event IDs use the URL-safe base64 alphabet. */
   readonly urlSafeEventIds: boolean;
   /** A signature counts only if its key was valid when the event was sent. */
@@ -34,8 +39,11 @@ export interface RoomRules {
   readonly redactionKeepsAuthContent: boolean;
 }
 
-const v3: RoomRules = {
-  version: "3",
+const v1: RoomRules = {
+  version: "1",
+  eventIdInPdu: true,
+  stateResolution: "v1",
+  redactionAuthRule: true,
   urlSafeEventIds: false,
   enforcesKeyValidity: false,
   strictNumbers: false,
@@ -54,6 +62,8 @@ const v3: RoomRules = {
   redactionKeepsAuthoriser: false,
   redactionKeepsAuthContent: false,
 };
+const v2: RoomRules = { ...v1, version: "2", stateResolution: "v2" };
+const v3: RoomRules = { ...v2, version: "3", eventIdInPdu: false, redactionAuthRule: false };
 const v4: RoomRules = { ...v3, version: "4", urlSafeEventIds: true };
 const v5: RoomRules = { ...v4, version: "5", enforcesKeyValidity: true };
 const v6: RoomRules = {
@@ -78,12 +88,13 @@ const v11: RoomRules = {
 const v12: RoomRules = {
   ...v11,
   version: "12",
+  stateResolution: "v2.1",
   roomIdIsCreateHash: true,
   privilegedCreators: true,
 };
 
 const RULES = new Map(
-  [v3, v4, v5, v6, v7, v8, v9, v10, v11, v12].map((rules) => [rules.version, rules]),
+  [v1, v2, v3, v4, v5, v6, v7, v8, v9, v10, v11, v12].map((rules) => [rules.version, rules]),
 );
 
 export const ROOM_VERSIONS: readonly string[] = [...RULES.keys()];

@@ -74,17 +74,32 @@ export function signaturesBy(object: JsonObject, signer: string): Map<string, st
   return found;
 }
 
-/** False, never an error, for a malformed signature or key. */
-export function verifyBytes(bytes: Uint8Array, signature: string, publicKey: string): boolean {
-  const signatureBytes = decodeBase64(signature);
-  const keyBytes = decodeBase64(publicKey);
-  if (signatureBytes?.length !== SIGNATURE_BYTES || keyBytes?.length !== KEY_BYTES) return false;
+/** Importing a key costs more than verifying with it, and a room's events share few keys. */
+const importedKeys = new Map<string, KeyObject>();
+const MAX_IMPORTED_KEYS = 2048;
+
+function importPublicKey(publicKey: string): KeyObject | undefined {
+  const imported = importedKeys.get(publicKey);
+  if (imported) return imported;
+  const bytes = decodeBase64(publicKey);
+  if (bytes?.length !== KEY_BYTES) return undefined;
   const key = createPublicKey({
-    key: Buffer.concat([SPKI_PREFIX, keyBytes]),
+    key: Buffer.concat([SPKI_PREFIX, bytes]),
     format: "der",
     type: "spki",
   });
-  return verify(null, bytes, key, signatureBytes);
+  if (importedKeys.size >= MAX_IMPORTED_KEYS) importedKeys.clear();
+  // Base64 may hold any amount of white space, which is not worth keeping.
+  if (publicKey.length < 2 * KEY_BYTES) importedKeys.set(publicKey, key);
+  return key;
+}
+
+/** False, never an error, for a malformed signature or key. */
+export function verifyBytes(bytes: Uint8Array, signature: string, publicKey: string): boolean {
+  const signatureBytes = decodeBase64(signature);
+  if (signatureBytes?.length !== SIGNATURE_BYTES) return false;
+  const key = importPublicKey(publicKey);
+  return key !== undefined && verify(null, bytes, key, signatureBytes);
 }
 
 /** https://spec.matrix.org/v1.19/appendices/#checking-for-a-signature */

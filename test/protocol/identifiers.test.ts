@@ -131,6 +131,6 @@ test("state key IDs do not collide", () => {
 });
 
 test("room versions are found by their exact name", () => {
-  expect(ROOM_VERSIONS).toEqual(["3", "4", "5", "6", "7", "8", "9", "10", "11", "12"]);
+  expect(ROOM_VERSIONS).toEqual(["1", "2", "3", "4", "5", "6", "7", "8", "9", "10", "11", "12"]);
   expect(["13", "03", "", "constructor"].filter(findRoomRules)).toEqual([]);
 });

@@ -1,6 +1,6 @@
 import { authorise } from "../../src/protocol/authorisation/index.ts";
 import { authEventKeys } from "../../src/protocol/authorisation/selection.ts";
-import { signEvent } from "../../src/protocol/event-signing.ts";
+import { referenceTo, signEvent } from "../../src/protocol/event-signing.ts";
 import { stateKeyId } from "../../src/protocol/events.ts";
 import { findRoomRules, ROOM_VERSIONS } from "../../src/protocol/room-versions.ts";
 import { generateSeed, signingKeyFromSeed } from "../../src/protocol/signing.ts";
@@ -12,10 +12,10 @@ export const ZARA = "@zara:z.test";
 
 export const newKey = (serverName) => signingKeyFromSeed(serverName, "ed25519:1", generateSeed());
 
-const keys = { "a.test": newKey("a.test"), "z.test": newKey("z.test") };
+export const keys = { "a.test": newKey("a.test"), "z.test": newKey("z.test") };
 
 /** Tests name versions by number, never by flag, so that they check the table of flags too. */
-export const versions = (first = 3, last = 12) =>
+export const versions = (first = 1, last = 12) =>
   ROOM_VERSIONS.filter((version) => Number(version) >= first && Number(version) <= last);
 
 export const message = (sender) => ({ type: "m.room.message", sender, content: { body: "hi" } });
@@ -57,8 +57,8 @@ export class Room {
       room_id: this.create?.roomId,
       origin_server_ts: 1000,
       depth: (this.#latest?.pdu.depth ?? 0) + 1,
-      prev_events: this.#latest ? [this.#latest.id] : [],
-      auth_events: this.authEvents(draft).map(({ id }) => id),
+      prev_events: this.#latest ? [referenceTo(this.#latest, this.rules)] : [],
+      auth_events: this.authEvents(draft).map((event) => referenceTo(event, this.rules)),
       ...draft,
     };
     return signEvent(pdu, this.rules, keys[draft.sender.split(":")[1]]);

@@ -17,7 +17,7 @@ export function membershipOf(userId: UserId, { state }: AuthState): Membership {
 }
 
 export const hasLevelTo = (
-  action: "ban" | "kick" | "invite",
+  action: "ban" | "kick" | "invite" | "redact",
   userId: UserId,
   { levels }: AuthState,
 ): boolean => levels.user(userId) >= levels.needed(action);

@@ -1,7 +1,8 @@
 // https://spec.matrix.org/v1.19/rooms/v12/#authorisation-rules
 import { type Pdu, type RoomEvent, stateKeyId, type StateLookup } from "../events.ts";
-import { serverNameOf } from "../identifiers.ts";
+import { findEventServerName, serverNameOf } from "../identifiers.ts";
 import { readPowerLevels } from "../power-levels.ts";
+import { redactionTarget } from "../redaction.ts";
 import type { RoomRules } from "../room-versions.ts";
 import { type AuthState, hasLevelTo, membershipOf } from "./auth-state.ts";
 import { authoriseCreate } from "./create.ts";
@@ -45,7 +46,18 @@ export function authorise(event: RoomEvent, state: StateLookup, rules: RoomRules
   }
   if (pdu.state_key?.startsWith("@") && pdu.state_key !== pdu.sender)
     return reject("state-key-of-other-user");
-  return pdu.type === "m.room.power_levels" ? authorisePowerLevels(pdu, room) : allow;
+  if (pdu.type === "m.room.power_levels") return authorisePowerLevels(pdu, room);
+  if (rules.redactionAuthRule && pdu.type === "m.room.redaction")
+    return authoriseRedaction(event, room);
+  return allow;
+}
+
+/** https://spec.matrix.org/v1.19/rooms/v1/#authorisation-rules */
+function authoriseRedaction({ id, pdu }: RoomEvent, room: AuthState): Verdict {
+  if (hasLevelTo("redact", pdu.sender, room)) return allow;
+  const target = redactionTarget(pdu, room.rules);
+  const sameServer = target && findEventServerName(target) === findEventServerName(id);
+  return sameServer ? allow : reject("below-redact-level");
 }
 
 /** https://spec.matrix.org/v1.19/rooms/v5/#authorisation-rules */

@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/rooms/v12/#authorisation-rules
-import type { Pdu } from "../events.ts";
+import { type Pdu, prevEventIds } from "../events.ts";
 import { isUserId, serverNameOf, type UserId } from "../identifiers.ts";
 import type { Json } from "../json.ts";
 import { findCreator } from "../power-levels.ts";
@@ -39,7 +39,7 @@ function joinRuleOf({ state }: AuthState): Json {
 
 function authoriseJoin(pdu: Pdu, target: UserId, room: AuthState): Verdict {
   const { rules, create } = room;
-  const followsCreate = pdu.prev_events.length === 1 && pdu.prev_events[0] === create.id;
+  const followsCreate = pdu.prev_events.length === 1 && prevEventIds(pdu)[0] === create.id;
   if (followsCreate && target === findCreator(create.pdu, rules)) return allow;
   if (pdu.sender !== target) return reject("sender-not-target");
 

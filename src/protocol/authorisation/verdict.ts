@@ -19,6 +19,7 @@ const REJECTIONS = {
   "sender-not-joined": "You are not in this room",
   "below-event-level": "Your power level is too low to send this event",
   "state-key-of-other-user": "You cannot set state that belongs to another user",
+  "below-redact-level": "Your power level is too low to redact events from other servers",
 
   "member-malformed": "A member event needs a user ID as its state key, and a membership",
   "membership-unknown": "This room version has no such membership",
