@@ -2,8 +2,9 @@ import { createHash } from "node:crypto";
 import { describe, expect, test } from "vitest";
 import { decodeBase64, encodeBase64 } from "../../src/protocol/base64.ts";
 import { canonicalJson } from "../../src/protocol/canonical-json.ts";
-import { contentHash, eventIdOf, signEvent } from "../../src/protocol/event-signing.ts";
+import { contentHash, referenceTo, signEvent } from "../../src/protocol/event-signing.ts";
 import { parseJson } from "../../src/protocol/json.ts";
+import { parseEvent } from "../../src/protocol/pdu-checks.ts";
 import { redact } from "../../src/protocol/redaction.ts";
 import { findRoomRules } from "../../src/protocol/room-versions.ts";
 import { signingKeyFromSeed, signJson, verifyJson } from "../../src/protocol/signing.ts";
@@ -141,19 +142,34 @@ describe.each(versions())("events in room version %s", (version) => {
   const sign = (fields) =>
     signEvent({ ...minimalEvent, unsigned: undefined, ...fields }, rules, key);
 
-  test("the ID is the reference hash, in the version's alphabet", () => {
-    const { id, pdu } = sign({ origin: undefined, content: { body: "gone" }, depth: 5 });
-    const reference = `{"auth_events":[],"content":{},"depth":5,"hashes":{"sha256":"${pdu.hashes.sha256}"},"origin_server_ts":1000000,"prev_events":[],"room_id":"!x:domain","sender":"@a:domain","type":"X"}`;
-    const hash = createHash("sha256").update(reference).digest("base64").replace("=", "");
-    expect(hash).toMatch(/[+/]/);
-    expect(id).toBe(`$${version === "3" ? hash : hash.replaceAll("+", "-").replaceAll("/", "_")}`);
+  test.runIf(Number(version) <= 2)("the ID is made up, names our server and is hashed", () => {
+    const { id, pdu } = sign({ event_id: "$template:elsewhere" });
+    expect(id).toMatch(/^\$[\w-]{24}:domain$/);
+    expect(id).not.toBe(sign({}).id);
+    expect(pdu.event_id).toBe(id);
+    expect(contentHash({ ...pdu, event_id: "$other:domain" })).not.toBe(pdu.hashes.sha256);
   });
+
+  test.runIf(Number(version) >= 3)(
+    "the ID is the reference hash, in the version's alphabet",
+    () => {
+      const { id, pdu } = sign({ origin: undefined, content: { body: "gone" }, depth: 5 });
+      const reference = `{"auth_events":[],"content":{},"depth":5,"hashes":{"sha256":"${pdu.hashes.sha256}"},"origin_server_ts":1000000,"prev_events":[],"room_id":"!x:domain","sender":"@a:domain","type":"X"}`;
+      const hash = createHash("sha256").update(reference).digest("base64").replace("=", "");
+      expect(hash).toMatch(/[+/]/);
+      expect(id).toBe(
+        `$${version === "3" ? hash : hash.replaceAll("+", "-").replaceAll("/", "_")}`,
+      );
+    },
+  );
 
   test("redaction keeps the ID and the signature, but not the content hash", () => {
     const { id, pdu, json } = sign({ content: { body: "gone" } });
     const redacted = redact(pdu, rules);
     expect(json).toBe(canonicalJson(pdu));
-    expect(eventIdOf(redacted, rules)).toBe(id);
+    expect(referenceTo({ id, pdu: redacted }, rules)).toEqual(referenceTo({ id, pdu }, rules));
+    const parsed = parseEvent(redacted, rules);
+    expect(parsed.id ?? parsed.event.id).toBe(id);
     expect(verifies(redacted)).toBe(true);
     expect(contentHash(pdu)).toBe(pdu.hashes.sha256);
     expect(contentHash(redacted)).not.toBe(pdu.hashes.sha256);
