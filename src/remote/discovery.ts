@@ -1,0 +1,125 @@
+// https://spec.matrix.org/v1.19/server-server-api/#resolving-server-names
+import { BoundedMap } from "../platform/bounded-map.ts";
+import { TRUST_LIMITS } from "../platform/limits-trust.ts";
+import { isServerName } from "../protocol/identifiers.ts";
+import {
+  deleteDiscovery,
+  type Discovery,
+  findDiscovery,
+  saveDiscovery,
+} from "../store/discovery.ts";
+import { isIpLiteral, isPrivateHost } from "./addresses.ts";
+import { ignoreRemoteError, RemoteError } from "./errors.ts";
+import { guardedFetch, readJsonReply, type Sender } from "./outbound.ts";
+import { fetchSrvPort } from "./srv.ts";
+
+const DEFAULT_PORT = 8448;
+const HOUR_MS = 3_600_000;
+
+const LIFE_MS = {
+  usual: 24 * HOUR_MS,
+  longest: 48 * HOUR_MS,
+  /** For an SRV record, and for a clear answer that there is no delegation. */
+  brief: HOUR_MS,
+  /** Also for a look-up that got no answer, and so may soon get a different one. */
+  shortest: 120_000,
+};
+
+interface Finding {
+  authority: string;
+  lifeMs: number;
+}
+
+const remembered = new BoundedMap<string, Discovery>(5000);
+
+/** Undefined for what fits the grammar of a name but is no host, such as one with port 99999. */
+const urlOf = (name: string): URL | undefined =>
+  (isServerName(name) && URL.parse(`https://${name}`)) || undefined;
+
+/** A name with a port, or an IP literal, needs no look-up. */
+function explicitAuthority(name: string, url: URL): string | undefined {
+  if (/:\d+$/.test(name)) return name;
+  return isIpLiteral(url) ? `${name}:${DEFAULT_PORT}` : undefined;
+}
+
+/** The host and port that serve a server name. The certificate must be that host's. */
+export async function discover(sender: Sender, serverName: string): Promise<string> {
+  const url = urlOf(serverName);
+  if (!url || (isPrivateHost(url) && !sender.settings.ALLOW_PRIVATE_ADDRESSES)) {
+    throw new RemoteError(serverName, "refused");
+  }
+  const explicit = explicitAuthority(serverName, url);
+  if (explicit) return explicit;
+
+  const found =
+    unexpired(remembered.get(serverName)) ??
+    unexpired(await findDiscovery(sender.env.KV, serverName)) ??
+    (await lookUp(sender, serverName, url));
+  remembered.set(serverName, found);
+  return found.authority;
+}
+
+/** A server that stopped answering may have moved. A fresh result stays, to spare a dead host. */
+export async function doubtDiscovery({ env }: Sender, serverName: string): Promise<void> {
+  const found = remembered.get(serverName);
+  if (!found || found.foundAt + LIFE_MS.shortest > Date.now()) return;
+  remembered.delete(serverName);
+  await deleteDiscovery(env.KV, serverName);
+}
+
+const unexpired = (found: Discovery | undefined): Discovery | undefined =>
+  found && found.expiresAt > Date.now() ? found : undefined;
+
+async function lookUp(sender: Sender, serverName: string, url: URL): Promise<Discovery> {
+  const delegation = await fetchDelegation(sender, url);
+  const { authority, lifeMs } = await locate(sender, delegation.name ?? serverName);
+  const foundAt = Date.now();
+  const found = { authority, foundAt, expiresAt: foundAt + Math.min(lifeMs, delegation.lifeMs) };
+  await saveDiscovery(sender.env.KV, serverName, found);
+  return found;
+}
+
+async function fetchDelegation(
+  sender: Sender,
+  url: URL,
+): Promise<{ name?: string; lifeMs: number }> {
+  try {
+    const response = await guardedFetch(sender, new URL("/.well-known/matrix/server", url), {
+      timeoutMs: TRUST_LIMITS.wellKnownMs,
+      maxBytes: TRUST_LIMITS.discoveryBytes,
+    });
+    const name = (await readJsonReply(url.host, response))["m.server"];
+    if (typeof name !== "string" || !urlOf(name)) return { lifeMs: LIFE_MS.brief };
+    const lifeMs = Math.max(LIFE_MS.shortest, Math.min(lifeOf(response.headers), LIFE_MS.longest));
+    return { name, lifeMs };
+  } catch (error) {
+    if (!(error instanceof RemoteError)) throw error;
+    const clear = error.status === 404 || error.failure === "malformed";
+    return { lifeMs: clear ? LIFE_MS.brief : LIFE_MS.shortest };
+  }
+}
+
+function lifeOf(headers: Headers): number {
+  const control = headers.get("Cache-Control") ?? "";
+  if (/\bno-(?:store|cache)\b/i.test(control)) return 0;
+  const seconds = /\bmax-age="?(\d+)/i.exec(control)?.[1];
+  if (seconds !== undefined) return Number(seconds) * 1000;
+  const expires = headers.get("Expires");
+  return expires === null ? LIFE_MS.usual : Date.parse(expires) - Date.now() || 0;
+}
+
+async function locate(sender: Sender, name: string): Promise<Finding> {
+  const url = new URL(`https://${name}`);
+  const explicit = explicitAuthority(name, url);
+  if (explicit) return { authority: explicit, lifeMs: Infinity };
+  const usual = `${name}:${DEFAULT_PORT}`;
+  // A public resolver knows nothing of a local name, and should not learn of it.
+  if (isPrivateHost(url)) return { authority: usual, lifeMs: Infinity };
+  try {
+    const port = await fetchSrvPort(sender, name);
+    return { authority: port ? `${name}:${port}` : usual, lifeMs: LIFE_MS.brief };
+  } catch (error) {
+    ignoreRemoteError(error);
+    return { authority: usual, lifeMs: LIFE_MS.shortest };
+  }
+}

@@ -1,0 +1,83 @@
+import { limitExceeded, type MatrixError, matrixError } from "../protocol/errors.ts";
+import type { JsonObject } from "../protocol/json.ts";
+
+/** Why there was no usable answer. `refused` means that this server would not send the request. */
+export type Failure = "refused" | "unreachable" | "timeout" | "too-large" | "malformed";
+
+/** A request to another server that failed. Nothing in it may be trusted: see `relayError`. */
+export class RemoteError extends Error {
+  readonly destination: string;
+  /** Undefined if there was no usable answer, in which case `failure` says why. */
+  readonly status: number | undefined;
+  readonly failure: Failure | undefined;
+  readonly errcode: string | undefined;
+  readonly body: JsonObject | undefined;
+
+  constructor(
+    destination: string,
+    outcome: Failure | { status: number; body?: JsonObject },
+    options?: ErrorOptions,
+  ) {
+    const answer = typeof outcome === "string" ? undefined : outcome;
+    const failure = typeof outcome === "string" ? outcome : undefined;
+    super(`Request to ${destination} failed: ${failure ?? answer?.status}`, options);
+    this.destination = destination;
+    this.status = answer?.status;
+    this.failure = failure;
+    this.body = answer?.body;
+    this.errcode = typeof this.body?.errcode === "string" ? this.body.errcode : undefined;
+  }
+}
+
+/** For `catch`, where a server's failure only means that there is no result. */
+export function ignoreRemoteError(error: unknown): undefined {
+  if (!(error instanceof RemoteError)) throw error;
+}
+
+/** The statuses that a client may be told, with the code to use when the remote one may not be. */
+const RELAYED_STATUSES = new Map([
+  [400, "M_UNKNOWN"],
+  [403, "M_FORBIDDEN"],
+  [404, "M_NOT_FOUND"],
+  [413, "M_TOO_LARGE"],
+]);
+
+/** Codes about the request. Others, such as M_UNKNOWN_TOKEN, would make a client act on its account. */
+const RELAYED_CODES = new Set([
+  "M_BAD_JSON",
+  "M_FORBIDDEN",
+  "M_INCOMPATIBLE_ROOM_VERSION",
+  "M_INVALID_PARAM",
+  "M_INVITE_BLOCKED",
+  "M_MISSING_PARAM",
+  "M_NOT_FOUND",
+  "M_TOO_LARGE",
+  "M_UNABLE_TO_AUTHORISE_JOIN",
+  "M_UNABLE_TO_GRANT_JOIN",
+  "M_UNSUPPORTED_ROOM_VERSION",
+]);
+
+const RELAYED_TEXT_LENGTH = 300;
+const RETRY_AFTER_MS = 5000;
+
+const excerpt = (text: string): string => text.slice(0, RELAYED_TEXT_LENGTH).toWellFormed();
+
+/** What a client may be told about another server's failure. */
+export function relayError({ destination, status, errcode = "", body }: RemoteError): MatrixError {
+  // The reason stays here, since it would let a caller map a network.
+  if (status === undefined) {
+    return matrixError(502, "M_UNKNOWN", `No usable answer came from ${destination}`);
+  }
+  if (status === 429) return limitExceeded(RETRY_AFTER_MS);
+  const fallback = RELAYED_STATUSES.get(status);
+  if (!fallback || errcode === "M_UNRECOGNIZED") {
+    return matrixError(502, "M_UNKNOWN", `${destination} answered with status ${status}`);
+  }
+  const reason = typeof body?.error === "string" ? `: ${excerpt(body.error)}` : "";
+  return matrixError(
+    status,
+    RELAYED_CODES.has(errcode) ? errcode : fallback,
+    `${destination} refused the request${reason}`,
+    typeof body?.room_version === "string" ? { room_version: excerpt(body.room_version) } : {},
+  );
+}

@@ -1,0 +1,173 @@
+import type { Env } from "../platform/bindings.ts";
+import { TRUST_LIMITS } from "../platform/limits-trust.ts";
+import type { Settings } from "../platform/settings.ts";
+import { isJsonObject, type JsonObject, parseUntrustedJson } from "../protocol/json.ts";
+import { isPrivateHost } from "./addresses.ts";
+import { type Failure, RemoteError } from "./errors.ts";
+
+/** What it takes to send a request. */
+export interface Sender {
+  settings: Pick<Settings, "ALLOW_PRIVATE_ADDRESSES">;
+  /**
+   * A public name may resolve to a private address. On Cloudflare, `fetch` has no route to one.
+   * Elsewhere the launcher binds `PUBLIC_NETWORK`, which checks each address as it connects.
+   */
+  env: Env & { PUBLIC_NETWORK?: Fetcher };
+}
+
+export interface OutboundRequest {
+  method?: string;
+  headers?: Record<string, string>;
+  body?: string | Uint8Array;
+  /** Covers every redirect, and reading the body to its end. */
+  timeoutMs?: number;
+  maxBytes?: number;
+  /** A GET follows redirects unless this says otherwise. No other method does. */
+  redirect?: "manual";
+  /** Who errors are said to come from. By default, the URL's host. */
+  destination?: string;
+}
+
+const REDIRECTS = new Set([301, 302, 303, 307, 308]);
+
+/** The time that one request has, and the way to end it early. */
+class Deadline {
+  readonly #destination: string;
+  readonly #controller = new AbortController();
+  readonly #timer: ReturnType<typeof setTimeout>;
+  #error: RemoteError | undefined;
+
+  constructor(destination: string, ms: number) {
+    this.#destination = destination;
+    this.#timer = setTimeout(() => this.fail("timeout"), ms);
+  }
+
+  get signal(): AbortSignal {
+    return this.#controller.signal;
+  }
+
+  /** A timer left running would keep a Durable Object awake. */
+  end(): void {
+    clearTimeout(this.#timer);
+  }
+
+  /** Drops the connection. The first reason stands, since it is the cause of any later one. */
+  fail(failure: Failure, cause?: unknown): RemoteError {
+    this.#error ??= new RemoteError(this.#destination, failure, { cause });
+    this.end();
+    this.#controller.abort();
+    return this.#error;
+  }
+}
+
+/**
+ * The only way out of the server. Resolves with a reply of any status, whose body the caller must
+ * read or cancel. It and the body's stream fail with a RemoteError.
+ */
+export async function guardedFetch(
+  sender: Sender,
+  target: string | URL,
+  request: OutboundRequest = {},
+): Promise<Response> {
+  const url = URL.parse(String(target));
+  const destination = request.destination ?? url?.host ?? "an invalid URL";
+  if (!url) throw new RemoteError(destination, "refused");
+  const deadline = new Deadline(destination, request.timeoutMs ?? TRUST_LIMITS.outboundMs);
+  try {
+    const response = await follow(sender, url, request, deadline);
+    return limitBody(response, request.maxBytes ?? TRUST_LIMITS.outboundBytes, deadline);
+  } catch (error) {
+    throw deadline.fail("unreachable", error);
+  }
+}
+
+async function follow(
+  { settings, env }: Sender,
+  first: URL,
+  { method = "GET", body, redirect, ...request }: OutboundRequest,
+  deadline: Deadline,
+): Promise<Response> {
+  const publicOnly = !settings.ALLOW_PRIVATE_ADDRESSES;
+  const network = (publicOnly && env.PUBLIC_NETWORK) || globalThis;
+  const headers = new Headers({ "User-Agent": "Myelin", ...request.headers });
+  const { signal } = deadline;
+  let url = first;
+  for (let hops = 0; hops <= TRUST_LIMITS.redirects; hops++) {
+    const secureEnough = url.protocol === "https:" || url.protocol === first.protocol;
+    if (!/^https?:$/.test(url.protocol) || !secureEnough) throw deadline.fail("refused");
+    if (publicOnly && isPrivateHost(url)) throw deadline.fail("refused");
+    if (url.origin !== first.origin) headers.delete("Authorization");
+
+    const init = { method, headers, body, signal, redirect: "manual" } as const;
+    const response = await network.fetch(url.href, init);
+    const location = REDIRECTS.has(response.status) && response.headers.get("Location");
+    if (!location || redirect === "manual" || method !== "GET") return response;
+    await response.body?.cancel();
+    url = new URL(location, url);
+  }
+  throw deadline.fail("malformed");
+}
+
+function limitBody(response: Response, maxBytes: number, deadline: Deadline): Response {
+  if (!response.body) {
+    deadline.end();
+    return response;
+  }
+  const headers = new Headers(response.headers);
+  if (Number(headers.get("Content-Length")) > maxBytes) throw deadline.fail("too-large");
+  // The runtime decompresses as it reads, so these two no longer describe the body.
+  if (headers.has("Content-Encoding")) headers.delete("Content-Length");
+  headers.delete("Content-Encoding");
+
+  const reader = (response.body as ReadableStream<Uint8Array>).getReader();
+  let size = 0;
+  const limited = new ReadableStream<Uint8Array>({
+    async pull(controller) {
+      const { done, value } = await reader.read().catch((error: unknown) => {
+        throw deadline.fail("unreachable", error);
+      });
+      if (done) {
+        deadline.end();
+        return controller.close();
+      }
+      size += value.byteLength;
+      if (size > maxBytes) throw deadline.fail("too-large");
+      controller.enqueue(value);
+    },
+    cancel: () => void deadline.fail("refused"),
+  });
+  return new Response(limited, { status: response.status, headers });
+}
+
+async function readObject(response: Response, maxBytes: number): Promise<JsonObject | undefined> {
+  const chunks: Uint8Array[] = [];
+  let size = 0;
+  for await (const chunk of (response.body ?? []) as AsyncIterable<Uint8Array>) {
+    size += chunk.byteLength;
+    if (size > maxBytes) return undefined;
+    chunks.push(chunk);
+  }
+  try {
+    const text = new TextDecoder("utf-8", { fatal: true, ignoreBOM: false }).decode(
+      Buffer.concat(chunks),
+    );
+    const value = parseUntrustedJson(text, TRUST_LIMITS.replyJsonDepth);
+    return isJsonObject(value) ? value : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** The error that an unsuccessful reply stands for. */
+export async function errorFrom(destination: string, response: Response): Promise<RemoteError> {
+  const body = await readObject(response, TRUST_LIMITS.errorBytes).catch(() => undefined);
+  return new RemoteError(destination, { status: response.status, body });
+}
+
+/** The JSON object in a successful reply from `guardedFetch`, with the exact text of its numbers. */
+export async function readJsonReply(destination: string, response: Response): Promise<JsonObject> {
+  if (!response.ok) throw await errorFrom(destination, response);
+  const body = await readObject(response, Infinity);
+  if (!body) throw new RemoteError(destination, "malformed");
+  return body;
+}

@@ -1,0 +1,44 @@
+// https://spec.matrix.org/v1.19/server-server-api/#querying-for-information
+import { TRUST_LIMITS } from "../platform/limits-trust.ts";
+import {
+  isRoomId,
+  isServerName,
+  type RoomAlias,
+  type RoomId,
+  serverNameOf,
+  type UserId,
+} from "../protocol/identifiers.ts";
+import type { JsonObject } from "../protocol/json.ts";
+import { federationRequest, type Origin, RemoteError } from "./federation.ts";
+
+const QUERY = {
+  method: "GET",
+  timeoutMs: TRUST_LIMITS.queryMs,
+  maxBytes: TRUST_LIMITS.queryBytes,
+} as const;
+
+/** Asks an alias's own server. That server is always among those returned, and comes first. */
+export async function fetchAlias(
+  server: Origin,
+  alias: RoomAlias,
+): Promise<{ roomId: RoomId; servers: string[] }> {
+  const destination = serverNameOf(alias);
+  const { room_id: roomId, servers } = await federationRequest(server, {
+    ...QUERY,
+    destination,
+    path: "/_matrix/federation/v1/query/directory",
+    query: { room_alias: alias },
+  });
+  if (!isRoomId(roomId) || !Array.isArray(servers)) throw new RemoteError(destination, "malformed");
+  const names = new Set([destination, ...servers.filter(isServerName)]);
+  return { roomId, servers: [...names].slice(0, TRUST_LIMITS.serversPerAlias) };
+}
+
+/** A profile as the user's server gives it, unchecked. */
+export const fetchProfile = (server: Origin, userId: UserId, field?: string): Promise<JsonObject> =>
+  federationRequest(server, {
+    ...QUERY,
+    destination: serverNameOf(userId),
+    path: "/_matrix/federation/v1/query/profile",
+    query: { user_id: userId, field },
+  });
