@@ -1,4 +1,6 @@
+import fs from "node:fs";
 import path from "node:path";
+import tls from "node:tls";
 import {
   convertV4MiniflareOptions,
   Miniflare,
@@ -97,7 +99,29 @@ function serverWorker({ bundle, vars, worker }: RuntimeOptions): V4WorkerOptions
     modulesRoot,
     modules: [{ type: "ESModule", path: bundle.main }, ...imported],
     bindings: { ...configured.bindings, ...worker?.bindings, ...vars },
+    serviceBindings: {
+      ...configured.serviceBindings,
+      // Miniflare's `fetch` reaches private addresses. This one checks each as it connects, so a
+      // public name that resolves to one leads nowhere, as on Cloudflare.
+      PUBLIC_NETWORK: {
+        network: {
+          allow: ["public"],
+          tlsOptions: { trustBrowserCas: true, trustedCertificates: extraAuthorities() },
+        },
+      },
+      ...worker?.serviceBindings,
+    },
   };
+}
+
+/** The same that Miniflare has `fetch` trust. On Windows, workerd finds none of its own. */
+function extraAuthorities(): string[] {
+  const file = process.env.NODE_EXTRA_CA_CERTS;
+  const pem = file && fs.existsSync(file) ? fs.readFileSync(file, "utf8") : "";
+  return [
+    ...(process.platform === "win32" ? tls.rootCertificates : []),
+    ...(pem.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? []),
+  ];
 }
 
 function reachable(host: string): string {

@@ -40,8 +40,9 @@ export function parseShape<Shape>(
 export function parseJsonInput<Shape>(
   schema: z.ZodType<Shape>,
   text: string,
+  maxDepth: number = LIMITS.jsonDepth,
 ): { exact: JsonObject; shaped: Shape } {
-  const exact = parseUntrustedJson(text, LIMITS.jsonDepth);
+  const exact = parseUntrustedJson(text, maxDepth);
   if (!isJsonObject(exact)) throw badJson("Expected a JSON object");
   // A schema needs plain numbers, where the exact form keeps floats as text.
   return { exact, shaped: parseShape(schema, JSON.parse(text), badJson) };

@@ -2,11 +2,12 @@ import type * as z from "zod";
 import type { Requester } from "../features/accounts/authenticate.ts";
 import type { Server } from "../features/server.ts";
 import type { RateName } from "../platform/limits.ts";
+import type { TRUST_RATES } from "../platform/limits-trust.ts";
 import type { EventId, RoomAlias, RoomId, UserId } from "../protocol/identifiers.ts";
 import type { JsonObject } from "../protocol/json.ts";
 
-/** Who may call a route: anyone, a user with an access token, or a server admin. */
-type Access = "public" | "user" | "admin";
+/** Who may call a route: anyone, a user, a server admin, or a homeserver that signs its request. */
+type Access = "public" | "user" | "admin" | "server";
 
 /** Path parameters with these names are checked against the identifier grammar. */
 export interface IdentifierParams {
@@ -33,9 +34,13 @@ type Params<Path> = {
 
 export interface Call<Path = string, Who = Access, Body = unknown, Query = unknown> {
   server: Server;
-  requester: Who extends "public" ? undefined : Requester;
+  requester: Who extends "user" | "admin" ? Requester : undefined;
+  /** The homeserver that signed the request. */
+  origin: Who extends "server" ? string : undefined;
   params: Params<Path>;
   query: Query;
+  /** Every value of a query parameter that may be repeated. */
+  queries: (name: string) => string[];
   body: Body;
   /** The body as it was sent, with every key and the exact text of numbers. Store or sign this. */
   exactBody: () => JsonObject;
@@ -52,8 +57,8 @@ interface Definition<Path, Who, Body, Query> {
   /** Other paths for the same endpoint, such as its unstable name. */
   aliases?: readonly string[];
   access: Who;
-  /** Defaults to `write`, except that a GET has no limit unless it names one. */
-  rate?: RateName;
+  /** Defaults to `federation` for a server. For others it is `write`, and no limit on a GET. */
+  rate?: RateName | keyof typeof TRUST_RATES;
   /** The first value of each query parameter, as text. */
   query?: z.ZodType<Query>;
   /** The JSON body. Without this the body is left unread. */
@@ -61,6 +66,12 @@ interface Definition<Path, Who, Body, Query> {
   /** Reads a body of no bytes as `{}`, for the endpoints to which real clients send none. */
   emptyBody?: true;
   maxBodyBytes?: number;
+  maxJsonDepth?: number;
+  /**
+   * Lists in the body, such as `pdus`, whose items stand alone. An item that is too deep or is not
+   * valid Unicode is left out, where it would otherwise have the whole request refused.
+   */
+  separableLists?: Who extends "server" ? readonly string[] : never;
   /** Returns the JSON of a 200 reply, or a Response. Refuses by throwing a MatrixError. */
   handle: (call: Call<Path, Who, Body, Query>) => Promise<object> | object;
 }

@@ -1,55 +1,97 @@
 import type { Context } from "hono";
 import { authenticate, type Requester } from "../features/accounts/authenticate.ts";
+import { verifyRequest } from "../features/federation/trust/verify-request.ts";
 import { openCurrentServer, type Server } from "../features/server.ts";
 import type { Env } from "../platform/bindings.ts";
 import { LIMITS, RATES } from "../platform/limits.ts";
+import { TRUST_RATES } from "../platform/limits-trust.ts";
 import { networkOf } from "../platform/network.ts";
 import { RateLimiter } from "../platform/rate-limiter.ts";
 import { forbidden, invalidParam, matrixError } from "../protocol/errors.ts";
+import { relayError, RemoteError } from "../remote/errors.ts";
 import { known } from "../store/sql.ts";
+import { withoutUnsoundItems } from "./federation/separable.ts";
 import { checkParams, parseJsonInput, parseShape, readText } from "./input.ts";
 import { jsonReply } from "./replies.ts";
 import type { Call, Route } from "./route.ts";
 
 export type HttpContext = Context<{ Bindings: Env }>;
 
+interface Admitted extends Partial<Pick<Call, "requester" | "origin">> {
+  server: Server;
+  /** The body, if it had to be read to check a signature. */
+  text?: string;
+}
+
+const ALL_RATES = { ...RATES, ...TRUST_RATES };
+
 const limiter = new RateLimiter();
 
 /** Takes a request through everything that its route declares, then calls the handler. */
 export async function serve(route: Route, context: HttpContext): Promise<Response> {
   const address = context.req.header("CF-Connecting-IP") ?? "";
-  const { server, requester } = await admit(route, context, address);
+  const { server, requester, origin, text } = await admit(route, context, address);
 
-  const rate = route.rate ?? (route.method === "GET" ? undefined : "write");
-  if (rate && server.settings.RATE_LIMITS === "on") {
-    limiter.take(`${rate} ${requester?.userId ?? networkOf(address)}`, RATES[rate]);
-  }
+  const rate = route.rate ?? defaultRate(route);
+  if (rate) throttle(server, rate, requester?.userId ?? origin ?? networkOf(address));
 
   const params = context.req.param();
   checkParams(params);
-  const result = await route.handle({
-    server,
-    requester,
-    params,
-    query: route.query && parseShape(route.query, context.req.query(), invalidParam),
-    ...(await readBody(route, context.req.raw)),
-    request: context.req.raw,
-    address,
-    waitUntil: (work) => context.executionCtx.waitUntil(work),
-  });
-  return result instanceof Response ? result : jsonReply(result);
+  try {
+    const result = await route.handle({
+      server,
+      requester,
+      origin,
+      params,
+      query: route.query && parseShape(route.query, context.req.query(), invalidParam),
+      queries: (name) => context.req.queries(name) ?? [],
+      ...(await readBody(route, context.req.raw, text)),
+      request: context.req.raw,
+      address,
+      waitUntil: (work) => context.executionCtx.waitUntil(work),
+    });
+    return result instanceof Response ? result : jsonReply(result);
+  } catch (error) {
+    throw error instanceof RemoteError ? relayError(error) : error;
+  }
 }
 
-async function admit(
-  { access }: Route,
-  context: HttpContext,
-  address: string,
-): Promise<{ server: Server; requester?: Requester }> {
+function defaultRate({ access, method }: Route): Route["rate"] {
+  if (access === "server") return "federation";
+  return method === "GET" ? undefined : "write";
+}
+
+function throttle({ settings }: Server, rate: keyof typeof ALL_RATES, caller: string): void {
+  if (settings.RATE_LIMITS === "on") limiter.take(`${rate} ${caller}`, ALL_RATES[rate]);
+}
+
+async function admit(route: Route, context: HttpContext, address: string): Promise<Admitted> {
+  const { access } = route;
   if (access === "public") return openCurrentServer(context.env, known(undefined));
+  if (access === "server") return admitServer(route, context, address);
   const admitted = await authenticate(context.env, { token: requireToken(context), address });
   if (access === "admin" && !admitted.requester.admin)
     throw forbidden("You are not a server admin");
   return admitted;
+}
+
+async function admitServer(
+  route: Route,
+  { env, req }: HttpContext,
+  address: string,
+): Promise<Admitted> {
+  const { server } = await openCurrentServer(env, known(undefined));
+  const { method, url } = req.raw;
+  const text = await readText(req.raw, route.maxBodyBytes ?? LIMITS.bodyBytes);
+  const origin = await verifyRequest(server, {
+    method,
+    // Hono's own path is decoded.
+    uri: url.slice(url.indexOf("/", "https://".length)),
+    authorization: req.header("Authorization") ?? "",
+    body: text,
+    beforeSearch: () => throttle(server, "unknownKey", networkOf(address)),
+  });
+  return { server, origin, text };
 }
 
 /** https://spec.matrix.org/v1.19/client-server-api/#using-access-tokens */
@@ -60,12 +102,16 @@ function requireToken({ req }: HttpContext): string {
   return token;
 }
 
-async function readBody(route: Route, request: Request): Promise<Pick<Call, "body" | "exactBody">> {
+async function readBody(
+  route: Route,
+  request: Request,
+  alreadyRead: string | undefined,
+): Promise<Pick<Call, "body" | "exactBody">> {
   if (!route.body) return { body: undefined, exactBody: () => ({}) };
-  const text = await readText(request, route.maxBodyBytes ?? LIMITS.bodyBytes);
-  const { exact, shaped } = parseJsonInput(
-    route.body,
-    text === "" && route.emptyBody ? "{}" : text,
-  );
+  const { maxBodyBytes = LIMITS.bodyBytes, maxJsonDepth = LIMITS.jsonDepth } = route;
+  let text = alreadyRead ?? (await readText(request, maxBodyBytes));
+  if (text === "" && route.emptyBody) text = "{}";
+  if (route.separableLists) text = withoutUnsoundItems(text, route.separableLists, maxJsonDepth);
+  const { exact, shaped } = parseJsonInput(route.body, text, maxJsonDepth);
   return { body: shaped, exactBody: () => exact };
 }

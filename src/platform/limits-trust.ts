@@ -19,8 +19,7 @@ export const TRUST_LIMITS = {
   keyFetchMs: 4000,
   /** After this, a search for many servers' keys starts no more requests. */
   keySearchMs: 30_000,
-  keyDocumentBytes: 65_536,
-  keysPerDocument: 100,
+  keyDocumentBytes: 16_384,
   notaryMs: 15_000,
   notaryBytes: 4_000_000,
   /** How long a server is left alone after it failed to give us a key. */
@@ -30,7 +29,9 @@ export const TRUST_LIMITS = {
   /** The signatures from one server that are tried on a request or an event. */
   signaturesPerServer: 8,
   publishedKeyMs: 86_400_000,
-  serversPerKeyQuery: 100,
+  serversPerKeyQuery: 500,
+  /** The servers that this one, as a notary, asks afresh for one query. */
+  fetchesPerKeyQuery: 12,
   openIdTokenMs: 3_600_000,
   /** Past this, a user's oldest OpenID token is revoked. */
   openIdTokensPerUser: 100,

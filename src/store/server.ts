@@ -22,6 +22,10 @@ export const findSigningKey = (): Query<SigningKeyRow | undefined> =>
   sql`SELECT key_id AS keyId, seed FROM signing_keys
       WHERE expired_at IS NULL ORDER BY created_at DESC LIMIT 1`.first();
 
+export const listExpiredSigningKeys = (): Query<(SigningKeyRow & { expiredAt: number })[]> =>
+  sql`SELECT key_id AS keyId, seed, expired_at AS expiredAt FROM signing_keys
+      WHERE expired_at IS NOT NULL`.all();
+
 export const listStoredSettings = (): Query<Record<string, string>> =>
   sql`SELECT name, value FROM settings`
     .all<{ name: string; value: string }>()

@@ -1,8 +1,10 @@
 import { meterD1 } from "./d1.ts";
+import { meterFetch } from "./outbound.ts";
 import { meterKv, meterR2 } from "./stores.ts";
 import { meterNamespace } from "./stubs.ts";
 
 function meterBinding(name: string, value: unknown): unknown {
+  if (name === "PUBLIC_NETWORK") return { fetch: meterFetch((value as Fetcher).fetch.bind(value)) };
   switch (value?.constructor?.name) {
     case "D1Database":
       return meterD1(name, value as D1Database);

@@ -2,6 +2,7 @@
 import { addFault, clearFaults, faultHits, releaseFault } from "./faults.ts";
 import { isIdle, ledger } from "./ledger.ts";
 import { instances, type ObjectControls } from "./objects.ts";
+import { setRoutes } from "./outbound.ts";
 import { CONTROL_PATH, type ObjectStatus } from "./records.ts";
 import { latency } from "./round-trip.ts";
 
@@ -24,6 +25,7 @@ function commands({ env, exports, runScheduled }: Access) {
     releaseFault,
     runScheduled,
     delay: (ms: number) => void (latency.ms = ms),
+    setRoutes,
     takeProblems: () => ledger.problems.splice(0),
 
     /** Between tests. Also forgets work that the runtime cancelled, which would never end. */

@@ -3,19 +3,10 @@ import { withEnv } from "cloudflare:workers";
 import { meterEnv } from "./bindings.ts";
 import { control } from "./control.ts";
 import { type Invocation, ledger, newInvocation, within } from "./ledger.ts";
-import { fetchLoopback } from "./loopback.ts";
+import { meterFetch } from "./outbound.ts";
 import { CONTROL_PATH, type Reading, READING_HEADER } from "./records.ts";
-import { roundTrip } from "./round-trip.ts";
 
-const realFetch = globalThis.fetch.bind(globalThis);
-
-globalThis.fetch = async (input, init) => {
-  const request = new Request(input, init);
-  const { method, url: target } = request;
-  return roundTrip({ kind: "fetch", binding: "fetch", method, target }, 0, () =>
-    fetchLoopback(request, realFetch),
-  );
-};
+globalThis.fetch = meterFetch(globalThis.fetch.bind(globalThis));
 
 function withReading(response: Response, { trace, clock, clockAtWake }: Invocation): Response {
   if (response.webSocket) return response;

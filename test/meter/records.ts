@@ -65,3 +65,9 @@ export interface ObjectStatus {
   /** How often it has been constructed. */
   starts: number;
 }
+
+/** By host and port: the loopback origin that stands in for it, or null if the link is cut. */
+export type Routes = Record<string, string | null>;
+
+/** Tells a stand-in which URL the server asked for. */
+export const ASKED_URL_HEADER = "x-meter-asked-url";

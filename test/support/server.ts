@@ -13,7 +13,12 @@ export interface ServerOptions extends Partial<Pick<RuntimeOptions, "bundle" | "
   vars?: Record<string, string | undefined>;
 }
 
-const DEFAULT_VARS = { SERVER_NAME: "example.org", REGISTRATION: "open", RATE_LIMITS: "off" };
+const DEFAULT_VARS = {
+  SERVER_NAME: "example.org",
+  REGISTRATION: "open",
+  RATE_LIMITS: "off",
+  TRUSTED_KEY_SERVERS: "",
+};
 
 export const runningServers = new Set<Server>();
 

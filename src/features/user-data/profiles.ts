@@ -7,8 +7,14 @@ import {
   matrixError,
   notFound,
 } from "../../protocol/errors.ts";
-import { isNamespacedIdentifier, serverNameOf, type UserId } from "../../protocol/identifiers.ts";
+import {
+  isMxcUri,
+  isNamespacedIdentifier,
+  serverNameOf,
+  type UserId,
+} from "../../protocol/identifiers.ts";
 import type { Json, JsonObject } from "../../protocol/json.ts";
+import { fetchProfile } from "../../remote/queries.ts";
 import { findProfile, isMemberField, writeProfileField } from "../../store/profiles.ts";
 import { startJob } from "../jobs/start.ts";
 import type { Server } from "../server.ts";
@@ -25,10 +31,32 @@ const TEXT_FIELDS = new Map<string, number>([
 const profileTooLarge = (): MatrixError =>
   matrixError(400, "M_PROFILE_TOO_LARGE", `A profile must be under ${LIMITS.profileBytes} bytes`);
 
-export async function requireProfile(server: Server, userId: UserId): Promise<JsonObject> {
-  if (serverNameOf(userId) !== server.name) {
-    throw notFound("This server cannot look up profiles on other servers");
-  }
+/** The profile of a user on any server. `field` says that no other is needed. */
+export async function requireProfile(
+  server: Server,
+  userId: UserId,
+  field?: string,
+): Promise<JsonObject> {
+  if (serverNameOf(userId) === server.name) return requireLocalProfile(server, userId);
+  // Servers older than v1.16 refuse a query that names any other field.
+  const profile = await fetchProfile(
+    server,
+    userId,
+    field && isMemberField(field) ? field : undefined,
+  );
+  return Object.fromEntries(Object.entries(profile).filter(([name, value]) => isFit(name, value)));
+}
+
+/** Whether a field from another server may reach a client. A null there means that it is unset. */
+function isFit(name: string, value: Json | undefined): boolean {
+  if (value === null || !isNamespacedIdentifier(name)) return false;
+  if (name === "avatar_url") return isMxcUri(value) && value.length <= LIMITS.avatarUrlCharacters;
+  const maxCharacters = TEXT_FIELDS.get(name);
+  if (maxCharacters === undefined) return true;
+  return typeof value === "string" && Array.from(value).length <= maxCharacters;
+}
+
+export async function requireLocalProfile(server: Server, userId: UserId): Promise<JsonObject> {
   const profile = await server.db.run(findProfile(userId));
   if (!profile) throw notFound("No profile for that user");
   return profile;

@@ -110,7 +110,7 @@ test("nobody may change another user's profile", async () => {
 
 test.each([
   ["@nobody:example.org", 404, "M_NOT_FOUND"],
-  ["@alice:elsewhere.example", 404, "M_NOT_FOUND"],
+  ["@alice:elsewhere.example", 502, "M_UNKNOWN"],
   ["alice", 400, "M_INVALID_PARAM"],
 ])("looking up %s gives a %i", async (userId, status, errcode) => {
   expect(await server.anonymous.get(path`/profile/${userId}`)).toBeRefused(status, errcode);

@@ -13,6 +13,7 @@ export const profileRoutes: Route[] = [
     path: "/_matrix/client/v3/profile/:userId",
     aliases: ["/_matrix/client/unstable/uk.tcpip.msc4133/profile/:userId"],
     access: "public",
+    rate: "profileLookup",
     handle: ({ server, params }) => requireProfile(server, params.userId),
   }),
 
@@ -21,8 +22,9 @@ export const profileRoutes: Route[] = [
     path: "/_matrix/client/v3/profile/:userId/:keyName",
     aliases: UNSTABLE_FIELD,
     access: "public",
+    rate: "profileLookup",
     async handle({ server, params: { userId, keyName } }) {
-      const profile = await requireProfile(server, userId);
+      const profile = await requireProfile(server, userId, keyName);
       if (!Object.hasOwn(profile, keyName)) throw notFound("The profile has no such field");
       return { [keyName]: profile[keyName] };
     },

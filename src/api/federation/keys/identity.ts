@@ -1,0 +1,36 @@
+import manifest from "../../../../package.json" with { type: "json" };
+import { publishKeys } from "../../../features/federation/keys/own-keys.ts";
+import { jsonReply } from "../../replies.ts";
+import { type Route, route } from "../../route.ts";
+
+export const identityRoutes: Route[] = [
+  // https://spec.matrix.org/v1.19/server-server-api/#getwell-knownmatrixserver
+  route({
+    method: "GET",
+    path: "/.well-known/matrix/server",
+    access: "public",
+    handle({ request }) {
+      // Without a port others would try 8448, on which Cloudflare does not listen.
+      const { hostname, port } = new URL(request.url);
+      const reply = jsonReply({ "m.server": `${hostname}:${port || 443}` });
+      reply.headers.set("Cache-Control", "public, max-age=86400");
+      return reply;
+    },
+  }),
+
+  // https://spec.matrix.org/v1.19/server-server-api/#get_matrixfederationv1version
+  route({
+    method: "GET",
+    path: "/_matrix/federation/v1/version",
+    access: "public",
+    handle: () => ({ server: { name: "Myelin", version: manifest.version } }),
+  }),
+
+  // https://spec.matrix.org/v1.19/server-server-api/#get_matrixkeyv2server
+  route({
+    method: "GET",
+    path: "/_matrix/key/v2/server",
+    access: "public",
+    handle: ({ server }) => publishKeys(server),
+  }),
+];

@@ -1,0 +1,54 @@
+// https://spec.matrix.org/v1.19/server-server-api/#querying-keys-through-another-server
+import * as z from "zod";
+import { vouchForKeys } from "../../../features/federation/keys/notary.ts";
+import { TRUST_LIMITS } from "../../../platform/limits-trust.ts";
+import { invalidParam, tooLarge } from "../../../protocol/errors.ts";
+import { isServerName } from "../../../protocol/identifiers.ts";
+import type { KeyWant } from "../../../protocol/server-keys.ts";
+import { type Route, route } from "../../route.ts";
+import { count, optional } from "../../schemas.ts";
+
+const criteria = z.object({ minimum_valid_until_ts: optional(z.number()) });
+
+const want = (serverName: string, keyIds: string[], validAt = Date.now()): KeyWant => ({
+  serverName,
+  keyIds,
+  validAt,
+  current: false,
+});
+
+export const notaryRoutes: Route[] = [
+  route({
+    method: "GET",
+    path: "/_matrix/key/v2/query/:serverName",
+    access: "public",
+    rate: "keyQuery",
+    query: z.object({ minimum_valid_until_ts: count(Number.MAX_SAFE_INTEGER).optional() }),
+    async handle({ server, params: { serverName }, query }) {
+      if (!isServerName(serverName)) throw invalidParam("Invalid serverName in the path");
+      const wanted = want(serverName, [], query.minimum_valid_until_ts);
+      return { server_keys: await vouchForKeys(server, [wanted]) };
+    },
+  }),
+
+  route({
+    method: "POST",
+    path: "/_matrix/key/v2/query",
+    access: "public",
+    rate: "keyQuery",
+    body: z.object({ server_keys: z.record(z.string(), z.record(z.string(), criteria)) }),
+    async handle({ server, body }) {
+      const servers = Object.entries(body.server_keys).filter(([name]) => isServerName(name));
+      if (servers.length > TRUST_LIMITS.serversPerKeyQuery) {
+        throw tooLarge(`Ask about at most ${TRUST_LIMITS.serversPerKeyQuery} servers at once`);
+      }
+      const wants = servers.flatMap(([name, keys]) => {
+        const named = Object.entries(keys).map(([keyId, asked]) =>
+          want(name, [keyId], asked.minimum_valid_until_ts),
+        );
+        return named.length > 0 ? named : [want(name, [])];
+      });
+      return { server_keys: await vouchForKeys(server, wants) };
+    },
+  }),
+];

@@ -1,0 +1,67 @@
+import { BoundedMap } from "../../../platform/bounded-map.ts";
+import { type KeyWant, satisfies, type ServerKey } from "../../../protocol/server-keys.ts";
+import { findServerKeys, type StoredKeys } from "../../../store/server-keys.ts";
+import { known, type Query } from "../../../store/sql.ts";
+import type { Server } from "../../server.ts";
+import { currentOwnKey, readRetiredOwnKeys } from "./own-keys.ts";
+
+/** How long this isolate may go on using a key after another has seen it retired. */
+const MEMORY_MS = 600_000;
+
+const remembered = new BoundedMap<string, StoredKeys & { readAt: number }>(2000);
+
+/** The keys that one piece of work knows of. It holds on to them, whatever the isolate forgets. */
+export class KeyRing {
+  readonly server: Server;
+  readonly #held = new Map<string, StoredKeys>();
+
+  constructor(server: Server) {
+    this.server = server;
+    this.#holdOwn([]);
+  }
+
+  keysOf(serverName: string): readonly ServerKey[] {
+    return this.#entry(serverName)?.keys ?? [];
+  }
+
+  /** When the server last failed to give a key, or 0. */
+  failedAt(serverName: string): number {
+    return this.#entry(serverName)?.failedAt ?? 0;
+  }
+
+  unmet(wants: readonly KeyWant[]): KeyWant[] {
+    return wants.filter(
+      (want) => !this.keysOf(want.serverName).some((key) => satisfies(key, want)),
+    );
+  }
+
+  /** Reads the wanted servers' keys from D1, after `write` and in the same round trip. */
+  async load(wants: readonly KeyWant[], write: Query<unknown> = known(undefined)): Promise<void> {
+    const { server } = this;
+    const names = new Set(wants.map((want) => want.serverName));
+    const wantsOwn = names.delete(server.name);
+    const [, stored, retired] = await server.db.batch([
+      write,
+      findServerKeys([...names]),
+      wantsOwn ? readRetiredOwnKeys(server) : known(undefined),
+    ]);
+    if (retired) this.#holdOwn(retired);
+    for (const [name, entry] of stored) {
+      this.#held.set(name, entry);
+      if (entry.keys.length > 0) remembered.set(name, { ...entry, readAt: Date.now() });
+    }
+  }
+
+  #holdOwn(retired: readonly ServerKey[]): void {
+    const keys = [currentOwnKey(this.server), ...retired];
+    this.#held.set(this.server.name, { keys, failedAt: 0 });
+  }
+
+  #entry(serverName: string): StoredKeys | undefined {
+    if (!this.#held.has(serverName)) {
+      const entry = remembered.get(serverName);
+      if (entry && entry.readAt + MEMORY_MS > Date.now()) this.#held.set(serverName, entry);
+    }
+    return this.#held.get(serverName);
+  }
+}

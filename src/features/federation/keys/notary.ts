@@ -1,0 +1,28 @@
+// https://spec.matrix.org/v1.19/server-server-api/#querying-keys-through-another-server
+import { TRUST_LIMITS } from "../../../platform/limits-trust.ts";
+import type { JsonObject } from "../../../protocol/json.ts";
+import type { KeyWant } from "../../../protocol/server-keys.ts";
+import { signJson } from "../../../protocol/signing.ts";
+import { findKeyDocuments } from "../../../store/server-keys.ts";
+import type { Server } from "../../server.ts";
+import { KeyRing } from "./key-ring.ts";
+import { publishKeys } from "./own-keys.ts";
+import { askServers, loadStoredKeys } from "./search.ts";
+
+/** The latest document of each wanted server, countersigned. One that is down gets its last known. */
+export async function vouchForKeys(
+  server: Server,
+  wants: readonly KeyWant[],
+): Promise<JsonObject[]> {
+  const ring = new KeyRing(server);
+  const due = (await loadStoredKeys(ring, wants)).filter(
+    (want) => ring.failedAt(want.serverName) + TRUST_LIMITS.keyRetryMs <= Date.now(),
+  );
+  // Anybody may ask, so one question must not set off many requests.
+  await askServers(ring, due.slice(0, TRUST_LIMITS.fetchesPerKeyQuery), TRUST_LIMITS.keyRetryMs);
+
+  const names = new Set(wants.map((want) => want.serverName));
+  const own = names.delete(server.name) ? [await publishKeys(server)] : [];
+  const others = await server.db.run(findKeyDocuments([...names]));
+  return [...own, ...others.map((document) => signJson(document, server.signingKey))];
+}

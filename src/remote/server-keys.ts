@@ -1,0 +1,53 @@
+// https://spec.matrix.org/v1.19/server-server-api/#retrieving-server-keys
+import { TRUST_LIMITS } from "../platform/limits-trust.ts";
+import { isJsonObject, type JsonObject } from "../protocol/json.ts";
+import { type KeyDocument, type KeyWant, verifyKeyDocument } from "../protocol/server-keys.ts";
+import { ignoreRemoteError } from "./errors.ts";
+import { federationRequest, type Origin } from "./federation.ts";
+
+/** A server's keys in its own words, if it gives them. */
+export async function fetchKeyDocument(
+  server: Origin,
+  destination: string,
+): Promise<KeyDocument | undefined> {
+  const reply = await federationRequest(server, {
+    destination,
+    method: "GET",
+    path: "/_matrix/key/v2/server",
+    timeoutMs: TRUST_LIMITS.keyFetchMs,
+    maxBytes: TRUST_LIMITS.keyDocumentBytes,
+  }).catch(ignoreRemoteError);
+  return reply?.server_name === destination ? verifyKeyDocument(reply, Date.now()) : undefined;
+}
+
+/** The documents that a notary offers for the wanted servers. No signature has been checked. */
+export async function fetchFromNotary(
+  server: Origin,
+  notary: string,
+  wants: readonly KeyWant[],
+): Promise<JsonObject[]> {
+  const wantsOf = Map.groupBy(wants, (want) => want.serverName);
+  const criteria = [...wantsOf].map(([name, itsWants]) => [name, criteriaFor(itsWants)] as const);
+  const reply = await federationRequest(server, {
+    destination: notary,
+    method: "POST",
+    path: "/_matrix/key/v2/query",
+    body: { server_keys: Object.fromEntries(criteria) },
+    timeoutMs: TRUST_LIMITS.notaryMs,
+    maxBytes: TRUST_LIMITS.notaryBytes,
+  }).catch(ignoreRemoteError);
+  return (Array.isArray(reply?.server_keys) ? reply.server_keys : [])
+    .filter(isJsonObject)
+    .filter(({ server_name: name }) => typeof name === "string" && wantsOf.has(name))
+    .filter((document) => JSON.stringify(document).length <= TRUST_LIMITS.keyDocumentBytes);
+}
+
+/** Each key, with the latest time at which it is wanted. */
+const criteriaFor = (wants: readonly KeyWant[]): JsonObject =>
+  Object.fromEntries(
+    wants
+      .toSorted((a, b) => a.validAt - b.validAt)
+      .flatMap(({ keyIds, validAt }) =>
+        keyIds.map((keyId) => [keyId, { minimum_valid_until_ts: validAt }]),
+      ),
+  );
