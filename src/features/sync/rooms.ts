@@ -3,6 +3,7 @@ import type { JsonObject } from "../../protocol/json.ts";
 import { viewEventsByKey } from "../../store/event-views.ts";
 import { known } from "../../store/sql.ts";
 import { windowTable } from "../../store/timelines.ts";
+import { readBundles } from "../relations/bundles.ts";
 import { passesFilter, see, type SeenEvent } from "../rooms/read/seen-events.ts";
 import { type AccountDataEvent, readRoomAccountData } from "../user-data/account-data.ts";
 import type { RoomPlan } from "./plan.ts";
@@ -61,7 +62,7 @@ const stateIsDue = ({ room, window, fullState }: RoomPlan): boolean =>
 
 const summaryIsDue = (plan: RoomPlan): boolean => plan.section === "join" && stateIsDue(plan);
 
-/** Two round trips, and none for rooms that have only new messages. */
+/** Two round trips, and none for rooms that have only new messages and were not cut short. */
 async function readChunk(
   request: SyncRequest,
   plans: readonly RoomPlan[],
@@ -108,12 +109,21 @@ async function readChunk(
       ? { window: plan.window, fullState: plan.fullState, timeline, heroes }
       : [],
   );
-  const stateRows = await server.db.run(readStateRows(request, needs));
+  // A client that has been sent every event aggregates for itself.
+  const toBundle = rooms.flatMap(({ plan, timeline }) =>
+    timeline.limited || plan.window?.after === 0 ? timeline.events : [],
+  );
+  const upTo = Math.max(...plans.map(({ window }) => window?.upTo ?? 0));
+  const [stateRows, bundle] = await server.db.batch([
+    readStateRows(request, needs),
+    readBundles({ viewer, ignored, upTo }, toBundle),
+  ]);
 
   return rooms.map(({ plan, timeline, senders, heroes }) => {
     const { roomId } = plan.room;
     const rows = [...(stateRows.get(roomId) ?? []), ...senders];
-    const story = chooseState(request, { rows, timeline, upTo: plan.window?.upTo ?? 0 });
+    const bundled = { ...timeline, events: timeline.events.map(bundle) };
+    const story = chooseState(request, { rows, timeline: bundled, upTo: plan.window?.upTo ?? 0 });
     const exit = exits.get(roomId)?.[0];
     return {
       plan,

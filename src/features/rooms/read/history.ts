@@ -1,19 +1,17 @@
-import { notFound } from "../../../protocol/errors.ts";
 import type { RoomEventFilter } from "../../../protocol/filters.ts";
 import type { EventId, RoomId } from "../../../protocol/identifiers.ts";
-import {
-  type EventView,
-  viewEvent,
-  viewEventsByKey,
-  type Viewer,
-} from "../../../store/event-views.ts";
+import { readIgnoredUsers } from "../../../store/account-data.ts";
+import { viewEvent, viewEventsByKey, type Viewer } from "../../../store/event-views.ts";
+import { markChildless } from "../../../store/relation-views.ts";
 import type { Query } from "../../../store/sql.ts";
+import { FOREVER } from "../../../store/stream.ts";
 import {
   type Direction,
   type HistoryPoint,
   type Page,
   viewPage,
 } from "../../../store/timelines.ts";
+import { type Bundler, readBundles } from "../../relations/bundles.ts";
 import type { Server } from "../../server.ts";
 import {
   formatHistoryToken,
@@ -24,8 +22,8 @@ import {
 import { requireRoomAccess, type RoomAccess } from "./access.ts";
 import {
   type ClientEvent,
-  isVisible,
   passesFilter,
+  requireVisible,
   see,
   type SeenEvent,
   seeTimeline,
@@ -36,6 +34,9 @@ import { readStateParts, WHOLE_STATE } from "./state.ts";
 const BEGINNING: HistoryPoint = { position: 0, offset: 0 };
 
 const endOf = ({ historyUpTo }: RoomAccess): HistoryPoint => ({ position: historyUpTo, offset: 0 });
+
+const within = (access: RoomAccess, point: HistoryPoint): HistoryPoint =>
+  point.position > access.historyUpTo ? endOf(access) : point;
 
 interface Stretch {
   events: SeenEvent[];
@@ -50,8 +51,9 @@ function readStretch(
   access: RoomAccess,
   page: Page,
 ): Query<Stretch> {
-  const upTo = page.upTo.position > access.historyUpTo ? endOf(access) : page.upTo;
-  return viewPage(viewer, roomId, { ...page, upTo, limit: page.limit + 1 }).map((found) => {
+  const upTo = within(access, page.upTo);
+  const rows = viewPage(viewer, roomId, { ...page, upTo, limit: page.limit + 1 });
+  return markChildless(roomId, rows).map((found) => {
     const views = found.slice(0, page.limit);
     const last = views.at(-1);
     const choices = { viewer: viewer.userId, ignored: access.ignored, filter: page.filter };
@@ -64,19 +66,19 @@ function readStretch(
 }
 
 /** The member event that each sender had at their earliest of these events. */
-async function readSenders(
-  { db }: Server,
-  viewer: Viewer,
-  oldestFirst: readonly SeenEvent[],
-): Promise<SeenEvent[]> {
+function readSenders(viewer: Viewer, oldestFirst: readonly SeenEvent[]): Query<SeenEvent[]> {
   const keys = new Map<string, number>();
   for (const { pdu, view } of oldestFirst) {
     if (view.senderMember !== null && !keys.has(pdu.sender))
       keys.set(pdu.sender, view.senderMember);
   }
-  const views = await db.run(viewEventsByKey(viewer, new Set(keys.values())));
-  return views.map((view) => see(view, viewer.userId));
+  return viewEventsByKey(viewer, new Set(keys.values())).map((views) =>
+    views.map((view) => see(view, viewer.userId)),
+  );
 }
+
+const bundlesIn = (viewer: Viewer, access: RoomAccess, events: SeenEvent[]): Query<Bundler> =>
+  readBundles({ viewer, ignored: access.ignored, upTo: access.historyUpTo }, events);
 
 export interface PageRequest {
   dir: Direction;
@@ -84,6 +86,18 @@ export interface PageRequest {
   to?: string;
   limit: number;
   filter?: RoomEventFilter;
+}
+
+/** The part of the open history that lies between a request's tokens. */
+export function boundsOf(
+  { dir, from, to }: Pick<PageRequest, "dir" | "from" | "to">,
+  access: RoomAccess,
+): Pick<Page, "after" | "upTo"> {
+  const [earlier, later] = dir === "f" ? [from, to] : [to, from];
+  return {
+    after: earlier ? parseHistoryToken(earlier) : BEGINNING,
+    upTo: later ? within(access, parseHistoryToken(later)) : endOf(access),
+  };
 }
 
 /** https://spec.matrix.org/v1.19/client-server-api/#get_matrixclientv3roomsroomidmessages */
@@ -94,27 +108,21 @@ export async function readMessages(
   { dir, from, to, limit, filter }: PageRequest,
 ): Promise<{ chunk: ClientEvent[]; start: string; end?: string; state?: ClientEvent[] }> {
   const access = await requireRoomAccess(server, viewer, roomId);
-  const [earlier, later] = dir === "f" ? [from, to] : [to, from];
-  const after = earlier ? parseHistoryToken(earlier) : BEGINNING;
-  const upTo = later ? parseHistoryToken(later) : endOf(access);
+  const { after, upTo } = boundsOf({ dir, from, to }, access);
   const { events, next, hasMore } = await server.db.run(
     readStretch(viewer, roomId, access, { after, upTo, direction: dir, limit, filter }),
   );
-  const senders = filter?.lazy_load_members
-    ? await readSenders(server, viewer, dir === "f" ? events : events.toReversed())
-    : undefined;
+  const lazy = filter?.lazy_load_members;
+  const [senders, bundle] = await server.db.batch([
+    readSenders(viewer, lazy ? (dir === "f" ? events : events.toReversed()) : []),
+    bundlesIn(viewer, access, events),
+  ]);
   return {
-    chunk: events.map(toClientEvent),
+    chunk: events.map(bundle).map(toClientEvent),
     start: from || formatHistoryToken(server.epoch, dir === "f" ? after : upTo),
     end: hasMore ? formatHistoryToken(server.epoch, next) : undefined,
-    state: senders?.map(toClientEvent),
+    state: lazy ? senders.map(toClientEvent) : undefined,
   };
-}
-
-function requireVisible(view: EventView | undefined, { userId }: Viewer): SeenEvent {
-  const seen = view && see(view, userId);
-  if (!seen || !isVisible(seen)) throw notFound("There is no such event, or you may not see it");
-  return seen;
 }
 
 export async function readEvent(
@@ -122,7 +130,13 @@ export async function readEvent(
   viewer: Viewer,
   { roomId, eventId }: { roomId: RoomId; eventId: EventId },
 ): Promise<ClientEvent> {
-  return toClientEvent(requireVisible(await db.run(viewEvent(viewer, roomId, eventId)), viewer));
+  const [view, ignored] = await db.batch([
+    markChildless(roomId, viewEvent(viewer, roomId, eventId)),
+    readIgnoredUsers(viewer.userKey),
+  ]);
+  const event = requireVisible(view, viewer);
+  const bundle = await db.run(readBundles({ viewer, ignored, upTo: FOREVER }, [event]));
+  return toClientEvent(bundle(event));
 }
 
 /** https://spec.matrix.org/v1.19/client-server-api/#event-context */
@@ -133,7 +147,8 @@ export async function readContext(
   { limit, filter }: Pick<PageRequest, "limit" | "filter">,
 ): Promise<object> {
   const access = await requireRoomAccess(server, viewer, roomId);
-  const event = requireVisible(await server.db.run(viewEvent(viewer, roomId, eventId)), viewer);
+  const view = await server.db.run(markChildless(roomId, viewEvent(viewer, roomId, eventId)));
+  const event = requireVisible(view, viewer);
   const half = Math.floor(limit / 2);
   const stretch = (page: Omit<Page, "filter">): Query<Stretch> =>
     readStretch(viewer, roomId, access, { ...page, filter });
@@ -144,27 +159,21 @@ export async function readContext(
 
   const lazy = filter?.lazy_load_members;
   const at = Math.min(streamPositionAt((after.events.at(-1) ?? event).view), access.historyUpTo);
-  const state = await Promise.all([
+  const events = [...before.events.toReversed(), event, ...after.events];
+  const [state, [senders, bundle]] = await Promise.all([
     readStateParts(server, viewer, {
       roomKey: access.roomKey,
       at,
       parts: lazy ? [null] : WHOLE_STATE,
     }),
-    readSenders(
-      server,
-      viewer,
-      lazy ? [...before.events.toReversed(), event, ...after.events] : [],
-    ),
+    server.db.batch([readSenders(viewer, lazy ? events : []), bundlesIn(viewer, access, events)]),
   ]);
   return {
-    event: toClientEvent(event),
-    events_before: before.events.map(toClientEvent),
-    events_after: after.events.map(toClientEvent),
+    event: toClientEvent(bundle(event)),
+    events_before: before.events.map(bundle).map(toClientEvent),
+    events_after: after.events.map(bundle).map(toClientEvent),
     start: formatHistoryToken(server.epoch, before.next),
     end: formatHistoryToken(server.epoch, after.next),
-    state: state
-      .flat()
-      .filter((seen) => passesFilter(seen, filter))
-      .map(toClientEvent),
+    state: [...state, ...senders].filter((seen) => passesFilter(seen, filter)).map(toClientEvent),
   };
 }

@@ -1,4 +1,5 @@
 // The one way from stored events to a client: `see` each, filter with `isVisible`, `toClientEvent`.
+import { notFound } from "../../../protocol/errors.ts";
 import { isMembership, type Membership, type Pdu } from "../../../protocol/events.ts";
 import { matchesFilter, type RoomEventFilter } from "../../../protocol/filters.ts";
 import type { UserId } from "../../../protocol/identifiers.ts";
@@ -6,7 +7,7 @@ import { type JsonObject, parseJson } from "../../../protocol/json.ts";
 import { redact } from "../../../protocol/redaction.ts";
 import { findRoomRules } from "../../../protocol/room-versions.ts";
 import { maySee, maySeeEvent } from "../../../protocol/visibility.ts";
-import type { EventView } from "../../../store/event-views.ts";
+import type { EventView, Viewer } from "../../../store/event-views.ts";
 import { parsePdu } from "../../../store/events.ts";
 
 /** An event, parsed, as it stands to one viewer. */
@@ -14,6 +15,8 @@ export interface SeenEvent<View extends EventView = EventView> {
   view: View;
   viewer: UserId;
   pdu: Pdu;
+  /** Its bundled aggregations, once `readBundles` has found any. */
+  relations?: JsonObject;
 }
 
 export function see<View extends EventView>(view: View, viewer: UserId): SeenEvent<View> {
@@ -25,7 +28,7 @@ export function see<View extends EventView>(view: View, viewer: UserId): SeenEve
 const isErased = ({ senderErased, membership }: EventView, { state_key, sender }: Pdu): boolean =>
   senderErased === 1 && membership !== "join" && (state_key === undefined || state_key === sender);
 
-function erase({ version }: EventView, pdu: Pdu): Pdu {
+export function erase({ version }: EventView, pdu: Pdu): Pdu {
   const rules = findRoomRules(version);
   return rules ? redact(pdu, rules) : { ...pdu, content: {} };
 }
@@ -45,6 +48,22 @@ export const isVisible = ({ view, viewer, pdu }: SeenEvent): boolean =>
     membershipBefore: membershipBefore(view),
     joinedLater: joinedLater(view),
   });
+
+/** Whether the viewer may see the room as it stood just before an event. */
+export const wasInSight = (view: EventView): boolean =>
+  maySee({
+    visibility: view.visibility,
+    membership: membershipBefore(view),
+    joinedLater: joinedLater(view),
+  });
+
+export const noSuchEvent = (): Error => notFound("There is no such event, or you may not see it");
+
+export function requireVisible(view: EventView | undefined, { userId }: Viewer): SeenEvent {
+  const seen = view && see(view, userId);
+  if (!seen || !isVisible(seen)) throw noSuchEvent();
+  return seen;
+}
 
 export const passesFilter = (
   { view, pdu }: SeenEvent,
@@ -94,6 +113,7 @@ export function toClientEvent(seen: SeenEvent): ClientEvent {
       age: ageOf(pdu),
       membership: isMembership(membership) ? membership : "leave",
       transaction_id: view.txnId ?? undefined,
+      "m.relations": seen.relations,
       replaces_state: view.replacedId ?? undefined,
       prev_content:
         view.replacedContent !== null && (isOwnMember || sawStateBefore(seen))
@@ -111,12 +131,7 @@ export function toClientEvent(seen: SeenEvent): ClientEvent {
 
 /** The replaced content was part of the room's state just before the event. */
 const sawStateBefore = ({ view, pdu }: SeenEvent): boolean =>
-  !isErased(view, pdu) &&
-  maySee({
-    visibility: view.visibility,
-    membership: membershipBefore(view),
-    joinedLater: joinedLater(view),
-  });
+  !isErased(view, pdu) && wasInSight(view);
 
 const ageOf = (pdu: Pdu): number => Date.now() - pdu.origin_server_ts;
 

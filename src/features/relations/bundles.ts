@@ -1,0 +1,69 @@
+// https://spec.matrix.org/v1.19/client-server-api/#aggregations-of-child-events
+import type { JsonObject } from "../../protocol/json.ts";
+import { isWellFormedEdit, relationOf } from "../../protocol/relations.ts";
+import { type ChildGroup, type Reader, viewChildGroups } from "../../store/relation-views.ts";
+import type { Query } from "../../store/sql.ts";
+import { see, type SeenEvent, toClientEvent, wasInSight } from "../rooms/read/seen-events.ts";
+
+/** Gives an event its bundled aggregations, if it has any. */
+export type Bundler = (seen: SeenEvent) => SeenEvent;
+
+const mayHaveBundle = ({ view, pdu }: SeenEvent): boolean =>
+  pdu.state_key === undefined && !("childless" in view && view.childless === 1);
+
+/** One statement for any number of events, and none if they are all known to be childless. */
+export const readBundles = (reader: Reader, events: readonly SeenEvent[]): Query<Bundler> =>
+  viewChildGroups(
+    reader,
+    events.filter(mayHaveBundle).map(({ view }) => view),
+  ).map((groups) => bundlerOf(Map.groupBy(groups.filter(wasInSight), ({ parentId }) => parentId)));
+
+function bundlerOf(children: ReadonlyMap<string, ChildGroup[]>): Bundler {
+  const bundle: Bundler = (seen) => {
+    const groups = children.get(seen.view.id);
+    if (!groups || !mayHaveBundle(seen)) return seen;
+    const ofType = (type: string): ChildGroup[] => groups.filter(({ relType }) => relType === type);
+    const relations = {
+      "m.thread": threadOf(seen, ofType("m.thread"), bundle),
+      "m.replace": latestEditOf(seen, ofType("m.replace")),
+      "m.reference": referencesOf(ofType("m.reference")),
+    };
+    return Object.values(relations).some(Boolean) ? { ...seen, relations } : seen;
+  };
+  return bundle;
+}
+
+/** https://spec.matrix.org/v1.19/client-server-api/#server-side-aggregation-of-mthread-relationships */
+function threadOf(
+  { pdu, viewer }: SeenEvent,
+  groups: readonly ChildGroup[],
+  bundle: Bundler,
+): JsonObject | undefined {
+  const [latest] = groups;
+  // Another server may let a thread start from a child. Ignoring it also rules out loops.
+  if (!latest || relationOf(pdu)) return undefined;
+  return {
+    latest_event: toClientEvent(bundle(see(latest, viewer))),
+    count: groups.reduce((sum, { count }) => sum + count, 0),
+    current_user_participated:
+      pdu.sender === viewer || groups.some(({ sentByViewer }) => sentByViewer > 0),
+  };
+}
+
+/** https://spec.matrix.org/v1.19/client-server-api/#server-side-aggregation-of-mreplace-relationships */
+function latestEditOf(
+  { view, pdu, viewer }: SeenEvent,
+  [latest]: readonly ChildGroup[],
+): JsonObject | undefined {
+  if (!latest || view.redactionId !== null) return undefined;
+  if (relationOf(pdu)?.relType === "m.replace") return undefined;
+  const edit = see(latest, viewer);
+  // Erasing its sender's account may have left nothing of it for this viewer.
+  return isWellFormedEdit(edit.pdu) ? toClientEvent(edit) : undefined;
+}
+
+/** https://spec.matrix.org/v1.19/client-server-api/#server-side-aggregation-of-mreference */
+function referencesOf(groups: readonly ChildGroup[]): JsonObject | undefined {
+  const ids = groups.flatMap((group) => JSON.parse(group.ids) as string[]).toReversed();
+  return ids.length > 0 ? { chunk: ids.map((id) => ({ event_id: id })) } : undefined;
+}
