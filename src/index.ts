@@ -1,4 +1,6 @@
 import { app } from "./api/app.ts";
+import { sweepMedia } from "./features/media/remove.ts";
+import { openServer } from "./features/server.ts";
 import type { Env } from "./platform/bindings.ts";
 
 export { JobObject } from "./objects/job.ts";
@@ -6,4 +8,7 @@ export { RoomObject } from "./objects/room.ts";
 export { UserKeysObject } from "./objects/user-keys.ts";
 export { UserSyncObject } from "./objects/user-sync.ts";
 
-export default { fetch: app.fetch } satisfies ExportedHandler<Env>;
+export default {
+  fetch: app.fetch,
+  scheduled: async (_, env) => sweepMedia(await openServer(env)),
+} satisfies ExportedHandler<Env>;

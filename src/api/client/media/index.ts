@@ -1,3 +1,6 @@
+import { mediaAdminRoutes } from "../../admin/media.ts";
 import type { Route } from "../../route.ts";
+import { downloadRoutes } from "./download.ts";
+import { uploadRoutes } from "./upload.ts";
 
-export const mediaRoutes: Route[] = [];
+export const mediaRoutes: Route[] = [...uploadRoutes, ...downloadRoutes, ...mediaAdminRoutes];

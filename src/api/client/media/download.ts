@@ -1,0 +1,83 @@
+/** https://spec.matrix.org/v1.19/client-server-api/#content-repository */
+import type * as z from "zod";
+import { openOriginal, requireStoredMedia } from "../../../features/media/download.ts";
+import { openThumbnail } from "../../../features/media/thumbnails.ts";
+import type { Server } from "../../../features/server.ts";
+import { notFound } from "../../../protocol/errors.ts";
+import type { Media } from "../../../store/media.ts";
+import { type Route, route } from "../../route.ts";
+import { downloadQuery, parseMxc, thumbnailQuery } from "./fields.ts";
+import { fileReply, parseRange, unsatisfiableRangeReply } from "./replies.ts";
+
+interface MediaCall<Query = z.output<typeof downloadQuery>> {
+  server: Server;
+  params: { serverName: string; mediaId: string; fileName?: string };
+  query: Query;
+  request: Request;
+}
+
+const requireMedia = ({ server, params, query }: MediaCall): Promise<Media> =>
+  requireStoredMedia(server, parseMxc(params), query.timeout_ms);
+
+async function download(call: MediaCall): Promise<Response> {
+  const media = await requireMedia(call);
+  const range = parseRange(call.request.headers.get("Range"), media.size);
+  if (range?.length === 0) return unsatisfiableRangeReply(media.size);
+  const file = await openOriginal(call.server, media, range);
+  const reply = fileReply({ ...file, fileName: call.params.fileName ?? file.fileName }, range);
+  reply.headers.set("Accept-Ranges", "bytes");
+  return reply;
+}
+
+async function thumbnail(call: MediaCall<z.output<typeof thumbnailQuery>>): Promise<Response> {
+  const { server, params, query } = call;
+  const media = { ...(await requireMedia(call)), isRemote: params.serverName !== server.name };
+  const file = await openThumbnail(server, media, query);
+  const reply = fileReply(file);
+  if (file.isFallback) reply.headers.set("Cache-Control", "private, max-age=300");
+  return reply;
+}
+
+/** The deprecated endpoints are frozen for all media, unless the operator has opened them. */
+const ifUnauthenticatedAllowed =
+  <Query>(handle: (call: MediaCall<Query>) => Promise<Response>) =>
+  (call: MediaCall<Query>): Promise<Response> => {
+    if (call.server.settings.UNAUTHENTICATED_MEDIA) return handle(call);
+    throw notFound("This server gives out media under /_matrix/client/v1/media only");
+  };
+
+export const downloadRoutes: Route[] = [
+  route({
+    method: "GET",
+    path: "/_matrix/client/v1/media/download/:serverName/:mediaId",
+    aliases: ["/_matrix/client/v1/media/download/:serverName/:mediaId/:fileName"],
+    access: "user",
+    query: downloadQuery,
+    handle: download,
+  }),
+
+  route({
+    method: "GET",
+    path: "/_matrix/client/v1/media/thumbnail/:serverName/:mediaId",
+    access: "user",
+    query: thumbnailQuery,
+    handle: thumbnail,
+  }),
+
+  route({
+    method: "GET",
+    path: "/_matrix/media/v3/download/:serverName/:mediaId",
+    aliases: ["/_matrix/media/v3/download/:serverName/:mediaId/:fileName"],
+    access: "public",
+    query: downloadQuery,
+    handle: ifUnauthenticatedAllowed(download),
+  }),
+
+  route({
+    method: "GET",
+    path: "/_matrix/media/v3/thumbnail/:serverName/:mediaId",
+    access: "public",
+    query: thumbnailQuery,
+    handle: ifUnauthenticatedAllowed(thumbnail),
+  }),
+];

@@ -1,0 +1,71 @@
+/**
+ * D1 and R2 share no transaction. So a folder is recorded as loose before anything is written to
+ * it, and becomes content in the batch that gives it an ID. Its name has a random part, so that
+ * emptying one folder can never harm another upload of the same bytes.
+ */
+import { randomToken } from "../../platform/random.ts";
+import { unavailable } from "../../protocol/errors.ts";
+import { violates } from "../../store/database.ts";
+import { findFile, ORIGINAL, putFile } from "../../store/media-bucket.ts";
+import {
+  adoptFolder,
+  deleteLooseFolder,
+  guardContent,
+  hasContent,
+  insertLooseFolder,
+} from "../../store/media-content.ts";
+import type { Query } from "../../store/sql.ts";
+import type { Server } from "../server.ts";
+import { type Incoming, receive, type Received } from "./receive.ts";
+import { discardFolder } from "./remove.ts";
+
+/** Gives content its ID, or fails the batch with a guard. */
+type Link = (content: Pick<Received, "sha256" | "size">) => Query<unknown>;
+
+/** Stores a file, unless its bytes are already here, and says whether `link` was committed. */
+export async function storeFile(
+  server: Server,
+  incoming: Incoming,
+  link: Link,
+): Promise<{ linked: boolean; size: number }> {
+  const { db, env } = server;
+  const staging = `incoming/${randomToken(12)}`;
+  const loose = new Set<string>();
+  try {
+    const received = await receive(server, incoming, () => {
+      loose.add(staging);
+      return staging;
+    });
+    const { sha256, size } = received;
+    const folder = `content/${sha256}/${randomToken(9)}`;
+    loose.add(folder);
+    const [known] = await db.batch([hasContent(sha256), insertLooseFolder(folder, Date.now())]);
+
+    if (known) {
+      const shared = db.batch([guardContent(sha256), link(received), deleteLooseFolder(folder)]);
+      if (await unlessStale(shared)) {
+        loose.delete(folder);
+        return { linked: true, size };
+      }
+      // Either the link was refused, or the other copy has just been deleted.
+      if (await db.run(hasContent(sha256))) return { linked: false, size };
+    }
+
+    const bytes = received.bytes ?? (await findFile(env.MEDIA, staging, ORIGINAL))?.body;
+    if (!bytes) throw unavailable("The file took too long to arrive. Try again");
+    await putFile(env.MEDIA, folder, ORIGINAL, bytes);
+    const committed = await unlessStale(
+      db.batch({ adopted: adoptFolder({ ...received, folder }), linked: link(received) }),
+    );
+    if (committed?.adopted) loose.delete(folder);
+    return { linked: committed !== undefined, size };
+  } finally {
+    await Promise.all([...loose].map((folder) => discardFolder(server, folder)));
+  }
+}
+
+const unlessStale = <Result>(batch: Promise<Result>): Promise<Result | undefined> =>
+  batch.catch((error: unknown) => {
+    if (violates(error, "stale")) return undefined;
+    throw error;
+  });

@@ -1,0 +1,102 @@
+/** https://spec.matrix.org/v1.19/client-server-api/#thumbnails */
+import { MEDIA_LIMITS } from "../../platform/limits-media.ts";
+import { logFailure } from "../../platform/log.ts";
+import { type MatrixError, matrixError } from "../../protocol/errors.ts";
+import type { FileLabel, ImageType } from "../../protocol/media.ts";
+import { findFile, putFile } from "../../store/media-bucket.ts";
+import type { Media } from "../../store/media.ts";
+import type { Server } from "../server.ts";
+import { type Download, openOriginal } from "./download.ts";
+
+interface Size {
+  width: number;
+  height: number;
+}
+
+export interface ThumbnailRequest extends Size {
+  method: "crop" | "scale";
+  animated?: boolean | undefined;
+}
+
+/** `isFallback` marks the original, standing in for a thumbnail that could not be made. */
+type Thumbnail = Download & { isFallback: boolean };
+
+const square = (width: number): Size => ({ width, height: width });
+const landscape = (width: number): Size => ({ width, height: (width * 3) / 4 });
+
+/** Smallest first. The set is fixed because Cloudflare charges for each transformation. */
+const SIZES: Record<ThumbnailRequest["method"], Size[]> = {
+  crop: [...[32, 96, 192, 384, 768].map(square), ...[320, 640, 800].map(landscape)],
+  scale: [square(96), ...[320, 640, 800, 1600, 2400].map(landscape)],
+};
+
+/** The smallest size that covers the request, and for a crop, of the closest shape. */
+function chooseSize({ width, height, method }: ThumbnailRequest): Size | undefined {
+  const covering = SIZES[method].filter((size) => size.width >= width && size.height >= height);
+  if (method === "scale") return covering[0];
+  const skew = (size: Size): number =>
+    Math.abs(Math.log(size.width / size.height / (width / height)));
+  return covering.toSorted((a, b) => skew(a) - skew(b))[0];
+}
+
+const labelFor = (contentType: ImageType): FileLabel => ({
+  contentType,
+  fileName: `thumbnail.${contentType.slice("image/".length)}`,
+});
+
+const cannotThumbnail = (): MatrixError =>
+  matrixError(400, "M_UNKNOWN", "Cannot make a thumbnail of this file");
+
+export async function openThumbnail(
+  server: Server,
+  media: Media & { isRemote: boolean },
+  request: ThumbnailRequest,
+): Promise<Thumbnail> {
+  const { imageType, folder } = media;
+  if (!imageType) throw cannotThumbnail();
+  if (media.size > MEDIA_LIMITS.thumbnailSourceBytes) {
+    throw matrixError(media.isRemote ? 502 : 413, "M_TOO_LARGE", "Too large for a thumbnail");
+  }
+
+  const mayMove = imageType === "image/gif" || imageType === "image/webp";
+  const anim = mayMove && request.animated === true;
+  const stillFormat = imageType === "image/jpeg" ? imageType : "image/png";
+  const format = anim ? "image/webp" : stillFormat;
+  const size = chooseSize(request);
+  const shape = size ? `${request.method}-${size.width}x${size.height}` : "whole";
+  const name = anim ? `${shape}-animated` : shape;
+
+  const kept = await findFile(server.env.MEDIA, folder, name);
+  if (kept) return { body: kept.body, size: kept.size, ...labelFor(format), isFallback: false };
+
+  // Neither fit ever enlarges an image.
+  const fit = request.method === "crop" ? "crop" : "scale-down";
+  const bytes = await transform(server, media, size ? { ...size, fit } : {}, { format, anim });
+  if (bytes) {
+    await putFile(server.env.MEDIA, folder, name, bytes);
+    const body = new Blob([bytes]).stream();
+    return { body, size: bytes.length, ...labelFor(format), isFallback: false };
+  }
+
+  if (mayMove && request.animated === false) throw cannotThumbnail();
+  return { ...(await openOriginal(server, media)), ...labelFor(imageType), isFallback: true };
+}
+
+/** Gives nothing if the binding is absent, over its allowance, or unable to read the image. */
+async function transform(
+  server: Server,
+  media: Media,
+  change: ImageTransform,
+  output: ImageOutputOptions,
+): Promise<Uint8Array | undefined> {
+  const { IMAGES } = server.env;
+  if (!IMAGES) return undefined;
+  const { body } = await openOriginal(server, media);
+  try {
+    const result = await IMAGES.input(body).transform(change).output(output);
+    return await result.response().bytes();
+  } catch (error) {
+    logFailure("making a thumbnail failed", error);
+    return undefined;
+  }
+}

@@ -1,0 +1,18 @@
+/** The bounds on media. The size of a file and a user's quota are settings. */
+export const MEDIA_LIMITS = {
+  fileNameBytes: 1024,
+  contentTypeLength: 255,
+  /** IDs that a user has created and not yet uploaded to. */
+  pendingUploadsPerUser: 50,
+  pendingUploadMs: 86_400_000,
+  /** How long a download may wait for a pending upload. */
+  waitMs: 60_000,
+  /** The largest input that the Images binding takes. */
+  thumbnailSourceBytes: 20_000_000,
+  /** How long an upload may take before the sweep removes what it has written. */
+  looseFolderMs: 21_600_000,
+  foldersPerSweep: 200,
+  pendingUploadsPerSweep: 5000,
+} as const;
+
+export const MEGABYTE = 1_000_000;

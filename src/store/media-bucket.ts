@@ -1,0 +1,66 @@
+/** R2. Every key is `folder/name`, where the name is `original` or that of a thumbnail. */
+import { logFailure } from "../platform/log.ts";
+import { unavailable } from "../protocol/errors.ts";
+
+export const ORIGINAL = "original";
+
+/** R2's smallest part. Every part of a file but the last must have the same size. */
+export const PART_BYTES = 5 * 1024 * 1024;
+
+export interface ByteRange {
+  offset: number;
+  length: number;
+}
+
+export interface StoredFile {
+  body: ReadableStream<Uint8Array>;
+  /** Of the whole file, even if the body is a range. */
+  size: number;
+}
+
+interface PartWriter {
+  write: (part: Uint8Array) => Promise<void>;
+  complete: () => Promise<unknown>;
+  abort: () => Promise<void>;
+}
+
+const call = <Result>(operation: Promise<Result>): Promise<Result> =>
+  operation.catch((error: unknown) => {
+    logFailure("R2 failed", error);
+    throw unavailable("Media storage is unavailable for the moment. Try again");
+  });
+
+export const findFile = (
+  bucket: R2Bucket,
+  folder: string,
+  name: string,
+  range?: ByteRange,
+): Promise<StoredFile | null> => call(bucket.get(`${folder}/${name}`, { range }));
+
+/** A stream must be one of known length, such as another file's body. */
+export const putFile = (
+  bucket: R2Bucket,
+  folder: string,
+  name: string,
+  bytes: Uint8Array | ReadableStream<Uint8Array>,
+): Promise<unknown> => call(bucket.put(`${folder}/${name}`, bytes));
+
+/** Starts an original whose length is not yet known. */
+export async function startParts(bucket: R2Bucket, folder: string): Promise<PartWriter> {
+  const upload = await call(bucket.createMultipartUpload(`${folder}/${ORIGINAL}`));
+  const parts: R2UploadedPart[] = [];
+  return {
+    async write(part) {
+      parts.push(await call(upload.uploadPart(parts.length + 1, part)));
+    },
+    complete: () => call(upload.complete(parts)),
+    // R2 itself drops the parts after a week.
+    abort: () => upload.abort().catch((error: unknown) => logFailure("R2 failed", error)),
+  };
+}
+
+/** A folder holds a few dozen files at most, so one page lists it. */
+export async function emptyFolder(bucket: R2Bucket, folder: string): Promise<void> {
+  const { objects } = await call(bucket.list({ prefix: `${folder}/` }));
+  if (objects.length > 0) await call(bucket.delete(objects.map(({ key }) => key)));
+}
