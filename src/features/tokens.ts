@@ -2,22 +2,30 @@
 // epoch in which its positions were handed out.
 import { invalidParam } from "../protocol/errors.ts";
 import type { HistoryPoint } from "../store/timelines.ts";
+import type { SignalPositions } from "./sync/signals.ts";
 
 export interface SyncToken {
   epoch: string;
+  /** In the stream of everything that D1 holds. */
   position: number;
+  /** The device that was given the token, and its positions in its user's object. */
+  deviceKey: number;
+  signals: SignalPositions;
 }
 
-const SYNC_TOKEN = /^s1_([A-Za-z]+)_(\d{1,15})$/;
+const SYNC_TOKEN = /^s1_([A-Za-z]+)((?:_\d{1,15}){5})$/;
 const HISTORY_TOKEN = /^h1_[A-Za-z]+_(\d{1,15})_(-?\d{1,15})$/;
 
-export const formatSyncToken = ({ epoch, position }: SyncToken): string =>
-  `s1_${epoch}_${position}`;
+export const formatSyncToken = ({ epoch, position, deviceKey, signals }: SyncToken): string =>
+  ["s1", epoch, position, deviceKey, signals.toDevice, signals.typing, signals.keyCounts].join("_");
 
 export function parseSyncToken(text: string): SyncToken {
-  const [, epoch, position] = SYNC_TOKEN.exec(text) ?? [];
+  const [, epoch, numbers = ""] = SYNC_TOKEN.exec(text) ?? [];
   if (!epoch) throw invalidParam("That is not a token from this server");
-  return { epoch, position: Number(position) };
+  const [, position = 0, deviceKey = 0, toDevice = 0, typing = 0, keyCounts = 0] = numbers
+    .split("_")
+    .map(Number);
+  return { epoch, position, deviceKey, signals: { toDevice, typing, keyCounts } };
 }
 
 export const formatHistoryToken = (epoch: string, { position, offset }: HistoryPoint): string =>

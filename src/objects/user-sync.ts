@@ -1,26 +1,84 @@
 import { DurableObject } from "cloudflare:workers";
+import { KeyCountCopies } from "../features/sync/key-counts.ts";
+import { subscriptionOf } from "../features/sync/listener.ts";
+import { type KeyCounts, type Signals, type Subscription, WAKE } from "../features/sync/signals.ts";
+import { type RoomTyping, TypingView } from "../features/typing/typing-view.ts";
 import type { Env } from "../platform/bindings.ts";
+import { type Delivery, type ToDevicePage, ToDeviceQueues } from "../store/to-device-queues.ts";
 
 /**
- * One per local user. It holds the sockets of that user's waiting syncs, which hibernate with it
- * and so survive eviction. The Worker does the waiting: no request stays open here.
+ * One per local user. It stores their to-device messages, the typing that they can see and their
+ * key counts, and holds the sockets of their syncs. All of it survives eviction. The Worker does
+ * the waiting: every method here returns at once, and none calls anything.
  */
 export class UserSyncObject extends DurableObject<Env> {
-  /** Opens a socket for a sync. */
-  override fetch(): Response {
+  readonly #toDevice = new ToDeviceQueues(this.ctx.storage);
+  readonly #typing = new TypingView(this.ctx.storage.kv);
+  readonly #keyCounts = new KeyCountCopies(this.ctx.storage.kv);
+
+  /** Opens a socket for a sync, and sends it what there is so far. */
+  override fetch(request: Request): Response {
+    const subscription = subscriptionOf(request);
+    const { deviceKey, after } = subscription;
+    after.toDevice = this.#toDevice.acknowledge(deviceKey, after.toDevice);
     const { 0: theirs, 1: ours } = new WebSocketPair();
-    this.ctx.acceptWebSocket(ours);
+    this.ctx.acceptWebSocket(ours, [String(deviceKey)]);
+    ours.serializeAttachment(subscription);
+    this.#signal([ours]);
     return new Response(null, { status: 101, webSocket: theirs });
   }
 
   /** Tells every waiting sync to read again. */
   wake(): void {
-    for (const socket of this.ctx.getWebSockets()) {
-      if (socket.readyState === WebSocket.OPEN) socket.send("wake");
+    for (const socket of this.#sockets()) socket.send(WAKE);
+  }
+
+  deliverToDevice(delivery: Delivery): void {
+    this.#toDevice.add(delivery);
+    const deviceKeys = delivery.messages.flatMap((message) => message.deviceKeys);
+    this.#signal(deviceKeys.flatMap((deviceKey) => this.#sockets(deviceKey)));
+  }
+
+  /** Acknowledges nothing. */
+  readToDevice(deviceKey: number, page: { after: number; limit: number }): ToDevicePage {
+    return this.#toDevice.read(deviceKey, page);
+  }
+
+  setTyping(typing: RoomTyping): void {
+    if (this.#typing.set(typing)) this.#signal(this.#sockets());
+  }
+
+  setKeyCounts(deviceKey: number, counts: KeyCounts): void {
+    if (this.#keyCounts.set(deviceKey, counts)) this.#signal(this.#sockets(deviceKey));
+  }
+
+  /** Deletes what is kept for these devices, and lets their syncs find that they are logged out. */
+  forgetDevices(deviceKeys: readonly number[]): void {
+    for (const deviceKey of deviceKeys) {
+      this.#toDevice.forget(deviceKey);
+      this.#keyCounts.forget(deviceKey);
+      for (const socket of this.#sockets(deviceKey)) socket.send(WAKE);
     }
   }
 
   override webSocketClose(socket: WebSocket): void {
     socket.close();
+  }
+
+  #sockets(deviceKey?: number): WebSocket[] {
+    const sockets = this.ctx.getWebSockets(deviceKey?.toString());
+    return sockets.filter(({ readyState }) => readyState === WebSocket.OPEN);
+  }
+
+  #signal(sockets: readonly WebSocket[]): void {
+    for (const socket of sockets) {
+      const { deviceKey, after, toDeviceLimit } = socket.deserializeAttachment() as Subscription;
+      const signals: Signals = {
+        toDevice: this.#toDevice.read(deviceKey, { after: after.toDevice, limit: toDeviceLimit }),
+        typing: this.#typing.read(after.typing),
+        keyCounts: this.#keyCounts.read(deviceKey),
+      };
+      socket.send(JSON.stringify(signals));
+    }
   }
 }

@@ -35,11 +35,13 @@ const IS_NAMED = sql`EXISTS (
   WHERE ${jsonOf(sql`s.event_key`)} ->> ('$.content.' || naming.value) != '')`;
 
 /** Starts from the rooms that changed, so the cost does not grow with the user's idle rooms. */
-const changedRooms = (userKey: number, since: number): Sql => sql`
+const changedRooms = (userKey: number, since: number, also: readonly RoomId[] = []): Sql => sql`
   (SELECT room_key FROM rooms INDEXED BY rooms_by_position WHERE position > ${since}
    UNION
    SELECT room_key FROM account_data CROSS JOIN rooms USING (room_id)
-   WHERE user_key = ${userKey} AND account_data.position > ${since}) AS changed
+   WHERE user_key = ${userKey} AND account_data.position > ${since}
+   ${also.length > 0 ? sql`UNION SELECT room_key FROM ${each(also)} CROSS JOIN rooms ON room_id = value` : sql``}
+  ) AS changed
   CROSS JOIN memberships AS m ON m.user_key = ${userKey} AND m.room_key = changed.room_key
     AND (m.membership = 'join' OR m.position > ${since})
   CROSS JOIN rooms AS r ON r.room_key = m.room_key`;
@@ -47,14 +49,18 @@ const changedRooms = (userKey: number, since: number): Sql => sql`
 const allRooms = (userKey: number): Sql => sql`
   memberships AS m CROSS JOIN rooms AS r ON m.user_key = ${userKey} AND r.room_key = m.room_key`;
 
-/** The user's rooms, or only those with news for them after a position. */
-export const listSyncRooms = (userKey: number, since: number | undefined): Query<SyncRoom[]> =>
+/** The user's rooms. Given a position, only those with news after it and those `also` named. */
+export const listSyncRooms = (
+  userKey: number,
+  since: number | undefined,
+  also: readonly RoomId[] = [],
+): Query<SyncRoom[]> =>
   sql`SELECT r.room_key AS roomKey, r.room_id AS roomId, r.state_position AS statePosition,
         r.joined_count AS joinedCount, r.invited_count AS invitedCount, m.membership,
         m.event_key AS memberKey, m.position AS memberPosition, m.joined_since AS joinedSince,
         m.joined_until AS joinedUntil, m.forgotten, ${IS_NAMED} AS named,
         (SELECT sender FROM events WHERE event_key = m.event_key) AS memberSender
-      FROM ${since === undefined ? allRooms(userKey) : changedRooms(userKey, since)}`.all();
+      FROM ${since === undefined ? allRooms(userKey) : changedRooms(userKey, since, also)}`.all();
 
 /** Windows from a position to the head, on some changed rooms that the user was in throughout. */
 export const ongoingWindows = (userKey: number, since: number, limit: number): Sql => sql`(

@@ -39,7 +39,7 @@ export const syncRoutes: Route[] = [
         server,
         viewer: requester,
         since: query.since ? parseSyncToken(query.since) : undefined,
-        filter: await resolveFilter(server, requester.userKey, query.filter),
+        filter: resolveFilter(server, requester.userKey, query.filter),
         timeout: query.timeout,
         fullState: query.full_state,
         stateField: query.use_state_after ? "state_after" : unstable || "state",

@@ -1,19 +1,37 @@
 import { objectStub, type Placement } from "../../platform/bindings.ts";
+import { unavailable } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
+import { type Signals, type Subscription, WAKE } from "./signals.ts";
+
+const SUBSCRIPTION_HEADER = "Subscription";
+/** The object sends its first message with its reply, so this passes only if something broke. */
+const FIRST_MESSAGE_MS = 10_000;
+
+/** For the object: what the request that opens a socket asks for. */
+export const subscriptionOf = ({ headers }: Request): Subscription =>
+  JSON.parse(headers.get(SUBSCRIPTION_HEADER) ?? "") as Subscription;
 
 /** A sync's end of the socket to its user's object. While it waits, the object may hibernate. */
 export class Listener {
   readonly #socket: WebSocket;
+  #signals: Signals | undefined;
   #woken = false;
   #closed = false;
   #onWake: (() => void) | undefined;
 
-  static async open(placement: Placement, userId: UserId): Promise<Listener> {
+  /** Returns once the object has said what it holds for the subscription. */
+  static async open(
+    placement: Placement,
+    userId: UserId,
+    subscription: Subscription,
+  ): Promise<Listener> {
     const { webSocket } = await objectStub(placement, "USER_SYNCS", userId).fetch("https://sync/", {
-      headers: { Upgrade: "websocket" },
+      headers: { Upgrade: "websocket", [SUBSCRIPTION_HEADER]: JSON.stringify(subscription) },
     });
     if (!webSocket) throw new Error("The sync object did not open a socket");
-    return new Listener(webSocket);
+    const listener = new Listener(webSocket);
+    await listener.wakesBy(Date.now() + FIRST_MESSAGE_MS);
+    return listener;
   }
 
   private constructor(socket: WebSocket) {
@@ -27,7 +45,10 @@ export class Listener {
       this.#closed = true;
       wake();
     };
-    socket.addEventListener("message", wake);
+    socket.addEventListener("message", ({ data }) => {
+      if (data !== WAKE) this.#signals = JSON.parse(data as string) as Signals;
+      wake();
+    });
     socket.addEventListener("close", drop);
     socket.addEventListener("error", drop);
     socket.accept();
@@ -35,6 +56,12 @@ export class Listener {
 
   get closed(): boolean {
     return this.#closed;
+  }
+
+  /** The latest that the object has sent. */
+  get signals(): Signals {
+    if (!this.#signals) throw unavailable("The sync was interrupted. Try again");
+    return this.#signals;
   }
 
   /** Whether a wake has come since the last call, or comes by the deadline. */

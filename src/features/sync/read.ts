@@ -5,6 +5,8 @@ import { known, together } from "../../store/sql.ts";
 import { readHead } from "../../store/stream.ts";
 import { listSyncRooms, ongoingWindows } from "../../store/sync-rooms.ts";
 import { unknownToken } from "../accounts/authenticate.ts";
+import { typingContribution } from "../typing/contribution.ts";
+import type { RoomTyping } from "../typing/typing-view.ts";
 import { readAccountDataForSync } from "../user-data/account-data.ts";
 import { deviceListsSection } from "./device-lists.ts";
 import { presenceSection } from "./presence.ts";
@@ -18,7 +20,7 @@ import { readLatest } from "./timeline.ts";
 
 const SECTIONS = [receiptsSection, unreadSection, deviceListsSection, presenceSection];
 
-export interface Reading {
+interface Reading {
   /** The stream position that the response is complete up to. */
   head: number;
   body: JsonObject;
@@ -27,16 +29,23 @@ export interface Reading {
 
 /**
  * Reads what D1 has for a user. The first batch fixes the head, and is enough by itself when the
- * only news is messages. Later batches stop at that head.
+ * only news is messages or typing. Later batches stop at that head.
  */
-export async function readSync(request: SyncRequest): Promise<Reading> {
+export async function readSync(
+  request: SyncRequest,
+  typing: readonly RoomTyping[],
+): Promise<Reading> {
   const { server, viewer, since, fullState } = request;
   const quickRooms = roomsPerCall(request);
   const { loggedIn, head, rooms, ignored, accountData, ongoing, followUps } = await server.db.batch(
     {
       loggedIn: tokenExists(viewer.tokenHash),
       head: readHead(),
-      rooms: listSyncRooms(viewer.userKey, fullState ? undefined : since),
+      rooms: listSyncRooms(
+        viewer.userKey,
+        fullState ? undefined : since,
+        typing.map(({ roomId }) => roomId),
+      ),
       ignored: readIgnoredUsers(viewer.userKey),
       accountData: readAccountDataForSync(viewer, fullState ? undefined : since),
       ongoing:
@@ -49,16 +58,18 @@ export async function readSync(request: SyncRequest): Promise<Reading> {
   if (!loggedIn) throw unknownToken();
   // Only a database that was rolled back can be behind a token of its own epoch.
   if (since !== undefined && since > head)
-    return readSync({ ...request, since: undefined, lostTrack: true });
+    return readSync({ ...request, since: undefined, lostTrack: true }, typing);
 
   const plans = planRooms(request, { rooms, head, ignored });
+  const findings = { head, plans, ignored };
   const [updates, contributions] = await Promise.all([
     readRooms(request, plans, {
       ignored,
       ongoing: rooms.length <= quickRooms ? ongoing : undefined,
     }),
-    server.db.batch(followUps.map((followUp) => followUp({ head, plans, ignored }))),
+    server.db.batch(followUps.map((followUp) => followUp(findings))),
   ]);
+  contributions.push(typingContribution(typing, findings));
   const sections = formatRooms(request, updates, { accountData, contributions });
   const globalData = formatAccountData(
     accountData.filter(({ roomId }) => roomId === undefined),

@@ -1,45 +1,64 @@
 // https://spec.matrix.org/v1.19/client-server-api/#syncing
+import { SIGNAL_LIMITS } from "../../platform/limits-signals.ts";
+import type { SyncFilter } from "../../protocol/filters.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import { formatSyncToken, type SyncToken } from "../tokens.ts";
 import { Listener } from "./listener.ts";
-import { type Reading, readSync } from "./read.ts";
+import { readSync } from "./read.ts";
 import type { SyncRequest } from "./request.ts";
+import {
+  formatKeyCounts,
+  formatToDevice,
+  NO_SIGNALS_SEEN,
+  positionsOf,
+  type Signals,
+} from "./signals.ts";
 
 /** Wakes that bring nothing for this client still cost a query each, and an invocation has 1,000. */
 const READS_PER_REQUEST = 100;
 
-export interface SyncOptions extends Omit<SyncRequest, "since" | "lostTrack"> {
+export interface SyncOptions extends Omit<SyncRequest, "since" | "lostTrack" | "filter"> {
   since: SyncToken | undefined;
   timeout: number;
-}
-
-export async function sync({
-  since: token,
-  timeout,
-  ...options
-}: SyncOptions): Promise<JsonObject> {
-  const { epoch } = options.server;
-  const lostTrack = token !== undefined && token.epoch !== epoch;
-  const request = { ...options, since: lostTrack ? undefined : token?.position, lostTrack };
-  const waits = timeout > 0 && request.since !== undefined && !request.fullState;
-  const { head, body } = await (waits
-    ? awaitNews(request, Date.now() + timeout)
-    : readSync(request));
-  return { next_batch: formatSyncToken({ epoch, position: head }), ...body };
+  /** May still be on its way from D1, which is asked while the socket opens. */
+  filter: Promise<SyncFilter>;
 }
 
 /** Listens first and reads second, so that no change can fall between the two. */
-async function awaitNews(request: SyncRequest, deadline: number): Promise<Reading> {
-  const listen = (): Promise<Listener> => Listener.open(request.server, request.viewer.userId);
-  let listener = await listen();
+export async function sync({ since, timeout, ...options }: SyncOptions): Promise<JsonObject> {
+  const { server, viewer, fullState } = options;
+  const { deviceKey } = viewer;
+  const token = since?.epoch === server.epoch ? since : undefined;
+  // Positions in the object mean nothing to any device but the one that was given them.
+  const after = token?.deviceKey === deviceKey ? token.signals : NO_SIGNALS_SEEN;
+  const deadline = Date.now() + (token && !fullState ? timeout : 0);
+  const toDeviceLimit = SIGNAL_LIMITS.toDeviceMessagesPerSync;
+  const listen = (): Promise<Listener> =>
+    Listener.open(server, viewer.userId, { deviceKey, after, toDeviceLimit });
+  const holdsNews = ({ toDevice, keyCounts }: Signals): boolean =>
+    toDevice.events.length > 0 || keyCounts.position !== after.keyCounts;
+
+  // A bad filter is thrown below, where the socket is sure to be closed.
+  let [listener] = await Promise.all([listen(), Promise.allSettled([options.filter])]);
   try {
-    let reading = await readSync(request);
-    for (let reads = 1; !reading.hasNews && reads < READS_PER_REQUEST; reads++) {
-      if (Date.now() >= deadline || !(await listener.wakesBy(deadline))) break;
+    const filter = await options.filter;
+    let request = { ...options, filter, since: token?.position, lostTrack: token !== since };
+    for (let reads = 1; ; reads++) {
+      const { signals } = listener;
+      const { head, body, hasNews } = await readSync(request, signals.typing.rooms);
+      const waits = !hasNews && !holdsNews(signals) && reads < READS_PER_REQUEST;
+      if (!waits || Date.now() >= deadline || !(await listener.wakesBy(deadline))) {
+        const next = { epoch: server.epoch, position: head, deviceKey };
+        return {
+          next_batch: formatSyncToken({ ...next, signals: positionsOf(signals) }),
+          ...body,
+          to_device: formatToDevice(signals.toDevice),
+          ...formatKeyCounts(signals),
+        };
+      }
       if (listener.closed) listener = await listen();
-      reading = await readSync({ ...request, since: reading.head });
+      request = { ...request, since: head };
     }
-    return reading;
   } finally {
     listener.close();
   }

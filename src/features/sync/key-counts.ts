@@ -1,0 +1,38 @@
+import { isDeepStrictEqual } from "node:util";
+import type { KeyCounts, Signals } from "./signals.ts";
+
+type Stored = KeyCounts & { position: number };
+
+const NONE: Stored = { revision: 0, oneTimeKeys: {}, unusedFallbackAlgorithms: [], position: 0 };
+
+const keyFor = (deviceKey: number): string => `key-counts:${deviceKey}`;
+
+/** A copy of each device's key counts, kept so that a sync need not call the keys' own object. */
+export class KeyCountCopies {
+  readonly #storage: SyncKvStorage;
+
+  constructor(storage: SyncKvStorage) {
+    this.#storage = storage;
+  }
+
+  /** Says whether the device has something new to hear. */
+  set(deviceKey: number, counts: KeyCounts): boolean {
+    const { position, ...before } = this.#load(deviceKey);
+    if (counts.revision < before.revision || isDeepStrictEqual(counts, before)) return false;
+    this.#storage.put(keyFor(deviceKey), { ...counts, position: position + 1 });
+    return true;
+  }
+
+  read(deviceKey: number): Signals["keyCounts"] {
+    const { revision, ...counts } = this.#load(deviceKey);
+    return counts;
+  }
+
+  forget(deviceKey: number): void {
+    this.#storage.delete(keyFor(deviceKey));
+  }
+
+  #load(deviceKey: number): Stored {
+    return this.#storage.get(keyFor(deviceKey)) ?? NONE;
+  }
+}

@@ -1,0 +1,22 @@
+import type { RoomId } from "../../protocol/identifiers.ts";
+import type { Contribution, Findings, RoomPart } from "../sync/section.ts";
+import type { RoomTyping } from "./typing-view.ts";
+
+/** The `m.typing` events for those rooms in which a sync found the user to be joined. */
+export function typingContribution(
+  typing: readonly RoomTyping[],
+  { plans, ignored }: Findings,
+): Contribution {
+  const byRoom = new Map(typing.map((room) => [room.roomId, room]));
+  const rooms = new Map<RoomId, RoomPart>();
+  for (const { room, section, window } of plans) {
+    const news = byRoom.get(room.roomId);
+    // A list from an earlier stay is stale: the user was not there to be told when it ended.
+    if (!news || section !== "join" || news.membersAt < room.joinedSince) continue;
+    const userIds = news.userIds.filter((userId) => !ignored.has(userId));
+    const roomIsNew = window?.after === 0;
+    if (roomIsNew && userIds.length === 0) continue;
+    rooms.set(room.roomId, { ephemeral: [{ type: "m.typing", content: { user_ids: userIds } }] });
+  }
+  return { rooms };
+}

@@ -1,0 +1,187 @@
+// These tables are in a UserSyncObject's own SQLite, and not in D1.
+import { SIGNAL_LIMITS } from "../platform/limits-signals.ts";
+
+const SCHEMA = `
+  CREATE TABLE IF NOT EXISTS to_device_queues (
+    device_key INTEGER PRIMARY KEY,
+    position INTEGER NOT NULL,
+    messages INTEGER NOT NULL,
+    bytes INTEGER NOT NULL
+  ) STRICT;
+  CREATE TABLE IF NOT EXISTS to_device_messages (
+    device_key INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    sender TEXT NOT NULL,
+    bytes INTEGER NOT NULL,
+    event TEXT NOT NULL,
+    PRIMARY KEY (device_key, position)
+  ) STRICT, WITHOUT ROWID;
+  CREATE TABLE IF NOT EXISTS to_device_transactions (
+    arrival INTEGER PRIMARY KEY,
+    transaction_hash TEXT NOT NULL UNIQUE,
+    arrived_at INTEGER NOT NULL
+  ) STRICT`;
+
+/** What one transaction has for one user. Events are JSON text, which keeps numbers exact. */
+export interface Delivery {
+  sender: string;
+  transactionHash: string;
+  messages: { deviceKeys: number[]; event: string }[];
+}
+
+export interface ToDevicePage {
+  /** Each event as JSON text, for `parseJsonObject`. Exact numbers survive RPC in no other form. */
+  events: string[];
+  /** The position of the last event, or where the page began if it has none. */
+  position: number;
+}
+
+type Queue = { position: number; messages: number; bytes: number };
+
+const isOverfull = ({ messages, bytes }: Queue): boolean =>
+  messages > SIGNAL_LIMITS.toDeviceMessagesPerDevice ||
+  bytes > SIGNAL_LIMITS.toDeviceBytesPerDevice;
+
+/** One user's to-device messages: a queue for each device, whose positions only grow. */
+export class ToDeviceQueues {
+  readonly #storage: DurableObjectStorage;
+  readonly #sql: SqlStorage;
+
+  constructor(storage: DurableObjectStorage) {
+    this.#storage = storage;
+    this.#sql = storage.sql;
+    this.#sql.exec(SCHEMA);
+  }
+
+  /** Queues all of a delivery, or none of it if its transaction has been here before. */
+  add({ sender, transactionHash, messages }: Delivery): void {
+    this.#storage.transactionSync(() => {
+      if (!this.#recordTransaction(transactionHash)) return;
+      for (const { deviceKeys, event } of messages) {
+        for (const deviceKey of deviceKeys) this.#append(deviceKey, { sender, event });
+      }
+    });
+  }
+
+  read(deviceKey: number, { after, limit }: { after: number; limit: number }): ToDevicePage {
+    const page: ToDevicePage = { events: [], position: after };
+    const rows = this.#sql.exec<{ position: number; bytes: number; event: string }>(
+      `SELECT position, bytes, event FROM to_device_messages
+       WHERE device_key = ? AND position > ? ORDER BY position LIMIT ?`,
+      deviceKey,
+      after,
+      Math.min(limit, SIGNAL_LIMITS.toDeviceMessagesPerSync),
+    );
+    let size = 0;
+    for (const { position, bytes, event } of rows) {
+      size += bytes;
+      if (size > SIGNAL_LIMITS.toDeviceBytesPerSync && page.events.length > 0) break;
+      page.events.push(event);
+      page.position = position;
+    }
+    return page;
+  }
+
+  /** Deletes the messages up to a position and returns it, or 0 if it was never handed out. */
+  acknowledge(deviceKey: number, position: number): number {
+    const [queue] = this.#sql
+      .exec<Queue>("SELECT * FROM to_device_queues WHERE device_key = ?", deviceKey)
+      .toArray();
+    if (!queue || position > queue.position) return 0;
+    if (queue.messages === 0) return position;
+    const deleted = this.#sql.exec<{ bytes: number }>(
+      "DELETE FROM to_device_messages WHERE device_key = ? AND position <= ? RETURNING bytes",
+      deviceKey,
+      position,
+    );
+    const rows = deleted.toArray();
+    if (rows.length > 0) this.#deduct(deviceKey, rows);
+    return position;
+  }
+
+  forget(deviceKey: number): void {
+    this.#sql.exec("DELETE FROM to_device_messages WHERE device_key = ?", deviceKey);
+    this.#sql.exec("DELETE FROM to_device_queues WHERE device_key = ?", deviceKey);
+  }
+
+  /** Says whether the transaction is new. */
+  #recordTransaction(hash: string): boolean {
+    const [recorded] = this.#sql
+      .exec<{ arrival: number }>(
+        `REPLACE INTO to_device_transactions (transaction_hash, arrived_at)
+         SELECT ?1, ?2 WHERE NOT EXISTS (
+           SELECT 1 FROM to_device_transactions WHERE transaction_hash = ?1 AND arrived_at > ?3)
+         RETURNING arrival`,
+        hash,
+        Date.now(),
+        Date.now() - SIGNAL_LIMITS.toDeviceTransactionMs,
+      )
+      .toArray();
+    if (!recorded) return false;
+    this.#sql.exec(
+      "DELETE FROM to_device_transactions WHERE arrival <= ?",
+      recorded.arrival - SIGNAL_LIMITS.toDeviceTransactionsPerUser,
+    );
+    return true;
+  }
+
+  #append(deviceKey: number, { sender, event }: { sender: string; event: string }): void {
+    const bytes = Buffer.byteLength(event);
+    let queue = this.#sql
+      .exec<Queue>(
+        `INSERT INTO to_device_queues VALUES (?, 1, 1, ?) ON CONFLICT DO UPDATE
+         SET position = position + 1, messages = messages + 1, bytes = bytes + excluded.bytes
+         RETURNING *`,
+        deviceKey,
+        bytes,
+      )
+      .one();
+    this.#sql.exec(
+      "INSERT INTO to_device_messages VALUES (?, ?, ?, ?, ?)",
+      deviceKey,
+      queue.position,
+      sender,
+      bytes,
+      event,
+    );
+    while (isOverfull(queue)) queue = this.#makeRoom(deviceKey, queue);
+  }
+
+  /**
+   * Drops the oldest tenth of the messages from the sender with the largest share. Refusing would
+   * let one abandoned device block its room's senders, and dropping the oldest of all would let a
+   * flood push out other people's room keys.
+   */
+  #makeRoom(deviceKey: number, { messages }: Queue): Queue {
+    const heaviest = this.#sql
+      .exec<{ sender: string; messages: number }>(
+        `SELECT sender, count(*) AS messages FROM to_device_messages WHERE device_key = ?
+         GROUP BY sender ORDER BY iif(?, count(*), sum(bytes)) DESC LIMIT 1`,
+        deviceKey,
+        Number(messages > SIGNAL_LIMITS.toDeviceMessagesPerDevice),
+      )
+      .one();
+    const deleted = this.#sql.exec<{ bytes: number }>(
+      `DELETE FROM to_device_messages WHERE device_key = ?1 AND position IN (
+         SELECT position FROM to_device_messages WHERE device_key = ?1 AND sender = ?2
+         ORDER BY position LIMIT ?3)
+       RETURNING bytes`,
+      deviceKey,
+      heaviest.sender,
+      Math.ceil(heaviest.messages / 10),
+    );
+    return this.#deduct(deviceKey, deleted.toArray());
+  }
+
+  #deduct(deviceKey: number, deleted: readonly { bytes: number }[]): Queue {
+    return this.#sql
+      .exec<Queue>(
+        `UPDATE to_device_queues SET messages = messages - ?, bytes = bytes - ?
+         WHERE device_key = ? RETURNING *`,
+        deleted.length,
+        deleted.reduce((total, { bytes }) => total + bytes, 0),
+        deviceKey,
+      )
+      .one();
+  }
+}
