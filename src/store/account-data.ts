@@ -46,11 +46,13 @@ export const findAccountData = (
     .map((row) => row && { ...row, content: parseJsonObject(row.content) });
 
 /** https://spec.matrix.org/v1.19/client-server-api/#mignored_user_list */
+export const ignoredUsersIn = ({ ignored_users: users }: JsonObject): Set<string> =>
+  new Set(isJsonObject(users) ? Object.keys(users) : []);
+
 export const readIgnoredUsers = (userKey: number): Query<Set<string>> =>
-  findAccountData(userKey, { roomId: undefined, type: "m.ignored_user_list" }).map((entry) => {
-    const users = entry?.content.ignored_users;
-    return new Set(isJsonObject(users) ? Object.keys(users) : []);
-  });
+  findAccountData(userKey, { roomId: undefined, type: "m.ignored_user_list" }).map((entry) =>
+    ignoredUsersIn(entry?.content ?? {}),
+  );
 
 /** Writes an entry at a new stream position, and says whether the user's quota had room for it. */
 export const saveAccountData = (

@@ -1,4 +1,5 @@
 import { LIMITS } from "../../platform/limits.ts";
+import { NOTIFICATION_LIMITS } from "../../platform/limits-notifications.ts";
 import { tooLarge } from "../../protocol/errors.ts";
 import {
   type Adjustment,
@@ -10,7 +11,7 @@ import {
   type RuleName,
   rulesetOf,
 } from "../../protocol/push/rule-changes.ts";
-import type { Ruleset } from "../../protocol/push/rules.ts";
+import type { PushRule, Ruleset } from "../../protocol/push/rules.ts";
 import { findAccountData } from "../../store/account-data.ts";
 import type { Server } from "../server.ts";
 import { editAccountData, type LocalUser, PUSH_RULES } from "../user-data/account-data.ts";
@@ -20,11 +21,24 @@ export async function readRuleset({ db }: Server, user: LocalUser): Promise<Rule
   return rulesetOf(user.userId, changes?.content ?? {});
 }
 
+/** The room's writer matches these against every event, and content can be long. */
+const contentPatternsOf = ({ pattern = "", conditions = [] }: PushRule): string[] => [
+  pattern,
+  ...conditions.flatMap(({ key, pattern: glob }) =>
+    typeof key === "string" && key.startsWith("content.") && typeof glob === "string" ? glob : [],
+  ),
+];
+
 export const putPushRule = (server: Server, user: LocalUser, draft: RuleDraft): Promise<void> =>
   editAccountData(server, user, PUSH_RULES, (changes) => {
     const edited = putRule(changes, draft);
-    if (Object.values(edited.added ?? {}).flat().length > LIMITS.pushRulesPerUser) {
+    const rules = Object.values(edited.added ?? {}).flat();
+    if (rules.length > LIMITS.pushRulesPerUser) {
       throw tooLarge(`You may have at most ${LIMITS.pushRulesPerUser} push rules`);
+    }
+    const { contentPatternCharacters } = NOTIFICATION_LIMITS;
+    if (rules.flatMap(contentPatternsOf).join("").length > contentPatternCharacters) {
+      throw tooLarge(`Your keywords may total at most ${contentPatternCharacters} characters`);
     }
     return edited;
   });

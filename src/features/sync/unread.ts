@@ -1,4 +1,54 @@
+import type { RoomId } from "../../protocol/identifiers.ts";
+import type { JsonObject } from "../../protocol/json.ts";
+import { MAIN_TIMELINE } from "../../protocol/receipts.ts";
+import {
+  allJoinedRooms,
+  joinedRoomsAmong,
+  joinedRoomsChangedSince,
+} from "../../store/joined-rooms.ts";
+import { countUnread, type UnreadCount } from "../../store/notifications.ts";
 import { known } from "../../store/sql.ts";
+import { FOREVER } from "../../store/stream.ts";
 import type { Section } from "./section.ts";
 
-export const unreadSection: Section = () => known(() => known({}));
+/** Every joined room in a response has counts, since clients take missing thread counts for zero. */
+export const unreadSection: Section = ({ viewer: { userKey }, since, filter }) => {
+  const format = filter.room?.timeline?.unread_thread_notifications ? byThread : forRoom;
+  const changed =
+    since === undefined ? allJoinedRooms(userKey) : joinedRoomsChangedSince(userKey, since);
+
+  return countUnread(userKey, changed, FOREVER).map((counted) => ({ head, plans }) => {
+    const others = plans
+      .filter(({ section, room }) => section === "join" && !counted.has(room.roomId))
+      .map(({ room }) => room.roomKey);
+    const rest =
+      others.length === 0
+        ? known(new Map<RoomId, UnreadCount[]>())
+        : countUnread(userKey, joinedRoomsAmong(userKey, others), head);
+    return rest.map((more) => ({
+      rooms: new Map(
+        [...counted, ...more].map(([roomId, counts]) => [roomId, { fields: format(counts) }]),
+      ),
+    }));
+  });
+};
+
+const total = (counts: readonly UnreadCount[]): JsonObject => ({
+  notification_count: counts.reduce((sum, { notifications }) => sum + notifications, 0),
+  highlight_count: counts.reduce((sum, { highlights }) => sum + highlights, 0),
+});
+
+const forRoom = (counts: readonly UnreadCount[]): JsonObject => ({
+  unread_notifications: total(counts),
+});
+
+function byThread(counts: readonly UnreadCount[]): JsonObject {
+  const threads = Map.groupBy(counts, ({ threadId }) => threadId);
+  const main = threads.get(MAIN_TIMELINE) ?? [];
+  threads.delete(MAIN_TIMELINE);
+  const totals = [...threads].map(([threadId, own]) => [threadId, total(own)] as const);
+  return {
+    ...forRoom(main),
+    unread_thread_notifications: totals.length > 0 ? Object.fromEntries(totals) : undefined,
+  };
+}

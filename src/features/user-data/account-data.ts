@@ -27,7 +27,9 @@ export interface LocalUser {
 
 export const PUSH_RULES: AccountDataKey = { roomId: undefined, type: "m.push_rules" };
 
-const SERVER_MANAGED_TYPES = new Set(["m.fully_read", PUSH_RULES.type]);
+export const FULLY_READ = "m.fully_read";
+
+const SERVER_MANAGED_TYPES = new Set([FULLY_READ, PUSH_RULES.type]);
 
 const EDIT_ATTEMPTS = 25;
 const EDIT_BACK_OFF_MS = 20;
@@ -83,16 +85,21 @@ export async function setAccountData(
   await write(server, user, event, known(undefined));
 }
 
-/** Changes part of an entry. If another write gets in first, `edit` runs again on the result. */
+/**
+ * Changes part of an entry, unless `edit` returns nothing. If another write gets in first, `edit`
+ * runs again on the result.
+ */
 export async function editAccountData(
   server: Server,
   user: LocalUser,
   key: AccountDataKey,
-  edit: (content: JsonObject) => JsonObject,
+  edit: (content: JsonObject) => JsonObject | Promise<JsonObject | undefined>,
 ): Promise<void> {
   for (let attempt = 1; attempt <= EDIT_ATTEMPTS; attempt++) {
     const entry = await server.db.run(findAccountData(user.userKey, key));
-    const event = { ...key, content: edit(entry?.content ?? {}) };
+    const content = await edit(entry?.content ?? {});
+    if (!content) return;
+    const event = { ...key, content };
     try {
       return await write(server, user, event, guardAccountData(user.userKey, key, entry?.position));
     } catch (error) {

@@ -75,3 +75,12 @@ export const defaultRules = (userId: UserId): Ruleset => ({
     rule(".m.rule.encrypted", [ofType("m.room.encrypted")], ["notify"]),
   ],
 });
+
+const PERSONAL_RULE_IDS = new Set([".m.rule.invite_for_me", ".m.rule.is_user_mention"]);
+
+/** The default rules that are the same for everyone. */
+export function impersonalRules(): Ruleset {
+  const rules = defaultRules("" as UserId);
+  const override = rules.override.filter(({ rule_id }) => !PERSONAL_RULE_IDS.has(rule_id));
+  return { ...rules, override };
+}

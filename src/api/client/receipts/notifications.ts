@@ -1,0 +1,23 @@
+// https://spec.matrix.org/v1.19/client-server-api/#listing-notifications
+import * as z from "zod";
+import { listNotifications } from "../../../features/push/notifications.ts";
+import { NOTIFICATION_LIMITS } from "../../../platform/limits-notifications.ts";
+import { type Route, route } from "../../route.ts";
+import { count } from "../../schemas.ts";
+
+export const notificationRoutes: Route[] = [
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/notifications",
+    access: "user",
+    query: z.object({
+      from: z.string().optional(),
+      limit: count(NOTIFICATION_LIMITS.notificationsPerPage)
+        .refine((limit) => limit > 0, "Expected at least 1")
+        .default(50),
+      only: z.string().optional(),
+    }),
+    handle: ({ server, requester, query: { from, limit, only } }) =>
+      listNotifications(server, requester, { from, limit, onlyHighlights: only === "highlight" }),
+  }),
+];

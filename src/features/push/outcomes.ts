@@ -1,0 +1,31 @@
+import { NOTIFICATION_LIMITS } from "../../platform/limits-notifications.ts";
+import { highlights } from "../../protocol/push/evaluate.ts";
+import type { PushAction } from "../../protocol/push/rules.ts";
+import type { Outcome } from "../../store/notifications.ts";
+
+/** Numbers the distinct lists of actions that one event leads to. */
+export class Outcomes {
+  readonly actions: PushAction[][] = [];
+  readonly #byText = new Map<string, Outcome>();
+  #length = 0;
+
+  of(actions: PushAction[] | undefined): Outcome {
+    if (!actions) return 0;
+    const text = JSON.stringify(actions);
+    const fits = this.#length + text.length <= NOTIFICATION_LIMITS.actionCharactersPerEvent;
+    if (fits || this.#byText.has(text)) return this.#number(actions, text);
+    // Nobody's tweaks may make the row too large to write.
+    const plain = highlights(actions) ? ["notify", { set_tweak: "highlight" }] : ["notify"];
+    return this.#number(plain, JSON.stringify(plain));
+  }
+
+  #number(actions: PushAction[], text: string): Outcome {
+    let outcome = this.#byText.get(text);
+    if (outcome === undefined) {
+      outcome = this.actions.push(actions) * (highlights(actions) ? -1 : 1);
+      this.#byText.set(text, outcome);
+      this.#length += text.length;
+    }
+    return outcome;
+  }
+}

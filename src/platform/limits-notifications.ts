@@ -1,0 +1,11 @@
+export const NOTIFICATION_LIMITS = {
+  /** How many of a room's latest notifying events, of each kind, a count or a page looks at. */
+  eventsExamined: 500,
+  notificationsPerPage: 100,
+  /** Other people's receipts that come with a room that is new to a client: the latest ones. */
+  receiptsPerNewRoom: 250,
+  /** All of a user's patterns that are matched against event content, which may be long. */
+  contentPatternCharacters: 5000,
+  /** The distinct lists of actions kept with one event. Past this they lose all but `highlight`. */
+  actionCharactersPerEvent: 4000,
+} as const;

@@ -1,0 +1,138 @@
+// https://spec.matrix.org/v1.19/client-server-api/#push-rules
+import type { RoomEvent } from "../events.ts";
+import type { UserId } from "../identifiers.ts";
+import { isJsonObject, type Json, type JsonObject } from "../json.ts";
+import type { PowerLevels } from "../power-levels.ts";
+import { parsePropertyPath } from "../property-paths.ts";
+import { containsWords, matchesWhole, matchesWords } from "./glob.ts";
+import {
+  type PushAction,
+  type PushRule,
+  RULE_KINDS,
+  type RuleKind,
+  type Ruleset,
+} from "./rules.ts";
+
+export interface RoomFacts {
+  memberCount: number;
+  power: Pick<PowerLevels, "user" | "notification">;
+}
+
+export interface Recipient {
+  userId: UserId;
+  ruleset: Ruleset;
+  ignored: ReadonlySet<string>;
+  /** In this room. */
+  displayName: string | undefined;
+}
+
+const BODY = "content.body";
+/** Far above any name that this server accepts in a profile. A member event may hold any text. */
+const LONGEST_DISPLAY_NAME = 1000;
+const HISTORICAL_ACTIONS = new Set<PushAction>(["dont_notify", "coalesce"]);
+
+/** https://spec.matrix.org/v1.19/client-server-api/#actions */
+export function highlights(actions: readonly PushAction[]): boolean {
+  const tweak = actions.findLast(
+    (action) => isJsonObject(action) && action.set_tweak === "highlight",
+  );
+  return isJsonObject(tweak) && (tweak.value === undefined || tweak.value === true);
+}
+
+/** Decides what one event means for each of its recipients. */
+export class PushEvaluator {
+  readonly #event: RoomEvent;
+  readonly #room: RoomFacts;
+  /** Most recipients' rules ask for the same few properties. */
+  readonly #properties = new Map<string, Json | undefined>();
+
+  constructor(event: RoomEvent, room: RoomFacts) {
+    this.#event = event;
+    this.#room = room;
+  }
+
+  /** The actions of the first rule that matches, unless the recipient is not to be notified. */
+  notificationFor(recipient: Recipient): PushAction[] | undefined {
+    const { sender } = this.#event.pdu;
+    if (sender === recipient.userId || recipient.ignored.has(sender)) return undefined;
+    for (const kind of RULE_KINDS) {
+      const rule = recipient.ruleset[kind].find(
+        (candidate) => candidate.enabled && this.#matches(kind, candidate, recipient),
+      );
+      if (!rule) continue;
+      const actions = rule.actions.filter((action) => !HISTORICAL_ACTIONS.has(action));
+      return actions.includes("notify") ? actions : undefined;
+    }
+    return undefined;
+  }
+
+  #matches(kind: RuleKind, rule: PushRule, recipient: Recipient): boolean {
+    switch (kind) {
+      case "content":
+        return this.#matchesGlob(BODY, rule.pattern);
+      case "room":
+        return rule.rule_id === this.#event.roomId;
+      case "sender":
+        return rule.rule_id === this.#event.pdu.sender;
+      case "override":
+      case "underride":
+        return (rule.conditions ?? []).every((condition) => this.#holds(condition, recipient));
+    }
+  }
+
+  /** https://spec.matrix.org/v1.19/client-server-api/#conditions-1 */
+  #holds({ kind, key, pattern, value, is }: JsonObject, { displayName = "" }: Recipient): boolean {
+    switch (kind) {
+      case "event_match":
+        return this.#matchesGlob(key, pattern);
+      case "event_property_is":
+        return value !== undefined && this.#property(key) === value;
+      case "event_property_contains": {
+        const list = this.#property(key);
+        return value !== undefined && Array.isArray(list) && list.includes(value);
+      }
+      case "contains_display_name": {
+        const body = this.#property(BODY);
+        if (typeof body !== "string" || displayName.length > LONGEST_DISPLAY_NAME) return false;
+        return containsWords(displayName, body);
+      }
+      case "room_member_count":
+        return typeof is === "string" && satisfies(this.#room.memberCount, is);
+      case "sender_notification_permission": {
+        const { power } = this.#room;
+        if (typeof key !== "string") return false;
+        return power.user(this.#event.pdu.sender) >= power.notification(key);
+      }
+      default:
+        return false;
+    }
+  }
+
+  #matchesGlob(key: Json | undefined, pattern: Json | undefined): boolean {
+    const text = this.#property(key);
+    if (typeof text !== "string" || typeof pattern !== "string") return false;
+    return key === BODY ? matchesWords(pattern, text) : matchesWhole(pattern, text);
+  }
+
+  #property(path: Json | undefined): Json | undefined {
+    if (typeof path !== "string") return undefined;
+    if (!this.#properties.has(path)) this.#properties.set(path, propertyOf(this.#event, path));
+    return this.#properties.get(path);
+  }
+}
+
+/** Clients run the same rules, so they see the event in the form that clients do. */
+function propertyOf({ id, roomId, pdu }: RoomEvent, path: string): Json | undefined {
+  const { type, sender, state_key, content, origin_server_ts } = pdu;
+  return parsePropertyPath(path).reduce<Json | undefined>(
+    (value, name) => (isJsonObject(value) && Object.hasOwn(value, name) ? value[name] : undefined),
+    { type, sender, state_key, content, origin_server_ts, event_id: id, room_id: roomId },
+  );
+}
+
+function satisfies(count: number, comparison: string): boolean {
+  const [, operator = "==", digits] = /^(==|[<>]=?)?(\d+)$/.exec(comparison) ?? [];
+  if (digits === undefined) return false;
+  const bound = Number(digits);
+  return operator.includes(count < bound ? "<" : count > bound ? ">" : "=");
+}

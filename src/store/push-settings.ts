@@ -1,0 +1,59 @@
+// What decides a local user's notifications: their push rules and whom they ignore.
+import type { RoomId, UserId } from "../protocol/identifiers.ts";
+import { parseJsonObject } from "../protocol/json.ts";
+import type { RuleChanges } from "../protocol/push/rule-changes.ts";
+import { ignoredUsersIn } from "./account-data.ts";
+import { keyOfRoom } from "./commit.ts";
+import { jsonOf } from "./event-json.ts";
+import { each, guard, known, type Query, type Sql, sql } from "./sql.ts";
+
+export interface PushSettings {
+  userId: UserId;
+  changes: RuleChanges;
+  ignored: ReadonlySet<string>;
+  /** Whatever the user's member event holds. */
+  displayName: unknown;
+}
+
+const contentOf = (type: string): Sql => sql`(
+  SELECT content FROM account_data WHERE user_key = u.user_key AND room_id = '' AND type = ${type})`;
+
+/** Leaves out those of the users `u` who have never changed anything. */
+const listSettings = (users: Sql, displayName: Sql): Query<PushSettings[]> =>
+  sql`SELECT user_id AS userId, ${contentOf("m.push_rules")} AS rules,
+        ${contentOf("m.ignored_user_list")} AS ignores, ${displayName} AS displayName
+      FROM ${users} WHERE rules IS NOT NULL OR ignores IS NOT NULL`
+    .all<{ userId: UserId; rules: string | null; ignores: string | null; displayName: unknown }>()
+    .map((rows) =>
+      rows.map(({ rules, ignores, ...user }) => ({
+        ...user,
+        changes: parseJsonObject(rules ?? "{}"),
+        ignored: ignoredUsersIn(parseJsonObject(ignores ?? "{}")),
+      })),
+    );
+
+export const listMembersPushSettings = (roomId: RoomId): Query<PushSettings[]> =>
+  listSettings(
+    sql`memberships AS m CROSS JOIN users AS u
+        ON m.room_key = ${keyOfRoom(roomId)} AND m.membership = 'join' AND u.user_key = m.user_key`,
+    sql`${jsonOf(sql`m.event_key`)} ->> '$.content.displayname'`,
+  );
+
+/** Without display names, which belong to a room. */
+export const listPushSettings = (userIds: readonly string[]): Query<PushSettings[]> =>
+  userIds.length === 0
+    ? known([])
+    : listSettings(sql`${each(userIds)} CROSS JOIN users AS u ON user_id = value`, sql`NULL`);
+
+export const countJoined = (roomId: RoomId): Query<number> =>
+  sql`SELECT joined_count AS count FROM rooms WHERE room_id = ${roomId}`
+    .first<{ count: number }>()
+    .map((row) => row?.count ?? 0);
+
+/** Fails the batch as `stale` if a member of the room has changed settings after a position. */
+export const guardPushSettings = (roomId: RoomId, since: number): Query<unknown> =>
+  guard(sql`NOT EXISTS (
+    SELECT 1 FROM account_data AS a INDEXED BY push_settings_by_position
+    CROSS JOIN memberships AS m ON m.user_key = a.user_key AND m.room_key = ${keyOfRoom(roomId)}
+    WHERE a.room_id = '' AND a.type IN ('m.push_rules', 'm.ignored_user_list')
+      AND a.position > ${since} AND m.membership = 'join')`);

@@ -1,0 +1,120 @@
+import { NOTIFICATION_LIMITS } from "../platform/limits-notifications.ts";
+import type { EventId, RoomId, UserId } from "../protocol/identifiers.ts";
+import type { Receipt } from "../protocol/receipts.ts";
+import { keyOfRoom, type Slot, slot } from "./commit.ts";
+import { leadsTo, threadOf } from "./event-threads.ts";
+import { inForce, NOW } from "./room-state.ts";
+import { each, inChunks, type Query, type Sql, sql } from "./sql.ts";
+import type { HistoryPoint } from "./timelines.ts";
+
+/** A receipt with the history position of its event. */
+export type PlacedReceipt = Receipt & HistoryPoint;
+
+export type ReceiptStanding =
+  | { status: "not-joined" | "unknown-event" | "wrong-thread" | "behind" }
+  | ({ status: "ahead" } & HistoryPoint);
+
+/** How each receipt, in order, stands to the room and to the one that it would replace. */
+export function assessReceipts(
+  roomId: RoomId,
+  receipts: readonly Pick<Receipt, "userId" | "type" | "eventId" | "threadId">[],
+): Query<ReceiptStanding[]> {
+  const rows = receipts.map((r) => [r.userId, r.threadId ?? "", r.type, r.eventId]);
+  const member = inForce({
+    roomKey: sql`given.room_key`,
+    type: sql`'m.room.member'`,
+    stateKey: sql`given.user_id`,
+    at: sql`${NOW}`,
+  });
+  // Clients show a root, and what relates to it, in its thread too. Redaction hides an event's thread.
+  const fitsThread = sql`
+    given.thread_id IN ('', e.event_id, ${threadOf(sql`e.event_key`)})
+    OR ${leadsTo(sql`e.event_key`, sql`given.thread_id`)}
+    OR e.redacted_by IS NOT NULL
+      AND EXISTS (SELECT 1 FROM events WHERE event_id = given.thread_id AND room_key = e.room_key)`;
+  return sql`
+    SELECT e.position, e.backfill_offset AS offset, CASE
+        WHEN (SELECT membership FROM room_state AS s WHERE ${member}) IS NOT 'join' THEN 'not-joined'
+        WHEN e.position IS NULL THEN 'unknown-event'
+        WHEN NOT (${fitsThread}) THEN 'wrong-thread'
+        WHEN (held.event_position, held.event_offset) >= (e.position, e.backfill_offset) THEN 'behind'
+        ELSE 'ahead' END AS status
+    FROM (SELECT key, ${keyOfRoom(roomId)} AS room_key, value ->> 0 AS user_id,
+            value ->> 1 AS thread_id, value ->> 2 AS type, value ->> 3 AS event_id
+          FROM ${each(rows)}) AS given
+    LEFT JOIN events AS e ON e.event_id = given.event_id AND e.room_key = given.room_key
+    LEFT JOIN receipts AS held ON (held.room_key, held.user_id, held.thread_id, held.type)
+      = (given.room_key, given.user_id, given.thread_id, given.type)
+    ORDER BY given.key`.all();
+}
+
+/** Whether both events are in the room's timeline, and the first is not before the second. */
+export const isAtOrAfter = (roomId: RoomId, first: string, second: EventId): Query<boolean> =>
+  sql`SELECT 1 FROM events AS a, events AS b
+      WHERE a.event_id = ${first} AND b.event_id = ${second} AND a.room_key = ${keyOfRoom(roomId)}
+        AND b.room_key = a.room_key
+        AND (a.position, a.backfill_offset) >= (b.position, b.backfill_offset)`.exists();
+
+/** Saves those that are ahead of the ones that they replace, each at its own stream position. */
+export const saveReceipts = (
+  roomId: RoomId,
+  receipts: readonly (PlacedReceipt & { slot: Slot })[],
+): Query<unknown> =>
+  inChunks(
+    receipts.map((r) => [
+      r.userId,
+      r.threadId ?? "",
+      r.type,
+      r.eventId,
+      r.position,
+      r.offset,
+      r.ts,
+      r.slot,
+    ]),
+    (rows) => sql`
+      INSERT INTO receipts
+        (room_key, user_id, thread_id, type, event_id, event_position, event_offset, ts, position)
+      SELECT ${keyOfRoom(roomId)}, value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4,
+        value ->> 5, value ->> 6, ${slot(sql`value ->> 7`)}
+      FROM ${rows} WHERE TRUE
+      ON CONFLICT DO UPDATE SET event_id = excluded.event_id, ts = excluded.ts,
+        event_position = excluded.event_position, event_offset = excluded.event_offset,
+        position = excluded.position
+      WHERE (excluded.event_position, excluded.event_offset) > (event_position, event_offset)`,
+  );
+
+export type RoomReceipts = Map<RoomId, Receipt[]>;
+
+const COLUMNS = sql`room.room_id AS roomId, r.user_id AS userId, r.type, r.event_id AS eventId,
+  r.thread_id AS threadId, r.ts`;
+
+const byRoom = (select: Sql): Query<RoomReceipts> =>
+  select.all<Receipt & { roomId: RoomId }>().map((rows) =>
+    Map.groupBy(
+      rows.map((row) => ({ ...row, threadId: row.threadId || undefined })),
+      ({ roomId }) => roomId,
+    ),
+  );
+
+/** The receipts after a stream position that a user may see. `rooms` is from joined-rooms.ts. */
+export const listReceiptsSince = (userId: UserId, rooms: Sql, since: number): Query<RoomReceipts> =>
+  byRoom(sql`
+    SELECT ${COLUMNS} FROM ${rooms} AS room
+    CROSS JOIN receipts AS r INDEXED BY receipts_by_position
+      ON r.room_key = room.room_key AND r.position > ${since}
+    WHERE r.type = 'm.read' OR r.user_id = ${userId}`);
+
+/** All of a user's own receipts, and other people's latest public ones, up to a stream position. */
+export const listLatestReceipts = (userId: UserId, rooms: Sql, upTo: number): Query<RoomReceipts> =>
+  byRoom(sql`
+    SELECT ${COLUMNS} FROM ${rooms} AS room
+    CROSS JOIN receipts AS r ON r.room_key = room.room_key AND r.user_id = ${userId}
+    WHERE +r.position <= ${upTo}
+    UNION ALL
+    SELECT ${COLUMNS} FROM ${rooms} AS room
+    CROSS JOIN receipts AS r INDEXED BY receipts_by_position
+      ON r.room_key = room.room_key AND r.position IN (
+        SELECT position FROM receipts INDEXED BY receipts_by_position
+        WHERE room_key = room.room_key AND position <= ${upTo}
+          AND type = 'm.read' AND user_id != ${userId}
+        ORDER BY position DESC LIMIT ${NOTIFICATION_LIMITS.receiptsPerNewRoom})`);
