@@ -1,0 +1,81 @@
+// https://spec.matrix.org/v1.19/client-server-api/#server-side-key-backups
+import * as z from "zod";
+import { readKey, streamKeys } from "../../../features/key-backup/download.ts";
+import { deleteKeys, storeKeys } from "../../../features/key-backup/sessions.ts";
+import { backupId } from "../../../features/key-backup/versions.ts";
+import { BACKUP_LIMITS } from "../../../platform/limits-key-backup.ts";
+import { jsonReply } from "../../replies.ts";
+import { type Route, route } from "../../route.ts";
+import { anyObject } from "../../schemas.ts";
+import { parseAllKeys, parseKey, parseRoomKeys } from "./uploads.ts";
+
+const inVersion = z.object({ version: z.string() });
+
+export const keyRoutes: Route[] = [
+  route({
+    method: "PUT",
+    path: "/_matrix/client/v3/room_keys/keys",
+    access: "user",
+    query: inVersion,
+    body: anyObject,
+    maxBodyBytes: BACKUP_LIMITS.uploadBytes,
+    handle: ({ server, requester, query, exactBody }) =>
+      storeKeys(server, backupId(requester, query.version), parseAllKeys(exactBody())),
+  }),
+  route({
+    method: "PUT",
+    path: "/_matrix/client/v3/room_keys/keys/:roomId",
+    access: "user",
+    query: inVersion,
+    body: anyObject,
+    maxBodyBytes: BACKUP_LIMITS.uploadBytes,
+    handle: ({ server, requester, params, query, exactBody }) =>
+      storeKeys(
+        server,
+        backupId(requester, query.version),
+        parseRoomKeys(params.roomId, exactBody()),
+      ),
+  }),
+  route({
+    method: "PUT",
+    path: "/_matrix/client/v3/room_keys/keys/:roomId/:sessionId",
+    access: "user",
+    query: inVersion,
+    body: anyObject,
+    handle: ({ server, requester, params, query, exactBody }) =>
+      storeKeys(server, backupId(requester, query.version), [
+        parseKey(params.roomId, params.sessionId, exactBody()),
+      ]),
+  }),
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/room_keys/keys",
+    aliases: ["/_matrix/client/v3/room_keys/keys/:roomId"],
+    access: "user",
+    query: inVersion,
+    async handle({ server, requester, params, query }) {
+      const keys = await streamKeys(server, backupId(requester, query.version), params);
+      return new Response(keys, { headers: jsonReply({}).headers });
+    },
+  }),
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/room_keys/keys/:roomId/:sessionId",
+    access: "user",
+    query: inVersion,
+    handle: ({ server, requester, params, query }) =>
+      readKey(server, backupId(requester, query.version), params),
+  }),
+  route({
+    method: "DELETE",
+    path: "/_matrix/client/v3/room_keys/keys",
+    aliases: [
+      "/_matrix/client/v3/room_keys/keys/:roomId",
+      "/_matrix/client/v3/room_keys/keys/:roomId/:sessionId",
+    ],
+    access: "user",
+    query: inVersion,
+    handle: ({ server, requester, params, query }) =>
+      deleteKeys(server, backupId(requester, query.version), params),
+  }),
+];

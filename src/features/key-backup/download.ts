@@ -1,0 +1,76 @@
+// A backup can be larger than a Worker's memory, so its JSON is written out a page at a time.
+import { logFailure } from "../../platform/log.ts";
+import { notFound } from "../../protocol/errors.ts";
+import { type JsonObject, parseJsonObject } from "../../protocol/json.ts";
+import { type BackupSession, listSessions, type Scope } from "../../store/backup-sessions.ts";
+import { type BackupId, findBackup } from "../../store/key-backups.ts";
+import type { Server } from "../server.ts";
+import { requireBackup } from "./versions.ts";
+
+/** The largest backup then takes a quarter of the calls to D1 that a request may make. */
+const SESSIONS_PER_PAGE = 1000;
+
+/** Every page checks the backup, so that one deleted halfway does not pass for complete. */
+async function readPage(
+  { db }: Server,
+  id: BackupId,
+  scope: Scope,
+  after?: BackupSession,
+): Promise<BackupSession[]> {
+  const [backup, sessions] = await db.batch([
+    findBackup(id),
+    listSessions(id, scope, { after, limit: SESSIONS_PER_PAGE }),
+  ]);
+  requireBackup(backup);
+  return sessions;
+}
+
+const keyJson = ({ firstMessageIndex, forwardedCount, isVerified, data }: BackupSession): string =>
+  `{"first_message_index":${firstMessageIndex},"forwarded_count":${forwardedCount},` +
+  `"is_verified":${isVerified === 1},"session_data":${data}}`;
+
+export async function readKey(
+  server: Server,
+  id: BackupId,
+  scope: Required<Scope>,
+): Promise<JsonObject> {
+  const [session] = await readPage(server, id, scope);
+  if (!session) throw notFound("The backup has no such key");
+  return parseJsonObject(keyJson(session));
+}
+
+/** The keys of a backup or of one room in it. A failure after the first page aborts the stream. */
+export async function streamKeys(
+  server: Server,
+  id: BackupId,
+  scope: Pick<Scope, "roomId">,
+): Promise<ReadableStream<Uint8Array>> {
+  const byRoom = scope.roomId === undefined;
+  let page = await readPage(server, id, scope);
+  let last: BackupSession | undefined;
+
+  const entryOf = (session: BackupSession): string => {
+    const opensRoom = byRoom && session.roomId !== last?.roomId;
+    const separator = last ? (opensRoom ? "}}," : ",") : "";
+    const opening = opensRoom ? `${JSON.stringify(session.roomId)}:{"sessions":{` : "";
+    last = session;
+    return `${separator}${opening}${JSON.stringify(session.sessionId)}:${keyJson(session)}`;
+  };
+
+  return new ReadableStream({
+    start: (stream) => stream.enqueue(Buffer.from(byRoom ? '{"rooms":{' : '{"sessions":{')),
+    async pull(stream) {
+      if (last) {
+        page = await readPage(server, id, scope, last).catch((error: unknown) => {
+          logFailure("key backup download failed", error);
+          throw error;
+        });
+      }
+      const isLast = page.length < SESSIONS_PER_PAGE;
+      const entries = page.map(entryOf).join("");
+      const closing = byRoom && last ? "}}}}" : "}}";
+      stream.enqueue(Buffer.from(isLast ? entries + closing : entries));
+      if (isLast) stream.close();
+    },
+  });
+}
