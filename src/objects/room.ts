@@ -5,17 +5,19 @@ import { WriteQueue } from "../features/rooms/write/write-queue.ts";
 import type { RoomWrite, WriteOutcome } from "../features/rooms/write/writes.ts";
 import { refusalFor } from "../features/failures.ts";
 import { openServer } from "../features/server.ts";
-import { Alarm } from "../platform/alarm.ts";
+import { RoomAlarm } from "../features/typing/room-alarm.ts";
+import { type TypingNotice, Typists } from "../features/typing/typists.ts";
 import type { Env } from "../platform/bindings.ts";
+import type { Refusal } from "../protocol/errors.ts";
 import type { RoomId } from "../protocol/identifiers.ts";
 
 /**
  * One per room, named by its ID, and the only writer of its events. The room itself is in D1. All
- * that survives eviction here is the alarm and the cursor of what has been announced.
+ * that survives eviction here is the alarm, the cursor of what has been announced, and who is typing.
  */
 export class RoomObject extends DurableObject<Env> {
   readonly #roomId = this.ctx.id.name as RoomId;
-  readonly #alarm = new Alarm(this.ctx.storage);
+  readonly #alarm = new RoomAlarm(this.ctx.storage);
   readonly #announcer = new Announcer({
     roomId: this.#roomId,
     storage: this.ctx.storage.kv,
@@ -26,6 +28,12 @@ export class RoomObject extends DurableObject<Env> {
   readonly #queue = new WriteQueue(async (writes) =>
     this.#writer.write(await openServer(this.env), writes),
   );
+  readonly #typists = new Typists({
+    roomId: this.#roomId,
+    storage: this.ctx.storage.kv,
+    ringWithin: (delayMs) => this.#alarm.ringForTypingWithin(delayMs),
+    openServer: () => openServer(this.env),
+  });
 
   async write(write: RoomWrite): Promise<WriteOutcome> {
     try {
@@ -35,8 +43,15 @@ export class RoomObject extends DurableObject<Env> {
     }
   }
 
+  async setTyping(notice: TypingNotice): Promise<Refusal | void> {
+    return this.#typists.set(notice).catch((error: unknown) => refusalFor(error, "typing"));
+  }
+
   override async alarm(): Promise<void> {
     this.#alarm.rang();
-    await this.#announcer.onAlarm(() => this.#queue.busy);
+    await Promise.all([
+      this.#alarm.ifAnnouncerWaits(() => this.#announcer.onAlarm(() => this.#queue.busy)),
+      this.#typists.onAlarm(),
+    ]);
   }
 }

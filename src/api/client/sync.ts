@@ -1,5 +1,6 @@
 // https://spec.matrix.org/v1.19/client-server-api/#get_matrixclientv3sync
 import * as z from "zod";
+import { notePoll } from "../../features/presence/update.ts";
 import type { Server } from "../../features/server.ts";
 import { sync } from "../../features/sync/sync.ts";
 import { parseSyncToken } from "../../features/tokens.ts";
@@ -7,6 +8,7 @@ import { LIMITS } from "../../platform/limits.ts";
 import { invalidParam } from "../../protocol/errors.ts";
 import { type SyncFilter, syncFilter } from "../../protocol/filters.ts";
 import { findFilter } from "../../store/filters.ts";
+import { PRESENCE_STATES } from "../../store/presence.ts";
 import { parseJsonInput } from "../input.ts";
 import { type Route, route } from "../route.ts";
 import { count, flag } from "../schemas.ts";
@@ -28,11 +30,13 @@ export const syncRoutes: Route[] = [
       since: z.string().optional(),
       filter: z.string().optional(),
       timeout: count(LIMITS.syncTimeoutMs).default(0),
+      set_presence: z.enum(PRESENCE_STATES).default("online"),
       full_state: flag.default(false),
       use_state_after: flag.default(false),
       "org.matrix.msc4222.use_state_after": flag.default(false),
     }),
     async handle({ server, requester, query }) {
+      notePoll(server, requester, query.set_presence);
       const unstable =
         query["org.matrix.msc4222.use_state_after"] && "org.matrix.msc4222.state_after";
       return sync({

@@ -1,4 +1,66 @@
+import { SIGNAL_LIMITS } from "../../platform/limits-signals.ts";
+import { matchesFilter } from "../../protocol/filters.ts";
+import {
+  listPresenceChanges,
+  listPresenceOfJoiners,
+  listVisiblePresence,
+  type Presence,
+} from "../../store/presence.ts";
 import { known } from "../../store/sql.ts";
-import type { Section } from "./section.ts";
+import { presenceContent } from "../presence/read.ts";
+import type { SyncRequest } from "./request.ts";
+import type { Contribution, Findings, Section } from "./section.ts";
 
-export const presenceSection: Section = () => known(() => known({}));
+const TYPE = "m.presence";
+const limit = SIGNAL_LIMITS.presenceEventsPerSync;
+
+/** Changes come with the first batch. A second is needed only where members may have joined. */
+export const presenceSection: Section = (request) => {
+  const { server, viewer, since, filter } = request;
+  const { types, not_types, limit: wanted } = filter.presence ?? {};
+  if (
+    server.settings.PRESENCE === "off" ||
+    wanted === 0 ||
+    !matchesFilter({ types, not_types }, { type: TYPE })
+  ) {
+    return known(() => known({}));
+  }
+  const first =
+    since === undefined
+      ? listVisiblePresence(viewer, limit)
+      : listPresenceChanges(viewer, { after: since, limit });
+  return first.map(
+    (changed) => (findings) =>
+      listPresenceOfJoiners(since === undefined ? [] : windowsWithJoins(findings), limit).map(
+        (joiners) => contribute(request, findings, { changed, joiners }),
+      ),
+  );
+};
+
+const windowsWithJoins = ({ plans }: Findings): { roomKey: number; after: number }[] =>
+  plans.flatMap(({ room, section, window, fullState }) => {
+    const after = fullState ? 0 : (window?.after ?? 0);
+    return section === "join" && room.statePosition > after ? { roomKey: room.roomKey, after } : [];
+  });
+
+function contribute(
+  { filter }: SyncRequest,
+  { ignored }: Findings,
+  { changed, joiners }: { changed: readonly Presence[]; joiners: readonly Presence[] },
+): Contribution {
+  const isWanted = ({ userId: sender }: Presence): boolean =>
+    !ignored.has(sender) && matchesFilter(filter.presence, { type: TYPE, sender });
+  const byUser = new Map([...changed, ...joiners].map((presence) => [presence.userId, presence]));
+  const events = [...byUser.values()]
+    .filter(isWanted)
+    .slice(0, Math.min(filter.presence?.limit ?? limit, limit))
+    .map((presence) => ({
+      type: TYPE,
+      sender: presence.userId,
+      content: presenceContent(presence),
+    }));
+  return {
+    fields: { presence: { events } },
+    hasNews: changed.some((presence) => presence.isNews && isWanted(presence)),
+  };
+}

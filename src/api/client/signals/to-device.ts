@@ -1,0 +1,20 @@
+// https://spec.matrix.org/v1.19/client-server-api/#send-to-device-messaging
+import * as z from "zod";
+import { parseToDeviceMessages } from "../../../features/to-device/messages.ts";
+import { sendToDevice } from "../../../features/to-device/send.ts";
+import { type Route, route } from "../../route.ts";
+import { anyObject } from "../../schemas.ts";
+
+export const toDeviceRoutes: Route[] = [
+  route({
+    method: "PUT",
+    path: "/_matrix/client/v3/sendToDevice/:eventType/:txnId",
+    access: "user",
+    body: z.object({ messages: anyObject }),
+    async handle({ server, requester, params: { eventType: type, txnId }, exactBody }) {
+      const messages = parseToDeviceMessages(exactBody().messages);
+      await sendToDevice(server, requester, { type, txnId, messages });
+      return {};
+    },
+  }),
+];

@@ -1,0 +1,22 @@
+// https://spec.matrix.org/v1.19/client-server-api/#typing-notifications
+import * as z from "zod";
+import { setTyping } from "../../../features/typing/set-typing.ts";
+import { type Route, route } from "../../route.ts";
+import { optional } from "../../schemas.ts";
+import { requireOwner } from "../user-data/owner.ts";
+
+const DEFAULT_TIMEOUT_MS = 30_000;
+
+export const typingRoutes: Route[] = [
+  route({
+    method: "PUT",
+    path: "/_matrix/client/v3/rooms/:roomId/typing/:userId",
+    access: "user",
+    body: z.object({ typing: z.boolean(), timeout: optional(z.number()) }),
+    async handle({ server, requester, params, body: { typing, timeout = DEFAULT_TIMEOUT_MS } }) {
+      const { userId } = requireOwner(requester, params);
+      await setTyping(server, params.roomId, { userId, durationMs: typing ? timeout : 0 });
+      return {};
+    },
+  }),
+];

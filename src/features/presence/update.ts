@@ -1,0 +1,103 @@
+import { waitUntil } from "cloudflare:workers";
+import { SIGNAL_LIMITS } from "../../platform/limits-signals.ts";
+import { LIMITS } from "../../platform/limits.ts";
+import { logFailure } from "../../platform/log.ts";
+import { RateLimiter } from "../../platform/rate-limiter.ts";
+import { MatrixError } from "../../protocol/errors.ts";
+import type { UserId } from "../../protocol/identifiers.ts";
+import {
+  anyPresenceLapsed,
+  changePresence,
+  findPresence,
+  listPresenceAudience,
+  type Presence,
+  type PresenceState,
+  recordLapses,
+  renewPresence,
+} from "../../store/presence.ts";
+import type { Requester } from "../accounts/authenticate.ts";
+import type { Server } from "../server.ts";
+import { fanOut } from "../sync/fan-out.ts";
+import { wakeUser } from "../sync/wake.ts";
+import { afterPoll, timesFor } from "./claims.ts";
+
+const LAPSES_PER_POLL = 100;
+
+const limiter = new RateLimiter();
+
+/** A change wakes many users, so it is held to a lower rate than other writes. */
+function takeTurn({ settings }: Server, userId: UserId): void {
+  if (settings.RATE_LIMITS === "on") limiter.take(userId, SIGNAL_LIMITS.presenceChanges);
+}
+
+/** Whether every client, whenever it last synced, has the user in this state. */
+const isKnownAs = (presence: Presence, state: PresenceState): boolean =>
+  presence.state === state && presence.announced === state;
+
+/** Returns once the presence is stored. Others are woken after the reply. */
+export async function setPresence(
+  server: Server,
+  { userId, deviceKey }: Requester,
+  { state, statusMsg }: { state: PresenceState; statusMsg: string | null },
+): Promise<void> {
+  if (server.settings.PRESENCE === "off") return;
+  const before = await server.db.run(findPresence(userId));
+  const times = timesFor({ state, deviceKey }, before);
+  if (before && isKnownAs(before, state) && before.statusMsg === statusMsg) {
+    await server.db.run(renewPresence(before, times));
+    return;
+  }
+  takeTurn(server, userId);
+  await server.db.run(changePresence(userId, { ...times, state, statusMsg, isNews: true }));
+  afterReply(announce(server, [userId]));
+}
+
+/**
+ * Notes that a device is polling, off the reply's path. Polls are also the clock that announces
+ * other users' timeouts: while nobody polls, there is nobody to tell.
+ */
+export function notePoll(server: Server, requester: Requester, state: PresenceState): void {
+  if (server.settings.PRESENCE !== "off") afterReply(applyPoll(server, requester, state));
+}
+
+async function applyPoll(
+  server: Server,
+  { userId, deviceKey }: Requester,
+  state: PresenceState,
+): Promise<void> {
+  const { db } = server;
+  const [before, anyLapsed] = await db.batch([findPresence(userId), anyPresenceLapsed()]);
+  const next = afterPoll({ state, deviceKey }, before);
+  const changed: UserId[] = [];
+  if (next && before && isKnownAs(before, next.state)) {
+    await db.run(renewPresence(before, next));
+  } else if (next) {
+    takeTurn(server, userId);
+    // An account's first poll finds nobody waiting to hear of it, so it rides on later replies.
+    const isNews = before !== undefined || state !== "online";
+    const change = { ...next, statusMsg: before?.statusMsg ?? null, isNews };
+    await db.run(changePresence(userId, change, { ifAt: before?.position ?? 0 }));
+    if (isNews) changed.push(userId);
+  }
+  if (anyLapsed) changed.push(...(await db.run(recordLapses(LAPSES_PER_POLL))));
+  if (changed.length > 0) await announce(server, changed);
+}
+
+/** Every change to local users' presence that is news comes through here. */
+async function announce(server: Server, userIds: readonly UserId[]): Promise<void> {
+  // A device that was last seen before this cannot be waiting in a sync.
+  const seenAfter = Date.now() - LIMITS.lastSeenMs - LIMITS.syncTimeoutMs;
+  const audience = await server.db.run(
+    listPresenceAudience(userIds, { seenAfter, limit: SIGNAL_LIMITS.wakesPerPresenceChange }),
+  );
+  await fanOut(audience, (userId) => wakeUser(server, userId));
+}
+
+/** What is lost here, the next poll makes good. That includes a change refused for its rate. */
+function afterReply(work: Promise<void>): void {
+  waitUntil(
+    work.catch((error: unknown) => {
+      if (!(error instanceof MatrixError)) logFailure("presence update failed", error);
+    }),
+  );
+}

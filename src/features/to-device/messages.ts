@@ -1,0 +1,36 @@
+import { SIGNAL_LIMITS } from "../../platform/limits-signals.ts";
+import { badJson, invalidParam, tooLarge } from "../../protocol/errors.ts";
+import { isUserId, type UserId } from "../../protocol/identifiers.ts";
+import { isJsonObject, type Json, type JsonObject } from "../../protocol/json.ts";
+
+/** Each recipient's contents, by device ID or `*`. */
+export type ToDeviceMessages = ReadonlyMap<UserId, ReadonlyMap<string, JsonObject>>;
+
+/** Reads `messages` from exact JSON, since a schema's copy would lose a device named `__proto__`. */
+export function parseToDeviceMessages(messages: Json | undefined): ToDeviceMessages {
+  const recipients = Object.entries(requireObject(messages));
+  if (recipients.length > SIGNAL_LIMITS.toDeviceRecipients) {
+    throw tooLarge(`One request may address at most ${SIGNAL_LIMITS.toDeviceRecipients} users`);
+  }
+  return new Map(
+    recipients.map(([userId, devices]) => {
+      if (!isUserId(userId)) throw invalidParam("The keys of messages must be user IDs");
+      const contents = Object.entries(requireObject(devices));
+      return [userId, new Map(contents.map(([id, content]) => [id, parseContent(content)]))];
+    }),
+  );
+}
+
+function parseContent(content: Json | undefined): JsonObject {
+  if (Buffer.byteLength(JSON.stringify(content)) > SIGNAL_LIMITS.toDeviceMessageBytes) {
+    throw tooLarge(
+      `A to-device message may be at most ${SIGNAL_LIMITS.toDeviceMessageBytes} bytes`,
+    );
+  }
+  return requireObject(content);
+}
+
+function requireObject(value: Json | undefined): JsonObject {
+  if (isJsonObject(value)) return value;
+  throw badJson("messages must map user IDs to device IDs to objects");
+}

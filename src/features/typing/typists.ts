@@ -1,0 +1,169 @@
+import { objectStub } from "../../platform/bindings.ts";
+import { SIGNAL_LIMITS } from "../../platform/limits-signals.ts";
+import { logFailure } from "../../platform/log.ts";
+import { forbidden } from "../../protocol/errors.ts";
+import type { RoomId, UserId } from "../../protocol/identifiers.ts";
+import { listListeners } from "../../store/memberships.ts";
+import { isJoined } from "../../store/shared-rooms.ts";
+import { FOREVER, readHead } from "../../store/stream.ts";
+import type { Server } from "../server.ts";
+import { fanOut } from "../sync/fan-out.ts";
+import type { RoomTyping } from "./typing-view.ts";
+
+const KEY = "typists";
+/** Well inside one invocation's limit. An alarm carries on from there. */
+const CALLS_PER_INVOCATION = 500;
+const FIRST_RETRY_MS = 1000;
+const LONGEST_RETRY_MS = 600_000;
+
+export interface TypingNotice {
+  userId: UserId;
+  /** How much longer the user counts as typing: 0 if they have stopped. */
+  durationMs: number;
+}
+
+interface State {
+  /** When each typist stops, unless they say that they are still at it. */
+  until: Map<UserId, number>;
+  revision: number;
+  /** Some member may not have been told of this revision. */
+  owed: boolean;
+  /** Passes that failed in a row. */
+  failures: number;
+}
+
+/** One round of telling the room's local members. */
+interface Pass {
+  typing: RoomTyping;
+  remaining: UserId[];
+  failed: boolean;
+}
+
+interface Host {
+  roomId: RoomId;
+  storage: SyncKvStorage;
+  ringWithin: (delayMs: number) => Promise<void>;
+  openServer: () => Promise<Server>;
+}
+
+/**
+ * Who is typing in one room. An alarm is pending for as long as anybody types or any member is
+ * owed news, so a crash delays a change and never leaves somebody shown as typing for good.
+ */
+export class Typists {
+  readonly #host: Host;
+  readonly #state: State;
+  #pass: Pass | undefined;
+  #running: Promise<void> | undefined;
+
+  constructor(host: Host) {
+    this.#host = host;
+    this.#state = host.storage.get(KEY) ?? {
+      until: new Map(),
+      revision: 0,
+      owed: false,
+      failures: 0,
+    };
+  }
+
+  /** The room's members are told after this returns. */
+  async set({ userId, durationMs }: TypingNotice): Promise<void> {
+    const { db } = await this.#host.openServer();
+    if (!(await db.run(isJoined(this.#host.roomId, userId))))
+      throw forbidden("You are not in that room");
+    const { until } = this.#state;
+    const wasTyping = until.has(userId);
+    const isTyping = durationMs > 0;
+    if (!wasTyping && (!isTyping || until.size >= SIGNAL_LIMITS.typistsPerRoom)) return;
+
+    if (isTyping) until.set(userId, Date.now() + Math.min(durationMs, SIGNAL_LIMITS.typingMs));
+    else until.delete(userId);
+    if (isTyping === wasTyping) this.#save();
+    else this.#changed();
+    await this.#ringAtExpiry();
+    if (isTyping !== wasTyping) void this.#run();
+  }
+
+  async onAlarm(): Promise<void> {
+    const { until } = this.#state;
+    const expired = [...until].filter(([, time]) => time <= Date.now());
+    for (const [userId] of expired) until.delete(userId);
+    if (expired.length > 0) this.#changed();
+    await this.#ringAtExpiry();
+    if (this.#state.owed) await this.#run();
+  }
+
+  #changed(): void {
+    // Taken from the clock, so that it still grows if this object's storage is ever lost.
+    this.#state.revision = Math.max(this.#state.revision + 1, Date.now());
+    this.#state.owed = true;
+    this.#save();
+  }
+
+  #save(): void {
+    this.#host.storage.put(KEY, this.#state);
+  }
+
+  async #ringAtExpiry(): Promise<void> {
+    const { until } = this.#state;
+    if (until.size > 0) await this.#host.ringWithin(Math.min(...until.values()) - Date.now());
+  }
+
+  #run(): Promise<void> {
+    this.#running ??= this.#announce();
+    return this.#running;
+  }
+
+  /** Other changes land during each await here, and share the next pass. */
+  async #announce(): Promise<void> {
+    const state = this.#state;
+    try {
+      const server = await this.#host.openServer();
+      let allowance = CALLS_PER_INVOCATION;
+      while (state.owed && allowance > 0) {
+        const pass = (this.#pass ??= await this.#startPass(server));
+        const members = pass.remaining.splice(0, allowance);
+        allowance -= members.length + 1;
+        await this.#tell(server, members, pass);
+        if (pass.remaining.length > 0) continue;
+        this.#pass = undefined;
+        if (pass.typing.revision !== state.revision) continue;
+        if (pass.failed) return this.#retryLater();
+        Object.assign(state, { owed: false, failures: 0 });
+        this.#save();
+      }
+      if (state.owed) void this.#host.ringWithin(0);
+    } catch (error) {
+      logFailure("listing a room's members failed", error, { roomId: this.#host.roomId });
+      this.#retryLater();
+    } finally {
+      this.#running = undefined;
+    }
+  }
+
+  async #startPass({ db }: Server): Promise<Pass> {
+    const { roomId } = this.#host;
+    const [members, membersAt] = await db.batch([listListeners(roomId, FOREVER), readHead()]);
+    const { until, revision } = this.#state;
+    return {
+      typing: { roomId, userIds: [...until.keys()], revision, membersAt },
+      remaining: members.map(({ userId }) => userId),
+      failed: false,
+    };
+  }
+
+  async #tell(server: Server, members: readonly UserId[], pass: Pass): Promise<void> {
+    try {
+      await fanOut(members, (id) => objectStub(server, "USER_SYNCS", id).setTyping(pass.typing));
+    } catch (error) {
+      logFailure("announcing typing failed", error, { roomId: this.#host.roomId });
+      pass.failed = true;
+    }
+  }
+
+  #retryLater(): void {
+    const delayMs = Math.min(FIRST_RETRY_MS * 2 ** this.#state.failures++, LONGEST_RETRY_MS);
+    this.#save();
+    void this.#host.ringWithin(delayMs);
+  }
+}

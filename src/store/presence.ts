@@ -1,0 +1,155 @@
+import type { UserId } from "../protocol/identifiers.ts";
+import { sharesRoom } from "./shared-rooms.ts";
+import { each, known, type Query, type Sql, sql, together } from "./sql.ts";
+import { advanceStream, FOREVER, HEAD } from "./stream.ts";
+
+export const PRESENCE_STATES = ["online", "unavailable", "offline"] as const;
+export type PresenceState = (typeof PRESENCE_STATES)[number];
+
+/** The part of a user's presence that time acts on. */
+export interface PresenceTimes {
+  idleAt: number;
+  offlineAt: number;
+  lastActiveAt: number | null;
+  activeDevice: number | null;
+}
+
+export interface Presence extends PresenceTimes {
+  userId: UserId;
+  /** What the times make of the user now, which syncs may not have been told yet. */
+  state: PresenceState;
+  announced: PresenceState;
+  currentlyActive: number;
+  statusMsg: string | null;
+  position: number;
+  isNews: number;
+}
+
+interface Viewer {
+  userId: UserId;
+  userKey: number;
+}
+
+const stateNow = (): Sql => sql`
+  CASE WHEN idle_at > ${Date.now()} THEN 'online'
+    WHEN offline_at > ${Date.now()} THEN 'unavailable' ELSE 'offline' END`;
+
+const selectPresence = (): Sql => sql`
+  SELECT user_id AS userId, ${stateNow()} AS state, announced, idle_at AS idleAt,
+    offline_at AS offlineAt, last_active_at AS lastActiveAt, active_device AS activeDevice,
+    currently_active AS currentlyActive, status_msg AS statusMsg, position, is_news AS isNews
+  FROM presence`;
+
+const isVisibleTo = (viewer: Viewer, userId: Sql): Sql =>
+  sql`(${userId} = ${viewer.userId} OR ${sharesRoom(viewer.userKey, userId)})`;
+
+/** `rooms` is a table of `room_key` and `after`. */
+const joinedAfter = (rooms: Sql): Sql => sql`
+  SELECT state_key FROM ${rooms} AS room CROSS JOIN room_state AS s INDEXED BY room_state_in_force
+  ON s.room_key = room.room_key AND s.membership = 'join' AND s.until = ${FOREVER}
+    AND s.since > room.after`;
+
+export const findPresence = (userId: UserId): Query<Presence | undefined> =>
+  sql`${selectPresence()} WHERE user_id = ${userId}`.first();
+
+export const maySeePresence = (viewer: Viewer, userId: UserId): Query<boolean> =>
+  sql`SELECT 1 WHERE ${isVisibleTo(viewer, sql`${userId}`)}`.exists();
+
+/** All that a user may see, latest first, except what a client would assume without being told. */
+export function listVisiblePresence(viewer: Viewer, limit: number): Query<Presence[]> {
+  const rooms = sql`(SELECT room_key, 0 AS after FROM memberships
+    WHERE user_key = ${viewer.userKey} AND membership = 'join')`;
+  return sql`${selectPresence()}
+    WHERE user_id IN (${joinedAfter(rooms)} UNION SELECT ${viewer.userId})
+      AND (offline_at > ${Date.now()} OR status_msg IS NOT NULL)
+    ORDER BY position DESC LIMIT ${limit}`.all();
+}
+
+export const listPresenceChanges = (
+  viewer: Viewer,
+  { after, limit }: { after: number; limit: number },
+): Query<Presence[]> =>
+  sql`${selectPresence()} INDEXED BY presence_by_position
+      WHERE position > ${after} AND ${isVisibleTo(viewer, sql`presence.user_id`)}
+      ORDER BY position DESC LIMIT ${limit}`.all();
+
+/** The presence of the members who joined each room after a position. */
+export function listPresenceOfJoiners(
+  windows: readonly { roomKey: number; after: number }[],
+  limit: number,
+): Query<Presence[]> {
+  if (windows.length === 0) return known([]);
+  const rooms = sql`(SELECT value ->> 'roomKey' AS room_key, value ->> 'after' AS after
+    FROM ${each(windows)})`;
+  return sql`${selectPresence()} WHERE user_id IN (${joinedAfter(rooms)})
+    ORDER BY position DESC LIMIT ${limit}`.all();
+}
+
+export interface PresenceChange extends PresenceTimes {
+  state: PresenceState;
+  statusMsg: string | null;
+  isNews: boolean;
+}
+
+/**
+ * Stores a change for syncs to find. With `ifAt`, it gives way to any change since that position,
+ * which is 0 for a user who had no row.
+ */
+export const changePresence = (
+  userId: UserId,
+  change: PresenceChange,
+  { ifAt }: { ifAt?: number } = {},
+): Query<unknown> =>
+  together([
+    advanceStream(),
+    sql`INSERT INTO presence (user_id, idle_at, offline_at, last_active_at, active_device,
+          status_msg, announced, position, is_news)
+        VALUES (${userId}, ${change.idleAt}, ${change.offlineAt}, ${change.lastActiveAt},
+          ${change.activeDevice}, ${change.statusMsg}, ${change.state}, ${HEAD}, ${change.isNews})
+        ON CONFLICT DO UPDATE SET idle_at = excluded.idle_at, offline_at = excluded.offline_at,
+          last_active_at = excluded.last_active_at, active_device = excluded.active_device,
+          status_msg = excluded.status_msg, announced = excluded.announced,
+          position = excluded.position, is_news = excluded.is_news
+        WHERE position = coalesce(${ifAt}, position)`.changes(),
+  ]);
+
+/** Moves the times on and tells nobody. It gives way to any change since `before` was read. */
+export const renewPresence = (before: Presence, times: PresenceTimes): Query<unknown> =>
+  sql`UPDATE presence SET idle_at = ${times.idleAt}, offline_at = ${times.offlineAt},
+        last_active_at = ${times.lastActiveAt}, active_device = ${times.activeDevice}
+      WHERE user_id = ${before.userId} AND position = ${before.position}`.changes();
+
+const lapsed = (limit: number): Sql =>
+  sql`SELECT user_id FROM presence WHERE lapses_at <= ${Date.now()} LIMIT ${limit}`;
+
+export const anyPresenceLapsed = (): Query<boolean> => lapsed(1).exists();
+
+/** Stores, for syncs to find, what time has done to some users' presence, and returns those users. */
+export function recordLapses(limit: number): Query<UserId[]> {
+  const due = lapsed(limit);
+  return together([
+    advanceStream(),
+    sql`UPDATE presence SET announced = ${stateNow()}, position = ${HEAD}, is_news = 1
+        WHERE user_id IN (${due}) RETURNING user_id`.all<{ user_id: UserId }>(),
+  ]).map(([, rows]) => rows.map((row) => row.user_id));
+}
+
+/** These local users and those who share a room with them, if they have used a device lately. */
+export const listPresenceAudience = (
+  userIds: readonly UserId[],
+  { seenAfter, limit }: { seenAfter: number; limit: number },
+): Query<UserId[]> =>
+  sql`WITH changed AS (SELECT user_key FROM ${each(userIds)} CROSS JOIN users ON user_id = value)
+      SELECT user_id FROM (
+        SELECT user_key FROM changed
+        UNION
+        SELECT user_key FROM memberships INDEXED BY memberships_by_room
+        WHERE membership = 'join' AND room_key IN (
+          SELECT room_key FROM changed CROSS JOIN memberships USING (user_key)
+          WHERE membership = 'join')
+      ) AS audience CROSS JOIN users USING (user_key)
+      WHERE EXISTS (
+        SELECT 1 FROM devices WHERE user_key = audience.user_key AND last_seen_at > ${seenAfter})
+      LIMIT ${limit}`
+    .all<{ user_id: UserId }>()
+    .map((rows) => rows.map((row) => row.user_id));
