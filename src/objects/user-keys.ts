@@ -1,4 +1,75 @@
 import { DurableObject } from "cloudflare:workers";
-import type { Env } from "../platform/bindings.ts";
+import {
+  type Claim,
+  type ClaimedKey,
+  KeyStock,
+  type KeyUpload,
+  type UploadOutcome,
+} from "../features/encryption/key-stock.ts";
+import { openServer } from "../features/server.ts";
+import { Alarm } from "../platform/alarm.ts";
+import { type Env, objectStub } from "../platform/bindings.ts";
+import { logFailure } from "../platform/log.ts";
+import { MatrixError } from "../protocol/errors.ts";
 
-export class UserKeysObject extends DurableObject<Env> {}
+const CHECK_AFTER_MS = 2000;
+const RETRY_AFTER_MS = 30_000;
+
+/**
+ * One per local user. It owns the one-time and fallback keys of their devices, all in storage, and
+ * reports the counts to their sync object. The alarm is set before any change, so a report that
+ * fails or is cut short is made again.
+ */
+export class UserKeysObject extends DurableObject<Env> {
+  readonly #stock = new KeyStock(this.ctx.storage);
+  readonly #alarm = new Alarm(this.ctx.storage);
+
+  async upload(deviceKey: number, upload: KeyUpload): Promise<UploadOutcome> {
+    try {
+      if (upload.oneTime.length > 0 || upload.fallback.length > 0) {
+        await this.#change(() => this.#stock.add(deviceKey, upload));
+      }
+    } catch (error) {
+      if (error instanceof MatrixError) return { refusal: error.refusal };
+      throw error;
+    }
+    return { counts: this.#stock.countOneTimeKeys(deviceKey) };
+  }
+
+  claim(claims: readonly Claim[]): Promise<(ClaimedKey | undefined)[]> {
+    return this.#change(() => this.#stock.claim(claims));
+  }
+
+  forgetDevices(deviceKeys: readonly number[]): void {
+    this.#stock.forget(deviceKeys);
+  }
+
+  override async alarm(): Promise<void> {
+    this.#alarm.rang();
+    if (!(await this.#reportCounts())) await this.#alarm.ringWithin(RETRY_AFTER_MS);
+  }
+
+  async #change<Result>(change: () => Result): Promise<Result> {
+    await this.#alarm.ringWithin(CHECK_AFTER_MS);
+    const result = change();
+    await this.#reportCounts();
+    return result;
+  }
+
+  /** Other requests run during these awaits. Revisions keep a late report from undoing theirs. */
+  async #reportCounts(): Promise<boolean> {
+    const userId = this.ctx.id.name ?? "";
+    try {
+      const reports = this.#stock.listUnreported().map(async ({ deviceKey, counts }) => {
+        const server = await openServer(this.env);
+        await objectStub(server, "USER_SYNCS", userId).setKeyCounts(deviceKey, counts);
+        this.#stock.markReported(deviceKey, counts.revision);
+      });
+      await Promise.all(reports);
+      return true;
+    } catch (error) {
+      logFailure("reporting key counts failed", error, { userId });
+      return false;
+    }
+  }
+}

@@ -42,20 +42,29 @@ export const markDeviceSeen = (deviceKey: number, address: string): Query<number
   sql`UPDATE devices SET last_seen_at = ${Date.now()}, last_seen_address = nullif(${address}, '')
       WHERE device_key = ${deviceKey}`.changes();
 
-/** Says whether the device exists. Given no name, it keeps the one that it has. */
-export const renameDevice = (
+export const setDeviceName = (
   userKey: number,
   deviceId: string,
-  displayName: string | undefined,
-): Query<boolean> =>
-  sql`UPDATE devices SET display_name = coalesce(${displayName}, display_name)
-      WHERE user_key = ${userKey} AND device_id = ${deviceId} RETURNING 1`.exists();
+  displayName: string,
+): Query<number> =>
+  sql`UPDATE devices SET display_name = ${displayName}
+      WHERE user_key = ${userKey} AND device_id = ${deviceId}`.changes();
 
-/** Their tokens go with them, by cascade. */
-export function deleteDevices(userKey: number, selection: DeviceSelection): Query<number> {
-  const selected =
-    "only" in selection
-      ? sql`device_id IN (SELECT value FROM ${each(selection.only)})`
-      : sql`device_id NOT IN (SELECT value FROM ${each(selection.except)})`;
-  return sql`DELETE FROM devices WHERE user_key = ${userKey} AND ${selected}`.changes();
-}
+/** Those that exist of the devices named for each user. */
+export const findDevicesById = (
+  wanted: readonly (readonly [UserId, readonly string[]])[],
+): Query<{ userId: UserId; deviceId: string; deviceKey: number }[]> =>
+  sql`SELECT user_id AS userId, device_id AS deviceId, device_key AS deviceKey
+      FROM ${each(wanted)} AS wanted CROSS JOIN users ON user_id = wanted.value ->> 0
+      CROSS JOIN json_each(wanted.value, '$[1]') AS named
+      CROSS JOIN devices ON devices.user_key = users.user_key AND device_id = named.value`.all();
+
+/** Holds for the selected rows of `devices`. */
+export const selectedDevices = (userKey: number, selection: DeviceSelection): Sql =>
+  "only" in selection
+    ? sql`user_key = ${userKey} AND device_id IN (SELECT value FROM ${each(selection.only)})`
+    : sql`user_key = ${userKey} AND device_id NOT IN (SELECT value FROM ${each(selection.except)})`;
+
+/** Their tokens and identity keys go with them, by cascade. */
+export const deleteDevices = (userKey: number, selection: DeviceSelection): Query<number> =>
+  sql`DELETE FROM devices WHERE ${selectedDevices(userKey, selection)}`.changes();

@@ -1,8 +1,20 @@
 import { randomLetters } from "../../platform/random.ts";
+import { invalidParam, notFound } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import { replaceDeviceTokens } from "../../store/access-tokens.ts";
-import { deleteDevices, type DeviceSelection, upsertDevice } from "../../store/devices.ts";
-import { known, type Query } from "../../store/sql.ts";
+import { isCrossSigningKey } from "../../store/cross-signing.ts";
+import { findDehydratedDevice } from "../../store/dehydrated-devices.ts";
+import { recordChanges, recordDeletions } from "../../store/device-list-changes.ts";
+import {
+  deleteDevices,
+  type Device,
+  type DeviceSelection,
+  findDevice,
+  setDeviceName,
+  upsertDevice,
+} from "../../store/devices.ts";
+import { known, type Query, together } from "../../store/sql.ts";
+import { changeDeviceList } from "../encryption/device-lists.ts";
 import type { Server } from "../server.ts";
 import { wakeUser } from "../sync/wake.ts";
 import { mintTokens, type Tokens } from "./tokens.ts";
@@ -19,38 +31,100 @@ export interface Credentials extends Tokens {
   device_id: string;
 }
 
+interface Owner {
+  userId: UserId;
+  userKey: number;
+}
+
 /**
- * The one way that a device comes to be. A known device is kept, and loses its earlier tokens.
- * `first` runs ahead in the same transaction, to create the user or to guard what was checked.
+ * A device's credentials, and the write that makes them work and says whether it revoked others.
+ * Only a new account runs that by itself, since nobody follows its devices yet.
+ */
+export function prepareDevice(
+  userId: UserId,
+  { displayName, refreshable, address, ...request }: DeviceRequest,
+): { credentials: Credentials; write: Query<boolean> } {
+  const deviceId = request.deviceId ?? randomLetters(10).toUpperCase();
+  const { tokens, stored } = mintTokens(refreshable ? "expiring" : "lasting");
+  const write = together([
+    upsertDevice(userId, { deviceId, displayName, address }),
+    replaceDeviceTokens(userId, deviceId, stored),
+  ]).map(([, revoked]) => revoked);
+  return { credentials: { device_id: deviceId, ...tokens }, write };
+}
+
+/**
+ * The one way that an account gains a login. A known device is kept, and loses its earlier tokens.
+ * `first` runs ahead in the same transaction, to guard what was checked.
  * https://spec.matrix.org/v1.19/client-server-api/#relationship-between-access-tokens-and-devices
  */
 export async function signInDevice(
   server: Server,
   userId: UserId,
-  { displayName, refreshable, address, ...request }: DeviceRequest,
+  request: DeviceRequest,
   first: Query<unknown>,
 ): Promise<Credentials> {
-  const deviceId = request.deviceId ?? randomLetters(10).toUpperCase();
-  const { tokens, stored } = mintTokens(refreshable ? "expiring" : "lasting");
-  const [, , revoked] = await server.db.batch([
-    first,
-    upsertDevice(userId, { deviceId, displayName, address }),
-    replaceDeviceTokens(userId, deviceId, stored),
-  ]);
+  if (request.deviceId !== undefined) await refuseReservedId(server, userId, request.deviceId);
+  const { credentials, write } = prepareDevice(userId, request);
+  const change = recordChanges(userId, [{ kind: "device", subject: credentials.device_id }]);
+  const [, revoked] = await changeDeviceList(server, userId, together([first, write, change]));
   if (revoked) await wakeUser(server, userId);
-  return { device_id: deviceId, ...tokens };
+  return credentials;
+}
+
+/** https://spec.matrix.org/v1.19/client-server-api/#key-and-signature-security */
+async function refuseReservedId({ db }: Server, userId: UserId, deviceId: string): Promise<void> {
+  const [isKey, dehydrated] = await db.batch([
+    isCrossSigningKey(userId, deviceId),
+    findDehydratedDevice(userId),
+  ]);
+  if (isKey || dehydrated?.deviceId === deviceId) {
+    throw invalidParam("That device ID belongs to a cross-signing key or a dehydrated device");
+  }
+}
+
+export async function requireDevice(
+  { db }: Server,
+  { userKey }: Owner,
+  deviceId: string,
+): Promise<Device> {
+  const device = await db.run(findDevice(userKey, deviceId));
+  if (!device) throw notFound("You have no such device");
+  return device;
+}
+
+/** Given no name, the device keeps the one that it has. */
+export async function renameDevice(
+  server: Server,
+  owner: Owner,
+  deviceId: string,
+  displayName: string | undefined,
+): Promise<void> {
+  const device = await requireDevice(server, owner, deviceId);
+  if (displayName === undefined || displayName === device.displayName) return;
+  const write = together([
+    setDeviceName(owner.userKey, deviceId, displayName),
+    recordChanges(owner.userId, [{ kind: "device", subject: deviceId }]),
+  ]);
+  await changeDeviceList(server, owner.userId, write);
 }
 
 /**
- * The one way that devices end. It revokes their tokens and ends their waiting syncs. `first` runs
- * ahead in the same transaction.
+ * Ends devices, with their tokens, identity keys and waiting syncs. The job that announces it also
+ * deletes their one-time keys and queues. `first` runs ahead in the same transaction.
  */
 export async function removeDevices(
   server: Server,
-  { userId, userKey }: { userId: UserId; userKey: number },
+  owner: Owner,
   selection: DeviceSelection,
   first: Query<unknown> = known(undefined),
 ): Promise<void> {
-  const [, removed] = await server.db.batch([first, deleteDevices(userKey, selection)]);
+  const { userId, userKey } = owner;
+  const write = together([
+    first,
+    recordDeletions(owner, selection),
+    deleteDevices(userKey, selection),
+  ]);
+  const [, , removed] = await changeDeviceList(server, userId, write);
   if (removed > 0) await wakeUser(server, userId);
 }

@@ -10,7 +10,7 @@ import {
 import { known, together } from "../../store/sql.ts";
 import { insertUser, type NewUser } from "../../store/users.ts";
 import type { Server } from "../server.ts";
-import { type Credentials, type DeviceRequest, signInDevice } from "./devices.ts";
+import { type Credentials, type DeviceRequest, prepareDevice } from "./devices.ts";
 import { type AuthData, requireInteractiveAuth, type Stage } from "./interactive-auth.ts";
 import { hashPassword } from "./secrets.ts";
 import { throttled } from "./throttle.ts";
@@ -93,11 +93,10 @@ export async function createAccount(
     createProfile(userId, { displayname: displayName ?? localpartOf(userId) }),
     registrationToken === undefined ? known(undefined) : spendRegistrationToken(registrationToken),
   ]);
+  const login = device && prepareDevice(userId, device);
   try {
-    if (device)
-      return { user_id: userId, ...(await signInDevice(server, userId, device, creation)) };
-    await server.db.run(creation);
-    return { user_id: userId };
+    await server.db.batch([creation, login?.write ?? known(false)]);
+    return { user_id: userId, ...login?.credentials };
   } catch (error) {
     if (violates(error, "users.user_id")) throw userInUse();
     throw violates(error, "stale") ? forbidden(BAD_TOKEN) : error;

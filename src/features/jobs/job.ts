@@ -2,6 +2,11 @@ import type { UserId } from "../../protocol/identifiers.ts";
 
 /** What each kind of job is told, and what it saves between its steps. */
 interface Kinds {
+  "announce-devices": {
+    input: { userId: UserId };
+    /** The last change of the pass under way, if there is one, and the last user that it woke. */
+    progress: { upTo?: number; after: number };
+  };
   "spread-profile": {
     input: { userId: UserId; userKey: number };
     progress: { revision: number; after: number };

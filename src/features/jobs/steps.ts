@@ -1,4 +1,5 @@
 import type { Server } from "../server.ts";
+import { announceDevices } from "./announce-devices.ts";
 import type { Job, JobKind, Progress } from "./job.ts";
 import { leaveAllRooms } from "./leave-all-rooms.ts";
 import { spreadProfile } from "./spread-profile.ts";
@@ -14,6 +15,7 @@ type Step<Kind extends JobKind> = (
 ) => Promise<Progress<Kind> | undefined>;
 
 const STEPS: { [Kind in JobKind]: Step<Kind> } = {
+  "announce-devices": announceDevices,
   "spread-profile": spreadProfile,
   "leave-all-rooms": leaveAllRooms,
 };

@@ -1,14 +1,11 @@
 // https://spec.matrix.org/v1.19/client-server-api/#device-management
 import * as z from "zod";
-import { removeDevices } from "../../../features/accounts/devices.ts";
+import { removeDevices, renameDevice, requireDevice } from "../../../features/accounts/devices.ts";
 import { type AuthData, confirmIdentity } from "../../../features/accounts/interactive-auth.ts";
-import { type MatrixError, notFound } from "../../../protocol/errors.ts";
-import { type Device, findDevice, listDevices, renameDevice } from "../../../store/devices.ts";
+import { type Device, listDevices } from "../../../store/devices.ts";
 import { type Call, route } from "../../route.ts";
 import { optional } from "../../schemas.ts";
 import { auth, deviceName } from "./fields.ts";
-
-const noSuchDevice = (): MatrixError => notFound("You have no such device");
 
 const present = (device: Device): object => ({
   device_id: device.deviceId,
@@ -42,9 +39,7 @@ export const deviceRoutes = [
     path: "/_matrix/client/v3/devices/:deviceId",
     access: "user",
     async handle({ server, requester, params }) {
-      const device = await server.db.run(findDevice(requester.userKey, params.deviceId));
-      if (!device) throw noSuchDevice();
-      return present(device);
+      return present(await requireDevice(server, requester, params.deviceId));
     },
   }),
 
@@ -54,8 +49,7 @@ export const deviceRoutes = [
     access: "user",
     body: z.object({ display_name: optional(deviceName) }),
     async handle({ server, requester, params, body }) {
-      const rename = renameDevice(requester.userKey, params.deviceId, body.display_name);
-      if (!(await server.db.run(rename))) throw noSuchDevice();
+      await renameDevice(server, requester, params.deviceId, body.display_name);
       return {};
     },
   }),

@@ -6,6 +6,11 @@ const text = optional(z.string());
 
 export const newPassword = z.string().min(1).max(LIMITS.passwordLength);
 
+export const deviceId = z
+  .string()
+  .max(LIMITS.deviceIdLength)
+  .regex(/^[^\p{Cc}\p{Cs}]*$/u, "Expected printable text");
+
 export const deviceName = z.string().max(LIMITS.deviceNameLength);
 
 /** https://spec.matrix.org/v1.19/client-server-api/#identifier-types */
@@ -17,13 +22,7 @@ export const auth = optional(
 
 /** What a login or a registration says about its device. */
 export const deviceFields = {
-  device_id: optional(
-    z
-      .string()
-      .max(LIMITS.deviceIdLength)
-      .regex(/^[^\p{Cc}\p{Cs}]*$/u, "Expected printable text")
-      .transform((id) => id || undefined),
-  ),
+  device_id: optional(deviceId.transform((id) => id || undefined)),
   initial_device_display_name: optional(deviceName),
   refresh_token: optional(z.boolean()),
 };

@@ -1,0 +1,51 @@
+// https://spec.matrix.org/v1.19/client-server-api/#cross-signing
+import * as z from "zod";
+import { confirmIdentity } from "../../../features/accounts/interactive-auth.ts";
+import {
+  parseCrossSigningKeys,
+  uploadCrossSigningKeys,
+} from "../../../features/encryption/cross-signing.ts";
+import { uploadSignatures } from "../../../features/encryption/signatures.ts";
+import { badJson } from "../../../protocol/errors.ts";
+import { isJsonObject, type JsonObject } from "../../../protocol/json.ts";
+import { parseShape } from "../../input.ts";
+import { route } from "../../route.ts";
+import { anyObject, userId } from "../../schemas.ts";
+import { auth } from "../accounts/fields.ts";
+import { mapOf } from "./fields.ts";
+
+const signedKeys = mapOf(
+  userId,
+  mapOf(z.string(), z.custom<JsonObject>(isJsonObject, "Expected an object")),
+);
+
+export const crossSigningRoutes = [
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/keys/device_signing/upload",
+    aliases: ["/_matrix/client/unstable/keys/device_signing/upload"],
+    access: "user",
+    body: z.object({ auth }),
+    async handle({ server, requester, body, exactBody }) {
+      const keys = parseCrossSigningKeys(exactBody(), requester.userId);
+      await uploadCrossSigningKeys(server, requester.userId, keys, () =>
+        confirmIdentity(server, requester, body.auth, ["replace-cross-signing-keys"]),
+      );
+      return {};
+    },
+  }),
+
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/keys/signatures/upload",
+    aliases: ["/_matrix/client/unstable/keys/signatures/upload"],
+    access: "user",
+    body: anyObject,
+    async handle({ server, requester, exactBody }) {
+      const uploads = [...parseShape(signedKeys, exactBody(), badJson)].flatMap(([owner, keys]) =>
+        [...keys].map(([keyId, signed]) => ({ userId: owner, keyId, signed })),
+      );
+      return { failures: await uploadSignatures(server, requester.userId, uploads) };
+    },
+  }),
+];

@@ -1,0 +1,50 @@
+// https://spec.matrix.org/v1.19/client-server-api/#key-management-api
+import * as z from "zod";
+import { claimKeys } from "../../../features/encryption/claim.ts";
+import { readKeyChanges } from "../../../features/encryption/device-lists.ts";
+import { queryKeys } from "../../../features/encryption/query.ts";
+import { uploadKeys } from "../../../features/encryption/upload.ts";
+import { parseSyncToken } from "../../../features/tokens.ts";
+import { route } from "../../route.ts";
+import { anyObject, userId } from "../../schemas.ts";
+import { mapOf } from "./fields.ts";
+
+export const keyRoutes = [
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/keys/upload",
+    access: "user",
+    body: anyObject,
+    handle: async ({ server, requester, exactBody }) => ({
+      one_time_key_counts: await uploadKeys(server, requester, exactBody()),
+    }),
+  }),
+
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/keys/query",
+    access: "user",
+    body: z.object({ device_keys: mapOf(userId, z.array(z.string())) }),
+    handle: ({ server, requester, body }) => queryKeys(server, requester.userId, body.device_keys),
+  }),
+
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/keys/claim",
+    access: "user",
+    body: z.object({ one_time_keys: mapOf(userId, mapOf(z.string(), z.string())) }),
+    handle: ({ server, body }) => claimKeys(server, body.one_time_keys),
+  }),
+
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/keys/changes",
+    access: "user",
+    query: z.object({ from: z.string(), to: z.string() }),
+    handle: ({ server, requester, query }) =>
+      readKeyChanges(server, requester, {
+        from: parseSyncToken(query.from),
+        to: parseSyncToken(query.to),
+      }),
+  }),
+];

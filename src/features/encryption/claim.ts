@@ -1,0 +1,72 @@
+// https://spec.matrix.org/v1.19/client-server-api/#post_matrixclientv3keysclaim
+import { objectStub } from "../../platform/bindings.ts";
+import { KEY_LIMITS } from "../../platform/limits-keys.ts";
+import { logFailure } from "../../platform/log.ts";
+import { tooLarge, unavailable } from "../../protocol/errors.ts";
+import type { UserId } from "../../protocol/identifiers.ts";
+import { type JsonObject, parseJson } from "../../protocol/json.ts";
+import { findDevicesById } from "../../store/devices.ts";
+import type { Server } from "../server.ts";
+import type { Claim } from "./key-stock.ts";
+import { failure, type Failures, splitByServer } from "./remote-keys.ts";
+
+/** An algorithm for each device of each user. */
+type KeyClaims = ReadonlyMap<UserId, ReadonlyMap<string, string>>;
+
+interface Claimed {
+  one_time_keys: JsonObject;
+  failures: Failures;
+}
+
+const USERS_AT_ONCE = 100;
+
+export async function claimKeys(server: Server, wanted: KeyClaims): Promise<Claimed> {
+  const { local, failures } = splitByServer(server, wanted);
+  const claimed = await claimLocalKeys(server, local);
+  return { ...claimed, failures: { ...failures, ...claimed.failures } };
+}
+
+/** One read, then one call for each user. A user whose object fails does not cost the rest. */
+async function claimLocalKeys(server: Server, wanted: KeyClaims): Promise<Claimed> {
+  if (wanted.size > KEY_LIMITS.usersPerClaim) {
+    throw tooLarge(`Claim keys from at most ${KEY_LIMITS.usersPerClaim} users at once`);
+  }
+  const devices = await server.db.run(
+    findDevicesById([...wanted].map(([userId, byDevice]) => [userId, [...byDevice.keys()]])),
+  );
+  const users = [...Map.groupBy(devices, ({ userId }) => userId)];
+  const claimed: Claimed = { one_time_keys: {}, failures: {} };
+  let answered = 0;
+  for (let start = 0; start < users.length; start += USERS_AT_ONCE) {
+    const calls = users.slice(start, start + USERS_AT_ONCE).map(async ([userId, own]) => {
+      const claims = own.map(({ deviceId, deviceKey }) => ({
+        deviceId,
+        deviceKey,
+        algorithm: wanted.get(userId)?.get(deviceId) ?? "",
+      }));
+      try {
+        claimed.one_time_keys[userId] = await claimFromUser(server, userId, claims);
+        answered++;
+      } catch (error) {
+        logFailure("claiming keys failed", error, { userId });
+        claimed.failures = { [server.name]: failure("Some users' keys are unavailable") };
+      }
+    });
+    await Promise.all(calls);
+  }
+  if (users.length > 0 && answered === 0) throw unavailable("Keys are unavailable. Try again");
+  return claimed;
+}
+
+async function claimFromUser(
+  server: Server,
+  userId: UserId,
+  claims: readonly (Claim & { deviceId: string })[],
+): Promise<JsonObject | undefined> {
+  const keys = await objectStub(server, "USER_KEYS", userId).claim(claims);
+  const found = claims.flatMap(({ deviceId }, index) => {
+    const key = keys[index];
+    return key ? [[deviceId, { [key.name]: parseJson(key.json) }] as const] : [];
+  });
+  return found.length > 0 ? Object.fromEntries(found) : undefined;
+}

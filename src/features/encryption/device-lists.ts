@@ -1,0 +1,30 @@
+import type { UserId } from "../../protocol/identifiers.ts";
+import { type DeviceLists, readDeviceLists } from "../../store/device-list-views.ts";
+import type { Query } from "../../store/sql.ts";
+import type { Requester } from "../accounts/authenticate.ts";
+import { startJob } from "../jobs/start.ts";
+import type { Server } from "../server.ts";
+import type { SyncToken } from "../tokens.ts";
+
+/** Runs a write that records changes to a user's device list, and sees that they are announced. */
+export async function changeDeviceList<Result>(
+  server: Server,
+  userId: UserId,
+  write: Query<Result>,
+): Promise<Result> {
+  await startJob(server, { kind: "announce-devices", userId });
+  return server.db.run(write);
+}
+
+/** A token from another epoch bounds nothing. */
+export const readKeyChanges = (
+  { db, epoch }: Server,
+  viewer: Requester,
+  { from, to }: { from: SyncToken; to: SyncToken },
+): Promise<DeviceLists> =>
+  db.run(
+    readDeviceLists(viewer, {
+      after: from.epoch === epoch ? from.position : 0,
+      upTo: to.epoch === epoch ? to.position : undefined,
+    }),
+  );

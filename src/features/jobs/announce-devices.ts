@@ -1,0 +1,58 @@
+import { objectStub } from "../../platform/bindings.ts";
+import type { UserId } from "../../protocol/identifiers.ts";
+import { type DueChange, listDueChanges, markAnnounced } from "../../store/device-list-changes.ts";
+import { listFollowers } from "../../store/device-list-views.ts";
+import type { Server } from "../server.ts";
+import { wakeUser } from "../sync/wake.ts";
+import type { Job, Progress } from "./job.ts";
+
+const CHANGES_PER_PASS = 100;
+const WAKES_PER_STEP = 200;
+
+/**
+ * Follows up a user's device-list changes. A pass takes the oldest that are due, wakes everybody
+ * who should hear of them, clears away what deleted devices left, and only then marks them.
+ */
+export async function announceDevices(
+  server: Server,
+  { userId }: Job<"announce-devices">,
+  progress: Progress<"announce-devices"> | undefined,
+): Promise<Progress<"announce-devices"> | undefined> {
+  const due = await server.db.run(listDueChanges(userId, CHANGES_PER_PASS + 1));
+  // A change made during a pass needs a pass of its own, for those who have already been woken.
+  const changes = due
+    .slice(0, CHANGES_PER_PASS)
+    .filter(({ streamId }) => streamId <= (progress?.upTo ?? Infinity));
+  const upTo = changes.at(-1)?.streamId;
+  if (upTo === undefined) return due.length > 0 ? { after: 0 } : undefined;
+
+  if (changes.every(({ kind }) => kind === "user-signature")) {
+    await wakeAll(server, [{ userId }]);
+  } else {
+    const page = { after: progress?.after ?? 0, limit: WAKES_PER_STEP };
+    const followers = await server.db.run(listFollowers(userId, page));
+    await wakeAll(server, followers);
+    const after = followers[WAKES_PER_STEP - 1]?.userKey;
+    if (after !== undefined) return { upTo, after };
+  }
+  await forgetDeletedDevices(server, userId, changes);
+  await server.db.run(markAnnounced(userId, upTo));
+  return due.length > changes.length ? { after: 0 } : undefined;
+}
+
+async function wakeAll(server: Server, users: readonly { userId: UserId }[]): Promise<void> {
+  const arrived = await Promise.all(users.map(({ userId }) => wakeUser(server, userId)));
+  if (arrived.includes(false)) throw new Error("A wake did not arrive");
+}
+
+async function forgetDeletedDevices(
+  server: Server,
+  userId: UserId,
+  changes: readonly DueChange[],
+): Promise<void> {
+  const deviceKeys = changes.flatMap(({ deletedDeviceKey }) => deletedDeviceKey ?? []);
+  if (deviceKeys.length === 0) return;
+  // Keys go first, or their object could report counts that the other had just forgotten.
+  await objectStub(server, "USER_KEYS", userId).forgetDevices(deviceKeys);
+  await objectStub(server, "USER_SYNCS", userId).forgetDevices(deviceKeys);
+}

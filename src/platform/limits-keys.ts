@@ -1,0 +1,15 @@
+/** The bounds on encryption keys. */
+export const KEY_LIMITS = {
+  /** A device's identity keys or a cross-signing key, with all of its signatures. */
+  signedKeyBytes: 32_768,
+  /** A one-time or fallback key, with its name. */
+  oneTimeKeyBytes: 4096,
+  oneTimeKeysPerDevice: 1000,
+  fallbackKeysPerDevice: 16,
+  /** Keys that were handed out, remembered so that a repeated upload cannot bring them back. */
+  claimedKeysPerDevice: 200,
+  usersPerClaim: 5000,
+  keysPerSignatureUpload: 1000,
+  dehydratedDeviceBytes: 500_000,
+  dehydratedEventsPerPage: 100,
+} as const;

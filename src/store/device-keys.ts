@@ -1,0 +1,45 @@
+import type { UserId } from "../protocol/identifiers.ts";
+import type { KeySignatures, SignedKey } from "../protocol/signed-keys.ts";
+import { keyOfDevice } from "./devices.ts";
+import { each, type Query, sql } from "./sql.ts";
+
+export interface DeviceKeys extends SignedKey {
+  userId: UserId;
+  deviceId: string;
+  displayName: string | null;
+}
+
+/** A signed key as D1 returns it. */
+export type KeyRow<Key> = Omit<Key, "signatures"> & { signatures: string };
+
+export const parseSignatures = (text: string): KeySignatures => JSON.parse(text) as KeySignatures;
+
+/** For an upsert: a key that is unchanged keeps the signatures that it has gathered. */
+export const KEPT_SIGNATURES = sql`iif(content = excluded.content,
+  json_patch(signatures, excluded.signatures), excluded.signatures)`;
+
+/** The identity keys of local users' devices. An empty list of devices stands for all of them. */
+export const listDeviceKeys = (
+  wanted: Iterable<readonly [UserId, readonly string[]]>,
+): Query<DeviceKeys[]> =>
+  sql`SELECT user_id AS userId, device_id AS deviceId, display_name AS displayName, content,
+        signatures
+      FROM ${each(wanted)} AS wanted CROSS JOIN users ON user_id = wanted.value ->> 0
+      CROSS JOIN devices USING (user_key) CROSS JOIN device_keys USING (device_key)
+      WHERE json_array_length(wanted.value, '$[1]') = 0
+        OR device_id IN (SELECT value FROM json_each(wanted.value, '$[1]'))`
+    .all<KeyRow<DeviceKeys>>()
+    .map((rows) => rows.map((row) => ({ ...row, signatures: parseSignatures(row.signatures) })));
+
+/** Does nothing if the device has been deleted. */
+export const saveDeviceKeys = (userId: UserId, deviceId: string, keys: SignedKey): Query<number> =>
+  sql`INSERT INTO device_keys (device_key, content, signatures)
+      SELECT device_key, ${keys.content}, ${JSON.stringify(keys.signatures)} FROM devices
+      WHERE device_key = ${keyOfDevice(userId, deviceId)}
+      ON CONFLICT DO UPDATE
+      SET content = excluded.content, signatures = ${KEPT_SIGNATURES}`.changes();
+
+/** Does nothing if the keys have been replaced since they were signed. */
+export const signDeviceKeys = (userId: UserId, deviceId: string, keys: SignedKey): Query<number> =>
+  sql`UPDATE device_keys SET signatures = json_patch(signatures, ${JSON.stringify(keys.signatures)})
+      WHERE device_key = ${keyOfDevice(userId, deviceId)} AND content = ${keys.content}`.changes();

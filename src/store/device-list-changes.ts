@@ -1,0 +1,56 @@
+import type { UserId } from "../protocol/identifiers.ts";
+import { type DeviceSelection, selectedDevices } from "./devices.ts";
+import { each, type Query, type Sql, sql, together } from "./sql.ts";
+import { advanceStream, HEAD } from "./stream.ts";
+
+export type DeviceListChange =
+  /** The device with this ID was added, renamed or deleted, or has new keys or signatures. */
+  | { kind: "device"; subject: string }
+  | { kind: "cross-signing" }
+  /** The user signed this other user's master key, which nobody else may learn. */
+  | { kind: "user-signature"; subject: UserId };
+
+export type DueChange = DeviceListChange & { streamId: number; deletedDeviceKey: number | null };
+
+/** `rows` has the columns `kind`, `subject` and `deleted_device_key`. */
+const record = (userId: UserId, rows: Sql): Query<unknown> =>
+  together([
+    advanceStream(),
+    sql`INSERT INTO device_list_changes
+          (user_id, stream_id, position, kind, subject, deleted_device_key)
+        SELECT ${userId}, row_number() OVER () + (
+            SELECT coalesce(max(stream_id), 0) FROM device_list_changes WHERE user_id = ${userId}),
+          ${HEAD}, kind, subject, deleted_device_key
+        FROM (${rows})`.changes(),
+  ]);
+
+export const recordChanges = (
+  userId: UserId,
+  changes: readonly DeviceListChange[],
+): Query<unknown> =>
+  record(
+    userId,
+    sql`SELECT value ->> 'kind' AS kind, value ->> 'subject' AS subject, NULL AS deleted_device_key
+        FROM ${each(changes)}`,
+  );
+
+/** Goes before the statement that deletes the devices. */
+export const recordDeletions = (
+  { userId, userKey }: { userId: UserId; userKey: number },
+  selection: DeviceSelection,
+): Query<unknown> =>
+  record(
+    userId,
+    sql`SELECT 'device' AS kind, device_id AS subject, device_key AS deleted_device_key
+        FROM devices WHERE ${selectedDevices(userKey, selection)}`,
+  );
+
+/** A user's oldest changes that have yet to be announced. */
+export const listDueChanges = (userId: UserId, limit: number): Query<DueChange[]> =>
+  sql`SELECT stream_id AS streamId, kind, subject, deleted_device_key AS deletedDeviceKey
+      FROM device_list_changes INDEXED BY device_list_changes_due
+      WHERE user_id = ${userId} AND announced = 0 ORDER BY stream_id LIMIT ${limit}`.all();
+
+export const markAnnounced = (userId: UserId, upTo: number): Query<number> =>
+  sql`UPDATE device_list_changes INDEXED BY device_list_changes_due SET announced = 1
+      WHERE user_id = ${userId} AND announced = 0 AND stream_id <= ${upTo}`.changes();
