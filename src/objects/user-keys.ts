@@ -5,7 +5,7 @@ import {
   KeyStock,
   type KeyUpload,
   type UploadOutcome,
-} from "../features/encryption/key-stock.ts";
+} from "../store/key-stock.ts";
 import { openServer } from "../features/server.ts";
 import { Alarm } from "../platform/alarm.ts";
 import { type Env, objectStub } from "../platform/bindings.ts";

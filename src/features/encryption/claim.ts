@@ -7,7 +7,7 @@ import type { UserId } from "../../protocol/identifiers.ts";
 import { type JsonObject, parseJson } from "../../protocol/json.ts";
 import { findDevicesById } from "../../store/devices.ts";
 import type { Server } from "../server.ts";
-import type { Claim } from "./key-stock.ts";
+import type { Claim } from "../../store/key-stock.ts";
 import { failure, type Failures, splitByServer } from "./remote-keys.ts";
 
 /** An algorithm for each device of each user. */

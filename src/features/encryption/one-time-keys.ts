@@ -7,7 +7,7 @@ import { isJsonObject, type Json, type JsonObject } from "../../protocol/json.ts
 import { signedContent } from "../../protocol/signed-keys.ts";
 import { digest } from "../accounts/secrets.ts";
 import type { Server } from "../server.ts";
-import type { KeyUpload, OneTimeKey, UploadOutcome } from "./key-stock.ts";
+import type { KeyUpload, OneTimeKey, UploadOutcome } from "../../store/key-stock.ts";
 
 /** Reads the `one_time_keys` and `fallback_keys` of a request. */
 export function parseKeyUpload(body: JsonObject): KeyUpload {

@@ -1,5 +1,5 @@
-import { KEY_LIMITS } from "../../platform/limits-keys.ts";
-import { invalidParam, type Refusal, tooLarge } from "../../protocol/errors.ts";
+import { KEY_LIMITS } from "../platform/limits-keys.ts";
+import { invalidParam, tooLarge } from "../protocol/errors.ts";
 
 export interface OneTimeKey {
   /** With its algorithm, as in `signed_curve25519:AAAAHg`. */
@@ -15,7 +15,9 @@ export interface KeyUpload {
   fallback: OneTimeKey[];
 }
 
-export type UploadOutcome = { counts: Record<string, number> } | { refusal: Refusal };
+export type UploadOutcome =
+  | { counts: Record<string, number> }
+  | { refusal: { status: number; body: { errcode?: string; error?: string } } };
 
 export interface Claim {
   deviceKey: number;
