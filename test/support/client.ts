@@ -76,6 +76,14 @@ export class Client {
     this.accessToken = accessToken;
   }
 
+  protected get baseUrl(): string {
+    return this.server.url;
+  }
+
+  protected authorization(_method: string, _url: URL, _payload: unknown): string | undefined {
+    return this.accessToken === undefined ? undefined : `Bearer ${this.accessToken}`;
+  }
+
   get(target: string, query?: Query, options?: RequestOptions): Promise<Reply> {
     return this.request("GET", target, undefined, { query, ...options });
   }
@@ -102,10 +110,11 @@ export class Client {
     const { server } = this;
     const url = target.startsWith(`${server.url}/`)
       ? withQuery(new URL(target), options.query ?? {})
-      : resolve(server.url, target, options.query);
+      : resolve(this.baseUrl, target, options.query);
     const payload = options.raw ?? (json === undefined ? undefined : JSON.stringify(json));
     const sent = new Headers();
-    if (this.accessToken !== undefined) sent.set("authorization", `Bearer ${this.accessToken}`);
+    const authorization = this.authorization(method, url, payload);
+    if (authorization !== undefined) sent.set("authorization", authorization);
     if (payload !== undefined) sent.set("content-type", "application/json");
     for (const [name, value] of Object.entries(options.headers ?? {})) {
       if (value === null) sent.delete(name);

@@ -1,6 +1,10 @@
+import fs from "node:fs";
 import { createRequire } from "node:module";
+import { tmpdir } from "node:os";
+import path from "node:path";
 import type { TestProject } from "vitest/node";
 import type * as bundler from "../../cli/bundle.ts";
+import { makeAuthority, type Tls, trustInChildren } from "./authority.ts";
 
 // Loaded by Node itself: the runner for global set-up has no `import.meta.resolve`.
 const { bundle } = createRequire(import.meta.url)("../../cli/bundle.ts") as typeof bundler;
@@ -8,12 +12,19 @@ const { bundle } = createRequire(import.meta.url)("../../cli/bundle.ts") as type
 declare module "vitest" {
   interface ProvidedContext {
     bundle: bundler.Bundle;
+    tls: Tls;
   }
 }
 
-export default async function buildMeteredWorker(project: TestProject): Promise<void> {
+export default async function setUp(project: TestProject): Promise<() => void> {
   const build = async () =>
     project.provide("bundle", await bundle({ entry: "test/meter/worker.ts" }));
   project.onTestsRerun(build);
   await build();
+
+  const folder = fs.mkdtempSync(path.join(tmpdir(), "myelin-authority-"));
+  const tls = makeAuthority(folder);
+  trustInChildren(tls);
+  project.provide("tls", tls);
+  return () => fs.rmSync(folder, { recursive: true, force: true });
 }

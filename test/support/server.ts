@@ -3,7 +3,9 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { Miniflare } from "miniflare";
 import { beforeAll, inject } from "vitest";
+import { availablePort } from "../../cli/ports.ts";
 import { type Runtime, type RuntimeOptions, startRuntime, WORKER_NAME } from "../../cli/runtime.ts";
+import type { Routes } from "../meter/records.ts";
 import { Client, type Json, ok } from "./client.ts";
 import { Meter } from "./meter.ts";
 import { User } from "./user.ts";
@@ -11,6 +13,8 @@ import { User } from "./user.ts";
 export interface ServerOptions extends Partial<Pick<RuntimeOptions, "bundle" | "worker">> {
   /** Laid over the defaults; `undefined` leaves a variable unset. */
   vars?: Record<string, string | undefined>;
+  /** Also serves HTTPS, is named `localhost:PORT` after that port, and may reach loopback. */
+  federate?: boolean;
 }
 
 const DEFAULT_VARS = {
@@ -26,7 +30,11 @@ export const runningServers = new Set<Server>();
 export class Server {
   readonly anonymous = new Client(this);
   readonly meter = new Meter(() => this.url);
+  /** The `verify_keys` that a federating server published when it started. */
+  publicKeys: Record<string, { key: string }> = {};
   #options: ServerOptions;
+  #httpsPort: number | undefined;
+  #routes: Routes = {};
   #runtime: Runtime | undefined;
   #dataDir: string | undefined;
   #problems: string[] = [];
@@ -34,11 +42,18 @@ export class Server {
   #users = 0;
 
   constructor(options: ServerOptions) {
-    this.#options = { ...options, vars: { ...DEFAULT_VARS, ...options.vars } };
+    const reach = options.federate ? { ALLOW_PRIVATE_ADDRESSES: "true" } : {};
+    this.#options = { ...options, vars: { ...DEFAULT_VARS, ...reach, ...options.vars } };
   }
 
   get name(): string {
-    return this.#options.vars?.SERVER_NAME ?? "";
+    if (!this.#options.federate) return this.#options.vars?.SERVER_NAME ?? "";
+    if (!this.#httpsPort) throw new Error("The server has no name yet: use it in a test or a hook");
+    return `localhost:${this.#httpsPort}`;
+  }
+
+  get httpsUrl(): string | undefined {
+    return this.#options.federate ? `https://${this.name}` : undefined;
   }
 
   get url(): string {
@@ -61,13 +76,53 @@ export class Server {
     const vars = Object.fromEntries(set) as Record<string, string>;
     runningServers.add(this);
     this.#dataDir ??= await mkdtemp(join(tmpdir(), "myelin-test-"));
-    this.#runtime = await startRuntime({ bundle, worker, vars, port, dataDir: this.#dataDir });
+    vars.METER_ROUTES = JSON.stringify(this.#routes);
+    const options = { bundle, worker, vars, port, dataDir: this.#dataDir };
+    if (this.#options.federate) await this.#startFederating(options);
+    else this.#runtime = await startRuntime(options);
   }
 
-  /** Starts afresh on the same data and port, so existing clients carry on. */
-  async restart({ vars }: Pick<ServerOptions, "vars"> = {}): Promise<void> {
+  async #startFederating(options: RuntimeOptions): Promise<void> {
+    const named = this.#httpsPort !== undefined;
+    const port = (this.#httpsPort ??= await availablePort("127.0.0.1", 0));
+    const { cert, key } = inject("tls");
+    const vars = { ...options.vars, SERVER_NAME: this.name };
+    try {
+      this.#runtime = await startRuntime({ ...options, vars, https: { port, cert, key } });
+    } catch (error) {
+      // The name must be chosen before workerd binds the port, which can be taken meanwhile.
+      if (named || !/already in use/i.test(String(error))) throw error;
+      this.#httpsPort = undefined;
+      return this.#startFederating(options);
+    }
+    this.publicKeys = (await ok(this.anonymous.get("/_matrix/key/v2/server"))).verify_keys;
+  }
+
+  /** Sends the requests that this server makes for `host` to a peer. `undefined` ends that. */
+  standIn(host: string, peer: { url: string } | undefined): Promise<void> {
+    return this.#setRoute(host, peer?.url);
+  }
+
+  /** Makes `host` look unreachable to this server, until the test ends or the result is called. */
+  async cutOff(host: string): Promise<() => Promise<void>> {
+    await this.#setRoute(host, null);
+    return () => this.#setRoute(host, undefined);
+  }
+
+  async #setRoute(host: string, route: Routes[string] | undefined): Promise<void> {
+    if (route === undefined) delete this.#routes[host];
+    else this.#routes[host] = route;
+    if (this.#runtime) await this.meter.command("setRoutes", this.#routes);
+  }
+
+  /** Starts afresh on the same data and ports, so existing clients carry on. */
+  async restart({
+    vars,
+    whileDown,
+  }: Pick<ServerOptions, "vars"> & { whileDown?: () => Promise<unknown> } = {}): Promise<void> {
     const port = Number(new URL(this.url).port);
     await this.#halt();
+    await whileDown?.();
     this.#options.vars = { ...this.#options.vars, ...vars };
     await this.start(port);
   }
@@ -154,9 +209,12 @@ export class Server {
     this.#problems.push(...problems);
   }
 
-  /** Ends faults and delay, and throws if there was a 500, a passed limit or a reply against the spec. */
+  /** Ends faults, delay and cuts, and throws if there was a 500, a passed limit or a reply against the spec. */
   async check(): Promise<void> {
     if (this.#runtime) this.report(await this.meter.command("reset"));
+    for (const [host, route] of Object.entries(this.#routes)) {
+      if (route === null) await this.#setRoute(host, undefined);
+    }
     const tolerated = this.#tolerated.splice(0);
     const problems = new Set(
       this.#problems.splice(0).filter((problem) => !tolerated.some((each) => each.test(problem))),
@@ -170,6 +228,12 @@ export async function startServer(options: ServerOptions = {}): Promise<Server> 
   const server = new Server(options);
   await server.start();
   return server;
+}
+
+/** Parts two servers in both directions, until the test ends or the result is called. */
+export async function cutLink(a: Server, b: Server): Promise<() => Promise<void>> {
+  const heals = await Promise.all([a.cutOff(b.name), b.cutOff(a.name)]);
+  return async () => void (await Promise.all(heals.map((heal) => heal())));
 }
 
 /** One server for all the tests in a file. */

@@ -1,5 +1,7 @@
 import { afterAll, afterEach, beforeEach, expect } from "vitest";
+import "./base64.ts";
 import type { Reply } from "./client.ts";
+import { type Listener, runningListeners } from "./peer/listener.ts";
 import { runningServers, type Server } from "./server.ts";
 
 declare module "vitest" {
@@ -19,16 +21,17 @@ expect.extend({
   },
 });
 
-async function check(keep: Set<Server>): Promise<void> {
-  const servers = [...runningServers];
-  const finished = servers.map((server) => (keep.has(server) ? server.check() : server.stop()));
+const running = () => [...runningServers, ...runningListeners];
+
+async function check(keep: Set<Server | Listener>): Promise<void> {
+  const finished = running().map((server) => (keep.has(server) ? server.check() : server.stop()));
   for (const outcome of await Promise.allSettled(finished)) {
     if (outcome.status === "rejected") throw outcome.reason;
   }
 }
 
-// A server that a test starts ends with that test, and any other with its file.
-let startedEarlier = new Set<Server>();
-beforeEach(() => void (startedEarlier = new Set(runningServers)));
+// A server or peer that a test starts ends with that test, and any other with its file.
+let startedEarlier = new Set<Server | Listener>();
+beforeEach(() => void (startedEarlier = new Set(running())));
 afterEach(() => check(startedEarlier));
 afterAll(() => check(new Set()));
