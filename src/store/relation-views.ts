@@ -7,15 +7,16 @@ import { each, known, Query, type Sql, sql } from "./sql.ts";
 import type { HistoryPoint, Page } from "./timelines.ts";
 
 /** Adds `childless` to each view that a query reads, which saves asking for bundles in vain. */
-export const markChildless = <Views extends EventView[] | EventView | undefined>(
-  roomId: RoomId,
-  { statements, read }: Query<Views>,
-): Query<Views> =>
+export const markChildless = <Views extends EventView[] | EventView | undefined>({
+  statements,
+  read,
+}: Query<Views>): Query<Views> =>
   new Query(
     statements.map(
       (views) => sql`
         SELECT v.*, NOT EXISTS (
-          SELECT 1 FROM relations WHERE room_key = ${keyOfRoom(roomId)} AND parent_id = v.id
+          SELECT 1 FROM rooms CROSS JOIN relations USING (room_key)
+          WHERE room_id = v.roomId AND parent_id = v.id
             AND rel_type IN ('m.thread', 'm.replace', 'm.reference')) AS childless
         FROM (${views}) AS v`,
     ),

@@ -46,7 +46,7 @@ export async function readChildren(
   const page = { ...boundsOf(request, access), direction: dir, limit: limit + 1 };
   const [parent, found] = await server.db.batch([
     viewEvent(viewer, roomId, eventId),
-    markChildless(roomId, viewDescendants(viewer, roomId, descent, page)),
+    markChildless(viewDescendants(viewer, roomId, descent, page)),
   ]);
   requireVisible(parent, viewer);
 

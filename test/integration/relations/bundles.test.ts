@@ -67,7 +67,7 @@ test("only a valid edit is bundled", async () => {
 
 test("the latest edit is chosen by timestamp, then by event ID", async () => {
   const { alice, roomId, root, bundleOf } = await conversation(server);
-  const edits = [];
+  const edits: string[] = [];
   for (const body of "abcd") edits.push(await alice.send(roomId, edit(root, body)));
 
   // Only another server can date edits out of order, or alike.

@@ -40,7 +40,7 @@ test("of equal annotations in one commit, one is accepted", async () => {
   await fault.release();
   await slow;
 
-  const outcomes = (await Promise.all(racing)).map(({ body }) => body.errcode ?? "sent");
+  const outcomes: string[] = (await Promise.all(racing)).map(({ body }) => body.errcode ?? "sent");
   expect(outcomes.toSorted()).toEqual(["M_DUPLICATE_ANNOTATION", "M_DUPLICATE_ANNOTATION", "sent"]);
 });
 

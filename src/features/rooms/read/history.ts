@@ -53,7 +53,7 @@ function readStretch(
 ): Query<Stretch> {
   const upTo = within(access, page.upTo);
   const rows = viewPage(viewer, roomId, { ...page, upTo, limit: page.limit + 1 });
-  return markChildless(roomId, rows).map((found) => {
+  return markChildless(rows).map((found) => {
     const views = found.slice(0, page.limit);
     const last = views.at(-1);
     const choices = { viewer: viewer.userId, ignored: access.ignored, filter: page.filter };
@@ -131,7 +131,7 @@ export async function readEvent(
   { roomId, eventId }: { roomId: RoomId; eventId: EventId },
 ): Promise<ClientEvent> {
   const [view, ignored] = await db.batch([
-    markChildless(roomId, viewEvent(viewer, roomId, eventId)),
+    markChildless(viewEvent(viewer, roomId, eventId)),
     readIgnoredUsers(viewer.userKey),
   ]);
   const event = requireVisible(view, viewer);
@@ -147,7 +147,7 @@ export async function readContext(
   { limit, filter }: Pick<PageRequest, "limit" | "filter">,
 ): Promise<object> {
   const access = await requireRoomAccess(server, viewer, roomId);
-  const view = await server.db.run(markChildless(roomId, viewEvent(viewer, roomId, eventId)));
+  const view = await server.db.run(markChildless(viewEvent(viewer, roomId, eventId)));
   const event = requireVisible(view, viewer);
   const half = Math.floor(limit / 2);
   const stretch = (page: Omit<Page, "filter">): Query<Stretch> =>
