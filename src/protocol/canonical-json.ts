@@ -1,15 +1,31 @@
 import { isJsonObject, type Json, type JsonObject } from "./json.ts";
 
+const FLOAT = /^-?\d+[.eE]/;
+
 /**
  * https://spec.matrix.org/v1.19/appendices/#canonical-json
  *
- * A number that kept its source text is written as it came, since events of old room versions were
- * hashed that way. Use `hasOnlyCanonicalNumbers` where such numbers must be refused.
+ * Old room versions allow numbers for which the spec has no form, and these are written as Synapse
+ * hashes them. Use `hasOnlyCanonicalNumbers` where such numbers must be refused.
  */
 export function canonicalJson(value: Json): string {
   if (Array.isArray(value)) return `[${value.map(canonicalJson).join(",")}]`;
-  // For everything else JSON.stringify already gives the shortest form, and writes -0 as 0.
-  return isJsonObject(value) ? canonicalObject(value) : JSON.stringify(value);
+  if (isJsonObject(value)) return canonicalObject(value);
+  // JSON.stringify already gives the shortest form, and writes -0 as 0.
+  const text = JSON.stringify(value);
+  return typeof value !== "string" && FLOAT.test(text) ? canonicalFloat(text) : text;
+}
+
+/** As Python prints it: the shortest digits, and always a fraction or a two-digit exponent. */
+function canonicalFloat(text: string): string {
+  const value = Number(text);
+  if (!Number.isFinite(value)) return text;
+  if (Object.is(value, -0)) return "-0.0";
+  const size = Math.abs(value);
+  if (size >= 1e16 || (size > 0 && size < 1e-4)) {
+    return value.toExponential().replace(/(?<=e[+-])\d$/, "0$&");
+  }
+  return Number.isInteger(value) ? `${value}.0` : `${value}`;
 }
 
 function canonicalObject(object: JsonObject): string {
@@ -37,4 +53,12 @@ export function hasOnlyCanonicalNumbers(value: Json | undefined): boolean {
   if (typeof value !== "object" || value === null) return true;
   if (JSON.isRawJSON(value)) return false;
   return Object.values(value).every(hasOnlyCanonicalNumbers);
+}
+
+/** Whether every float fits a double. Synapse can neither hash nor pass on one that does not. */
+export function hasOnlyFiniteNumbers(value: Json | undefined): boolean {
+  if (typeof value !== "object" || value === null) return true;
+  if (JSON.isRawJSON(value))
+    return !FLOAT.test(value.rawJSON) || Number.isFinite(Number(value.rawJSON));
+  return Object.values(value).every(hasOnlyFiniteNumbers);
 }

@@ -2,10 +2,11 @@
 import { Buffer } from "node:buffer";
 import { createHash, randomBytes } from "node:crypto";
 import { encodeBase64, encodeBase64Url } from "./base64.ts";
-import { canonicalJson, hasOnlyCanonicalNumbers } from "./canonical-json.ts";
+import { canonicalJson, hasOnlyCanonicalNumbers, hasOnlyFiniteNumbers } from "./canonical-json.ts";
 import { badJson, tooLarge } from "./errors.ts";
 import type { EventReference, Pdu, RoomEvent, UnsignedPdu } from "./events.ts";
 import { type EventId, type RoomId, roomIdFromCreateEvent } from "./identifiers.ts";
+import type { JsonObject } from "./json.ts";
 import { redact } from "./redaction.ts";
 import type { RoomRules } from "./room-versions.ts";
 import { signBytes, signedBytes, type SigningKey, signJson } from "./signing.ts";
@@ -93,11 +94,17 @@ function requireValidFields(pdu: UnsignedPdu, rules: RoomRules): void {
       throw tooLarge(`An event's ${field} may be at most ${MAX_FIELD_BYTES} bytes long`);
     }
   }
-  if (rules.strictNumbers && !hasOnlyCanonicalNumbers(pdu)) {
-    throw badJson(
-      "Numbers in this room's events must be plain integers between -(2^53 - 1) and 2^53 - 1",
-    );
-  }
+  const problem = findNumberProblem(pdu, rules);
+  if (problem) throw badJson(problem);
+}
+
+/** https://spec.matrix.org/v1.19/rooms/v6/#canonical-json */
+export function findNumberProblem(pdu: JsonObject, rules: RoomRules): string | undefined {
+  if (!rules.strictNumbers)
+    return hasOnlyFiniteNumbers(pdu) ? undefined : "Numbers in events must fit a double";
+  return hasOnlyCanonicalNumbers(pdu)
+    ? undefined
+    : "Numbers in this room's events must be plain integers between -(2^53 - 1) and 2^53 - 1";
 }
 
 function roomIdOf(pdu: Pdu, id: EventId, rules: RoomRules): RoomId {

@@ -24,7 +24,7 @@ function reviveNumber(_key: string, value: unknown, context?: { source?: string 
 
 /**
  * Like `JSON.parse`, except that a number which canonical JSON forbids (`1.5`, `1.0`, `1e2`, 2^53)
- * keeps its source text. Old room versions hash that text, and newer ones must refuse it.
+ * keeps its source text. Old room versions hash `1.0` and `1` differently, and newer ones refuse `1.0`.
  * https://spec.matrix.org/v1.19/appendices/#canonical-json
  */
 export const parseJson = (text: string): Json =>

@@ -2,10 +2,11 @@
 // https://spec.matrix.org/v1.19/server-server-api/#checks-performed-on-receipt-of-a-pdu
 import { Buffer } from "node:buffer";
 import { decodeBase64, encodeBase64 } from "./base64.ts";
-import { canonicalJson, hasOnlyCanonicalNumbers } from "./canonical-json.ts";
+import { canonicalJson } from "./canonical-json.ts";
 import {
   contentHash,
   eventIdFromReference,
+  findNumberProblem,
   MAX_EVENT_BYTES,
   MAX_FIELD_BYTES,
   referenceBytes,
@@ -101,10 +102,7 @@ function findFieldProblem(pdu: JsonObject, rules: RoomRules): string | undefined
   if (!isJsonObject(pdu.signatures) || !Object.values(pdu.signatures).every(isStringTable)) {
     return "signatures must map servers and key IDs to strings";
   }
-  if (rules.strictNumbers && !hasOnlyCanonicalNumbers(pdu)) {
-    return "Numbers must be plain integers between -(2^53 - 1) and 2^53 - 1";
-  }
-  return undefined;
+  return findNumberProblem(pdu, rules);
 }
 
 const isShortString = (value: Json | undefined): boolean =>

@@ -45,9 +45,9 @@ describe("the spec's canonical JSON examples", () => {
   });
 
   // Synapse reads the text 1e10 as a float and refuses it, so tidying it would split a room.
-  test("the text -0 is the integer 0, but the text 1e10 stays as it came", () => {
+  test("the text -0 is the integer 0, but the text 1e10 stays a float", () => {
     expect(parseJson("-0")).toBe(0);
-    expect(canonicalise('{"a": -0, "b": 1e10}')).toBe('{"a":0,"b":1e10}');
+    expect(canonicalise('{"a": -0, "b": 1e10}')).toBe('{"a":0,"b":10000000000.0}');
   });
 });
 
@@ -78,10 +78,7 @@ describe("numbers", () => {
   test.each([
     "1.0",
     "1.1",
-    "1e2",
-    "1E+2",
     "-0.0",
-    "-0e0",
     "1e999",
     "9007199254740992",
     "-9007199254740992",
@@ -91,6 +88,25 @@ describe("numbers", () => {
       expect(canonicalise(text)).toBe(text);
       expect(hasOnlyCanonicalNumbers(parseJson(text))).toBe(false);
     }
+  });
+
+  // The right-hand sides are what Synapse hashes.
+  test.each([
+    ["1.50", "1.5"],
+    ["1e2", "100.0"],
+    ["1E+2", "100.0"],
+    ["-0e0", "-0.0"],
+    ["1e-999", "0.0"],
+    ["0.0001", "0.0001"],
+    ["0.00001", "1e-05"],
+    ["-1.25E-7", "-1.25e-07"],
+    ["1e15", "1000000000000000.0"],
+    ["1e16", "1e+16"],
+    ["1.5e300", "1.5e+300"],
+    ["0.10000000000000000001", "0.1"],
+  ])("the float %s is written as %s", (text, expected) => {
+    expect(canonicalise(text)).toBe(expected);
+    expect(hasOnlyCanonicalNumbers(parseJson(text))).toBe(false);
   });
 
   test.each([0, -1, 2 ** 53 - 1, 1 - 2 ** 53])("%d is an ordinary, canonical number", (number) => {
@@ -166,13 +182,19 @@ describe("properties", () => {
     });
   });
 
-  test("every number but -0 keeps its text, whatever space precedes it", async () => {
+  test("an integer but -0 keeps its text and a float its value, whatever space precedes it", async () => {
     const number = fc.stringMatching(
       /^-?(0|[1-9][0-9]{0,20})(\.[0-9]{1,3})?([eE][+-]?[0-9]{1,3})?$/,
       { size: "medium" },
     );
     await check(fc.tuple(number, fc.constantFrom("", " ", "\r\n\t")), ([text, space]) => {
-      expect(canonicalise(`{"a":${space}${text}}`)).toBe(`{"a":${text === "-0" ? "0" : text}}`);
+      const written = canonicalise(`{"a":${space}${text}}`).slice('{"a":'.length, -1);
+      const isFloat = /[.eE]/.test(text);
+      expect(/[.eE]/.test(written)).toBe(isFloat);
+      expect(isFloat ? Number(written) : written).toBe(
+        isFloat ? Number(text) : text.replace(/^-0$/, "0"),
+      );
+      expect(canonicalise(written)).toBe(written);
     });
   });
 

@@ -189,12 +189,12 @@ describe.each(versions())("events in room version %s", (version) => {
   });
 });
 
-describe.each(["1.0", "1.1", "1e2", "9007199254740993", "-9007199254740992"])(
+describe.each(["1.0", "1.1", "1e-07", "9007199254740993", "-9007199254740992"])(
   "the number %s",
   (number) => {
     const draft = { ...message(ALICE), content: parseJson(`{"n":[${number}]}`) };
 
-    test.each(versions(3, 5))("keeps its text and its hash in version %s", (version) => {
+    test.each(versions(1, 5))("keeps its text and its hash in version %s", (version) => {
       const { json, pdu } = new Room(version).build(draft);
       expect(json).toContain(`"content":{"n":[${number}]}`);
       expect(contentHash(parseJson(json))).toBe(pdu.hashes.sha256);
@@ -205,6 +205,11 @@ describe.each(["1.0", "1.1", "1e2", "9007199254740993", "-9007199254740992"])(
     });
   },
 );
+
+test("a number beyond a double is refused even where floats are not", () => {
+  const draft = { ...message(ALICE), content: parseJson('{"n":1e999}') };
+  expect(refusalOf(() => new Room("5").build(draft))).toBe("400 M_BAD_JSON");
+});
 
 test("only a version 12 room takes its ID from its create event", () => {
   const { id, roomId, json } = new Room("12").create;

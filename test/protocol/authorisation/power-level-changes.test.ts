@@ -60,9 +60,9 @@ describe.each(versions())("power level events in room version %s", (version) => 
   });
 
   test.each([
-    ...NAMED_LEVELS.map((name) => [name, (level) => ({ [name]: level }), 3]),
-    ["an event's level", (level) => ({ events: { a: level } }), 3],
-    ["the level of __proto__", (level) => ({ events: { ["__proto__"]: level } }), 3],
+    ...NAMED_LEVELS.map((name) => [name, (level) => ({ [name]: level }), 1]),
+    ["an event's level", (level) => ({ events: { a: level } }), 1],
+    ["the level of __proto__", (level) => ({ events: { ["__proto__"]: level } }), 1],
     ["a notification's level", (level) => ({ notifications: { room: level } }), 6],
   ])("%s changes only within the sender's level", (_name, at, since) => {
     const refused = (reason) => (number >= since ? reason : "allowed");
@@ -112,8 +112,12 @@ describe.each(versions())("power level events in room version %s", (version) => 
     test("floats are truncated, and must fit a double", () => {
       expect(change({}, { users: { [CAROL]: JSON.rawJSON("50.9") } })).toBe("allowed");
       expect(change({}, { ban: JSON.rawJSON("5.1e1") })).toBe("new-level-above-sender");
-      expect(first({ ban: JSON.rawJSON("1e999") })).toBe("levels-malformed");
-      expect(first({ users: { [BOB]: JSON.rawJSON("1e999") } })).toBe("user-levels-malformed");
+      // Such an event cannot be signed.
+      const room = joinedRoom(version);
+      const event = room.build(levels(ALICE, {}));
+      const judge = (content) => room.judgeEvent({ ...event, pdu: { ...event.pdu, content } });
+      expect(judge({ ban: JSON.rawJSON("1e999") })).toBe("levels-malformed");
+      expect(judge({ users: { [BOB]: JSON.rawJSON("1e999") } })).toBe("user-levels-malformed");
     });
   }
 });
