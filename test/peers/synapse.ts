@@ -61,7 +61,7 @@ export async function synapseVersion(): Promise<string> {
 }
 
 /** A Python that has Synapse: the one in SYNAPSE_VENV, or our own, installed on first use. */
-async function requirePython(): Promise<string> {
+export async function requirePython(): Promise<string> {
   if (process.env.SYNAPSE_VENV) return resolve(process.env.SYNAPSE_VENV, "bin/python");
   const venv = resolve(import.meta.dirname, `../../.cache/synapse-${VERSION}`);
   if (!existsSync(venv)) await install(venv);

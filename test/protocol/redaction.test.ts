@@ -6,21 +6,21 @@ import { versions } from "./room.ts";
 /** Each key with the first and last versions that keep it. */
 const KEPT_CONTENT = {
   "m.room.message": {},
-  "m.room.member": { membership: [3, 12], join_authorised_via_users_server: [9, 12] },
-  "m.room.join_rules": { join_rule: [3, 12], allow: [8, 12] },
+  "m.room.member": { membership: [1, 12], join_authorised_via_users_server: [9, 12] },
+  "m.room.join_rules": { join_rule: [1, 12], allow: [8, 12] },
   "m.room.power_levels": {
-    ban: [3, 12],
-    events: [3, 12],
-    events_default: [3, 12],
+    ban: [1, 12],
+    events: [1, 12],
+    events_default: [1, 12],
     invite: [11, 12],
-    kick: [3, 12],
-    redact: [3, 12],
-    state_default: [3, 12],
-    users: [3, 12],
-    users_default: [3, 12],
+    kick: [1, 12],
+    redact: [1, 12],
+    state_default: [1, 12],
+    users: [1, 12],
+    users_default: [1, 12],
   },
-  "m.room.history_visibility": { history_visibility: [3, 12] },
-  "m.room.aliases": { aliases: [3, 5] },
+  "m.room.history_visibility": { history_visibility: [1, 12] },
+  "m.room.aliases": { aliases: [1, 5] },
   "m.room.redaction": { redacts: [11, 12] },
 };
 

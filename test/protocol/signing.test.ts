@@ -142,17 +142,16 @@ describe.each(versions())("events in room version %s", (version) => {
   const sign = (fields) =>
     signEvent({ ...minimalEvent, unsigned: undefined, ...fields }, rules, key);
 
-  test.runIf(Number(version) <= 2)("the ID is made up, names our server and is hashed", () => {
-    const { id, pdu } = sign({ event_id: "$template:elsewhere" });
-    expect(id).toMatch(/^\$[\w-]{24}:domain$/);
-    expect(id).not.toBe(sign({}).id);
-    expect(pdu.event_id).toBe(id);
-    expect(contentHash({ ...pdu, event_id: "$other:domain" })).not.toBe(pdu.hashes.sha256);
-  });
-
-  test.runIf(Number(version) >= 3)(
-    "the ID is the reference hash, in the version's alphabet",
-    () => {
+  if (Number(version) <= 2) {
+    test("the ID is made up, names our server and is hashed", () => {
+      const { id, pdu } = sign({ event_id: "$template:elsewhere" });
+      expect(id).toMatch(/^\$[\w-]{24}:domain$/);
+      expect(id).not.toBe(sign({}).id);
+      expect(pdu.event_id).toBe(id);
+      expect(contentHash({ ...pdu, event_id: "$other:domain" })).not.toBe(pdu.hashes.sha256);
+    });
+  } else {
+    test("the ID is the reference hash, in the version's alphabet", () => {
       const { id, pdu } = sign({ origin: undefined, content: { body: "gone" }, depth: 5 });
       const reference = `{"auth_events":[],"content":{},"depth":5,"hashes":{"sha256":"${pdu.hashes.sha256}"},"origin_server_ts":1000000,"prev_events":[],"room_id":"!x:domain","sender":"@a:domain","type":"X"}`;
       const hash = createHash("sha256").update(reference).digest("base64").replace("=", "");
@@ -160,20 +159,20 @@ describe.each(versions())("events in room version %s", (version) => {
       expect(id).toBe(
         `$${version === "3" ? hash : hash.replaceAll("+", "-").replaceAll("/", "_")}`,
       );
-    },
-  );
+    });
 
-  test("redaction keeps the ID and the signature, but not the content hash", () => {
-    const { id, pdu, json } = sign({ content: { body: "gone" } });
-    const redacted = redact(pdu, rules);
-    expect(json).toBe(canonicalJson(pdu));
-    expect(referenceTo({ id, pdu: redacted }, rules)).toEqual(referenceTo({ id, pdu }, rules));
-    const parsed = parseEvent(redacted, rules);
-    expect(parsed.id ?? parsed.event.id).toBe(id);
-    expect(verifies(redacted)).toBe(true);
-    expect(contentHash(pdu)).toBe(pdu.hashes.sha256);
-    expect(contentHash(redacted)).not.toBe(pdu.hashes.sha256);
-  });
+    test("redaction keeps the ID and the signature, but not the content hash", () => {
+      const { id, pdu, json } = sign({ content: { body: "gone" } });
+      const redacted = redact(pdu, rules);
+      expect(json).toBe(canonicalJson(pdu));
+      expect(referenceTo({ id, pdu: redacted }, rules)).toEqual(referenceTo({ id, pdu }, rules));
+      const parsed = parseEvent(redacted, rules);
+      expect(parsed.id ?? parsed.event.id).toBe(id);
+      expect(verifies(redacted)).toBe(true);
+      expect(contentHash(pdu)).toBe(pdu.hashes.sha256);
+      expect(contentHash(redacted)).not.toBe(pdu.hashes.sha256);
+    });
+  }
 
   test("an event may fill 65,536 bytes and no more", () => {
     const spare = 65_536 - sign({ content: { body: "" } }).json.length;

@@ -1,9 +1,22 @@
+import { readFileSync } from "node:fs";
 import { cloudflareTest } from "@cloudflare/vitest-plugin";
 import { defineProject } from "vitest/config";
 import { unstable_readConfig as readConfig } from "wrangler";
 
 // The protocol core runs on the Worker's runtime, but needs neither the Worker nor its bindings.
 const worker = readConfig({ config: `${import.meta.dirname}/../../wrangler.toml` });
+
+/** Read here because the tests' runtime has no file system. */
+function readStateResolutionVectors(testData) {
+  const read = (path) =>
+    JSON.parse(readFileSync(`${testData}/vectors/state-resolution/${path}`, "utf8"));
+  const fixture = (name) => read(`fixtures/${name}`);
+  return (testData ? read("cases.json") : []).map(({ pdus, states, ...rest }) => ({
+    ...rest,
+    pdus: pdus.flatMap(fixture),
+    states: states?.map(fixture),
+  }));
+}
 
 export default defineProject({
   root: import.meta.dirname,
@@ -16,5 +29,9 @@ export default defineProject({
       },
     }),
   ],
-  test: { name: "protocol", isolate: false },
+  test: {
+    name: "protocol",
+    isolate: false,
+    provide: { stateResolutionVectors: readStateResolutionVectors(process.env.MYELIN_TEST_DATA) },
+  },
 });

@@ -122,10 +122,14 @@ describe.each(versions())("room version %s", (version) => {
     expect(room.judge(state(BOB, "high", {}))).toBe("below-event-level");
   });
 
-  test("a redaction does not need the redact level", () => {
-    expect(joinedRoom(version).judge({ ...message(BOB), type: "m.room.redaction" })).toBe(
-      "allowed",
-    );
+  test("up to version 2, redacting another server's event needs the redact level", () => {
+    const judge = (sender, redacts) =>
+      joinedRoom(version).judge({ ...message(sender), type: "m.room.redaction", redacts });
+    expect(judge(ALICE, "$event:z.test")).toBe("allowed");
+    expect(judge(BOB, "$event:a.test")).toBe("allowed");
+    for (const target of ["$event:z.test", "$a.test", undefined]) {
+      expect(judge(BOB, target)).toBe(number <= 2 ? "below-redact-level" : "allowed");
+    }
   });
 
   test("a state key that starts with @ belongs to that user", () => {

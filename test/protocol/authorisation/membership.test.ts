@@ -190,7 +190,7 @@ describe.each([
   });
 });
 
-test.each(versions(3, 6))("version %s has no knocking", (version) => {
+test.each(versions(1, 6))("version %s has no knocking", (version) => {
   expect(joinedRoom(version).withJoinRule("knock").judge(member(CAROL, "knock"))).toBe(
     "membership-unknown",
   );
