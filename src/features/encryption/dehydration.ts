@@ -11,7 +11,7 @@ import {
   tooLarge,
 } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
-import { isJsonObject, type Json, type JsonObject } from "../../protocol/json.ts";
+import { isJsonObject, type Json, type JsonObject, parseJson } from "../../protocol/json.ts";
 import { parseDeviceKeys } from "../../protocol/signed-keys.ts";
 import { guardToken } from "../../store/access-tokens.ts";
 import { isCrossSigningKey } from "../../store/cross-signing.ts";
@@ -96,7 +96,7 @@ export async function readDehydratedEvents(
   server: Server,
   userId: UserId,
   { deviceId, after }: { deviceId: string; after: number },
-): Promise<{ events: unknown[]; position: number; hasMore: boolean }> {
+): Promise<{ events: Json[]; position: number; hasMore: boolean }> {
   const device = await requireDehydratedDevice(server, userId);
   if (device.deviceId !== deviceId) throw forbidden("That is not your dehydrated device");
   const queue = objectStub(server, "USER_SYNCS", userId);
@@ -104,5 +104,5 @@ export async function readDehydratedEvents(
   const { events, position } = await queue.readToDevice(device.deviceKey, { after, limit });
   // A page of large messages may be short without being the last.
   const next = await queue.readToDevice(device.deviceKey, { after: position, limit: 1 });
-  return { events, position, hasMore: next.events.length > 0 };
+  return { events: events.map(parseJson), position, hasMore: next.events.length > 0 };
 }
