@@ -109,7 +109,11 @@ test("a threaded receipt must name its event's thread", async () => {
     "m.reaction",
   );
 
-  for (const eventId of [root, reply, like]) await read(bob, roomId, eventId, { thread_id: root });
+  const reference = await alice.send(roomId, text("See", relatesTo("m.reference", root)));
+  for (const eventId of [root, reply, like, reference]) {
+    await read(bob, roomId, eventId, { thread_id: root });
+  }
+  await read(bob, roomId, reference, { thread_id: "main" });
   const refused = [
     [reply, "main"],
     [like, "main"],
