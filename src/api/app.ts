@@ -3,6 +3,7 @@ import { routePath } from "hono/route";
 import { TrieRouter } from "hono/router/trie-router";
 import type { Env } from "../platform/bindings.ts";
 import { matrixError } from "../protocol/errors.ts";
+import { checkEscapes } from "./input.ts";
 import { CORS_HEADERS, errorReply } from "./replies.ts";
 import type { Route } from "./route.ts";
 import { ROUTES } from "./routes.ts";
@@ -25,8 +26,12 @@ app.options(
     }),
 );
 
-for (const route of ROUTES)
-  app.on(route.method, pathsOf(route), (context) => serve(route, context));
+for (const route of ROUTES) {
+  app.on(route.method, pathsOf(route), (context) => {
+    if (route.method !== "GET") checkEscapes(context.req.url);
+    return serve(route, context);
+  });
+}
 
 for (const path of new Set(ROUTES.flatMap(pathsOf))) {
   app.all(path, () => {

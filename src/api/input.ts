@@ -14,6 +14,16 @@ const IDENTIFIERS = new Map<string, (value: unknown) => boolean>(
   } satisfies Record<keyof IdentifierParams, unknown>),
 );
 
+/** The router keeps a bad escape as text, so a write to `%FF` would land on the key of `%25FF`. */
+export function checkEscapes(url: string): void {
+  if (!url.includes("%")) return;
+  try {
+    decodeURIComponent(new URL(url).pathname);
+  } catch {
+    throw invalidParam("The path is not percent-encoded UTF-8");
+  }
+}
+
 export function checkParams(params: Record<string, string>): void {
   for (const [name, value] of Object.entries(params)) {
     if (IDENTIFIERS.get(name)?.(value) === false) throw invalidParam(`Invalid ${name} in the path`);
