@@ -47,7 +47,17 @@ export const viewStateParts = (
           AND s.until > ${START} AND s.since <= ${END}`,
   );
 
-/** The part of each span's state that began after the position `after`. */
+const AFTER = sql`w.value ->> 3`;
+
+const wasJoined = ({ userId }: Viewer): Sql => sql`EXISTS (
+  SELECT 1 FROM room_state AS s WHERE s.membership = 'join' AND ${inForce({
+    roomKey: ROOM,
+    type: sql`'m.room.member'`,
+    stateKey: sql`${userId}`,
+    at: AFTER,
+  })})`;
+
+/** The part of each span's state that began after `after`, if the viewer was in the room then. */
 export const viewStateChanges = (
   viewer: Viewer,
   spans: readonly (StateSpan & { after: number })[],
@@ -56,8 +66,8 @@ export const viewStateChanges = (
     viewer,
     spans.map(({ roomKey, start, end, after }) => [roomKey, start, end, after]),
     sql`CROSS JOIN room_state AS s INDEXED BY room_state_changes
-          ON s.room_key = ${ROOM} AND s.since > w.value ->> 3 AND s.since <= ${END}
-          AND s.until > ${START}`,
+          ON s.room_key = ${ROOM} AND s.since > ${AFTER} AND s.since <= ${END}
+          AND s.until > ${START} AND ${wasJoined(viewer)}`,
   );
 
 /** Named pieces of state, each as it was at one position. */

@@ -58,13 +58,14 @@ export function readStateRows(
   request: SyncRequest,
   needs: readonly StateNeed[],
 ): Query<Map<string, StateView[]>> {
-  const { viewer } = request;
+  const { viewer, since } = request;
   const lazy = loadsMembersLazily(request);
   const full = needs.filter(({ fullState }) => fullState).map(spanOf);
-  // Even under full_state, a lazy client must hear of every member who changed.
+  // Even with the full state, a lazy client must hear of every member who changed: it may hold
+  // them from before it asked for full_state, or from a stay that ended since its last sync.
   const changed = needs
-    .filter(({ window, fullState }) => window.after > 0 && (lazy || !fullState))
-    .map((need) => ({ ...spanOf(need), after: need.window.after }));
+    .filter(({ fullState }) => lazy || !fullState)
+    .flatMap((need) => (since === undefined ? [] : { ...spanOf(need), after: since }));
   return together([
     viewStateParts(viewer, full, lazy ? [null] : WHOLE_STATE),
     viewStateChanges(viewer, changed),
