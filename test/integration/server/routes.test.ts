@@ -1,0 +1,113 @@
+import { beforeAll, expect, test } from "vitest";
+import { bundle } from "../../../cli/bundle.ts";
+import { startRuntime } from "../../../cli/runtime.ts";
+import { type Client, useServer } from "../../support/index.ts";
+
+const server = useServer();
+
+/** All that may be called with no credentials. A `*` stands for one path parameter. */
+const PUBLIC = new Set([
+  "GET /.well-known/matrix/client",
+  "GET /.well-known/matrix/server",
+  "GET /_matrix/client/versions",
+  "GET /_matrix/client/v3/login",
+  "POST /_matrix/client/v3/login",
+  "POST /_matrix/client/v3/refresh",
+  "POST /_matrix/client/v3/register",
+  "GET /_matrix/client/v3/register/available",
+  "GET /_matrix/client/v1/register/m.login.registration_token/validity",
+  "GET /_matrix/client/v3/profile/*",
+  "GET /_matrix/client/v3/profile/*/*",
+  "GET /_matrix/client/v3/directory/room/*",
+  "GET /_matrix/client/v3/directory/list/room/*",
+  "GET /_matrix/client/v3/publicRooms",
+  "GET /_matrix/media/v3/download/*/*",
+  "GET /_matrix/media/v3/download/*/*/*",
+  "GET /_matrix/media/v3/thumbnail/*/*",
+  "GET /_matrix/key/v2/server",
+  "GET /_matrix/key/v2/query/*",
+  "POST /_matrix/key/v2/query",
+  "GET /_matrix/federation/v1/version",
+  "GET /_matrix/federation/v1/openid/userinfo",
+  // These prove knowledge of the shared secret in their body.
+  "GET /_synapse/admin/v1/register",
+  "POST /_synapse/admin/v1/register",
+]);
+
+interface Route {
+  method: string;
+  path: string;
+  aliases: string[];
+  access: string;
+}
+
+let routes: Route[];
+
+beforeAll(async () => {
+  const lister = await bundle({ entry: "test/integration/server/route-table/worker.ts" });
+  const { url, miniflare } = await startRuntime({ bundle: lister });
+  try {
+    routes = (await (await fetch(url)).json()) as Route[];
+  } finally {
+    await miniflare.dispose();
+  }
+});
+
+const PARAMETER = /:(\w+)[^/]*/g;
+const SAMPLES: Record<string, string> = {
+  userId: "@someone:example.org",
+  roomId: "!room:example.org",
+  eventId: "$event",
+  roomAlias: "#alias:example.org",
+  serverName: "example.org",
+};
+
+const nameOf = ({ method, path }: Route) => `${method} ${path.replaceAll(PARAMETER, "*")}`;
+
+/** Calls each route by each of its paths, and returns those that were not refused with `status`. */
+async function notRefused(client: Client, chosen: Route[], status: number) {
+  const calls = chosen.flatMap(({ method, path, aliases }) =>
+    [
+      ...new Set(
+        [path, ...aliases].flatMap((each) => [each, each.replace("/client/v3/", "/client/r0/")]),
+      ),
+    ].map(async (pattern) => {
+      const target = pattern.replaceAll(PARAMETER, (_, name) =>
+        encodeURIComponent(SAMPLES[name] ?? "x"),
+      );
+      const body = method === "GET" ? undefined : {};
+      const reply = await client.request(method, server.url + target, body);
+      return reply.status === status ? [] : `${method} ${pattern}: ${reply.status}`;
+    }),
+  );
+  expect(calls.length).toBeGreaterThan(0);
+  return (await Promise.all(calls)).flat();
+}
+
+const guarded = () => routes.filter((route) => !PUBLIC.has(nameOf(route)));
+
+test("no route outside the public list is declared public", () => {
+  expect(guarded().map(nameOf)).toContain("GET /_matrix/client/v3/sync");
+  expect(guarded().filter(({ access }) => access === "public")).toEqual([]);
+});
+
+test("every other route refuses a request with no credentials", async () => {
+  expect(await notRefused(server.anonymous, guarded(), 401)).toEqual([]);
+});
+
+test("every other route refuses a token that was never issued", async () => {
+  expect(await notRefused(server.withToken("made-up"), guarded(), 401)).toEqual([]);
+});
+
+test("an admin route refuses an ordinary user", async () => {
+  await server.register("first");
+  const admin = routes.filter(({ access }) => access === "admin");
+  expect(await notRefused(await server.register("second"), admin, 403)).toEqual([]);
+});
+
+test("no two routes claim the same method and path", () => {
+  const names = routes.flatMap((route) =>
+    [route.path, ...route.aliases].map((path) => nameOf({ ...route, path })),
+  );
+  expect(names.filter((name, index) => names.indexOf(name) !== index)).toEqual([]);
+});
