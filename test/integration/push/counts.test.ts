@@ -196,6 +196,7 @@ test("a backlog is capped, costs no more as it grows, and buries no mention", as
     const { body, meter } = await bob.get("/sync", { since: bob.nextBatch });
     return { counts: pair(body.rooms.join[roomId].unread_notifications), rows: meter.rowsRead };
   };
+  expect((await syncAfterBacklog(1)).counts).toEqual([4, 1]);
   const capped = await syncAfterBacklog(eventsExamined);
   expect(capped.counts).toEqual([eventsExamined + 1, 1]);
   expect(await syncAfterBacklog(eventsExamined * 20)).toEqual(capped);
