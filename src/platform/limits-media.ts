@@ -9,6 +9,10 @@ export const MEDIA_LIMITS = {
   waitMs: 60_000,
   /** The largest input that the Images binding takes. */
   thumbnailSourceBytes: 20_000_000,
+  /** To fetch a whole file from another server, beyond the wait for a pending upload. */
+  remoteFetchMs: 120_000,
+  /** Each of the preamble, the metadata and the file's headers in another server's reply. */
+  multipartTextBytes: 65_536,
   /** How long an upload may take before the sweep removes what it has written. */
   looseFolderMs: 21_600_000,
   foldersPerSweep: 200,

@@ -1,8 +1,9 @@
-import { matrixError, notFound } from "../../protocol/errors.ts";
+import { notFound, unavailable } from "../../protocol/errors.ts";
 import type { FileLabel, Mxc } from "../../protocol/media.ts";
 import { type ByteRange, findFile, ORIGINAL, type StoredFile } from "../../store/media-bucket.ts";
 import { findMedia, type Media } from "../../store/media.ts";
 import type { Server } from "../server.ts";
+import { cacheRemoteMedia, notYetUploaded } from "./remote.ts";
 import { hasExpired } from "./upload.ts";
 
 export type Download = StoredFile & FileLabel;
@@ -10,19 +11,30 @@ export type Download = StoredFile & FileLabel;
 const FIRST_PAUSE_MS = 50;
 const LONGEST_PAUSE_MS = 1000;
 
-/** Finds media that is stored here, waiting up to `timeoutMs` if its upload is pending. */
-export async function requireStoredMedia(
-  { db }: Server,
+/** Finds media, waiting up to `waitMs` if its upload is pending, here or at its origin. */
+export async function requireMedia(
+  server: Server,
   mxc: Mxc,
-  timeoutMs: number,
+  { waitMs, allowRemote = false }: { waitMs: number; allowRemote?: boolean },
 ): Promise<Media> {
-  let left = timeoutMs;
+  if (mxc.origin === server.name) return requireLocalMedia(server, mxc, waitMs);
+  if (!allowRemote) throw notFound("No such media");
+  let media = await server.db.run(findMedia(mxc));
+  if (!media) {
+    await cacheRemoteMedia(server, mxc, waitMs);
+    media = await server.db.run(findMedia(mxc));
+  }
+  if (!media || media.sha256 === null) throw unavailable("The file could not be kept. Try again");
+  return media;
+}
+
+async function requireLocalMedia({ db }: Server, mxc: Mxc, waitMs: number): Promise<Media> {
+  let left = waitMs;
   for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(2 * pause, LONGEST_PAUSE_MS)) {
     const media = await db.run(findMedia(mxc));
     if (media && media.sha256 !== null) return media;
     if (!media || hasExpired(media.createdAt)) throw notFound("No such media");
-    if (left <= 0)
-      throw matrixError(504, "M_NOT_YET_UPLOADED", "The file has not been uploaded yet");
+    if (left <= 0) throw notYetUploaded();
     await scheduler.wait(Math.min(pause, left));
     left -= pause;
   }

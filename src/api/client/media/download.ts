@@ -1,6 +1,6 @@
 /** https://spec.matrix.org/v1.19/client-server-api/#content-repository */
 import type * as z from "zod";
-import { openOriginal, requireStoredMedia } from "../../../features/media/download.ts";
+import { openOriginal, requireMedia } from "../../../features/media/download.ts";
 import { openThumbnail } from "../../../features/media/thumbnails.ts";
 import type { Server } from "../../../features/server.ts";
 import { notFound } from "../../../protocol/errors.ts";
@@ -14,13 +14,19 @@ interface MediaCall<Query = z.output<typeof downloadQuery>> {
   params: { serverName: string; mediaId: string; fileName?: string };
   query: Query;
   request: Request;
+  waitUntil: (work: Promise<unknown>) => void;
 }
 
-const requireMedia = ({ server, params, query }: MediaCall): Promise<Media> =>
-  requireStoredMedia(server, parseMxc(params), query.timeout_ms);
+function requestedMedia({ server, params, query, waitUntil }: MediaCall): Promise<Media> {
+  const options = { waitMs: query.timeout_ms, allowRemote: query.allow_remote };
+  const finding = requireMedia(server, parseMxc(params), options);
+  // A copy from another server is finished for the next client, even if this one goes away.
+  if (params.serverName !== server.name) waitUntil(Promise.allSettled([finding]));
+  return finding;
+}
 
 async function download(call: MediaCall): Promise<Response> {
-  const media = await requireMedia(call);
+  const media = await requestedMedia(call);
   const range = parseRange(call.request.headers.get("Range"), media.size);
   if (range?.length === 0) return unsatisfiableRangeReply(media.size);
   const file = await openOriginal(call.server, media, range);
@@ -31,7 +37,7 @@ async function download(call: MediaCall): Promise<Response> {
 
 async function thumbnail(call: MediaCall<z.output<typeof thumbnailQuery>>): Promise<Response> {
   const { server, params, query } = call;
-  const media = { ...(await requireMedia(call)), isRemote: params.serverName !== server.name };
+  const media = { ...(await requestedMedia(call)), isRemote: params.serverName !== server.name };
   const file = await openThumbnail(server, media, query);
   const reply = fileReply(file);
   if (file.isFallback) reply.headers.set("Cache-Control", "private, max-age=300");

@@ -14,11 +14,22 @@ const uploadQuery = z.object({
     .optional(),
 });
 
+const READ_BYTES = 256 * 1024;
+
+/** Reads into one buffer, so each chunk overwrites the last. The default reader's chunks are tiny. */
 async function* chunksOf({ body }: Request): AsyncGenerator<Uint8Array> {
-  try {
-    yield* (body ?? []) as AsyncIterable<Uint8Array>;
-  } catch {
-    throw matrixError(400, "M_UNKNOWN", "The upload broke off");
+  if (!body) return;
+  const reader = body.getReader({ mode: "byob" });
+  let buffer = new ArrayBuffer(READ_BYTES);
+  for (;;) {
+    const { done, value } = await reader
+      .readAtLeast(READ_BYTES, new Uint8Array(buffer))
+      .catch(() => {
+        throw matrixError(400, "M_UNKNOWN", "The upload broke off");
+      });
+    if (value) yield value;
+    if (done) return;
+    buffer = value.buffer;
   }
 }
 
