@@ -17,8 +17,6 @@ export const TRUST_LIMITS = {
   queryBytes: 262_144,
   serversPerAlias: 100,
   keyFetchMs: 4000,
-  /** After this, a search for many servers' keys starts no more requests. */
-  keySearchMs: 30_000,
   keyDocumentBytes: 16_384,
   notaryMs: 15_000,
   notaryBytes: 4_000_000,

@@ -36,7 +36,7 @@ export const findServerKeys = (serverNames: readonly string[]): Query<Map<string
   });
 
 export const findKeyDocuments = (serverNames: readonly string[]): Query<JsonObject[]> =>
-  sql`SELECT json FROM ${each(serverNames)} CROSS JOIN key_documents ON server_name = value`
+  sql`SELECT key_documents.json FROM ${each(serverNames)} CROSS JOIN key_documents ON server_name = value`
     .all<{ json: string }>()
     .map((rows) => rows.map(({ json }) => parseJsonObject(json)));
 

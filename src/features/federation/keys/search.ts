@@ -47,18 +47,16 @@ export async function loadStoredKeys(ring: KeyRing, wants: readonly KeyWant[]): 
 }
 
 export const askServers: Source = async (ring, wants, retryMs) => {
-  const started = Date.now();
-  const due = wants.filter((want) => ring.failedAt(want.serverName) + retryMs <= started);
+  const now = Date.now();
+  const due = wants.filter((want) => ring.failedAt(want.serverName) + retryMs <= now);
   if (due.length === 0) return;
 
-  const queue = [...Map.groupBy(due, (want) => want.serverName)];
+  // The workers share this iterator. Every server gets its turn, or its events would be dropped.
+  const queue = Map.groupBy(due, (want) => want.serverName).entries();
   const documents: KeyDocument[] = [];
   const failed: string[] = [];
   async function work(): Promise<void> {
-    while (Date.now() < started + TRUST_LIMITS.keySearchMs) {
-      const next = queue.shift();
-      if (!next) return;
-      const [name, itsWants] = next;
+    for (const [name, itsWants] of queue) {
       const document = await fetchKeyDocument(ring.server, name);
       if (document) documents.push(document);
       const met = itsWants.every((want) => document?.keys.some((key) => satisfies(key, want)));
