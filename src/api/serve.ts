@@ -1,5 +1,5 @@
 import type { Context } from "hono";
-import { authenticate, type Requester } from "../features/accounts/authenticate.ts";
+import { authenticate } from "../features/accounts/authenticate.ts";
 import { verifyRequest } from "../features/federation/trust/verify-request.ts";
 import { openCurrentServer, type Server } from "../features/server.ts";
 import type { Env } from "../platform/bindings.ts";

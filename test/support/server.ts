@@ -233,7 +233,9 @@ export async function startServer(options: ServerOptions = {}): Promise<Server> 
 /** Parts two servers in both directions, until the test ends or the result is called. */
 export async function cutLink(a: Server, b: Server): Promise<() => Promise<void>> {
   const heals = await Promise.all([a.cutOff(b.name), b.cutOff(a.name)]);
-  return async () => void (await Promise.all(heals.map((heal) => heal())));
+  return async () => {
+    await Promise.all(heals.map((heal) => heal()));
+  };
 }
 
 /** One server for all the tests in a file. */

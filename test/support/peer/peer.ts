@@ -82,7 +82,7 @@ export class Peer extends Listener {
   /** Sends one transaction. A PDU may be an event of a `PeerRoom`, or any JSON. */
   send(
     server: Server,
-    pdus: (PeerEvent | Json)[],
+    pdus: Json[],
     edus: object[] = [],
     txnId: string = randomUUID(),
   ): Promise<Reply> {

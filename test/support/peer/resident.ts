@@ -67,6 +67,7 @@ export function actAsResident(peer: Peer): void {
         sender: userId,
         stateKey: userId,
         content: { membership },
+        fields: { origin: peer.name },
       }),
     }));
   }

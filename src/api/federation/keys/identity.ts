@@ -1,5 +1,7 @@
 import manifest from "../../../../package.json" with { type: "json" };
 import { publishKeys } from "../../../features/federation/keys/own-keys.ts";
+import { canonicalJson } from "../../../protocol/canonical-json.ts";
+import { parseJsonObject } from "../../../protocol/json.ts";
 import { jsonReply } from "../../replies.ts";
 import { type Route, route } from "../../route.ts";
 
@@ -31,6 +33,7 @@ export const identityRoutes: Route[] = [
     method: "GET",
     path: "/_matrix/key/v2/server",
     access: "public",
-    handle: ({ server }) => publishKeys(server),
+    // In canonical order, since some readers check the signature against the bytes as they came.
+    handle: async ({ server }) => parseJsonObject(canonicalJson(await publishKeys(server))),
   }),
 ];

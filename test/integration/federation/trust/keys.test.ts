@@ -1,4 +1,5 @@
 import { beforeAll, beforeEach, describe, expect, test } from "vitest";
+import { canonicalJson } from "../../../../src/protocol/canonical-json.ts";
 import { signEvent } from "../../../../src/protocol/event-signing.ts";
 import {
   generateSeed,
@@ -58,6 +59,7 @@ describe("this server", () => {
     await server.query("INSERT INTO signing_keys VALUES ('ed25519:old', ?, 1, 5000)", seed);
     const document = await ok(server.anonymous.get(KEYS));
     expect(isSignedByServer(document)).toBe(true);
+    expect(JSON.stringify(document)).toBe(canonicalJson(document));
     expect(document.valid_until_ts).toBeGreaterThan(Date.now() + 3_600_000);
     expect(document.old_verify_keys).toEqual({
       "ed25519:old": { key: old.publicKey, expired_ts: 5000 },
