@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
-import { beforeAll, beforeEach, describe, expect, test } from "vitest";
-import { refuse, startPeer, useServer } from "../../support/index.ts";
+import { readFileSync } from "node:fs";
+import { beforeAll, beforeEach, describe, expect, inject, test } from "vitest";
+import { refuse, startPeer, startServer, useServer } from "../../support/index.ts";
 import {
   create,
   describeImage,
@@ -123,7 +124,8 @@ describe("fetching", () => {
     ["a preamble and an epilogue", `Before\r\n${parts("A: b", TRICKY)}\r\nAfter`],
     ["padding and no headers", `${METADATA} \r\n\r\n${TRICKY}\r\n--b--`],
   ])("a body with %s is read, byte by byte", async (_, body) => {
-    const bytes = () => ReadableStream.from([...body].map((character) => Buffer.from(character)));
+    const bytes = () =>
+      ReadableStream.from(Array.from(Buffer.from(body), (byte) => Buffer.of(byte)));
     answer(() => multipart(bytes(), 'Multipart/Mixed; Boundary="b"'));
     await expectFile(alice, mxc, Buffer.from(TRICKY));
   });
@@ -235,4 +237,22 @@ describe("a failed fetch keeps nothing", () => {
     answer(() => multipart(parts("A: b", "Back")));
     await expectFile(alice, mxc, Buffer.from("Back"));
   });
+});
+
+test("neither an mxc URI, a Location part nor a redirect leads to a private address", async () => {
+  // This network does reach the peer, so only the server's own check can keep a request from it.
+  const tlsOptions = { trustedCertificates: [readFileSync(inject("tls").caFile, "utf8")] };
+  const guarded = await startServer({
+    worker: { serviceBindings: { PUBLIC_NETWORK: { network: { allow: ["local"], tlsOptions } } } },
+  });
+  await guarded.standIn("example.net:8448", peer);
+  const user = await guarded.register();
+  const inside = `${peer.url}/inside`;
+
+  expect(await download(user, mxc)).toBeRefused(502, "M_UNKNOWN");
+  for (const reply of [multipart(parts(`Location: ${inside}`, "")), redirect(inside)]) {
+    answer(() => reply);
+    expect(await download(user, "mxc://example.net:8448/id")).toBeRefused(502, "M_UNKNOWN");
+  }
+  expect(peer.received.map(({ url }) => url.host)).toEqual(Array(2).fill("example.net:8448"));
 });

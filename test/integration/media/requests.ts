@@ -3,7 +3,7 @@ import sharp from "sharp";
 import { expect } from "vitest";
 import { ok } from "../../support/index.ts";
 
-export const UPLOAD = "/_matrix/media/v3/upload";
+const UPLOAD = "/_matrix/media/v3/upload";
 export const CREATE = "/_matrix/media/v1/create";
 export const MEDIA = "/_matrix/client/v1/media";
 
