@@ -8,12 +8,19 @@ const FLOAT = /^-?\d+[.eE]/;
  * Old room versions allow numbers for which the spec has no form, and these are written as Synapse
  * hashes them. Use `hasOnlyCanonicalNumbers` where such numbers must be refused.
  */
-export function canonicalJson(value: Json): string {
-  if (Array.isArray(value)) return `[${value.map(canonicalJson).join(",")}]`;
-  if (isJsonObject(value)) return canonicalObject(value);
+export const canonicalJson = (value: Json): string => encode(value, canonicalFloat);
+
+/** The same, except that every number keeps the text it came in. Events are stored in this form. */
+export const exactJson = (value: Json): string => encode(value, (text) => text);
+
+type FloatForm = (text: string) => string;
+
+function encode(value: Json, float: FloatForm): string {
+  if (Array.isArray(value)) return `[${value.map((item) => encode(item, float)).join(",")}]`;
+  if (isJsonObject(value)) return encodeObject(value, float);
   // JSON.stringify already gives the shortest form, and writes -0 as 0.
   const text = JSON.stringify(value);
-  return typeof value !== "string" && FLOAT.test(text) ? canonicalFloat(text) : text;
+  return typeof value !== "string" && FLOAT.test(text) ? float(text) : text;
 }
 
 /** As Python prints it: the shortest digits, and always a fraction or a two-digit exponent. */
@@ -28,12 +35,12 @@ function canonicalFloat(text: string): string {
   return Number.isInteger(value) ? `${value}.0` : `${value}`;
 }
 
-function canonicalObject(object: JsonObject): string {
+function encodeObject(object: JsonObject, float: FloatForm): string {
   let members = "";
   for (const key of Object.keys(object).toSorted(byCodePoint)) {
     const value = object[key];
     if (value === undefined) continue;
-    members += `${members && ","}${JSON.stringify(key)}:${canonicalJson(value)}`;
+    members += `${members && ","}${JSON.stringify(key)}:${encode(value, float)}`;
   }
   return `{${members}}`;
 }

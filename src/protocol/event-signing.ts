@@ -2,7 +2,12 @@
 import { Buffer } from "node:buffer";
 import { createHash, randomBytes } from "node:crypto";
 import { encodeBase64, encodeBase64Url } from "./base64.ts";
-import { canonicalJson, hasOnlyCanonicalNumbers, hasOnlyFiniteNumbers } from "./canonical-json.ts";
+import {
+  canonicalJson,
+  exactJson,
+  hasOnlyCanonicalNumbers,
+  hasOnlyFiniteNumbers,
+} from "./canonical-json.ts";
 import { badJson, tooLarge } from "./errors.ts";
 import type { EventReference, Pdu, RoomEvent, UnsignedPdu } from "./events.ts";
 import { type EventId, type RoomId, roomIdFromCreateEvent } from "./identifiers.ts";
@@ -13,7 +18,7 @@ import { signBytes, signedBytes, type SigningKey, signJson } from "./signing.ts"
 
 declare const signed: unique symbol;
 
-/** An event whose hash, signature and size are known to be good. `json` is its canonical JSON. */
+/** An event whose hash, signature and size are known to be good. `json` is how it is stored. */
 export type SignedEvent = RoomEvent & { json: string; readonly [signed]: true };
 
 // https://spec.matrix.org/v1.19/client-server-api/#size-limits
@@ -81,7 +86,7 @@ export function countersign<E extends RoomEvent & { json: string }>(
 }
 
 function serialise(pdu: Pdu): string {
-  const json = canonicalJson(pdu);
+  const json = exactJson(pdu);
   if (Buffer.byteLength(json) > MAX_EVENT_BYTES) {
     throw tooLarge(`An event may be at most ${MAX_EVENT_BYTES} bytes long`);
   }

@@ -2,7 +2,7 @@
 // https://spec.matrix.org/v1.19/server-server-api/#checks-performed-on-receipt-of-a-pdu
 import { Buffer } from "node:buffer";
 import { decodeBase64, encodeBase64 } from "./base64.ts";
-import { canonicalJson } from "./canonical-json.ts";
+import { exactJson } from "./canonical-json.ts";
 import {
   contentHash,
   eventIdFromReference,
@@ -57,7 +57,7 @@ export function parseEvent(
 
   const problem = findIdProblem(fields, id, rules) ?? findFieldProblem(fields, rules);
   if (problem) return { problem, id };
-  const json = canonicalJson(pdu);
+  const json = exactJson(pdu);
   if (Buffer.byteLength(json) > MAX_EVENT_BYTES) {
     return { problem: `An event may be at most ${MAX_EVENT_BYTES} bytes long`, id };
   }
@@ -154,7 +154,7 @@ export function verifyEvent(
     const problem = findSignatureProblem(event, signer, rules, findKey);
     if (problem) return { problem };
   }
-  const json = redacted ? canonicalJson(pdu) : event.json;
+  const json = redacted ? exactJson(pdu) : event.json;
   return { event: { id, roomId, pdu, json } as SignedEvent, redacted };
 }
 

@@ -80,7 +80,7 @@ test("content comes back as it was sent", async () => {
   expect(reply.bytes.toString()).toContain(`"content":${content}`);
 });
 
-test.for(["1.0", "1.50", "1e2", "9007199254740993", "-1E400"])(
+test.for(["1.0", "1.50", "1e2", "9007199254740993"])(
   "%s keeps its text in version 5 and is refused in version 6",
   async (number) => {
     const [old, strict] = await Promise.all(
@@ -97,6 +97,11 @@ test.for(["1.0", "1.50", "1e2", "9007199254740993", "-1E400"])(
     expect(bytes.toString()).toContain(`"prev_content":${raw}`);
   },
 );
+
+test("a float that no double can hold is refused in version 5 too", async () => {
+  const old = await alice.createRoom({ room_version: "5" });
+  expect(await sendRaw(old, '{"n":-1E400}')).toBeRefused(400, "M_BAD_JSON");
+});
 
 describe("a refused request changes nothing", () => {
   const room = () => path`/rooms/${roomId}`;
