@@ -4,7 +4,7 @@ CREATE TABLE rooms (
   version TEXT NOT NULL,
   -- Random, and renewed by every commit. A commit fails unless it was built on this value.
   revision TEXT NOT NULL,
-  -- The forward extremities, as a JSON array of {"id", "depth"}.
+  -- The forward extremities, as a JSON array. Empty if no local user has ever been in the room.
   extremities TEXT NOT NULL,
   -- The stream positions of the room's latest change of any kind, and of its state.
   position INTEGER NOT NULL DEFAULT 0,
@@ -26,16 +26,24 @@ CREATE TABLE events (
   state_key TEXT,
   sender TEXT NOT NULL,
   contains_url INTEGER NOT NULL,
-  outcome TEXT NOT NULL CHECK (outcome IN ('accepted', 'outlier', 'soft-failed', 'rejected')),
+  -- An outlier has passed only the checks on its own auth events. An out-of-band event, such as an
+  -- invite to a room that this server is not in, has passed none and is no part of the graph.
+  outcome TEXT NOT NULL
+    CHECK (outcome IN ('accepted', 'soft-failed', 'rejected', 'outlier', 'out-of-band')),
+  -- For a state event, the IDs of its auth events as a JSON array, so that SQL can walk auth chains.
+  auth_ids TEXT,
+  -- It is this server's duty to send the event to the others in the room.
+  relay INTEGER NOT NULL,
   -- The history position is the pair, and is NULL for an event outside the timeline. A live event
   -- has its stream position and an offset of 0. An event backfilled into the gap before a live
   -- event has that event's position and a negative offset.
   position INTEGER,
   backfill_offset INTEGER,
   follows_gap INTEGER NOT NULL DEFAULT 0,
-  -- The state before the event is room_state at state_base, overlaid by the snapshot if it has one.
+  -- The state before the event, if known: room_state at the position state_base and, for an event
+  -- off the room's main line, a short JSON array of state_deltas laid over it in order.
   state_base INTEGER,
-  state_snapshot INTEGER,
+  state_deltas TEXT,
   -- From that state: the history visibility, the sender's member event, and the event replaced.
   visibility TEXT,
   sender_member INTEGER,
@@ -69,24 +77,49 @@ CREATE INDEX room_state_changes ON room_state (room_key, since);
 
 CREATE INDEX room_state_in_force ON room_state (room_key, membership, until, since);
 
--- How the state at an event off the room's main line differs from room_state at its state_base.
--- A snapshot is a delta on its parent, and chain_length lets a writer bound the chain.
-CREATE TABLE state_snapshots (
-  snapshot_key INTEGER PRIMARY KEY,
-  room_key INTEGER NOT NULL,
-  parent INTEGER,
-  chain_length INTEGER NOT NULL
-) STRICT;
-
-CREATE TABLE state_snapshot_entries (
-  snapshot_key INTEGER NOT NULL,
+CREATE TABLE state_deltas (
+  delta_key INTEGER NOT NULL,
   type TEXT NOT NULL,
   state_key TEXT NOT NULL,
-  -- NULL where the state has no event under this key.
+  -- NULL where the delta takes this piece of state away.
   event_key INTEGER,
   membership TEXT,
-  PRIMARY KEY (snapshot_key, type, state_key)
+  PRIMARY KEY (delta_key, type, state_key)
 ) STRICT, WITHOUT ROWID;
+
+-- Stretches of history that are still to be fetched, each lying just before a stream position.
+CREATE TABLE gaps (
+  room_key INTEGER NOT NULL,
+  position INTEGER NOT NULL,
+  -- The backfill offset of the oldest event fetched so far, and the IDs of the next to ask for.
+  filled_to INTEGER NOT NULL,
+  frontier TEXT NOT NULL,
+  -- The depth of the event after the gap.
+  ceiling INTEGER NOT NULL,
+  PRIMARY KEY (room_key, position)
+) STRICT, WITHOUT ROWID;
+
+-- Redactions of events that have not arrived.
+CREATE TABLE waiting_redactions (
+  room_key INTEGER NOT NULL,
+  target_id TEXT NOT NULL,
+  event_key INTEGER NOT NULL,
+  -- The server whose events the sender may redact, or NULL if they had the power to redact any.
+  only_from TEXT,
+  PRIMARY KEY (room_key, target_id, event_key)
+) STRICT, WITHOUT ROWID;
+
+-- Each server's number of joined users, and the stream positions of its latest stay in the room.
+CREATE TABLE room_servers (
+  room_key INTEGER NOT NULL,
+  server_name TEXT NOT NULL,
+  joined INTEGER NOT NULL,
+  since INTEGER NOT NULL,
+  until INTEGER NOT NULL,
+  PRIMARY KEY (room_key, server_name)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX room_servers_by_server ON room_servers (server_name, until);
 
 -- Each local user's latest membership of each room.
 CREATE TABLE memberships (
@@ -99,6 +132,10 @@ CREATE TABLE memberships (
   joined_since INTEGER NOT NULL,
   joined_until INTEGER NOT NULL,
   forgotten INTEGER NOT NULL DEFAULT 0,
+  -- Only for an out-of-band membership: the room as another server described it, as a JSON array.
+  stripped_state TEXT,
+  -- The server that took an out-of-band knock, which is the one to tell if it is taken back.
+  via TEXT,
   PRIMARY KEY (user_key, room_key)
 ) STRICT, WITHOUT ROWID;
 

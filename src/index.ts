@@ -4,6 +4,8 @@ import { openServer } from "./features/server.ts";
 import type { Env } from "./platform/bindings.ts";
 
 export { JobObject } from "./objects/job.ts";
+export { JoinObject } from "./objects/join.ts";
+export { OutboxObject } from "./objects/outbox.ts";
 export { RoomObject } from "./objects/room.ts";
 export { UserKeysObject } from "./objects/user-keys.ts";
 export { UserSyncObject } from "./objects/user-sync.ts";

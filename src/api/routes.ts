@@ -9,6 +9,7 @@ import { receiptRoutes } from "./client/receipts/index.ts";
 import { relationRoutes } from "./client/relations/index.ts";
 import { mediaRoutes } from "./client/media/index.ts";
 import { serverKeyRoutes } from "./federation/keys/index.ts";
+import { federatedRoomRoutes } from "./federation/index.ts";
 import type { Route } from "./route.ts";
 
 /** Every endpoint that the server has. */
@@ -24,4 +25,5 @@ export const ROUTES: readonly Route[] = [
   ...relationRoutes,
   ...mediaRoutes,
   ...serverKeyRoutes,
+  ...federatedRoomRoutes,
 ];

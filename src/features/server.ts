@@ -28,15 +28,19 @@ type Identity = Omit<Server, "env" | "db">;
 /** A value and not a promise, which would die with the request that made it. */
 let cached: Identity | undefined;
 
-/** The server as this isolate last saw it. The first call migrates the database. */
-export async function openServer(env: Env): Promise<Server> {
+/**
+ * The server as this isolate last saw it. The first call migrates the database. An object passes the
+ * `stamp` that its caller saw, and so learns of a change without asking D1 each time.
+ */
+export async function openServer(env: Env, stamp?: string): Promise<Server> {
   const db = new Database(env.DB);
-  if (!cached) {
-    await migrate(db);
+  if (!cached) await migrate(db);
+  if (!cached || (stamp !== undefined && stamp !== stampOf(cached)))
     cached = await loadIdentity(env, db);
-  }
   return { ...cached, env, db };
 }
+
+export const stampOf = ({ epoch, version }: ServerRow): string => `${epoch} ${version}`;
 
 /** The server with its current settings, checked in the same round trip that runs `query`. */
 export async function openCurrentServer<Result>(
@@ -45,7 +49,7 @@ export async function openCurrentServer<Result>(
 ): Promise<{ server: Server; result: Result }> {
   const server = await openServer(env);
   const [stored, result] = await server.db.batch([findServer(), query]);
-  if (stored?.version === server.version && stored.epoch === server.epoch) {
+  if (stored && stampOf(stored) === stampOf(server)) {
     return { server, result };
   }
   cached = await loadIdentity(env, server.db);

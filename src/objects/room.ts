@@ -17,6 +17,8 @@ import type { RoomId } from "../protocol/identifiers.ts";
  */
 export class RoomObject extends DurableObject<Env> {
   readonly #roomId = this.ctx.id.name as RoomId;
+  /** How the server stood for the latest caller. */
+  #stamp: string | undefined;
   readonly #alarm = new RoomAlarm(this.ctx.storage);
   readonly #announcer = new Announcer({
     roomId: this.#roomId,
@@ -26,7 +28,7 @@ export class RoomObject extends DurableObject<Env> {
   });
   readonly #writer = new RoomWriter(this.#roomId, this.#announcer);
   readonly #queue = new WriteQueue(async (writes) =>
-    this.#writer.write(await openServer(this.env), writes),
+    this.#writer.write(await openServer(this.env, this.#stamp), writes),
   );
   readonly #typists = new Typists({
     roomId: this.#roomId,
@@ -35,7 +37,8 @@ export class RoomObject extends DurableObject<Env> {
     openServer: () => openServer(this.env),
   });
 
-  async write(write: RoomWrite): Promise<WriteOutcome> {
+  async write(write: RoomWrite, stamp: string): Promise<WriteOutcome> {
+    this.#stamp = stamp;
     try {
       return await this.#queue.submit(write);
     } catch (error) {

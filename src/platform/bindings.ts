@@ -1,4 +1,6 @@
 import type { JobObject } from "../objects/job.ts";
+import type { JoinObject } from "../objects/join.ts";
+import type { OutboxObject } from "../objects/outbox.ts";
 import type { RoomObject } from "../objects/room.ts";
 import type { UserKeysObject } from "../objects/user-keys.ts";
 import type { UserSyncObject } from "../objects/user-sync.ts";
@@ -11,6 +13,8 @@ export interface Env extends Partial<Record<SettingName, unknown>> {
   MEDIA: R2Bucket;
   IMAGES?: ImagesBinding;
   JOBS: DurableObjectNamespace<JobObject>;
+  JOINS: DurableObjectNamespace<JoinObject>;
+  OUTBOXES: DurableObjectNamespace<OutboxObject>;
   ROOMS: DurableObjectNamespace<RoomObject>;
   USER_KEYS: DurableObjectNamespace<UserKeysObject>;
   USER_SYNCS: DurableObjectNamespace<UserSyncObject>;

@@ -3,8 +3,8 @@ import type { EventId, RoomId, UserId } from "../protocol/identifiers.ts";
 import type { HistoryVisibility } from "../protocol/visibility.ts";
 import { keyOfRoom } from "./commit.ts";
 import { jsonOf } from "./event-json.ts";
-import { inForce } from "./room-state.ts";
 import { each, known, type Query, type Sql, sql } from "./sql.ts";
+import { membershipBefore } from "./state-deltas.ts";
 
 export interface Viewer {
   userId: UserId;
@@ -31,29 +31,30 @@ export interface EventView {
   txnId: string | null;
   replacedId: EventId | null;
   replacedContent: string | null;
+  replacedErased: number | null;
+  redactionErased: number | null;
   redactionId: EventId | null;
   redactionJson: string | null;
 }
 
 const idOf = (key: Sql): Sql => sql`(SELECT event_id FROM events WHERE event_key = ${key})`;
 
+const bySomeoneErased = (key: Sql): Sql =>
+  sql`(SELECT erased FROM events CROSS JOIN users ON user_id = sender WHERE event_key = ${key})`;
+
 /**
  * The columns of an `EventView`, for a row `e` of the events table. Every read of events for a
  * client selects these.
  */
 export function viewColumns({ userId, userKey, deviceKey }: Viewer): Sql {
-  const viewersMember = inForce({
-    roomKey: sql`e.room_key`,
-    type: sql`'m.room.member'`,
-    stateKey: sql`${userId}`,
-    at: sql`e.state_base`,
-  });
   return sql`
-    e.event_id AS id, e.position, e.backfill_offset AS offset, e.follows_gap AS followsGap,
-    e.sender_member AS senderMember, e.visibility, ${jsonOf(sql`e.event_key`)} AS json,
+    e.event_id AS id, coalesce(e.position, e.event_key) AS position,
+    coalesce(e.backfill_offset, 0) AS offset, e.follows_gap AS followsGap,
+    e.sender_member AS senderMember, coalesce(e.visibility, 'joined') AS visibility,
+    ${jsonOf(sql`e.event_key`)} AS json,
     (SELECT room_id FROM rooms WHERE room_key = e.room_key) AS roomId,
     (SELECT version FROM rooms WHERE room_key = e.room_key) AS version,
-    (SELECT membership FROM room_state AS s WHERE ${viewersMember}) AS membership,
+    ${membershipBefore(sql`${userId}`)} AS membership,
     coalesce((SELECT iif(forgotten, -1, joined_until) FROM memberships
       WHERE user_key = ${userKey} AND room_key = e.room_key), 0) AS joinedUntil,
     (SELECT erased FROM users WHERE user_id = e.sender) AS senderErased,
@@ -61,6 +62,8 @@ export function viewColumns({ userId, userKey, deviceKey }: Viewer): Sql {
       WHERE event_key = e.event_key AND device_key = ${deviceKey}) AS txnId,
     ${idOf(sql`e.replaces`)} AS replacedId,
     ${jsonOf(sql`e.replaces`)} -> '$.content' AS replacedContent,
+    ${bySomeoneErased(sql`e.replaces`)} AS replacedErased,
+    ${bySomeoneErased(sql`e.redacted_by`)} AS redactionErased,
     ${idOf(sql`e.redacted_by`)} AS redactionId,
     ${jsonOf(sql`e.redacted_by`)} AS redactionJson`;
 }

@@ -11,12 +11,26 @@ export interface StoredEvent extends RoomEvent {
   key: Slot;
 }
 
-/** An event on its way to the end of the timeline, where its stream position is its key. */
-export interface NewEvent extends StoredEvent {
-  json: string;
+export type Outcome = "accepted" | "soft-failed" | "rejected" | "outlier" | "out-of-band";
+
+/** The state before an event, and what readers need of it. */
+export interface StateBefore {
+  base: Slot;
+  deltas: readonly Slot[];
   visibility: HistoryVisibility;
   senderMember: Slot | undefined;
   replaces: Slot | undefined;
+}
+
+/** An event to store, or what has since been learned of an outlier that is stored. */
+export interface EventRow extends StoredEvent {
+  /** Absent if it is stored, where it may have been redacted. */
+  json: string | undefined;
+  outcome: Outcome;
+  authIds: readonly EventId[];
+  relay?: boolean;
+  before?: StateBefore;
+  history?: { position: Slot; offset: number; followsGap?: boolean };
 }
 
 export interface Redaction {
@@ -28,33 +42,50 @@ export interface Redaction {
 
 export const parsePdu = (json: string): Pdu => parseJsonObject(json) as Pdu;
 
-export function insertEvents(roomId: RoomId, events: readonly NewEvent[]): Query<unknown> {
-  const rows = events.map(({ key, id, pdu, visibility, senderMember, replaces }) => [
-    key,
-    id,
-    pdu.type,
-    pdu.state_key,
-    pdu.sender,
-    pdu.content.url !== undefined,
-    visibility,
-    senderMember,
-    replaces,
-  ]);
-  const key = slot(sql`value ->> 0`);
-  return together([
+const columnsOf = ({ key, id, pdu, before, history, ...row }: EventRow): unknown[] => [
+  key,
+  id,
+  pdu.type,
+  pdu.state_key,
+  pdu.sender,
+  pdu.content.url !== undefined,
+  row.outcome,
+  pdu.state_key === undefined ? undefined : row.authIds,
+  row.relay ?? false,
+  history?.position,
+  history?.offset,
+  history?.followsGap ?? false,
+  before?.base,
+  before?.visibility,
+  before?.senderMember,
+  before?.replaces,
+  before?.deltas.length ? before.deltas : undefined,
+];
+
+export const putEvents = (roomId: RoomId, events: readonly EventRow[]): Query<unknown> =>
+  together([
     inChunks(
-      rows,
-      (chunk) => sql`
+      events.map(columnsOf),
+      (rows) => sql`
         INSERT INTO events (event_key, event_id, room_key, type, state_key, sender, contains_url,
-          outcome, position, backfill_offset, state_base, visibility, sender_member, replaces)
-        SELECT ${key}, value ->> 1, ${keyOfRoom(roomId)}, value ->> 2, value ->> 3, value ->> 4,
-          value ->> 5, 'accepted', ${key}, 0, ${key} - 1, value ->> 6,
-          ${slot(sql`value ->> 7`)}, ${slot(sql`value ->> 8`)}
-        FROM ${chunk}`,
+          outcome, auth_ids, relay, position, backfill_offset, follows_gap,
+          state_base, visibility, sender_member, replaces, state_deltas)
+        SELECT ${slot(sql`value ->> 0`)}, value ->> 1, ${keyOfRoom(roomId)}, value ->> 2, value ->> 3,
+          value ->> 4, value ->> 5, value ->> 6, value ->> 7, value ->> 8,
+          ${slot(sql`value ->> 9`)}, value ->> 10, value ->> 11, ${slot(sql`value ->> 12`)},
+          value ->> 13, ${slot(sql`value ->> 14`)}, ${slot(sql`value ->> 15`)},
+          iif(value ->> 16 IS NULL, NULL, (
+            SELECT json_group_array(${slot(sql`delta.value`)}) FROM json_each(r.value ->> 16) AS delta))
+        FROM ${rows} AS r WHERE TRUE
+        ON CONFLICT (event_key) DO UPDATE SET
+          (outcome, auth_ids, relay, position, backfill_offset, follows_gap,
+            state_base, visibility, sender_member, replaces, state_deltas)
+          = (excluded.outcome, excluded.auth_ids, excluded.relay, excluded.position,
+            excluded.backfill_offset, excluded.follows_gap, excluded.state_base, excluded.visibility,
+            excluded.sender_member, excluded.replaces, excluded.state_deltas)`,
     ),
-    putEventJson(events),
+    putEventJson(events.flatMap(({ key, json }) => (json === undefined ? [] : { key, json }))),
   ]);
-}
 
 /** An event that is redacted twice keeps pointing at the first redaction. */
 export const applyRedactions = (redactions: readonly Redaction[]): Query<unknown> =>

@@ -1,5 +1,7 @@
 // Sets of the rooms that a user is in, as tables with the columns room_key, room_id and joined_since.
+import type { RoomId } from "../protocol/identifiers.ts";
 import { each, type Sql, sql } from "./sql.ts";
+import { changedRooms } from "./sync-rooms.ts";
 
 const joinedAmong = (userKey: number, rooms: Sql): Sql => sql`(
   SELECT r.room_key, r.room_id, m.joined_since FROM ${rooms}
@@ -15,6 +17,15 @@ export const joinedRoomsChangedSince = (userKey: number, since: number): Sql =>
     userKey,
     sql`(SELECT * FROM rooms INDEXED BY rooms_by_position WHERE position > ${since}) AS r`,
   );
+
+/** The joined rooms of `listSyncRooms`. */
+export const joinedRoomsWithNews = (
+  userKey: number,
+  since: number,
+  also: readonly RoomId[],
+): Sql => sql`(
+  SELECT r.room_key, r.room_id, m.joined_since FROM ${changedRooms(userKey, since, also)}
+  WHERE m.membership = 'join')`;
 
 export const joinedRoomsAmong = (userKey: number, roomKeys: readonly number[]): Sql =>
   joinedAmong(userKey, sql`${each(roomKeys)} CROSS JOIN rooms AS r ON r.room_key = value`);

@@ -1,21 +1,23 @@
-import { type Membership, type StateKey, stateKeyId } from "../protocol/events.ts";
+import { MEMBERSHIPS, type StateKey, stateKeyId } from "../protocol/events.ts";
 import type { EventId, RoomId, UserId } from "../protocol/identifiers.ts";
 import { keyOfRoom, type Slot, slot } from "./commit.ts";
+import type { StateRef } from "./event-graph.ts";
 import { jsonOf } from "./event-json.ts";
 import { parsePdu, type StoredEvent } from "./events.ts";
-import { each, inChunks, known, type Query, type Sql, sql, together } from "./sql.ts";
+import { localJoined } from "./room-servers.ts";
+import { each, inChunks, known, type Query, readInChunks, type Sql, sql, together } from "./sql.ts";
 import { FOREVER } from "./stream.ts";
 
 /** A change to a room's current state. */
 export interface StateChange extends StateKey {
   position: Slot;
-  eventKey: Slot;
-  /** Only for a member event. */
-  membership: Membership | undefined;
+  /** Either is null where the room has no such state. Resolution can take state away. */
+  from: Pick<StateRef, "key" | "membership"> | null;
+  to: Pick<StateRef, "key" | "membership"> | null;
 }
 
 /** Names one piece of state in a query, at one stream position. */
-interface StatePoint {
+export interface StatePoint {
   roomKey: Sql;
   type: Sql;
   stateKey: Sql;
@@ -42,13 +44,13 @@ export function applyStateChanges(roomId: RoomId, changes: readonly StateChange[
     ...Map.groupBy(changes, ({ type, stateKey }) => stateKeyId(type, stateKey)).values(),
   ];
   const rows = byKey.map((versions) =>
-    versions.map(({ type, stateKey, position, eventKey, membership }, index) => [
+    versions.map(({ type, stateKey, position, to }, index) => [
       type,
       stateKey,
       position,
       versions[index + 1]?.position ?? FOREVER,
-      eventKey,
-      membership,
+      to?.key,
+      to?.membership,
     ]),
   );
   const current = inForce({
@@ -65,6 +67,7 @@ export function applyStateChanges(roomId: RoomId, changes: readonly StateChange[
         FROM (
           SELECT s.room_key, s.type, s.state_key, s.since, ${slot(sql`change.value ->> 2`)} AS position
           FROM ${chunk} AS change CROSS JOIN room_state AS s ON ${current}
+          LIMIT -1
         ) AS ended
         WHERE (room_state.room_key, room_state.type, room_state.state_key, room_state.since)
           = (ended.room_key, ended.type, ended.state_key, ended.since)`,
@@ -75,19 +78,23 @@ export function applyStateChanges(roomId: RoomId, changes: readonly StateChange[
         INSERT INTO room_state (room_key, type, state_key, since, until, event_key, membership)
         SELECT ${keyOfRoom(roomId)}, value ->> 0, value ->> 1, ${slot(sql`value ->> 2`)},
           ${slot(sql`value ->> 3`)}, ${slot(sql`value ->> 4`)}, value ->> 5
-        FROM ${chunk}`,
+        FROM ${chunk} WHERE value ->> 4 IS NOT NULL`,
     ),
   ]);
 }
 
-/** Those of these pieces of state that the room has now. */
-export function findCurrentState(roomId: RoomId, keys: readonly StateKey[]): Query<StoredEvent[]> {
+/** Those of these pieces of state that the room has now, or had at a position. */
+export function findCurrentState(
+  roomId: RoomId,
+  keys: readonly StateKey[],
+  at = NOW,
+): Query<StoredEvent[]> {
   if (keys.length === 0) return known([]);
   const current = inForce({
     roomKey: keyOfRoom(roomId),
     type: sql`wanted.value ->> 0`,
     stateKey: sql`wanted.value ->> 1`,
-    at: sql`${NOW}`,
+    at: sql`${at}`,
   });
   return sql`
     SELECT event_key AS key, event_id AS id, ${jsonOf(sql`s.event_key`)} AS json
@@ -97,13 +104,74 @@ export function findCurrentState(roomId: RoomId, keys: readonly StateKey[]): Que
     .map((rows) => rows.map(({ key, id, json }) => ({ key, id, roomId, pdu: parsePdu(json) })));
 }
 
-export function isJoinedToAny(userId: UserId, roomIds: readonly RoomId[]): Query<boolean> {
+/** A state event without its JSON, and the stream positions between which it was in force. */
+export interface StateVersion extends StateRef {
+  since: number;
+  until: number;
+}
+
+const versionsFrom = (source: Sql): Sql => sql`
+  SELECT s.type, s.state_key AS stateKey, s.since, s.until, s.membership, event_key AS key,
+    (SELECT event_id FROM events WHERE event_key = s.event_key) AS id
+  FROM ${source}`;
+
+/** Joins each kind of row to room_state, so that its index on `until` can be used. */
+const endingIn = (roomId: RoomId, condition: Sql): Sql => sql`
+  ${each([null, ...MEMBERSHIPS])} AS part CROSS JOIN room_state AS s INDEXED BY room_state_in_force
+    ON s.room_key = ${keyOfRoom(roomId)} AND s.membership IS part.value AND ${condition}`;
+
+/** The rows `s` that make up a room's state at a position. */
+export const stateAt = (roomId: RoomId, at: Sql): Sql =>
+  endingIn(roomId, sql`s.until > ${at} AND s.since <= ${at}`);
+
+export const listStateAt = (roomId: RoomId, at: number): Query<StateVersion[]> =>
+  versionsFrom(stateAt(roomId, sql`${at}`)).all();
+
+/** Every version that began or ended after one position and by another. */
+export function listStateBetween(
+  roomId: RoomId,
+  after: number,
+  upTo: number,
+): Query<StateVersion[]> {
+  if (after >= upTo) return known([]);
+  const begun = sql`room_state AS s INDEXED BY room_state_changes
+    WHERE s.room_key = ${keyOfRoom(roomId)} AND s.since > ${after} AND s.since <= ${upTo}`;
+  const ended = endingIn(
+    roomId,
+    sql`s.until > ${after} AND s.until <= ${upTo} AND s.since <= ${after}`,
+  );
+  return sql`${versionsFrom(begun)} UNION ALL ${versionsFrom(ended)}`.all();
+}
+
+/** Those of these pieces of state that the room had at a position. */
+export function findStateVersions(
+  roomId: RoomId,
+  keys: readonly StateKey[],
+  at: number,
+): Query<StateVersion[]> {
+  const held = inForce({
+    roomKey: keyOfRoom(roomId),
+    type: sql`wanted.value ->> 0`,
+    stateKey: sql`wanted.value ->> 1`,
+    at: sql`${at}`,
+  });
+  return readInChunks(
+    keys.map(({ type, stateKey }) => [type, stateKey]),
+    (table) => versionsFrom(sql`${table} AS wanted CROSS JOIN room_state AS s ON ${held}`),
+  );
+}
+
+/** For each of these rooms that this server is in, whether the user is in it too. */
+export function listJoinedIn(userId: UserId, roomIds: readonly RoomId[]): Query<boolean[]> {
   const member = inForce({
     roomKey: sql`rooms.room_key`,
     type: sql`'m.room.member'`,
     stateKey: sql`${userId}`,
     at: sql`${NOW}`,
   });
-  return sql`SELECT 1 FROM ${each(roomIds)} CROSS JOIN rooms ON room_id = value
-             CROSS JOIN room_state AS s ON ${member} WHERE s.membership = 'join' LIMIT 1`.exists();
+  return sql`SELECT (SELECT membership FROM room_state AS s WHERE ${member}) AS membership
+             FROM ${each(roomIds)} CROSS JOIN rooms ON room_id = value
+             WHERE ${localJoined(sql`rooms.room_key`)} > 0`
+    .all<{ membership: string | null }>()
+    .map((rows) => rows.map(({ membership }) => membership === "join"));
 }

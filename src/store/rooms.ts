@@ -1,40 +1,48 @@
+import type { EventReference } from "../protocol/events.ts";
 import type { EventId, RoomId } from "../protocol/identifiers.ts";
 import { type Slot, slot } from "./commit.ts";
+import { localJoined } from "./room-servers.ts";
 import { guard, type Query, sql } from "./sql.ts";
 
 export interface Extremity {
   id: EventId;
   depth: number;
+  /** How a later event cites it, where that is more than its ID. */
+  reference?: EventReference;
 }
 
 /** What the next commit to a room builds on. */
 export interface RoomHead {
   version: string;
   revision: string;
-  extremities: Extremity[];
+  extremities: readonly Extremity[];
+  statePosition: number;
+  joinedCount: number;
+  localJoined: number;
 }
 
 export const findRoomHead = (roomId: RoomId): Query<RoomHead | undefined> =>
-  sql`SELECT version, revision, extremities FROM rooms WHERE room_id = ${roomId}`
-    .first<{ version: string; revision: string; extremities: string }>()
+  sql`SELECT version, revision, extremities, state_position AS statePosition,
+        joined_count AS joinedCount, ${localJoined(sql`rooms.room_key`)} AS localJoined
+      FROM rooms WHERE room_id = ${roomId}`
+    .first<Omit<RoomHead, "extremities"> & { extremities: string }>()
     .map((row) => row && { ...row, extremities: JSON.parse(row.extremities) as Extremity[] });
 
 /** Fails the batch unless the room is at this revision or, with none given, does not exist. */
 export const guardRevision = (roomId: RoomId, revision: string | undefined): Query<unknown> =>
   guard(sql`(SELECT revision FROM rooms WHERE room_id = ${roomId}) IS ${revision}`);
 
-export const insertRoom = (
-  roomId: RoomId,
-  { version, published }: { version: string; published: boolean },
-): Query<unknown> =>
-  sql`INSERT INTO rooms (room_id, version, revision, extremities, published)
-      VALUES (${roomId}, ${version}, '', '[]', ${published})`.changes();
+/** Makes a room's row. One that an invite made may have had the wrong version. */
+export const putRoom = (roomId: RoomId, version: string): Query<unknown> =>
+  sql`INSERT INTO rooms (room_id, version, revision, extremities)
+      VALUES (${roomId}, ${version}, '', '[]')
+      ON CONFLICT DO UPDATE SET version = excluded.version`.changes();
 
 export interface RoomAdvance {
   revision: string;
   extremities: readonly Extremity[];
   position: Slot;
-  statePosition: Slot | undefined;
+  statePosition: Slot;
   joinedChange: number;
   invitedChange: number;
 }
@@ -44,7 +52,7 @@ export const advanceRoom = (roomId: RoomId, advance: RoomAdvance): Query<unknown
         revision = ${advance.revision},
         extremities = ${JSON.stringify(advance.extremities)},
         position = ${slot(sql`${advance.position}`)},
-        state_position = coalesce(${slot(sql`${advance.statePosition}`)}, state_position),
+        state_position = ${slot(sql`${advance.statePosition}`)},
         joined_count = joined_count + ${advance.joinedChange},
         invited_count = invited_count + ${advance.invitedChange}
       WHERE room_id = ${roomId}`.changes();

@@ -63,8 +63,8 @@ export const each = (items: Iterable<unknown>): Sql =>
 /** A UTF-16 unit takes at most three bytes, so this keeps a bound value under a megabyte. */
 const CHUNK_LENGTH = 300_000;
 
-/** Writes a list of any size, with one statement for each `each` table that it takes. */
-export function inChunks(items: readonly unknown[], write: (rows: Sql) => Sql): Query<unknown> {
+/** A list of any size as tables like those of `each`, every one small enough to bind. */
+export function chunksOf(items: readonly unknown[]): Sql[] {
   const chunks: string[][] = [];
   let length = Infinity;
   for (const item of items) {
@@ -76,10 +76,19 @@ export function inChunks(items: readonly unknown[], write: (rows: Sql) => Sql): 
     chunks.at(-1)?.push(text);
     length += text.length + 1;
   }
-  return together(
-    chunks.map((chunk) => write(sql`json_each(${`[${chunk.join(",")}]`})`).changes()),
-  );
+  return chunks.map((chunk) => sql`json_each(${`[${chunk.join(",")}]`})`);
 }
+
+/** Writes a list of any size, with one statement for each chunk. */
+export const inChunks = (items: readonly unknown[], write: (rows: Sql) => Sql): Query<unknown> =>
+  together(chunksOf(items).map((rows) => write(rows).changes()));
+
+/** Reads for a list of any size, with one statement for each chunk. */
+export const readInChunks = <Row>(
+  items: readonly unknown[],
+  read: (rows: Sql) => Sql,
+): Query<Row[]> =>
+  together(chunksOf(items).map((rows) => read(rows).all<Row>())).map((parts) => parts.flat());
 
 /** A query whose answer needs no statement. */
 export const known = <Result>(result: Result): Query<Result> => new Query([], () => result);

@@ -35,7 +35,11 @@ const IS_NAMED = sql`EXISTS (
   WHERE ${jsonOf(sql`s.event_key`)} ->> ('$.content.' || naming.value) != '')`;
 
 /** Starts from the rooms that changed, so the cost does not grow with the user's idle rooms. */
-const changedRooms = (userKey: number, since: number, also: readonly RoomId[] = []): Sql => sql`
+export const changedRooms = (
+  userKey: number,
+  since: number,
+  also: readonly RoomId[] = [],
+): Sql => sql`
   (SELECT room_key FROM rooms INDEXED BY rooms_by_position WHERE position > ${since}
    UNION
    SELECT room_key FROM account_data CROSS JOIN rooms USING (room_id)

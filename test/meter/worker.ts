@@ -4,6 +4,8 @@ import { meterWorker } from "./handlers.ts";
 import { meterObject } from "./objects.ts";
 
 export const JobObject = meterObject("JobObject", product.JobObject);
+export const JoinObject = meterObject("JoinObject", product.JoinObject);
+export const OutboxObject = meterObject("OutboxObject", product.OutboxObject);
 export const RoomObject = meterObject("RoomObject", product.RoomObject);
 export const UserKeysObject = meterObject("UserKeysObject", product.UserKeysObject);
 export const UserSyncObject = meterObject("UserSyncObject", product.UserSyncObject);

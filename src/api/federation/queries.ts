@@ -1,10 +1,9 @@
 // https://spec.matrix.org/v1.19/server-server-api/#querying-for-information
 import * as z from "zod";
+import { resolveAlias } from "../../features/rooms/aliases.ts";
 import { requireLocalProfile } from "../../features/user-data/profiles.ts";
 import { notFound } from "../../protocol/errors.ts";
-import { isRoomAlias, type RoomAlias } from "../../protocol/identifiers.ts";
-import { sampleJoinedServers } from "../../store/alias-servers.ts";
-import { findAliases } from "../../store/aliases.ts";
+import { isRoomAlias, type RoomAlias, serverNameOf } from "../../protocol/identifiers.ts";
 import { type Route, route } from "../route.ts";
 import { userId } from "../schemas.ts";
 
@@ -27,10 +26,9 @@ export const queryRoutes: Route[] = [
     access: "server",
     query: z.object({ room_alias: z.custom<RoomAlias>(isRoomAlias, "Expected a room alias") }),
     async handle({ server, query }) {
-      const [found] = await server.db.run(findAliases([query.room_alias]));
-      if (!found) throw notFound("No room has that alias");
-      const others = await server.db.run(sampleJoinedServers(found.roomId));
-      return { room_id: found.roomId, servers: [...new Set([server.name, ...others])] };
+      if (serverNameOf(query.room_alias) !== server.name) throw notFound("No room has that alias");
+      const { roomId, servers } = await resolveAlias(server, query.room_alias);
+      return { room_id: roomId, servers };
     },
   }),
 ];

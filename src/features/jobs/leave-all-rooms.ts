@@ -1,10 +1,11 @@
+import { deleteBackups } from "../../store/backup-sessions.ts";
 import { listRoomsOf } from "../../store/memberships.ts";
 import { findUser } from "../../store/users.ts";
 import type { Server } from "../server.ts";
 import { changeOwnMemberships, ROOMS_PER_STEP } from "./each-room.ts";
 import type { Job, Progress } from "./job.ts";
 
-/** Takes a deactivated user out of their rooms, rejects their invites and withdraws their knocks. */
+/** Takes a deactivated user out of their rooms, invites and knocks, and deletes their key backups. */
 export async function leaveAllRooms(
   server: Server,
   { userId, userKey }: Job<"leave-all-rooms">,
@@ -17,5 +18,6 @@ export async function leaveAllRooms(
   ]);
   if (!user?.deactivated) return undefined;
   const after = await changeOwnMemberships(server, { userId, action: "leave" }, rooms);
-  return after === undefined ? undefined : { after };
+  const backupsRemain = await server.db.run(deleteBackups(userKey));
+  return after === undefined && !backupsRemain ? undefined : { after: after ?? page.after };
 }

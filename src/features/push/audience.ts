@@ -38,7 +38,7 @@ export async function audienceOf(room: WorkingRoom): Promise<Audience> {
   const moved = new Map(
     pending.stateChanges
       .filter(({ type, stateKey }) => type === "m.room.member" && isLocal(room, stateKey))
-      .map(({ stateKey, membership }) => [stateKey, membership]),
+      .map(({ stateKey, to }) => [stateKey, to?.membership]),
   );
   const arrivals = listPushSettings(
     [...moved].filter(([, now]) => now === "join" || now === "invite").map(([userId]) => userId),

@@ -13,6 +13,9 @@ import {
   serverNameOf,
 } from "../../protocol/identifiers.ts";
 import type { JsonObject } from "../../protocol/json.ts";
+import { ignoreRemoteError } from "../../remote/errors.ts";
+import { fetchAlias } from "../../remote/queries.ts";
+import { listRoomServers } from "../../store/room-servers.ts";
 import {
   ALIAS_TAKEN,
   deleteAlias,
@@ -39,10 +42,19 @@ export function parseLocalAlias(server: Server, text: string): RoomAlias {
   return text;
 }
 
-export async function resolveAlias({ db }: Server, alias: RoomAlias): Promise<RoomId> {
-  const [row] = await db.run(findAliases([alias]));
+const SERVERS_PER_ALIAS = 20;
+const REMOTE_ALIASES_AT_ONCE = 20;
+
+/** The room that an alias names, and some servers that are in it. */
+export async function resolveAlias(
+  server: Server,
+  alias: RoomAlias,
+): Promise<{ roomId: RoomId; servers: string[] }> {
+  if (serverNameOf(alias) !== server.name) return fetchAlias(server, alias);
+  const [row] = await server.db.run(findAliases([alias]));
   if (!row) throw notFound(`No room has the alias ${alias}`);
-  return row.roomId;
+  const servers = await server.db.run(listRoomServers(row.roomId, SERVERS_PER_ALIAS));
+  return { roomId: row.roomId, servers: [...new Set([server.name, ...servers])] };
 }
 
 export async function createAlias(
@@ -126,14 +138,26 @@ export function parseListedAliases(content: JsonObject, before: JsonObject = {})
 
 /** A room may not claim an alias that leads elsewhere. */
 export async function checkCanonicalAlias(
-  { db }: Server,
+  server: Server,
   roomId: RoomId,
   content: JsonObject,
 ): Promise<void> {
-  const [current] = await db.run(findCurrentState(roomId, [CANONICAL_ALIAS]));
+  const [current] = await server.db.run(findCurrentState(roomId, [CANONICAL_ALIAS]));
   const added = parseListedAliases(content, current?.pdu.content);
-  const rows = await db.run(findAliases(added));
-  const ours = new Set(rows.filter((row) => row.roomId === roomId).map((row) => row.alias));
-  const foreign = added.find((alias) => !ours.has(alias));
-  if (foreign) throw badAlias(foreign);
+  const remote = added.filter((alias) => serverNameOf(alias) !== server.name);
+  if (remote.length > REMOTE_ALIASES_AT_ONCE) {
+    throw invalidParam(`Add at most ${REMOTE_ALIASES_AT_ONCE} aliases of other servers at a time`);
+  }
+  const [ours, ...theirs] = await Promise.all([
+    server.db.run(findAliases(added)),
+    ...remote.map(async (alias) => ({
+      alias,
+      ...(await fetchAlias(server, alias).catch(ignoreRemoteError)),
+    })),
+  ]);
+  const right = new Set(
+    [...ours, ...theirs].filter((row) => row.roomId === roomId).map(({ alias }) => alias),
+  );
+  const wrong = added.find((alias) => !right.has(alias));
+  if (wrong) throw badAlias(wrong);
 }

@@ -1,8 +1,9 @@
 import { randomLetters } from "../../platform/random.ts";
 import { MatrixError, matrixError } from "../../protocol/errors.ts";
-import type { RoomId, UserId } from "../../protocol/identifiers.ts";
+import { type RoomId, serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import { findRoomRules, type RoomRules } from "../../protocol/room-versions.ts";
 import { listMemberProfiles } from "../../store/profiles.ts";
+import { inviteRemoteUser } from "../federation/membership/invite.ts";
 import type { Server } from "../server.ts";
 import { parseLocalAlias } from "./aliases.ts";
 import { firstEvents, type RoomOptions } from "./first-events.ts";
@@ -10,7 +11,7 @@ import { checkInvitees } from "./membership.ts";
 import { submitWrite } from "./submit.ts";
 import { signCreateEvent } from "./write/create.ts";
 import { ROOM_ID_TAKEN } from "./write/room-writer.ts";
-import type { Draft } from "./write/writes.ts";
+import type { CreateWrite, Draft } from "./write/writes.ts";
 
 const ID_ATTEMPTS = 10;
 
@@ -37,13 +38,36 @@ export async function createRoom(
     checkInvitees(server, invitees),
   ]);
   const { create, followers } = firstEvents(options, { creator, invitees, profiles, alias, rules });
-  const published = options.visibility === "public";
 
+  // Another server must sign an invite for one of its users, so those follow the commit.
+  const isRemoteInvite = (draft: Draft): draft is Draft & { stateKey: UserId } =>
+    draft.type === "m.room.member" && serverNameOf(draft.stateKey as UserId) !== server.name;
+  const roomId = await found(server, rules, {
+    draft: create,
+    followers: followers.filter((draft) => !isRemoteInvite(draft)),
+    published: options.visibility === "public",
+    alias,
+  });
+  for (const draft of followers.filter(isRemoteInvite)) {
+    await inviteRemoteUser(server, roomId, { draft, metered: false });
+  }
+  return roomId;
+}
+
+async function found(
+  server: Server,
+  rules: RoomRules,
+  contents: Pick<CreateWrite, "draft" | "followers" | "published" | "alias">,
+): Promise<RoomId> {
   for (let attempt = 1; ; attempt++) {
-    const first = { draft: create, createdAt: nextCreationTime() };
-    const roomId = newRoomId(server, first, rules);
+    const write = {
+      ...contents,
+      version: rules.version,
+      createdAt: nextCreationTime(),
+      metered: false,
+    };
+    const roomId = newRoomId(server, write, rules);
     try {
-      const write = { ...first, version, followers, published, alias, metered: false };
       await submitWrite(server, roomId, { kind: "create", ...write });
       return roomId;
     } catch (error) {

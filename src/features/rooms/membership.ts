@@ -1,14 +1,21 @@
-import { forbidden, matrixError, notFound } from "../../protocol/errors.ts";
+import { forbidden, MatrixError, matrixError, notFound } from "../../protocol/errors.ts";
 import type { Membership } from "../../protocol/events.ts";
-import { type RoomId, serverNameOf, type UserId } from "../../protocol/identifiers.ts";
+import {
+  type EventId,
+  type RoomId,
+  serverNameOf,
+  type UserId,
+} from "../../protocol/identifiers.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import { findMembership, forgetRoom } from "../../store/memberships.ts";
 import { listMemberProfiles } from "../../store/profiles.ts";
 import { known, type Query } from "../../store/sql.ts";
 import { listActiveUsers } from "../../store/users.ts";
+import { changeElsewhere } from "../federation/membership/elsewhere.ts";
+import { inviteRemoteUser } from "../federation/membership/invite.ts";
 import type { Server } from "../server.ts";
 import { submitWrite } from "./submit.ts";
-import type { MembershipAction, WriteResult } from "./write/writes.ts";
+import type { MembershipAction } from "./write/writes.ts";
 
 /** The membership that each action leads to, and whether its event shows the target's profile. */
 const ACTIONS: Record<MembershipAction, { membership?: Membership; showsProfile?: true }> = {
@@ -29,39 +36,67 @@ export interface MembershipChange {
   sender: UserId;
   target: UserId;
   content?: JsonObject;
+  /** Servers that may be in the room, for when this one is not. */
+  via?: string[];
   /** For changes that the server makes in a user's name. */
   unmetered?: true;
 }
 
+/** The room's ways of saying that another server might do what this one cannot. */
+const TRY_ELSEWHERE = new Set(["M_NOT_FOUND", "M_UNABLE_TO_GRANT_JOIN"]);
+
 export async function changeMembership(
   server: Server,
-  { roomId, action, sender, target, content = {}, unmetered }: MembershipChange,
-): Promise<WriteResult> {
+  change: MembershipChange,
+): Promise<EventId | undefined> {
+  const { roomId, action, sender, target, content = {}, via = [] } = change;
   const { membership = content.membership, showsProfile } = ACTIONS[action];
-  const [profiles] = await server.db.batch([
+  const isOwn = sender === target;
+  const [profiles, current] = await server.db.batch([
     showsProfile ? listMemberProfiles([target]) : known(undefined),
+    isOwn ? findMembership(target, roomId) : known(undefined),
     checkInvitees(server, membership === "invite" ? [target] : []),
   ]);
-  return submitWrite(server, roomId, {
-    kind: "membership",
-    action,
-    draft: {
-      sender,
-      type: "m.room.member",
-      stateKey: target,
-      content: JSON.stringify({ ...profiles?.get(target), ...content, membership }),
-    },
-    metered: !unmetered,
-  });
+  const draft = {
+    sender,
+    type: "m.room.member",
+    stateKey: target,
+    content: JSON.stringify({ ...profiles?.get(target), ...content, membership }),
+  };
+  const metered = !change.unmetered;
+  if (membership === "invite" && serverNameOf(target) !== server.name) {
+    return inviteRemoteUser(server, roomId, { draft, metered });
+  }
+
+  const here = (): Promise<EventId | undefined> =>
+    submitWrite(server, roomId, { kind: "membership", action, draft, metered });
+  const elsewhere = async (): Promise<EventId | undefined> => {
+    const wish = { roomId, userId: target, content: draft.content, via };
+    return (await changeElsewhere(server, wish, { membership, current })) ?? here();
+  };
+  if (action === "refresh-profile") return current?.membership === "join" ? here() : undefined;
+  if (!isOwn) return here();
+  // An invite that the room's state here lacks can be answered only where it is known.
+  if (current?.outOfBand && current.membership === "invite") return elsewhere();
+  try {
+    return await here();
+  } catch (error) {
+    const errcode = error instanceof MatrixError ? error.refusal.body.errcode : undefined;
+    if (!TRY_ELSEWHERE.has(errcode ?? "")) throw error;
+    return elsewhere().catch((later: unknown) => {
+      const nobodyElse =
+        errcode !== "M_NOT_FOUND" && later instanceof MatrixError && later.refusal.status === 404;
+      throw nobodyElse ? forbidden("Nobody in the room has the power to let you in") : later;
+    });
+  }
 }
 
-/** Refuses, when it is run, to invite anyone who would never hear of it. */
+/** Refuses, when it is run, to invite a local user who does not exist. */
 export function checkInvitees(server: Server, invitees: readonly UserId[]): Query<void> {
-  if (invitees.length === 0) return known(undefined);
-  const remote = invitees.find((invitee) => serverNameOf(invitee) !== server.name);
-  if (remote) throw forbidden(`${remote} is on another server, and this one does not federate`);
-  return listActiveUsers([...invitees]).map((active) => {
-    const unknown = invitees.find((invitee) => !active.includes(invitee));
+  const local = invitees.filter((invitee) => serverNameOf(invitee) === server.name);
+  if (local.length === 0) return known(undefined);
+  return listActiveUsers(local).map((active) => {
+    const unknown = local.find((invitee) => !active.includes(invitee));
     if (unknown) throw notFound(`There is no user ${unknown}`);
   });
 }

@@ -1,18 +1,26 @@
 import { objectStub } from "../../platform/bindings.ts";
 import { MatrixError } from "../../protocol/errors.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
-import type { Server } from "../server.ts";
+import { type Server, stampOf } from "../server.ts";
 import type { RoomWrite, WriteOutcome, WriteResult } from "./write/writes.ts";
 
 /** Hands a write to the room's object, and returns once it is durable. */
-export async function submitWrite(
+export const submitWrite = <Write extends RoomWrite>(
   server: Server,
   roomId: RoomId,
-  write: RoomWrite,
-): Promise<WriteResult> {
-  const metered = write.metered && server.settings.RATE_LIMITS === "on";
+  write: Write,
+): Promise<WriteResult<Write>> => writerFor(server, roomId)(write);
+
+/** Writes made through one of these reach the room in order, without waiting for each other. */
+export function writerFor(
+  server: Server,
+  roomId: RoomId,
+): <Write extends RoomWrite>(write: Write) => Promise<WriteResult<Write>> {
   const room = objectStub(server, "ROOMS", roomId);
-  const outcome = (await room.write({ ...write, metered })) as WriteOutcome;
-  if ("refusal" in outcome) throw new MatrixError(outcome.refusal);
-  return outcome.result;
+  return async (write) => {
+    const metered = write.metered && server.settings.RATE_LIMITS === "on";
+    const outcome = (await room.write({ ...write, metered }, stampOf(server))) as WriteOutcome;
+    if ("refusal" in outcome) throw new MatrixError(outcome.refusal);
+    return outcome.result;
+  };
 }

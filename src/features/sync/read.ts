@@ -36,23 +36,20 @@ export async function readSync(
   typing: readonly RoomTyping[],
 ): Promise<Reading> {
   const { server, viewer, since, fullState } = request;
+  const typingIn = typing.map(({ roomId }) => roomId);
   const quickRooms = roomsPerCall(request);
   const { loggedIn, head, rooms, ignored, accountData, ongoing, followUps } = await server.db.batch(
     {
       loggedIn: tokenExists(viewer.tokenHash),
       head: readHead(),
-      rooms: listSyncRooms(
-        viewer.userKey,
-        fullState ? undefined : since,
-        typing.map(({ roomId }) => roomId),
-      ),
+      rooms: listSyncRooms(viewer.userKey, fullState ? undefined : since, typingIn),
       ignored: readIgnoredUsers(viewer.userKey),
       accountData: readAccountDataForSync(viewer, fullState ? undefined : since),
       ongoing:
         since === undefined
           ? known(undefined)
           : readLatest(request, ongoingWindows(viewer.userKey, since, quickRooms)),
-      followUps: together(SECTIONS.map((section) => section(request))),
+      followUps: together(SECTIONS.map((section) => section(request, typingIn))),
     },
   );
   if (!loggedIn) throw unknownToken();

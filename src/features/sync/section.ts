@@ -30,4 +30,7 @@ export interface Contribution {
  * batch, and leads to a second that stops at the head. The second has no statement when the only
  * news is messages, so that those take one round trip.
  */
-export type Section = (request: SyncRequest) => Query<(findings: Findings) => Query<Contribution>>;
+export type Section = (
+  request: SyncRequest,
+  typingIn: readonly RoomId[],
+) => Query<(findings: Findings) => Query<Contribution>>;

@@ -1,14 +1,15 @@
 import type { JsonObject } from "../../protocol/json.ts";
 import type { Viewer } from "../../store/event-views.ts";
 import { parsePdu } from "../../store/events.ts";
-import type { Query } from "../../store/sql.ts";
+import { findStrippedStates } from "../../store/memberships.ts";
+import { type Query, together } from "../../store/sql.ts";
 import { viewStateAt } from "../../store/state-views.ts";
 import type { SyncRoom } from "../../store/sync-rooms.ts";
 import { toStrippedEvent } from "../rooms/read/seen-events.ts";
 import { byRoom } from "./timeline.ts";
 
 /** https://spec.matrix.org/v1.19/client-server-api/#stripped-state */
-const STRIPPED_TYPES = [
+export const STRIPPED_TYPES = [
   "m.room.create",
   "m.room.join_rules",
   "m.room.name",
@@ -32,15 +33,21 @@ export function readStrippedState(
       })),
     ].map((key) => ({ ...key, roomKey, at })),
   );
-  return viewStateAt(viewer, wanted).map(
-    (views) =>
-      new Map(
-        byRoom(views)
-          .entries()
-          .map(([roomId, group]) => [
-            roomId,
-            group.map(({ json }) => toStrippedEvent(parsePdu(json))),
-          ]),
-      ),
-  );
+  return together([
+    viewStateAt(viewer, wanted).map(byRoom),
+    findStrippedStates(
+      viewer.userKey,
+      rooms.map(({ roomKey }) => roomKey),
+    ),
+  ]).map(([ours, theirs]) => {
+    const states = new Map<string, JsonObject[]>();
+    for (const [roomId, views] of ours) {
+      states.set(
+        roomId,
+        views.map(({ json }) => toStrippedEvent(parsePdu(json))),
+      );
+    }
+    for (const { roomId, events } of theirs) states.set(roomId, events);
+    return states;
+  });
 }

@@ -1,4 +1,5 @@
 import type { EventView } from "../../store/event-views.ts";
+import { markChildless } from "../../store/relation-views.ts";
 import { known, type Query, type Sql, together } from "../../store/sql.ts";
 import type { StateView } from "../../store/state-views.ts";
 import { viewLatest, viewLatestSenders } from "../../store/timelines.ts";
@@ -24,7 +25,7 @@ export function readLatest(request: SyncRequest, windows: Sql): Query<LatestRows
   };
   const needsSenders = loadsMembersLazily(request) && request.since !== undefined;
   return together({
-    events: viewLatest(request.viewer, latest).map(byRoom),
+    events: markChildless(viewLatest(request.viewer, latest)).map(byRoom),
     senders: (needsSenders ? viewLatestSenders(request.viewer, latest) : known([])).map(byRoom),
   });
 }
@@ -42,11 +43,10 @@ export function buildTimeline(
 ): Timeline {
   const newestFirst = rows.toSorted((a, b) => b.position - a.position || b.offset - a.offset);
   // What lies before a gap, backfilled or not, is for /messages.
-  const gap = newestFirst.findIndex(({ followsGap }) => followsGap === 1);
-  const taken = newestFirst.slice(
-    0,
-    Math.min(timelineLimit(request), gap < 0 ? Infinity : gap + 1),
-  );
+  const gap = newestFirst.findIndex(({ followsGap, offset }) => followsGap === 1 || offset < 0);
+  const taken = newestFirst
+    .slice(0, Math.min(timelineLimit(request), gap < 0 ? Infinity : gap + 1))
+    .filter(({ offset }) => offset === 0);
   const events = seeTimeline(taken.toReversed(), {
     viewer: request.viewer.userId,
     ignored,

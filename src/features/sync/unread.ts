@@ -1,35 +1,26 @@
-import type { RoomId } from "../../protocol/identifiers.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import { MAIN_TIMELINE } from "../../protocol/receipts.ts";
-import {
-  allJoinedRooms,
-  joinedRoomsAmong,
-  joinedRoomsChangedSince,
-} from "../../store/joined-rooms.ts";
+import { allJoinedRooms, joinedRoomsWithNews } from "../../store/joined-rooms.ts";
 import { countUnread, type UnreadCount } from "../../store/notifications.ts";
 import { known } from "../../store/sql.ts";
 import { FOREVER } from "../../store/stream.ts";
 import type { Section } from "./section.ts";
 
 /** Every joined room in a response has counts, since clients take missing thread counts for zero. */
-export const unreadSection: Section = ({ viewer: { userKey }, since, filter }) => {
+export const unreadSection: Section = (
+  { viewer: { userKey }, since, fullState, filter },
+  typingIn,
+) => {
   const format = filter.room?.timeline?.unread_thread_notifications ? byThread : forRoom;
-  const changed =
-    since === undefined ? allJoinedRooms(userKey) : joinedRoomsChangedSince(userKey, since);
-
-  return countUnread(userKey, changed, FOREVER).map((counted) => ({ head, plans }) => {
-    const others = plans
-      .filter(({ section, room }) => section === "join" && !counted.has(room.roomId))
-      .map(({ room }) => room.roomKey);
-    const rest =
-      others.length === 0
-        ? known(new Map<RoomId, UnreadCount[]>())
-        : countUnread(userKey, joinedRoomsAmong(userKey, others), head);
-    return rest.map((more) => ({
-      rooms: new Map(
-        [...counted, ...more].map(([roomId, counts]) => [roomId, { fields: format(counts) }]),
-      ),
-    }));
+  const wanted =
+    since === undefined || fullState
+      ? allJoinedRooms(userKey)
+      : joinedRoomsWithNews(userKey, since, typingIn);
+  return countUnread(userKey, wanted, FOREVER).map((counted) => {
+    const rooms = new Map(
+      [...counted].map(([roomId, counts]) => [roomId, { fields: format(counts) }]),
+    );
+    return () => known({ rooms });
   });
 };
 

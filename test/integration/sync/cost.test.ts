@@ -90,6 +90,7 @@ test("hot requests read no more rows once a room has grown", async () => {
   const contextOf = (id: string) => bob.get(room + path`/context/${id}`, { filter: LAZY });
   const requests: Record<string, () => Promise<Reply>> = {
     send: () => putMessage(alice, roomId, "Hello"),
+    rename,
     redact: async () => redact(alice, roomId, await alice.send(roomId, "Oops")),
     "latest page": () => bob.get(`${room}/messages`, { dir: "b", filter: LAZY }),
     "old page": () => bob.get(`${room}/messages`, { dir: "b", from }),

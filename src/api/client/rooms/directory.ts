@@ -17,10 +17,10 @@ export const directoryRoutes: Route[] = [
     method: "GET",
     path: "/_matrix/client/v3/directory/room/:roomAlias",
     access: "public",
-    handle: async ({ server, params }) => ({
-      room_id: await resolveAlias(server, params.roomAlias),
-      servers: [server.name],
-    }),
+    async handle({ server, params }) {
+      const { roomId: room_id, servers } = await resolveAlias(server, params.roomAlias);
+      return { room_id, servers };
+    },
   }),
   route({
     method: "PUT",

@@ -8,7 +8,7 @@ import { invalidParam, matrixError, missingParam } from "../../../protocol/error
 import { isRoomAlias, isRoomId, type RoomId } from "../../../protocol/identifiers.ts";
 import type { JsonObject } from "../../../protocol/json.ts";
 import { listRoomsOf } from "../../../store/memberships.ts";
-import { type Route, route } from "../../route.ts";
+import { type Call, type Route, route } from "../../route.ts";
 import { anyObject, optional, userId } from "../../schemas.ts";
 
 const withReason = z.object({ reason: optional(z.string()) });
@@ -18,10 +18,19 @@ export function refuseThirdPartyInvite(): never {
   throw matrixError(400, "M_SERVER_NOT_TRUSTED", "This server uses no identity server");
 }
 
-async function resolveRoom(server: Server, roomIdOrAlias: string): Promise<RoomId> {
-  if (isRoomAlias(roomIdOrAlias)) return resolveAlias(server, roomIdOrAlias);
-  if (isRoomId(roomIdOrAlias)) return roomIdOrAlias;
-  throw invalidParam("That is neither a room ID nor a room alias");
+interface Way {
+  roomId: RoomId;
+  via?: string[];
+}
+
+/** Older clients name servers with `server_name`. */
+async function resolveRoom({ server, params, queries }: Call<"/:roomIdOrAlias">): Promise<Way> {
+  const { roomIdOrAlias } = params;
+  const via = [...queries("via"), ...queries("server_name")];
+  if (isRoomId(roomIdOrAlias)) return { roomId: roomIdOrAlias, via };
+  if (!isRoomAlias(roomIdOrAlias)) throw invalidParam("That is neither a room ID nor a room alias");
+  const { roomId, servers } = await resolveAlias(server, roomIdOrAlias);
+  return { roomId, via: [...via, ...servers] };
 }
 
 interface JoinCall {
@@ -34,12 +43,12 @@ interface JoinCall {
 /** Clients may put fields of their own in a join's body, and expect them in the member event. */
 async function join(
   { server, requester, body, exactBody }: JoinCall,
-  roomId: RoomId,
+  { roomId, via }: Way,
 ): Promise<object> {
   if (body.third_party_signed) refuseThirdPartyInvite();
   const { userId: sender } = requester;
   const content = { ...exactBody(), third_party_signed: undefined, reason: body.reason };
-  await changeMembership(server, { roomId, action: "join", sender, target: sender, content });
+  await changeMembership(server, { roomId, via, action: "join", sender, target: sender, content });
   return { room_id: roomId };
 }
 
@@ -71,7 +80,7 @@ export const membershipRoutes: Route[] = [
     access: "user",
     body: joinBody,
     emptyBody: true,
-    handle: (call) => join(call, call.params.roomId),
+    handle: (call) => join(call, call.params),
   }),
   route({
     method: "POST",
@@ -79,17 +88,23 @@ export const membershipRoutes: Route[] = [
     access: "user",
     body: joinBody,
     emptyBody: true,
-    handle: async (call) => join(call, await resolveRoom(call.server, call.params.roomIdOrAlias)),
+    handle: async (call) => join(call, await resolveRoom(call)),
   }),
   route({
     method: "POST",
     path: "/_matrix/client/v3/knock/:roomIdOrAlias",
     access: "user",
     body: withReason,
-    async handle({ server, requester: { userId: sender }, params, body }) {
-      const roomId = await resolveRoom(server, params.roomIdOrAlias);
+    async handle(call) {
+      const {
+        server,
+        requester: { userId: sender },
+        body,
+      } = call;
+      const { roomId, via } = await resolveRoom(call);
       await changeMembership(server, {
         roomId,
+        via,
         action: "knock",
         sender,
         target: sender,

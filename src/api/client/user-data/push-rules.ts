@@ -6,7 +6,7 @@ import {
   putPushRule,
   readRuleset,
 } from "../../../features/push/rules.ts";
-import { invalidParam, missingParam } from "../../../protocol/errors.ts";
+import { invalidParam, missingParam, notFound } from "../../../protocol/errors.ts";
 import type { JsonObject } from "../../../protocol/json.ts";
 import { requireRule, type RuleDraft, type RuleName } from "../../../protocol/push/rule-changes.ts";
 import {
@@ -39,6 +39,7 @@ async function readRule({
   requester,
   params,
 }: Pick<Call<"/:kind/:ruleId", "user">, "server" | "requester" | "params">): Promise<PushRule> {
+  if (!RULE_KINDS.some((kind) => kind === params.kind)) throw notFound("No such push rule");
   const name = parseName(params);
   return requireRule(await readRuleset(server, requester), name);
 }

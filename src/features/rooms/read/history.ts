@@ -2,6 +2,7 @@ import type { RoomEventFilter } from "../../../protocol/filters.ts";
 import type { EventId, RoomId } from "../../../protocol/identifiers.ts";
 import { readIgnoredUsers } from "../../../store/account-data.ts";
 import { viewEvent, viewEventsByKey, type Viewer } from "../../../store/event-views.ts";
+import { findGap } from "../../../store/gaps.ts";
 import { markChildless } from "../../../store/relation-views.ts";
 import type { Query } from "../../../store/sql.ts";
 import { FOREVER } from "../../../store/stream.ts";
@@ -11,6 +12,7 @@ import {
   type Page,
   viewPage,
 } from "../../../store/timelines.ts";
+import { backfill } from "../../federation/rooms/backfill.ts";
 import { type Bundler, readBundles } from "../../relations/bundles.ts";
 import type { Server } from "../../server.ts";
 import {
@@ -65,6 +67,32 @@ function readStretch(
   });
 }
 
+const BACKFILLS_PER_PAGE = 3;
+
+/** Reads backwards, fetching from other servers whatever the page would otherwise pass over. */
+async function readAcrossGaps(
+  server: Server,
+  roomId: RoomId,
+  page: Page,
+  read: (page: Page) => Query<Stretch>,
+): Promise<Stretch> {
+  for (let backfills = 0; ; backfills++) {
+    const [stretch, gap] = await server.db.batch([read(page), findGap(roomId, page.upTo.position)]);
+    const isReached =
+      gap &&
+      gap.position > page.after.position &&
+      (!stretch.hasMore || stretch.next.position < gap.position);
+    if (!isReached) return stretch;
+    const mayGoOn = backfills === BACKFILLS_PER_PAGE;
+    if (!mayGoOn && (await backfill(server, roomId, gap))) continue;
+
+    // The page ends at the gap. If it starts there too and no server will help, it steps over.
+    const events = stretch.events.filter(({ view }) => view.position >= gap.position);
+    if (events.length === 0 && !mayGoOn) return stretch;
+    return { events, next: { position: gap.position, offset: gap.filledTo - 1 }, hasMore: true };
+  }
+}
+
 /** The member event that each sender had at their earliest of these events. */
 function readSenders(viewer: Viewer, oldestFirst: readonly SeenEvent[]): Query<SeenEvent[]> {
   const keys = new Map<string, number>();
@@ -109,9 +137,11 @@ export async function readMessages(
 ): Promise<{ chunk: ClientEvent[]; start: string; end?: string; state?: ClientEvent[] }> {
   const access = await requireRoomAccess(server, viewer, roomId);
   const { after, upTo } = boundsOf({ dir, from, to }, access);
-  const { events, next, hasMore } = await server.db.run(
-    readStretch(viewer, roomId, access, { after, upTo, direction: dir, limit, filter }),
-  );
+  const page = { after, upTo, direction: dir, limit, filter };
+  const read = (bounded: Page): Query<Stretch> => readStretch(viewer, roomId, access, bounded);
+  const { events, next, hasMore } = await (dir === "b"
+    ? readAcrossGaps(server, roomId, page, read)
+    : server.db.run(read(page)));
   const lazy = filter?.lazy_load_members;
   const [senders, bundle] = await server.db.batch([
     readSenders(viewer, lazy ? (dir === "f" ? events : events.toReversed()) : []),
@@ -120,7 +150,12 @@ export async function readMessages(
   return {
     chunk: events.map(bundle).map(toClientEvent),
     start: from || formatHistoryToken(server.epoch, dir === "f" ? after : upTo),
-    end: hasMore ? formatHistoryToken(server.epoch, next) : undefined,
+    // Clients expect a token with every page that has events, short of the room's beginning.
+    end:
+      hasMore ||
+      (events.length > 0 && !(dir === "b" && events.at(-1)?.pdu.type === "m.room.create"))
+        ? formatHistoryToken(server.epoch, next)
+        : undefined,
     state: lazy ? senders.map(toClientEvent) : undefined,
   };
 }

@@ -102,7 +102,7 @@ export type ClientEvent = JsonObject & { unsigned: JsonObject };
 /** https://spec.matrix.org/v1.19/client-server-api/#room-event-format */
 export function toClientEvent(seen: SeenEvent): ClientEvent {
   const { view, pdu } = seen;
-  const redaction = view.redactionJson === null ? undefined : parsePdu(view.redactionJson);
+  const redaction = redactionOf(view);
   const isOwnMember = pdu.type === "m.room.member" && pdu.state_key === seen.viewer;
   const membership = isOwnMember ? pdu.content.membership : view.membership;
   return {
@@ -129,9 +129,18 @@ export function toClientEvent(seen: SeenEvent): ClientEvent {
   };
 }
 
+function redactionOf(view: EventView): Pdu | undefined {
+  if (view.redactionJson === null) return undefined;
+  const pdu = parsePdu(view.redactionJson);
+  return isErased({ ...view, senderErased: view.redactionErased }, pdu) ? erase(view, pdu) : pdu;
+}
+
 /** The replaced content was part of the room's state just before the event. */
-const sawStateBefore = ({ view, pdu }: SeenEvent): boolean =>
-  !isErased(view, pdu) && wasInSight(view);
+function sawStateBefore({ view, pdu }: SeenEvent): boolean {
+  const wasErased =
+    pdu.type === "m.room.member" && view.replacedErased === 1 && view.membership !== "join";
+  return !wasErased && !isErased(view, pdu) && wasInSight(view);
+}
 
 const ageOf = (pdu: Pdu): number => Date.now() - pdu.origin_server_ts;
 

@@ -6,51 +6,96 @@ import { transactionId } from "../../../store/transactions.ts";
 import { applyReceipts, stateNeededByReceipts } from "../../receipts/apply.ts";
 import { addEvent, intentOf, stateNeededBy } from "./build.ts";
 import { applyCreate } from "./create.ts";
-import { applyMembership } from "./membership.ts";
+import { applyMembership, applyPropose } from "./membership.ts";
 import { applyRedaction } from "./redaction.ts";
+import { applyBackfill } from "./remote/backfill.ts";
+import { applyJoined } from "./remote/joined.ts";
+import { stateKeysFor } from "./remote/judge.ts";
+import { applyOutOfBand } from "./remote/out-of-band.ts";
+import { applyOutliers } from "./remote/outliers.ts";
+import { applyReceive, idsReadFor } from "./remote/receive.ts";
+import { fromWire } from "./remote/writes.ts";
 import type { WorkingRoom } from "./working-room.ts";
-import type { RoomWrite, WriteOutcome } from "./writes.ts";
+import { DEFERRED, type RoomWrite, type WriteOutcome, type WriteResult } from "./writes.ts";
 
 /** The state that is worth loading before a write is applied. It may load more. */
-export const stateNeededFor = (write: RoomWrite): StateKey[] =>
-  write.kind === "receipts" ? stateNeededByReceipts(write) : stateNeededBy(write.draft);
+export function stateNeededFor(write: RoomWrite): StateKey[] {
+  if (write.kind === "receipts") return stateNeededByReceipts(write);
+  return "draft" in write ? stateNeededBy(write.draft) : [];
+}
 
 /**
- * Applies one write of a group. A write refuses before it changes anything, so that its neighbours
- * can still commit. `sent` holds the transactions known to have made an event, and gains this one.
+ * Applies as many writes, from the first, as can share a commit. A write refuses before it changes
+ * anything, so that its neighbours can still commit. `sent` holds the transactions known to have
+ * made an event.
  */
-export async function applyWrite(
+export async function applyWrites(
+  room: WorkingRoom,
+  writes: readonly RoomWrite[],
+  sent: Map<string, EventId>,
+): Promise<WriteOutcome[]> {
+  const received = writes.flatMap((write) =>
+    write.kind === "receive" ? fromWire(room.id, write.event) : [],
+  );
+  await Promise.all([
+    room.graph.load(received.flatMap((event) => idsReadFor(room, event))),
+    room.load(received.flatMap((event) => stateKeysFor(room, event))),
+  ]);
+
+  const outcomes: WriteOutcome[] = [];
+  for (const write of writes) {
+    try {
+      const result = room.sealed ? DEFERRED : await applyWrite(room, write, sent);
+      if (result === DEFERRED) break;
+      outcomes.push({ result });
+    } catch (error) {
+      if (!(error instanceof MatrixError)) throw error;
+      outcomes.push({ refusal: error.refusal });
+    }
+  }
+  return outcomes;
+}
+
+async function applyWrite(
   room: WorkingRoom,
   write: RoomWrite,
   sent: Map<string, EventId>,
-): Promise<WriteOutcome> {
-  const { transaction } = write;
-  const earlier = transaction && sent.get(transactionId(transaction));
-  if (earlier) return { result: earlier };
-  try {
-    const event = await dispatch(room, write);
+): Promise<WriteResult | typeof DEFERRED> {
+  /** Adds a local event, unless the write repeats a transaction. */
+  async function once(add: () => Promise<StoredEvent | undefined>): Promise<EventId | undefined> {
+    const { transaction } = write;
+    const earlier = transaction && sent.get(transactionId(transaction));
+    if (earlier) return earlier;
+    const event = await add();
     if (event && transaction) {
       room.pending.transactions.push({ transaction, key: event.key });
       sent.set(transactionId(transaction), event.id);
     }
-    return { result: event?.id };
-  } catch (error) {
-    if (error instanceof MatrixError) return { refusal: error.refusal };
-    throw error;
+    return event?.id;
   }
-}
 
-function dispatch(room: WorkingRoom, write: RoomWrite): Promise<StoredEvent | undefined> {
   switch (write.kind) {
     case "create":
-      return applyCreate(room, write);
+      return once(() => applyCreate(room, write));
     case "event":
-      return addEvent(room, intentOf(write.draft));
+      return once(() => addEvent(room, intentOf(write.draft)));
     case "membership":
-      return applyMembership(room, write);
+      return once(() => applyMembership(room, write));
     case "redaction":
-      return applyRedaction(room, write);
+      return once(() => applyRedaction(room, write));
     case "receipts":
       return applyReceipts(room, write);
+    case "propose":
+      return applyPropose(room, write);
+    case "receive":
+      return applyReceive(room, write);
+    case "outliers":
+      return applyOutliers(room, write);
+    case "joined":
+      return applyJoined(room, write);
+    case "backfill":
+      return applyBackfill(room, write);
+    case "out-of-band":
+      return applyOutOfBand(room, write);
   }
 }

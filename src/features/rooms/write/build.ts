@@ -3,7 +3,7 @@ import { authEventKeys } from "../../../protocol/authorisation/selection.ts";
 import type { RejectionReason } from "../../../protocol/authorisation/verdict.ts";
 import { canonicalJson } from "../../../protocol/canonical-json.ts";
 import { badJson, forbidden } from "../../../protocol/errors.ts";
-import { type SignedEvent, signEvent } from "../../../protocol/event-signing.ts";
+import { referenceTo, type SignedEvent, signEvent } from "../../../protocol/event-signing.ts";
 import type { Pdu, StateKey } from "../../../protocol/events.ts";
 import { parseJsonObject } from "../../../protocol/json.ts";
 import type { StoredEvent } from "../../../store/events.ts";
@@ -44,12 +44,14 @@ export async function buildEvent(room: WorkingRoom, intent: Intent): Promise<Sig
       ...intent,
       room_id: room.id,
       origin_server_ts: Date.now(),
-      prev_events: room.extremities.map(({ id }) => id),
+      prev_events: room.extremities.map(({ id, reference }) => reference ?? id),
       depth: Math.min(
         Math.max(...room.extremities.map(({ depth }) => depth)) + 1,
         Number.MAX_SAFE_INTEGER,
       ),
-      auth_events: authKeys.flatMap(({ type, stateKey }) => room.state(type, stateKey)?.id ?? []),
+      auth_events: authKeys
+        .flatMap(({ type, stateKey }) => room.state(type, stateKey) ?? [])
+        .map((event) => referenceTo(event, room.rules)),
     },
     room.rules,
     room.server.signingKey,

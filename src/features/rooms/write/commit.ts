@@ -1,10 +1,13 @@
 import { randomToken } from "../../../platform/random.ts";
+import type { Slot } from "../../../store/commit.ts";
 import { DatabaseError, violates } from "../../../store/database.ts";
-import { applyRedactions, findEvents, insertEvents } from "../../../store/events.ts";
+import { applyRedactions, findEvents, putEvents } from "../../../store/events.ts";
 import { applyMemberships } from "../../../store/memberships.ts";
+import { applyServerChanges } from "../../../store/room-servers.ts";
 import { applyStateChanges } from "../../../store/room-state.ts";
-import { advanceRoom, guardRevision, type RoomHead } from "../../../store/rooms.ts";
-import { type Query, together } from "../../../store/sql.ts";
+import { advanceRoom, guardRevision, putRoom, type RoomHead } from "../../../store/rooms.ts";
+import { known, type Query, together } from "../../../store/sql.ts";
+import { insertDeltas } from "../../../store/state-deltas.ts";
 import { advanceStream } from "../../../store/stream.ts";
 import { insertTransactions, TRANSACTION_REPEATED } from "../../../store/transactions.ts";
 import { recordNotifications } from "../../push/record.ts";
@@ -16,6 +19,8 @@ export type CommitResult =
   | { status: "committed"; head: RoomHead; position: number }
   /** It committed, but the reply that said where was lost. */
   | { status: "found" }
+  /** It may have committed. If so, applying its writes again finds nothing left to do. */
+  | { status: "unknown" }
   /** Nothing was written, because D1 holds something that the room was built without. */
   | { status: "outdated" };
 
@@ -24,20 +29,17 @@ const RESUBMIT_AFTER_MS = 50;
 
 /** Writes a room's pending changes in one batch, which fails whole if the room has moved on. */
 export async function commit(room: WorkingRoom): Promise<CommitResult> {
-  const head = {
-    version: room.rules.version,
-    revision: randomToken(9),
-    extremities: [...room.extremities],
-  };
   recordRelations(room);
   await recordNotifications(room);
-  const batch = batchFor(room, head.revision);
+  const revision = randomToken(9);
+  const batch = batchFor(room, revision);
   for (let submission = 1; ; submission++) {
     try {
-      return { status: "committed", head, position: await room.server.db.run(batch) };
+      const position = await room.server.db.run(batch);
+      return { status: "committed", position, head: settle(room, revision, position) };
     } catch (error) {
       if (violates(error, "stale") || violates(error, TRANSACTION_REPEATED)) {
-        return { status: submission > 1 && (await hasLanded(room)) ? "found" : "outdated" };
+        return { status: submission === 1 ? "outdated" : await fateOf(room) };
       }
       // The batch may have landed, or may yet. The guard lets only one copy of it through.
       const uncertain = error instanceof DatabaseError && !error.isCertain && !error.isOverload;
@@ -47,36 +49,50 @@ export async function commit(room: WorkingRoom): Promise<CommitResult> {
   }
 }
 
-function batchFor(
-  { id, pending, extremities, ...room }: WorkingRoom,
-  revision: string,
-): Query<number> {
-  const { slots } = pending;
+function batchFor(room: WorkingRoom, revision: string): Query<number> {
+  const { id, pending, extremities, statePosition } = room;
+  const { slots, joinedChange, invitedChange } = pending;
   return together([
     together([
       guardRevision(id, room.revision),
-      ...pending.preamble,
-      insertEvents(id, pending.events),
+      room.isUnfounded ? putRoom(id, room.rules.version) : known(undefined),
+      putEvents(id, pending.rows),
+      insertDeltas(pending.deltas),
       insertTransactions(id, pending.transactions),
       applyRedactions(pending.redactions),
       applyStateChanges(id, pending.stateChanges),
-      applyMemberships(id, pending.stateChanges),
+      applyMemberships(id, pending.memberships),
+      applyServerChanges(id, pending.servers),
       ...pending.statements,
       advanceRoom(id, {
         revision,
         extremities,
         position: -slots,
-        statePosition: pending.stateChanges.at(-1)?.position,
-        joinedChange: pending.joinedChange,
-        invitedChange: pending.invitedChange,
+        statePosition,
+        joinedChange,
+        invitedChange,
       }),
     ]),
     advanceStream(slots),
   ]).map(([, position]) => position);
 }
 
-/** A batch is atomic and each event's ID covers those before it, so the last one tells. */
-async function hasLanded({ server, id, pending }: WorkingRoom): Promise<boolean> {
-  const last = pending.events.slice(-1).map((event) => event.id);
-  return (await server.db.run(findEvents(id, last))).length > 0;
+/** Gives the room's slots their numbers, so that the next commit can build on what is in memory. */
+function settle(room: WorkingRoom, revision: string, position: number): RoomHead {
+  const numberOf = (slot: Slot): number => (slot < 0 ? position - room.pending.slots - slot : slot);
+  if (room.sealed) room.entries.clear();
+  for (const event of room.entries.values()) if (event) event.key = numberOf(event.key);
+  const { rules, extremities, joinedCount, localJoined } = room;
+  const statePosition = numberOf(room.statePosition);
+  return { version: rules.version, revision, extremities, statePosition, joinedCount, localJoined };
+}
+
+/** A batch is atomic, so one event that only it could have stored tells whether it landed. */
+async function fateOf({
+  server,
+  id,
+  pending,
+}: WorkingRoom): Promise<"found" | "unknown" | "outdated"> {
+  if (!pending.witness) return "unknown";
+  return (await server.db.run(findEvents(id, [pending.witness]))).length > 0 ? "found" : "outdated";
 }

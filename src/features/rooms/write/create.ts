@@ -5,7 +5,7 @@ import type { RoomRules } from "../../../protocol/room-versions.ts";
 import type { SigningKey } from "../../../protocol/signing.ts";
 import { insertAlias } from "../../../store/aliases.ts";
 import type { StoredEvent } from "../../../store/events.ts";
-import { insertRoom } from "../../../store/rooms.ts";
+import { setPublished } from "../../../store/rooms.ts";
 import { addEvent, intentOf, requireAuthorised, stateNeededBy } from "./build.ts";
 import type { WorkingRoom } from "./working-room.ts";
 import type { CreateWrite } from "./writes.ts";
@@ -31,12 +31,12 @@ export const signCreateEvent = (
 
 /** Adds all of a new room's first events. If one is refused, the room is not made. */
 export async function applyCreate(room: WorkingRoom, write: CreateWrite): Promise<StoredEvent> {
-  const { version, published, alias, draft } = write;
+  const { published, alias, draft } = write;
   const event = signCreateEvent(write, room, room.server.signingKey);
   if (event.roomId !== room.id) throw new Error("The create event names another room");
-  room.pending.preamble.push(insertRoom(room.id, { version, published }));
+  if (published) room.pending.statements.push(setPublished(room.id, true));
   if (alias)
-    room.pending.preamble.push(insertAlias({ alias, roomId: room.id, creator: draft.sender }));
+    room.pending.statements.push(insertAlias({ alias, roomId: room.id, creator: draft.sender }));
   try {
     await room.load(stateNeededBy(draft));
     requireAuthorised(room, event);

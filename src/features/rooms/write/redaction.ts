@@ -3,6 +3,7 @@ import { serverNameOf } from "../../../protocol/identifiers.ts";
 import { readPowerLevels } from "../../../protocol/power-levels.ts";
 import type { StoredEvent } from "../../../store/events.ts";
 import { buildEvent, intentOf } from "./build.ts";
+import { awaitTarget } from "./remote/redactions.ts";
 import type { WorkingRoom } from "./working-room.ts";
 import type { RedactionWrite } from "./writes.ts";
 
@@ -21,17 +22,22 @@ export async function applyRedaction(
   const event = await buildEvent(room, intent);
 
   const target = await room.findEvent(write.target);
-  if (!target) throw notFound("The room has no such event");
-  // Before version 11 this would erase the room's version and type.
-  if (target.pdu.type === "m.room.create") throw forbidden("The create event cannot be redacted");
   const power = readPowerLevels(room.state, room.rules);
+  const mayRedactAny = power.user(intent.sender) >= power.needed("redact");
+  // A moderator may redact an event that only the room's other servers have.
+  const mayBeElsewhere = room.joinedCount > room.localJoined;
+  if (!target && !(mayRedactAny && mayBeElsewhere)) throw notFound("The room has no such event");
+  // Before version 11 this would erase the room's version and type.
+  if (target?.pdu.type === "m.room.create") throw forbidden("The create event cannot be redacted");
+  const author = target?.pdu.sender;
   const permitted =
-    target.pdu.sender === intent.sender ||
-    power.user(intent.sender) >= power.needed("redact") ||
-    (write.byServerAdmin && serverNameOf(target.pdu.sender) === room.server.name);
+    mayRedactAny ||
+    author === intent.sender ||
+    (write.byServerAdmin && author && serverNameOf(author) === room.server.name);
   if (!permitted) throw forbidden("You may not redact other people's events in this room");
 
   const redaction = room.append(event);
-  await room.redact(target, redaction);
+  if (target) await room.redact(target, redaction.key);
+  else awaitTarget(room, { targetId: write.target, key: redaction.key, onlyFrom: null });
   return redaction;
 }

@@ -1,9 +1,9 @@
-import { forbidden } from "../../../protocol/errors.ts";
-import { isRoomId, type RoomId, type UserId } from "../../../protocol/identifiers.ts";
+import { forbidden, matrixError } from "../../../protocol/errors.ts";
+import { isRoomId, type RoomId, serverNameOf, type UserId } from "../../../protocol/identifiers.ts";
 import { isJsonObject, type JsonObject } from "../../../protocol/json.ts";
 import { readPowerLevels } from "../../../protocol/power-levels.ts";
 import { sampleLocalMembers } from "../../../store/memberships.ts";
-import { isJoinedToAny } from "../../../store/room-state.ts";
+import { listJoinedIn } from "../../../store/room-state.ts";
 import type { WorkingRoom } from "./working-room.ts";
 
 const allowedRooms = ({ allow }: JsonObject): RoomId[] =>
@@ -29,16 +29,33 @@ export async function findJoinAuthoriser(
   if (!restricted || (membership !== "leave" && membership !== "knock")) return undefined;
 
   const power = readPowerLevels(room.state, room.rules);
-  const [qualifies, members] = await room.server.db.batch([
-    isJoinedToAny(joiner, allowedRooms(joinRules)),
+  const allowed = [...new Set(allowedRooms(joinRules))];
+  const [joinedIn, members] = await room.server.db.batch([
+    listJoinedIn(joiner, allowed),
     sampleLocalMembers(room.id, power.namedUsers()),
   ]);
-  if (!qualifies) throw forbidden("You are not in any of the rooms that give access to this one");
+  if (!joinedIn.includes(true)) {
+    // A local user cannot be in a room that this server is not in.
+    if (joinedIn.length < allowed.length && serverNameOf(joiner) !== room.server.name) {
+      throw matrixError(
+        400,
+        "M_UNABLE_TO_AUTHORISE_JOIN",
+        "This server cannot see the rooms that give access",
+      );
+    }
+    throw forbidden("You are not in any of the rooms that give access to this one");
+  }
 
   const able = members.filter((member) => power.user(member) >= power.needed("invite"));
   // D1 does not know of departures that are waiting in this same commit.
   await room.load(able.map((stateKey) => ({ type: "m.room.member", stateKey })));
   const authoriser = able.find((member) => room.membershipOf(member) === "join");
-  if (!authoriser) throw forbidden("Nobody in the room has the power to let you in");
+  if (!authoriser) {
+    throw matrixError(
+      400,
+      "M_UNABLE_TO_GRANT_JOIN",
+      "No user of this server has the power to let you in",
+    );
+  }
   return authoriser;
 }

@@ -1,7 +1,7 @@
 import {
   forbidden,
   matrixError,
-  notFound,
+  invalidParam,
   type Refusal,
   unavailable,
 } from "../../../protocol/errors.ts";
@@ -13,7 +13,8 @@ import { findCurrentState } from "../../../store/room-state.ts";
 import { findRoomHead, type RoomHead } from "../../../store/rooms.ts";
 import { findTransactions, type Transaction } from "../../../store/transactions.ts";
 import type { Server } from "../../server.ts";
-import { applyWrite, stateNeededFor } from "./apply.ts";
+import { applyWrites, stateNeededFor } from "./apply.ts";
+import { notInRoom } from "./membership.ts";
 import { commit } from "./commit.ts";
 import { missingFrom, remember, type StateEntries, WorkingRoom } from "./working-room.ts";
 import type { RoomWrite, WriteOutcome } from "./writes.ts";
@@ -32,7 +33,7 @@ const ATTEMPTS = 5;
 
 export const ROOM_ID_TAKEN = "M_CONFLICT";
 
-export const aliasInUse = (): Error => matrixError(400, "M_ROOM_IN_USE", "That alias is taken");
+const aliasInUse = (): Error => matrixError(400, "M_ROOM_IN_USE", "That alias is taken");
 
 interface Snapshot {
   head: RoomHead;
@@ -72,28 +73,26 @@ export class RoomWriter {
     writes: readonly RoomWrite[],
     { cached, first }: { cached: Snapshot | undefined; first: boolean },
   ): Promise<WriteOutcome[] | undefined> {
-    const creation = writes.find((write) => write.kind === "create");
+    const isCreate = writes[0]?.kind === "create";
     const needed = writes.flatMap(stateNeededFor);
     // The usual case reads nothing. The commit's guard and constraints check what it assumed.
-    const assumed = creation ? !cached : cached && missingFrom(cached.entries, needed).length === 0;
+    const assumed = isCreate ? !cached : cached && missingFrom(cached.entries, needed).length === 0;
     const read = first && assumed ? undefined : await this.#read(server, writes, cached);
     if (read === "outdated") return undefined;
 
     const snapshot = read ? read.snapshot : cached;
-    if (creation ? snapshot : !snapshot)
-      return writes.map((write) => ({ refusal: misplaced(write) }));
+    const rules = rulesFor(writes[0], snapshot?.head);
+    if (!rules) return writes.map((write) => ({ refusal: misplaced(write) }));
     const room = new WorkingRoom(server, {
       id: this.#roomId,
-      rules: requireRules(creation?.version ?? snapshot?.head.version),
+      rules,
       head: snapshot?.head,
       entries: snapshot?.entries ?? new Map(),
     });
 
-    const sent = read?.sent ?? new Map<string, EventId>();
-    const outcomes: WriteOutcome[] = [];
-    for (const write of writes) outcomes.push(await applyWrite(room, write, sent));
+    const outcomes = await applyWrites(room, writes, read?.sent ?? new Map());
     const refused = writes.filter((_, index) => "refusal" in (outcomes[index] ?? {}));
-    if (creation && refused.length > 0) return outcomes;
+    if (isCreate && refused.length > 0) return outcomes;
 
     // A refusal may rest on a stale cache, or answer the retry of a send that once succeeded.
     const unconfirmed = room.pending.slots === 0 || transactionsOf(refused).length > 0;
@@ -139,16 +138,11 @@ export class RoomWriter {
     if (result.status === "outdated") return false;
 
     const position = result.status === "committed" ? result.position : undefined;
-    const membersChanged = room.pending.stateChanges.some(({ membership }) => membership);
-    this.#listener.afterCommit({ position, membersChanged: membersChanged || this.#reloaded });
+    const membersChanged = room.pending.memberships.length > 0 || this.#reloaded;
+    this.#listener.afterCommit({ position, membersChanged });
     this.#reloaded = false;
-    if (result.status === "committed") {
-      const base = result.position - room.pending.slots;
-      for (const event of room.entries.values())
-        if (event && event.key < 0) event.key = base - event.key;
-      this.#keep({ head: result.head, entries: room.entries });
-    }
-    return true;
+    if (result.status === "committed") this.#keep({ head: result.head, entries: room.entries });
+    return result.status !== "unknown";
   }
 
   #keep(snapshot: Snapshot | undefined): void {
@@ -160,15 +154,25 @@ export class RoomWriter {
 const transactionsOf = (writes: readonly RoomWrite[]): Transaction[] =>
   writes.flatMap(({ transaction }) => transaction ?? []);
 
-function requireRules(version: string | undefined): RoomRules {
-  const rules = findRoomRules(version ?? "");
-  if (!rules) throw new Error(`Unknown room version ${version}`);
-  return rules;
+/** The rules of the room as a write finds it, or nothing if it is not the room that it expects. */
+function rulesFor(write: RoomWrite | undefined, head: RoomHead | undefined): RoomRules | undefined {
+  if (!write || !("version" in write)) return head && findRoomRules(head.version);
+  if (!head) return findRoomRules(write.version);
+  if (write.kind === "create") return undefined;
+  if (head.extremities.length > 0 && head.version !== write.version) return undefined;
+  // An invite cannot change the version under a join that is being staged.
+  return findRoomRules(write.kind === "outliers" ? write.version : head.version);
 }
 
-/** Why a write cannot be made to a room that does not exist or, for a create, that does. */
+/** Why a write cannot be made to a room that does not exist, or not as the write describes it. */
 function misplaced(write: RoomWrite): Refusal {
   if (write.kind === "create") return matrixError(409, ROOM_ID_TAKEN, "The room exists").refusal;
-  const entering = write.kind === "membership" && ["join", "knock"].includes(write.action);
-  return (entering ? notFound("No such room") : forbidden("You are not in that room")).refusal;
+  if ("version" in write) return invalidParam("The room has another version").refusal;
+  const isOwn = write.kind === "membership" && write.draft.sender === write.draft.stateKey;
+  const isLocal = "draft" in write || write.kind === "receipts";
+  const refusal =
+    isLocal && !isOwn && write.kind !== "propose"
+      ? forbidden("You are not in that room")
+      : notInRoom();
+  return refusal.refusal;
 }

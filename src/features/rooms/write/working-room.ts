@@ -1,46 +1,41 @@
+import { exactJson } from "../../../protocol/canonical-json.ts";
+import { referenceTo, type SignedEvent } from "../../../protocol/event-signing.ts";
 import {
+  authEventIds,
   isMembership,
+  type Pdu,
+  prevEventIds,
+  type RoomEvent,
   type StateKey,
-  type StateLookup,
   stateKeyId,
 } from "../../../protocol/events.ts";
-import type { SignedEvent } from "../../../protocol/event-signing.ts";
-import type { EventId, RoomId } from "../../../protocol/identifiers.ts";
-import type { RoomRules } from "../../../protocol/room-versions.ts";
-import { canonicalJson } from "../../../protocol/canonical-json.ts";
-import { redact } from "../../../protocol/redaction.ts";
-import { historyVisibilityOf } from "../../../protocol/visibility.ts";
 import {
+  type EventId,
+  type RoomId,
+  serverNameOf,
+  type UserId,
+} from "../../../protocol/identifiers.ts";
+import { redact } from "../../../protocol/redaction.ts";
+import type { RoomRules } from "../../../protocol/room-versions.ts";
+import { historyVisibilityOf } from "../../../protocol/visibility.ts";
+import type { Slot } from "../../../store/commit.ts";
+import type { StateRef } from "../../../store/event-graph.ts";
+import {
+  type EventRow,
   findEvents,
-  type NewEvent,
-  type Redaction,
+  type StateBefore,
   type StoredEvent,
 } from "../../../store/events.ts";
-import type { Slot } from "../../../store/commit.ts";
 import { findCurrentState, type StateChange } from "../../../store/room-state.ts";
 import type { Extremity, RoomHead } from "../../../store/rooms.ts";
-import type { Query } from "../../../store/sql.ts";
-import type { Transaction } from "../../../store/transactions.ts";
 import type { Server } from "../../server.ts";
+import { EventGraph } from "./event-graph.ts";
+import { emptyPending } from "./pending.ts";
 
 /** Pieces of state by `stateKeyId`, with null where the room is known not to have one. */
 export type StateEntries = Map<string, StoredEvent | null>;
 
-/** What a commit will write. */
-export interface Pending {
-  /** How many stream positions it takes. */
-  slots: number;
-  /** Runs first, and is for rows that the rest depend on or that must commit with them. */
-  preamble: Query<unknown>[];
-  events: NewEvent[];
-  stateChanges: StateChange[];
-  redactions: Redaction[];
-  transactions: { transaction: Transaction; key: number }[];
-  /** Runs after the events are in, for tables that follow the room. It may use slots. */
-  statements: Query<unknown>[];
-  joinedChange: number;
-  invitedChange: number;
-}
+export type StoredLookup = (type: string, stateKey: string) => StoredEvent | undefined;
 
 export const HISTORY_VISIBILITY: StateKey = { type: "m.room.history_visibility", stateKey: "" };
 
@@ -49,22 +44,20 @@ export class WorkingRoom {
   readonly server: Server;
   readonly id: RoomId;
   readonly rules: RoomRules;
-  /** Undefined for a room that this commit creates. */
+  /** Undefined for a room whose row this commit makes. */
   readonly revision: string | undefined;
+  /** No local user has ever been in the room, so even its version is hearsay. */
+  readonly isUnfounded: boolean;
   extremities: readonly Extremity[];
-  /** The state that has been loaded or changed. The next commit starts from it. */
+  statePosition: Slot;
+  joinedCount: number;
+  localJoined: number;
+  /** The current state that has been loaded or changed. The next commit starts from it. */
   readonly entries: StateEntries;
-  readonly pending: Pending = {
-    slots: 0,
-    statements: [],
-    preamble: [],
-    events: [],
-    stateChanges: [],
-    redactions: [],
-    transactions: [],
-    joinedChange: 0,
-    invitedChange: 0,
-  };
+  /** The state has changed in ways that `entries` does not follow, so nothing more may be added. */
+  sealed = false;
+  readonly pending = emptyPending();
+  readonly graph: EventGraph;
 
   constructor(
     server: Server,
@@ -75,7 +68,17 @@ export class WorkingRoom {
     this.rules = room.rules;
     this.revision = room.head?.revision;
     this.extremities = room.head?.extremities ?? [];
+    this.isUnfounded = this.extremities.length === 0;
+    this.statePosition = room.head?.statePosition ?? 0;
+    this.joinedCount = room.head?.joinedCount ?? 0;
+    this.localJoined = room.head?.localJoined ?? 0;
     this.entries = room.entries;
+    this.graph = new EventGraph(server.db, room.id);
+  }
+
+  /** Whether what we hold is the room as it is now: we are in it, or were the last to leave. */
+  get isCurrent(): boolean {
+    return this.localJoined > 0 || (this.extremities.length > 0 && this.joinedCount === 0);
   }
 
   /** Fetches whichever of these pieces of state are not yet in hand. */
@@ -88,18 +91,18 @@ export class WorkingRoom {
   }
 
   /** Throws for state that was never loaded, which must not pass for state that is absent. */
-  readonly state = ((type: string, stateKey: string): StoredEvent | undefined => {
+  readonly state: StoredLookup = (type, stateKey) => {
     const entry = this.entries.get(stateKeyId(type, stateKey));
     if (entry === undefined) throw new Error("Room state was read before it was loaded");
     return entry ?? undefined;
-  }) satisfies StateLookup;
+  };
 
   membershipOf(userId: string): unknown {
     return this.state("m.room.member", userId)?.pdu.content.membership ?? "leave";
   }
 
   async findEvent(id: EventId): Promise<StoredEvent | undefined> {
-    const pending = this.pending.events.find((event) => event.id === id);
+    const pending = this.pending.rows.find((event) => event.id === id);
     return pending ?? (await this.server.db.run(findEvents(this.id, [id])))[0];
   }
 
@@ -108,51 +111,112 @@ export class WorkingRoom {
     return -++this.pending.slots;
   }
 
-  /** Adds an authorised event to the end of the timeline. */
-  append({ id, pdu, json }: SignedEvent): StoredEvent {
+  /** An event's auth events, with the create event where the room's ID stands in for it. */
+  authIdsOf({ pdu }: RoomEvent): EventId[] {
+    const implied = this.rules.roomIdIsCreateHash && pdu.type !== "m.room.create";
+    return implied ? [...authEventIds(pdu), `$${this.id.slice(1)}` as EventId] : authEventIds(pdu);
+  }
+
+  /** Adds an event that was built and authorised here to the end of the timeline. */
+  append(event: SignedEvent): StoredEvent {
     const key = this.takeSlot();
-    const event = { key, id, roomId: this.id, pdu };
-    const replaced = pdu.state_key === undefined ? undefined : this.state(pdu.type, pdu.state_key);
-    this.pending.events.push({
+    const stored = this.put({
       ...event,
-      json,
-      visibility: historyVisibilityOf(this.state(HISTORY_VISIBILITY.type, "")?.pdu.content),
-      senderMember: this.state("m.room.member", pdu.sender)?.key,
-      replaces: replaced?.key,
+      key,
+      outcome: "accepted",
+      relay: true,
+      before: { base: this.statePosition, deltas: [], ...readersNeeds(event.pdu, this.state) },
+      history: { position: key, offset: 0 },
     });
-    this.extremities = [
-      ...this.extremities.filter((extremity) => !pdu.prev_events.includes(extremity.id)),
-      { id, depth: pdu.depth },
-    ];
-    if (pdu.state_key !== undefined) this.#setState(event, pdu.state_key, replaced);
+    this.pending.witness = event.id;
+    this.advance(stored, new Set(prevEventIds(event.pdu)));
+    this.applyToState(stored, key);
+    return stored;
+  }
+
+  /** The one way in for an event, whatever its origin and outcome. */
+  put(row: Omit<EventRow, "authIds">): StoredEvent {
+    const { key, id, roomId, pdu, outcome, before, history } = row;
+    const event = { key, id, roomId, pdu };
+    this.pending.rows.push({ ...row, authIds: this.authIdsOf(event) });
+    if (history?.offset === 0) this.pending.events.push(event);
+    this.graph.add({ ...event, outcome, state: before });
     return event;
   }
 
-  #setState(event: StoredEvent, stateKey: string, replaced: StoredEvent | undefined): void {
-    const { type, content } = event.pdu;
-    const membership =
-      type === "m.room.member" && isMembership(content.membership) ? content.membership : undefined;
-    if (membership) {
-      const before = replaced?.pdu.content.membership;
-      this.pending.joinedChange += Number(membership === "join") - Number(before === "join");
-      this.pending.invitedChange += Number(membership === "invite") - Number(before === "invite");
-    }
-    const { key } = event;
-    this.pending.stateChanges.push({ type, stateKey, position: key, eventKey: key, membership });
+  /** Makes an event a forward extremity in place of those that it follows. */
+  advance(event: RoomEvent, retired: ReadonlySet<EventId>): void {
+    const reference = this.rules.eventIdInPdu ? referenceTo(event, this.rules) : undefined;
+    this.extremities = [
+      ...this.extremities.filter(({ id }) => !retired.has(id)),
+      { id: event.id, depth: event.pdu.depth, reference },
+    ];
+  }
+
+  /** Updates the current state for an event that was built on it. */
+  applyToState(event: StoredEvent, position: Slot): void {
+    const { type, state_key: stateKey } = event.pdu;
+    if (stateKey === undefined) return;
+    const replaced = this.state(type, stateKey);
+    this.changeState({
+      type,
+      stateKey,
+      position,
+      from: replaced ? refTo(replaced) : null,
+      to: refTo(event),
+    });
     this.entries.set(stateKeyId(type, stateKey), event);
   }
 
+  changeState(change: StateChange): void {
+    const { type, stateKey, position, from, to } = change;
+    this.pending.stateChanges.push(change);
+    this.statePosition = position;
+    const eventKey = (to ?? from)?.key;
+    if (type !== "m.room.member" || eventKey === undefined) return;
+
+    const serverName = serverNameOf(stateKey as UserId);
+    const shift = (kind: string): number =>
+      Number(to?.membership === kind) - Number(from?.membership === kind);
+    const joined = shift("join");
+    this.joinedCount += joined;
+    this.pending.joinedChange += joined;
+    this.pending.invitedChange += shift("invite");
+    if (joined !== 0) this.pending.servers.push({ serverName, change: joined, position });
+    if (serverName !== this.server.name) return;
+    this.localJoined += joined;
+    const membership = to?.membership ?? "leave";
+    this.pending.memberships.push({ userId: stateKey, membership, eventKey, position });
+  }
+
   /** Erases an event's content, here and in D1. Later events are authorised by what is left. */
-  async redact(target: StoredEvent, by: StoredEvent): Promise<void> {
+  async redact(target: StoredEvent, by: Slot): Promise<void> {
     const pdu = redact(target.pdu, this.rules);
-    this.pending.redactions.push({ key: target.key, json: canonicalJson(pdu), by: by.key });
+    this.pending.redactions.push({ key: target.key, json: exactJson(pdu), by });
+    this.graph.replacePdu(target.id, pdu);
     if (pdu.state_key === undefined) return;
     await this.load([{ type: pdu.type, stateKey: pdu.state_key }]);
-    if (this.state(pdu.type, pdu.state_key)?.id === target.id) {
-      this.entries.set(stateKeyId(pdu.type, pdu.state_key), { ...target, pdu });
-    }
+    const current = this.state(pdu.type, pdu.state_key);
+    if (current?.id === target.id)
+      this.entries.set(stateKeyId(pdu.type, pdu.state_key), { ...current, pdu });
   }
 }
+
+export function refTo({ key, id, pdu: { type, state_key = "", content } }: StoredEvent): StateRef {
+  const membership =
+    type === "m.room.member" && isMembership(content.membership) ? content.membership : null;
+  return { key, id, type, stateKey: state_key, membership };
+}
+
+/** What those who read an event need of the state before it. */
+export const readersNeeds = (
+  pdu: Pdu,
+  before: StoredLookup,
+): Omit<StateBefore, "base" | "deltas"> => ({
+  visibility: historyVisibilityOf(before(HISTORY_VISIBILITY.type, "")?.pdu.content),
+  senderMember: before("m.room.member", pdu.sender)?.key,
+  replaces: pdu.state_key === undefined ? undefined : before(pdu.type, pdu.state_key)?.key,
+});
 
 export function missingFrom(entries: StateEntries, keys: readonly StateKey[]): StateKey[] {
   const byId = new Map(keys.map((key) => [stateKeyId(key.type, key.stateKey), key]));

@@ -1,7 +1,7 @@
 import { LIMITS, RATES } from "../../../platform/limits.ts";
 import { RateLimiter } from "../../../platform/rate-limiter.ts";
 import { limitExceeded } from "../../../protocol/errors.ts";
-import type { RoomWrite, WriteOutcome } from "./writes.ts";
+import { goesAlone, type RoomWrite, type WriteOutcome } from "./writes.ts";
 
 const GROUP_WRITES = 100;
 /** In UTF-16 units of content: for one commit, and for all that is waiting. */
@@ -13,8 +13,13 @@ interface Waiting extends PromiseWithResolvers<WriteOutcome> {
   write: RoomWrite;
 }
 
-const lengthOf = (write: RoomWrite): number => ("draft" in write ? write.draft.content.length : 0);
+function lengthOf(write: RoomWrite): number {
+  if ("draft" in write) return write.draft.content.length;
+  if ("events" in write) return write.events.reduce((sum, { json }) => sum + json.length, 0);
+  return "event" in write ? write.event.json.length : 0;
+}
 
+/** Returns outcomes for the first of the writes, and for as many more as shared its commit. */
 type WriteGroup = (writes: readonly RoomWrite[]) => Promise<WriteOutcome[]>;
 
 /**
@@ -52,28 +57,32 @@ export class WriteQueue {
   async #drain(): Promise<void> {
     this.#busy = true;
     while (this.#waiting.length > 0) {
-      const group = this.#takeGroup();
+      const group = this.#nextGroup();
       try {
         const outcomes = await this.#writeGroup(group.map(({ write }) => write));
-        for (const [index, outcome] of outcomes.entries()) group[index]?.resolve(outcome);
+        for (const outcome of outcomes) this.#shift()?.resolve(outcome);
       } catch (error) {
-        for (const { reject } of group) reject(error);
+        for (const _ of group) this.#shift()?.reject(error);
       }
     }
     this.#busy = false;
   }
 
-  /** A create has a commit to itself, since it makes many events that stand or fall together. */
-  #takeGroup(): Waiting[] {
+  #shift(): Waiting | undefined {
+    const first = this.#waiting.shift();
+    if (first) this.#waitingLength -= lengthOf(first.write);
+    return first;
+  }
+
+  #nextGroup(): Waiting[] {
     let count = 0;
     let length = 0;
     for (const { write } of this.#waiting) {
-      if (count > 0 && write.kind === "create") break;
+      if (count > 0 && goesAlone(write)) break;
       count++;
       length += lengthOf(write);
-      if (write.kind === "create" || count === GROUP_WRITES || length > GROUP_LENGTH) break;
+      if (goesAlone(write) || count === GROUP_WRITES || length > GROUP_LENGTH) break;
     }
-    this.#waitingLength -= length;
-    return this.#waiting.splice(0, count);
+    return this.#waiting.slice(0, count);
   }
 }

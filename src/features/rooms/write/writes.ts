@@ -2,6 +2,7 @@ import type { Refusal } from "../../../protocol/errors.ts";
 import type { EventId, RoomAlias, UserId } from "../../../protocol/identifiers.ts";
 import type { Transaction } from "../../../store/transactions.ts";
 import type { ReceiptsWrite } from "../../receipts/write.ts";
+import type { RemoteWrites } from "./remote/writes.ts";
 
 /** An event that a local user wants to send. */
 export interface Draft {
@@ -59,10 +60,25 @@ export interface RedactionWrite extends Common {
   byServerAdmin: boolean;
 }
 
-/** Everything that a room can be asked to do. It crosses RPC, so it is plain data. */
-export type RoomWrite = CreateWrite | EventWrite | MembershipWrite | RedactionWrite | ReceiptsWrite;
+/** Each kind of write, and its result. A local one gives the event that it made or found. */
+interface Writes extends RemoteWrites {
+  create: [CreateWrite, EventId];
+  event: [EventWrite, EventId];
+  membership: [MembershipWrite, EventId | undefined];
+  redaction: [RedactionWrite, EventId];
+  receipts: [ReceiptsWrite, undefined];
+}
 
-/** The event that a write made or found already there, if it needed one. */
-export type WriteResult = EventId | undefined;
+/** Everything that a room can be asked to do. It crosses RPC, so it is plain data. */
+export type RoomWrite = Writes[keyof Writes][0];
+
+export type WriteResult<Write extends RoomWrite = RoomWrite> = Writes[Write["kind"]][1];
 
 export type WriteOutcome = { result: WriteResult } | { refusal: Refusal };
+
+/** In place of a result: the write must be the first of its commit, and has done nothing. */
+export const DEFERRED = Symbol("deferred");
+
+/** Whether a write has a commit to itself, because it is large or can bring a room into being. */
+export const goesAlone = (write: RoomWrite): boolean =>
+  "version" in write || write.kind === "joined" || write.kind === "backfill";

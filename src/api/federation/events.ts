@@ -1,0 +1,111 @@
+// https://spec.matrix.org/v1.19/server-server-api/#retrieving-events
+import * as z from "zod";
+import {
+  type PduPages,
+  readPdus,
+  serveAuthChain,
+  serveBackfill,
+  serveEvent,
+  serveMissingEvents,
+  serveState,
+} from "../../features/federation/rooms/serve.ts";
+import type { Server } from "../../features/server.ts";
+import { ROOM_FEDERATION_LIMITS as LIMITS } from "../../platform/limits-rooms.ts";
+import { missingParam } from "../../protocol/errors.ts";
+import { type EventId, isEventId } from "../../protocol/identifiers.ts";
+import { type Route, route } from "../route.ts";
+import { count, optional } from "../schemas.ts";
+import { pduReply } from "./pdu-reply.ts";
+
+const eventId = z.custom<EventId>(isEventId, "Expected an event ID");
+const eventIds = z.array(eventId).max(1000);
+const atEvent = z.object({ event_id: eventId });
+
+const transactionOf = ({ name }: Server, pdus: PduPages): Response =>
+  pduReply({ origin: name, origin_server_ts: Date.now() }, { pdus });
+
+export const eventRoutes: Route[] = [
+  route({
+    method: "GET",
+    path: "/_matrix/federation/v1/event/:eventId",
+    aliases: ["/_matrix/federation/v1/event/:eventId/"],
+    access: "server",
+    handle: async ({ server, origin, params }) =>
+      transactionOf(server, await serveEvent(server, origin, params.eventId)),
+  }),
+  route({
+    method: "GET",
+    path: "/_matrix/federation/v1/event_auth/:roomId/:eventId",
+    access: "server",
+    handle: async ({ server, origin, params: { roomId, eventId } }) =>
+      pduReply({}, { auth_chain: await serveAuthChain(server, { origin, roomId }, eventId) }),
+  }),
+  route({
+    method: "GET",
+    path: "/_matrix/federation/v1/state_ids/:roomId",
+    access: "server",
+    query: atEvent,
+    async handle({ server, origin, params: { roomId }, query }) {
+      const { state, authChain } = await serveState(server, { origin, roomId }, query.event_id);
+      return { pdu_ids: state.map(({ id }) => id), auth_chain_ids: authChain.map(({ id }) => id) };
+    },
+  }),
+  route({
+    method: "GET",
+    path: "/_matrix/federation/v1/state/:roomId",
+    access: "server",
+    query: atEvent,
+    async handle({ server, origin, params: { roomId }, query }) {
+      const { state, authChain, rules } = await serveState(
+        server,
+        { origin, roomId },
+        query.event_id,
+      );
+      const pdus = readPdus(server, state, { origin, roomId, rules });
+      return pduReply({}, { pdus, auth_chain: readPdus(server, authChain) });
+    },
+  }),
+  route({
+    method: "GET",
+    path: "/_matrix/federation/v1/backfill/:roomId",
+    access: "server",
+    query: z.object({ limit: count(LIMITS.backfillEvents) }),
+    async handle({ server, origin, params: { roomId }, query: { limit }, queries }) {
+      const from = queries("v").filter(isEventId);
+      if (from.length === 0) throw missingParam("v must name an event");
+      return transactionOf(
+        server,
+        await serveBackfill(server, { origin, roomId }, { from, limit }),
+      );
+    },
+  }),
+  route({
+    method: "POST",
+    path: "/_matrix/federation/v1/get_missing_events/:roomId",
+    access: "server",
+    body: z.object({
+      earliest_events: optional(eventIds),
+      latest_events: eventIds,
+      limit: optional(z.int().min(0)),
+      min_depth: optional(z.int()),
+    }),
+    async handle({ server, origin, params: { roomId }, body }) {
+      const {
+        latest_events: from,
+        earliest_events: stops = [],
+        limit = 10,
+        min_depth: minDepth = 0,
+      } = body;
+      return pduReply(
+        {},
+        {
+          events: await serveMissingEvents(
+            server,
+            { origin, roomId },
+            { from, stops, limit, minDepth },
+          ),
+        },
+      );
+    },
+  }),
+];

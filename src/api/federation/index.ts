@@ -1,0 +1,10 @@
+import type { Route } from "../route.ts";
+import { eventRoutes } from "./events.ts";
+import { membershipRoutes } from "./membership.ts";
+import { transactionRoutes } from "./transactions.ts";
+
+export const federatedRoomRoutes: Route[] = [
+  ...eventRoutes,
+  ...membershipRoutes,
+  ...transactionRoutes,
+];

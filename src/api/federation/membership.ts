@@ -1,0 +1,136 @@
+// https://spec.matrix.org/v1.19/server-server-api/#joining-rooms
+import * as z from "zod";
+import { describeRoom } from "../../features/federation/membership/described-state.ts";
+import { acceptInvite } from "../../features/federation/membership/invited.ts";
+import { readJoinReply } from "../../features/federation/membership/join-reply.ts";
+import {
+  acceptHandshake,
+  type Handshake,
+  makeTemplate,
+} from "../../features/federation/membership/resident.ts";
+import { readPdus } from "../../features/federation/rooms/serve.ts";
+import type { SignedEvent } from "../../protocol/event-signing.ts";
+import { isJsonObject, type JsonObject } from "../../protocol/json.ts";
+import { type Call, type Route, route } from "../route.ts";
+import { anyObject, flag } from "../schemas.ts";
+import { pduReply } from "./pdu-reply.ts";
+
+const template = (
+  path: `/_matrix/federation/v1/make_${Handshake}/:roomId/:userId`,
+  membership: Handshake,
+): Route =>
+  route({
+    method: "GET",
+    path,
+    access: "server",
+    handle({ server, origin, params: { roomId, userId }, queries }) {
+      const offered = queries("ver").length > 0 ? queries("ver") : ["1"];
+      const versions = membership === "leave" ? undefined : offered;
+      return makeTemplate(server, { origin, roomId, membership }, { userId, versions });
+    },
+  });
+
+type Sending = Call<"/:roomId/:eventId", "server">;
+
+const accept = (
+  { server, origin, params, exactBody }: Sending,
+  membership: Handshake,
+): Promise<SignedEvent> =>
+  acceptHandshake(server, { origin, ...params, membership, pdu: exactBody() });
+
+async function sendJoin(call: Sending, omitMembers: boolean, wrap?: string[]): Promise<Response> {
+  const { server } = call;
+  const event = await accept(call, "join");
+  const { state, authChain, serversInRoom } = await readJoinReply(server, event, { omitMembers });
+  return pduReply(
+    {
+      origin: server.name,
+      event: event.pdu,
+      members_omitted: omitMembers,
+      servers_in_room: serversInRoom,
+    },
+    { state: readPdus(server, state), auth_chain: readPdus(server, authChain) },
+    wrap,
+  );
+}
+
+// Version 1 of an endpoint wraps its reply as `[200, reply]`. Those for joining and leaving left the
+// spec in v1.18, but older servers fall back on them.
+export const membershipRoutes: Route[] = [
+  template("/_matrix/federation/v1/make_join/:roomId/:userId", "join"),
+  template("/_matrix/federation/v1/make_knock/:roomId/:userId", "knock"),
+  template("/_matrix/federation/v1/make_leave/:roomId/:userId", "leave"),
+  route({
+    method: "PUT",
+    path: "/_matrix/federation/v2/send_join/:roomId/:eventId",
+    access: "server",
+    query: z.object({ omit_members: flag.default(false) }),
+    body: anyObject,
+    handle: (call) => sendJoin(call, call.query.omit_members),
+  }),
+  route({
+    method: "PUT",
+    path: "/_matrix/federation/v1/send_join/:roomId/:eventId",
+    access: "server",
+    body: anyObject,
+    handle: (call) => sendJoin(call, false, ["[200,", "]"]),
+  }),
+  route({
+    method: "PUT",
+    path: "/_matrix/federation/v1/send_knock/:roomId/:eventId",
+    access: "server",
+    body: anyObject,
+    async handle(call) {
+      const { roomId } = await accept(call, "knock");
+      return { knock_room_state: await call.server.db.run(describeRoom(roomId)) };
+    },
+  }),
+  route({
+    method: "PUT",
+    path: "/_matrix/federation/v2/send_leave/:roomId/:eventId",
+    access: "server",
+    body: anyObject,
+    handle: (call) => accept(call, "leave").then(() => ({})),
+  }),
+  route({
+    method: "PUT",
+    path: "/_matrix/federation/v1/send_leave/:roomId/:eventId",
+    access: "server",
+    body: anyObject,
+    handle: (call) => accept(call, "leave").then(() => [200, {}]),
+  }),
+  route({
+    method: "PUT",
+    path: "/_matrix/federation/v2/invite/:roomId/:eventId",
+    access: "server",
+    body: z.object({ room_version: z.string(), event: anyObject }),
+    async handle({ server, origin, params, body, exactBody }) {
+      const { event, invite_room_state: description } = exactBody();
+      const invitation = {
+        origin,
+        ...params,
+        version: body.room_version,
+        pdu: event as JsonObject,
+        description,
+      };
+      return { event: await acceptInvite(server, invitation) };
+    },
+  }),
+  route({
+    method: "PUT",
+    path: "/_matrix/federation/v1/invite/:roomId/:eventId",
+    access: "server",
+    body: anyObject,
+    async handle({ server, origin, params, exactBody }) {
+      const pdu = exactBody();
+      const description = isJsonObject(pdu.unsigned) ? pdu.unsigned.invite_room_state : undefined;
+      // This form cannot name a version. It serves 1 and 2, whose events have the same format.
+      return [
+        200,
+        {
+          event: await acceptInvite(server, { origin, ...params, version: "1", pdu, description }),
+        },
+      ];
+    },
+  }),
+];

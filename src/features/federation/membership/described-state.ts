@@ -1,0 +1,39 @@
+// How a room is described to someone who is invited to it or knocks on it.
+import { ROOM_FEDERATION_LIMITS } from "../../../platform/limits-rooms.ts";
+import { LIMITS } from "../../../platform/limits.ts";
+import type { Pdu } from "../../../protocol/events.ts";
+import { isUserId, type RoomId, type UserId } from "../../../protocol/identifiers.ts";
+import { isJsonObject, type Json } from "../../../protocol/json.ts";
+import { findCurrentState } from "../../../store/room-state.ts";
+import type { Query } from "../../../store/sql.ts";
+import { toStrippedEvent } from "../../rooms/read/seen-events.ts";
+import { STRIPPED_TYPES } from "../../sync/stripped-state.ts";
+
+/** Whole PDUs, as the spec has asked since v1.16. */
+export const describeRoom = (roomId: RoomId, inviter?: UserId): Query<Pdu[]> =>
+  findCurrentState(roomId, [
+    ...STRIPPED_TYPES.map((type) => ({ type, stateKey: "" })),
+    ...(inviter ? [{ type: "m.room.member", stateKey: inviter }] : []),
+  ]).map((events) => events.map(({ pdu }) => pdu));
+
+/**
+ * Another server's description as stripped state, in JSON. Many servers still send events that are
+ * already stripped, which cannot be verified, so clients treat it all as hearsay.
+ */
+export function stripDescription(events: Json | undefined, subject: string | undefined): string {
+  const stripped = (Array.isArray(events) ? events : [])
+    .filter(isJsonObject)
+    .filter(
+      ({ type, state_key, sender, content }) =>
+        typeof type === "string" &&
+        typeof state_key === "string" &&
+        isUserId(sender) &&
+        isJsonObject(content),
+    )
+    // The user's own membership comes from the signed event alone.
+    .filter(({ type, state_key }) => type !== "m.room.member" || state_key !== subject)
+    .slice(0, ROOM_FEDERATION_LIMITS.strippedStateEvents)
+    .map((event) => toStrippedEvent(event as Pdu));
+  const json = JSON.stringify(stripped);
+  return Buffer.byteLength(json) <= LIMITS.bodyBytes / 4 ? json : "[]";
+}

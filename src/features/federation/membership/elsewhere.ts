@@ -1,0 +1,85 @@
+import { objectStub } from "../../../platform/bindings.ts";
+import { ROOM_FEDERATION_LIMITS } from "../../../platform/limits-rooms.ts";
+import { forbidden, MatrixError } from "../../../protocol/errors.ts";
+import {
+  type EventId,
+  findRoomServerName,
+  isServerName,
+  serverNameOf,
+} from "../../../protocol/identifiers.ts";
+import { readPowerLevels } from "../../../protocol/power-levels.ts";
+import { findRoomRules } from "../../../protocol/room-versions.ts";
+import { findEvents } from "../../../store/events.ts";
+import type { MembershipRow } from "../../../store/memberships.ts";
+import { listRoomServers } from "../../../store/room-servers.ts";
+import { findCurrentState } from "../../../store/room-state.ts";
+import { findRoomHead } from "../../../store/rooms.ts";
+import type { Server } from "../../server.ts";
+import type { HandshakeRequest } from "./handshake.ts";
+import type { JoinOutcome } from "./joiner.ts";
+import { knockRemotely, leaveRemotely } from "./knock-and-leave.ts";
+
+/**
+ * Changes a local user's own membership through another server. Returns nothing for a join that can
+ * now be made here, because another local user has just got in.
+ */
+export async function changeElsewhere(
+  server: Server,
+  wish: HandshakeRequest,
+  { membership, current }: { membership: unknown; current: MembershipRow | undefined },
+): Promise<EventId | undefined> {
+  const request = { ...wish, via: await candidatesFor(server, wish, current) };
+  if (membership === "join") {
+    const outcome = (await objectStub(server, "JOINS", wish.roomId).join(request)) as JoinOutcome;
+    if ("refusal" in outcome) throw new MatrixError(outcome.refusal);
+    return outcome.eventId;
+  }
+  if (membership === "knock") return knockRemotely(server, request);
+  if (membership === "leave" && current?.membership === "leave") return current.eventId;
+  if (
+    membership === "leave" &&
+    (current?.membership === "invite" || current?.membership === "knock")
+  ) {
+    return leaveRemotely(server, request, current.eventId);
+  }
+  throw forbidden("You are not in that room");
+}
+
+/** The inviter's server and the client's suggestions, then whatever we remember of the room. */
+async function candidatesFor(
+  server: Server,
+  { roomId, via }: HandshakeRequest,
+  current: MembershipRow | undefined,
+): Promise<string[]> {
+  const { handshakeServers } = ROOM_FEDERATION_LIMITS;
+  const [head, [own], state, remembered] = await server.db.batch([
+    findRoomHead(roomId),
+    findEvents(roomId, current?.membership === "invite" ? [current.eventId] : []),
+    findCurrentState(roomId, [
+      { type: "m.room.create", stateKey: "" },
+      { type: "m.room.power_levels", stateKey: "" },
+    ]),
+    listRoomServers(roomId, -1),
+  ]);
+  const rules = head && findRoomRules(head.version);
+  const power =
+    rules && readPowerLevels((type) => state.find(({ pdu }) => pdu.type === type), rules);
+  // Only a server with a member who can invite is able to authorise a restricted join.
+  const able = new Set(
+    power
+      ?.namedUsers()
+      .filter((user) => power.user(user) >= power.needed("invite"))
+      .map(serverNameOf),
+  );
+  const names = [
+    ...(own ? [serverNameOf(own.pdu.sender)] : []),
+    ...via,
+    ...(current?.via ? [current.via] : []),
+    ...remembered.filter((name) => able.has(name)),
+    ...remembered,
+    findRoomServerName(roomId),
+  ];
+  return [...new Set(names.filter(isServerName))]
+    .filter((name) => name !== server.name)
+    .slice(0, handshakeServers);
+}

@@ -1,0 +1,108 @@
+import { createHash } from "node:crypto";
+import type { SignedEvent } from "../../../protocol/event-signing.ts";
+import type { EventId } from "../../../protocol/identifiers.ts";
+import type { WireEvent } from "../../rooms/write/remote/writes.ts";
+import { authParentsOf, inOutlierChunks, OUTLIER_CHUNK } from "../rooms/outliers.ts";
+
+/** A join's reply, kept in its object's own storage between arriving and being staged. */
+export class JoinScratch {
+  readonly #sql: SqlStorage;
+
+  constructor(sql: SqlStorage) {
+    this.#sql = sql;
+  }
+
+  reset(): void {
+    this.#sql.exec(`
+      DROP TABLE IF EXISTS received;
+      DROP TABLE IF EXISTS verified;
+      CREATE TABLE received (hash BLOB UNIQUE, json TEXT NOT NULL, in_state INTEGER NOT NULL);
+      CREATE TABLE verified (
+        id TEXT UNIQUE, in_state INTEGER NOT NULL, parents TEXT NOT NULL, rank INTEGER, json TEXT NOT NULL)`);
+  }
+
+  /** An event that is in both the state and the auth chain is kept, and so verified, once. */
+  addReceived(json: string, inState: boolean): void {
+    this.#sql.exec(
+      `INSERT INTO received VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET in_state = 1 WHERE excluded.in_state`,
+      createHash("sha256").update(json).digest(),
+      json,
+      Number(inState),
+    );
+  }
+
+  /** The next commit's worth of what was received after a row. */
+  listReceived(after: number): { row: number; json: string; inState: number }[] {
+    const rows = this.#sql.exec<{ row: number; json: string; inState: number }>(
+      `SELECT rowid AS row, json, in_state AS inState FROM received WHERE rowid > ? ORDER BY rowid LIMIT ?`,
+      after,
+      OUTLIER_CHUNK.events,
+    );
+    return firstChunk(rows);
+  }
+
+  /** A copy that failed its hash came back redacted, and does not displace a whole one. */
+  addVerified(event: SignedEvent, inState: boolean): void {
+    this.#sql.exec(
+      `INSERT INTO verified (id, in_state, parents, json) VALUES (?, ?, ?, ?)
+       ON CONFLICT DO UPDATE SET in_state = max(in_state, excluded.in_state),
+         json = iif(length(excluded.json) > length(json), excluded.json, json)`,
+      event.id,
+      Number(inState),
+      JSON.stringify(authParentsOf(event.roomId, event)),
+      event.json,
+    );
+  }
+
+  /** Numbers the events so that each comes after its auth events. One on a cycle gets no number. */
+  rank(): void {
+    const rows = new Map<string, number>();
+    for (const { id, row } of this.#sql.exec<{ id: string; row: number }>(
+      `SELECT id, rowid AS row FROM verified`,
+    )) {
+      rows.set(id, row);
+    }
+    const waitingFor = new Map<number, number>();
+    const children = new Map<number, number[]>(rows.values().map((row) => [row, []]));
+    const ready: number[] = [];
+    for (const { row, parents } of this.#sql.exec<{ row: number; parents: string }>(
+      `SELECT rowid AS row, parents FROM verified`,
+    )) {
+      const held = new Set((JSON.parse(parents) as string[]).flatMap((id) => rows.get(id) ?? []));
+      for (const parent of held) children.get(parent)?.push(row);
+      waitingFor.set(row, held.size);
+      if (held.size === 0) ready.push(row);
+    }
+    for (const [rank, row] of ready.entries()) {
+      this.#sql.exec(`UPDATE verified SET rank = ? WHERE rowid = ?`, rank + 1, row);
+      for (const child of children.get(row) ?? []) {
+        const left = (waitingFor.get(child) ?? 0) - 1;
+        waitingFor.set(child, left);
+        if (left === 0) ready.push(child);
+      }
+    }
+    this.#sql.exec(`CREATE INDEX IF NOT EXISTS verified_by_rank ON verified (rank)`);
+  }
+
+  listRanked(after: number): (WireEvent & { rank: number })[] {
+    return firstChunk(
+      this.#sql.exec<{ id: EventId; json: string; rank: number }>(
+        `SELECT id, json, rank FROM verified WHERE rank > ? ORDER BY rank LIMIT ?`,
+        after,
+        OUTLIER_CHUNK.events,
+      ),
+    );
+  }
+
+  listStateIds(): EventId[] {
+    return Array.from(
+      this.#sql.exec<{ id: EventId }>(`SELECT id FROM verified WHERE in_state`),
+      ({ id }) => id,
+    );
+  }
+}
+
+function firstChunk<Row extends { json: string }>(rows: Iterable<Row>): Row[] {
+  const [chunk = []] = inOutlierChunks(rows);
+  return chunk;
+}

@@ -1,0 +1,127 @@
+// https://spec.matrix.org/v1.19/server-server-api/#joining-rooms
+import type { SignedEvent } from "../../../protocol/event-signing.ts";
+import { findRoomRules, type RoomRules } from "../../../protocol/room-versions.ts";
+import { RemoteError } from "../../../remote/errors.ts";
+import { path } from "../../../remote/federation.ts";
+import { streamParts } from "../../../remote/rooms.ts";
+import { submitWrite } from "../../rooms/submit.ts";
+import { toWire, type WireEvent } from "../../rooms/write/remote/writes.ts";
+import type { Server } from "../../server.ts";
+import { parsePart } from "../rooms/outliers.ts";
+import { verifyPdus } from "../verify-pdus.ts";
+import { completeTemplate, type HandshakeRequest } from "./handshake.ts";
+import type { JoinScratch } from "./join-scratch.ts";
+
+/** How far a join through one server has come, once that server has accepted it. */
+export interface JoinProgress {
+  version: string;
+  event: WireEvent;
+  stage: "verify" | "store" | "done";
+  after: number;
+}
+
+interface Joining {
+  server: Server;
+  request: HandshakeRequest;
+  scratch: JoinScratch;
+}
+
+/** Does the next bounded part of a join. Each part is safe to repeat. */
+export function takeJoinStep(
+  joining: Joining,
+  destination: string,
+  progress: JoinProgress | undefined,
+): Promise<JoinProgress> {
+  if (!progress) return shakeHands(joining, destination);
+  return progress.stage === "verify" ? verifySome(joining, progress) : storeSome(joining, progress);
+}
+
+/** Sends the join, and writes the reply to storage as it arrives. */
+async function shakeHands(
+  { server, request, scratch }: Joining,
+  destination: string,
+): Promise<JoinProgress> {
+  const { roomId } = request;
+  const { event, rules } = await completeTemplate(server, request, {
+    destination,
+    membership: "join",
+  });
+  const parts = streamParts(
+    { server, destination, roomId },
+    {
+      method: "PUT",
+      path: path`/_matrix/federation/v2/send_join/${roomId}/${event.id}`,
+      body: event.pdu,
+    },
+  );
+  scratch.reset();
+  let returned = "null";
+  for await (const { field, text } of parts) {
+    if (field === "state" || field === "auth_chain") scratch.addReceived(text, field === "state");
+    else if (field === "event") returned = text;
+    else if (field === "members_omitted" && text === "true")
+      throw new RemoteError(destination, "malformed");
+  }
+
+  // Their copy has the signature that a restricted join needs. Its ID shows that it is our event.
+  const copies = await verifyPdus(server, rules, [...parsePart(returned), event.pdu]);
+  const join = copies.flatMap((copy): SignedEvent | [] =>
+    "event" in copy && !copy.redacted && copy.event.pdu.hashes.sha256 === event.pdu.hashes.sha256
+      ? copy.event
+      : [],
+  )[0];
+  if (!join) throw new RemoteError(destination, "malformed");
+  return { version: rules.version, event: toWire(join), stage: "verify", after: 0 };
+}
+
+/** Events that cannot be verified, as when their server is dead, are left out. */
+async function verifySome(
+  { server, request, scratch }: Joining,
+  progress: JoinProgress,
+): Promise<JoinProgress> {
+  const rows = scratch.listReceived(progress.after);
+  const last = rows.at(-1);
+  if (!last) {
+    scratch.rank();
+    return { ...progress, stage: "store", after: 0 };
+  }
+  const rules = findRoomRules(progress.version) as RoomRules;
+  const verified = await verifyPdus(
+    server,
+    rules,
+    rows.map(({ json }) => parsePart(json)[0] ?? null),
+  );
+  for (const [index, each] of verified.entries()) {
+    if (
+      !("event" in each) ||
+      each.event.roomId !== request.roomId ||
+      each.event.id === progress.event.id
+    )
+      continue;
+    if (each.event.pdu.state_key !== undefined)
+      scratch.addVerified(each.event, rows[index]?.inState === 1);
+  }
+  return { ...progress, after: last.row };
+}
+
+/** Stages events where no client sees them. When none is left, one commit makes them the room. */
+async function storeSome(
+  { server, request: { roomId }, scratch }: Joining,
+  progress: JoinProgress,
+): Promise<JoinProgress> {
+  const { version, event } = progress;
+  const rows = scratch.listRanked(progress.after);
+  const last = rows.at(-1);
+  if (last) {
+    const events = rows.map(({ id, json }) => ({ id, json }));
+    await submitWrite(server, roomId, { kind: "outliers", version, events, metered: false });
+    return { ...progress, after: last.rank };
+  }
+  await submitWrite(server, roomId, {
+    kind: "joined",
+    event,
+    stateIds: scratch.listStateIds(),
+    metered: false,
+  });
+  return { ...progress, stage: "done" };
+}

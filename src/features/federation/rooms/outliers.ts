@@ -1,0 +1,152 @@
+import { ROOM_FEDERATION_LIMITS } from "../../../platform/limits-rooms.ts";
+import { LIMITS } from "../../../platform/limits.ts";
+import { MatrixError } from "../../../protocol/errors.ts";
+import { sortTopologically } from "../../../protocol/event-order.ts";
+import type { SignedEvent } from "../../../protocol/event-signing.ts";
+import { authEventIds } from "../../../protocol/events.ts";
+import type { EventId, RoomId } from "../../../protocol/identifiers.ts";
+import { type Json, parseUntrustedJson } from "../../../protocol/json.ts";
+import { parseEvent } from "../../../protocol/pdu-checks.ts";
+import type { RoomRules } from "../../../protocol/room-versions.ts";
+import { RemoteError } from "../../../remote/errors.ts";
+import {
+  fetchAuthChain,
+  fetchEvent,
+  fetchStateIds,
+  type RemoteRoom,
+  streamState,
+} from "../../../remote/rooms.ts";
+import { listUnknownEvents } from "../../../store/event-graph.ts";
+import { submitWrite } from "../../rooms/submit.ts";
+import { type Claim, toWire } from "../../rooms/write/remote/writes.ts";
+import type { Server } from "../../server.ts";
+import { verifyPdus } from "../verify-pdus.ts";
+
+/** A room of ours, and the server that we are asking about it. */
+export interface Source extends RemoteRoom {
+  server: Server;
+  rules: RoomRules;
+}
+
+type Room = Pick<Source, "server" | "roomId" | "rules">;
+
+/** A commit's worth of outliers. */
+export const OUTLIER_CHUNK = { events: 500, length: 1_000_000 };
+
+/** The events among these that are genuine and belong to the room. */
+export async function verifyForRoom(
+  { server, rules, roomId }: Room,
+  pdus: readonly Json[],
+): Promise<SignedEvent[]> {
+  const verified = await verifyPdus(server, rules, pdus);
+  return verified.flatMap((each) =>
+    "event" in each && each.event.roomId === roomId ? each.event : [],
+  );
+}
+
+/** One streamed item, or nothing if it is not sound JSON. */
+export function parsePart(text: string): Json[] {
+  try {
+    return [parseUntrustedJson(text, LIMITS.jsonDepth + 1)];
+  } catch (error) {
+    if (error instanceof MatrixError) return [];
+    throw error;
+  }
+}
+
+/** An event's auth events, and the create event where the room's ID stands in for it. */
+export const authParentsOf = (roomId: RoomId, { id, pdu }: SignedEvent): EventId[] =>
+  [...authEventIds(pdu), `$${roomId.slice(1)}` as EventId].filter((parent) => parent !== id);
+
+/** Splits events, in order, into lists that are each fit for one commit. */
+export function* inOutlierChunks<Event extends { json: string }>(
+  events: Iterable<Event>,
+): Generator<Event[]> {
+  let chunk: Event[] = [];
+  let length = 0;
+  for (const event of events) {
+    chunk.push(event);
+    length += event.json.length;
+    if (chunk.length < OUTLIER_CHUNK.events && length < OUTLIER_CHUNK.length) continue;
+    yield chunk;
+    chunk = [];
+    length = 0;
+  }
+  if (chunk.length > 0) yield chunk;
+}
+
+export async function storeOutliers(
+  { server, roomId, rules }: Room,
+  events: readonly SignedEvent[],
+): Promise<void> {
+  const unique = [...new Map(events.map((event) => [event.id, event])).values()];
+  const ordered = sortTopologically(unique, (event) => authParentsOf(roomId, event));
+  for (const chunk of inOutlierChunks(ordered.map(toWire))) {
+    await submitWrite(server, roomId, {
+      kind: "outliers",
+      version: rules.version,
+      events: chunk,
+      metered: false,
+    });
+  }
+}
+
+/** Whether the same request might work later, as opposed to having been refused. */
+export const isPassing = ({ status, failure }: RemoteError): boolean =>
+  failure === "unreachable" ||
+  failure === "timeout" ||
+  status === 429 ||
+  (status !== undefined && status >= 502);
+
+/** For `catch`, where a server's refusal only means doing without, but its silence is no answer. */
+export function ignoreRefusal(error: unknown): [] {
+  if (!(error instanceof RemoteError) || isPassing(error)) throw error;
+  return [];
+}
+
+export async function fetchAuthEvents(source: Source, eventId: EventId): Promise<void> {
+  const pdus = await fetchAuthChain(source, eventId).catch(ignoreRefusal);
+  await storeOutliers(source, await verifyForRoom(source, pdus));
+}
+
+/** Asks for the state before an event, and stores that event and whatever of the state we lack. */
+export async function fetchClaim(source: Source, eventId: EventId): Promise<Claim> {
+  const { state, authChain } = await fetchStateIds(source, eventId);
+  const unknown = new Set(
+    await source.server.db.run(listUnknownEvents(source.roomId, [eventId, ...state, ...authChain])),
+  );
+  const inBulk = unknown.size > ROOM_FEDERATION_LIMITS.eventsFetchedSingly;
+  const singly = [...unknown].filter((id) => !inBulk || id === eventId);
+  const pdus = await Promise.all([
+    inBulk ? fetchFromState(source, eventId, unknown) : [],
+    ...singly.map((id) => fetchEvent(source, id).catch(ignoreRefusal)),
+  ]);
+  const events = await verifyForRoom(source, pdus.flat());
+  await storeOutliers(
+    source,
+    events.filter(({ id }) => unknown.has(id)),
+  );
+  return { eventId, stateIds: state };
+}
+
+/** Keeps only the wanted events of a state that may be far larger than memory. */
+async function fetchFromState(
+  source: Source,
+  eventId: EventId,
+  wanted: ReadonlySet<EventId>,
+): Promise<Json[]> {
+  const found = new Map<EventId, Json>();
+  let length = 0;
+  for await (const { text } of streamState(source, eventId)) {
+    for (const pdu of parsePart(text)) {
+      const parsed = parseEvent(pdu, source.rules);
+      if (!("event" in parsed) || !wanted.has(parsed.event.id) || found.has(parsed.event.id))
+        continue;
+      found.set(parsed.event.id, pdu);
+      length += text.length;
+    }
+    if (length > ROOM_FEDERATION_LIMITS.replyBytes)
+      throw new RemoteError(source.destination, "too-large");
+  }
+  return [...found.values()];
+}

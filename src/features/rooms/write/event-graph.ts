@@ -1,0 +1,67 @@
+import type { Pdu } from "../../../protocol/events.ts";
+import type { EventId, RoomId } from "../../../protocol/identifiers.ts";
+import type { Slot } from "../../../store/commit.ts";
+import type { Database } from "../../../store/database.ts";
+import { findGraphEvents, type GraphEvent } from "../../../store/event-graph.ts";
+import { findWaitingRedactions, type WaitingRedaction } from "../../../store/waiting-redactions.ts";
+
+/** The events that one commit has looked up or added, by ID. */
+export class EventGraph {
+  readonly #db: Database;
+  readonly #roomId: RoomId;
+  readonly #events = new Map<EventId, GraphEvent | null>();
+  /** The redactions that wait for any of the events that were looked up and not found. */
+  readonly waitingRedactions: WaitingRedaction[] = [];
+
+  constructor(db: Database, roomId: RoomId) {
+    this.#db = db;
+    this.#roomId = roomId;
+  }
+
+  async load(ids: readonly EventId[]): Promise<void> {
+    const missing = [...new Set(ids)].filter((id) => !this.#events.has(id));
+    const [found, waiting] = await this.#db.batch([
+      findGraphEvents(missing),
+      findWaitingRedactions(this.#roomId, missing),
+    ]);
+    for (const id of missing) this.#events.set(id, null);
+    for (const event of found) this.add(event);
+    this.waitingRedactions.push(...waiting);
+  }
+
+  add(event: GraphEvent): void {
+    this.#events.set(event.id, event);
+  }
+
+  replacePdu(id: EventId, pdu: Pdu): void {
+    const event = this.#events.get(id);
+    if (event) this.add({ ...event, pdu });
+  }
+
+  /** The row with this ID, which may be out of band or in another room. */
+  findRow(id: EventId): GraphEvent | undefined {
+    const event = this.#events.get(id);
+    if (event === undefined) throw new Error("An event was read before it was loaded");
+    return event ?? undefined;
+  }
+
+  /** An event that has been judged, in this room or another. */
+  findAnywhere(id: EventId): GraphEvent | undefined {
+    const event = this.findRow(id);
+    return event?.outcome === "out-of-band" ? undefined : event;
+  }
+
+  find(id: EventId): GraphEvent | undefined {
+    const event = this.findAnywhere(id);
+    return event?.roomId === this.#roomId ? event : undefined;
+  }
+
+  /** In versions 1 and 2 a server chooses its events' IDs, and could use one in two rooms. */
+  isElsewhere(id: EventId): boolean {
+    return (this.findRow(id)?.roomId ?? this.#roomId) !== this.#roomId;
+  }
+
+  keyOf(id: EventId): Slot | undefined {
+    return this.findRow(id)?.key;
+  }
+}

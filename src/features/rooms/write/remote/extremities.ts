@@ -1,0 +1,57 @@
+import { prevEventIds, type RoomEvent } from "../../../../protocol/events.ts";
+import type { EventId } from "../../../../protocol/identifiers.ts";
+import type { WorkingRoom } from "../working-room.ts";
+import type { RoomState, States } from "./states.ts";
+
+/** Past this many, extremities that add nothing to the state are let go. */
+const FEW = 9;
+/** The most `prev_events` that an event may have. Our next event must be able to cite them all. */
+const MOST = 20;
+const LONGEST_WALK = 50;
+
+/** The events that an event follows: its parents, and theirs where a parent is no extremity itself. */
+async function followedBy(room: WorkingRoom, { pdu }: RoomEvent): Promise<Set<EventId>> {
+  const followed = new Set<EventId>();
+  let next = prevEventIds(pdu);
+  for (let step = 0; next.length > 0 && step < LONGEST_WALK; step++) {
+    await room.graph.load(next);
+    for (const id of next) followed.add(id);
+    next = next
+      .flatMap((id) => room.graph.find(id) ?? [])
+      .filter(({ outcome }) => outcome === "soft-failed" || outcome === "rejected")
+      .flatMap((hidden) => prevEventIds(hidden.pdu))
+      .filter((id) => !followed.has(id));
+  }
+  return followed;
+}
+
+/** The extremities that an event would retire, and the states after those that would stay. */
+export interface Branching {
+  retired: Set<EventId>;
+  others: RoomState[];
+  /** There is no room for another branch. Dropping one with a state of its own could undo a ban. */
+  crowded: boolean;
+}
+
+export async function branchingOf(
+  room: WorkingRoom,
+  states: States,
+  event: RoomEvent,
+): Promise<Branching> {
+  const retired = await followedBy(room, event);
+  const ids = room.extremities.map(({ id }) => id).filter((id) => !retired.has(id));
+  await room.graph.load(ids);
+  const staying = ids.flatMap((id) => room.graph.find(id) ?? []);
+  const after = await states.after(staying);
+
+  if (staying.length > FEW) {
+    const differences = await states.compare(after);
+    const prints = staying.map((_, fork) =>
+      differences.map(({ values }) => values[fork]?.key).join(),
+    );
+    const redundant = staying.filter((_, fork) => prints.lastIndexOf(prints[fork] ?? "") > fork);
+    for (const { id } of redundant.slice(0, staying.length - FEW)) retired.add(id);
+  }
+  const others = after.filter((_, fork) => !retired.has(staying[fork]?.id as EventId));
+  return { retired, others, crowded: others.length >= MOST };
+}

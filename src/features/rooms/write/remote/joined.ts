@@ -1,0 +1,62 @@
+import { describeRejection } from "../../../../protocol/authorisation/index.ts";
+import { forbidden, type MatrixError, matrixError } from "../../../../protocol/errors.ts";
+import { readersNeeds, refTo, type WorkingRoom } from "../working-room.ts";
+import { authoriseInPlace, authStateOf, missingAuthEvents, stateKeysFor } from "./judge.ts";
+import { idsReadFor, place } from "./receive.ts";
+import { openGap, unplacedParents } from "./state-before.ts";
+import { States } from "./states.ts";
+import { storeEvent } from "./store.ts";
+import { fromWire, type JoinedWrite } from "./writes.ts";
+
+const badReply = (problem: string): MatrixError =>
+  matrixError(502, "M_UNKNOWN", `The room that the other server described is unsound: ${problem}`);
+
+/**
+ * Ends a join through another server. Its state, staged as outliers, becomes the room's in this one
+ * commit, and whatever we remembered from an earlier stay gives way to it.
+ */
+export async function applyJoined(room: WorkingRoom, write: JoinedWrite): Promise<undefined> {
+  const event = fromWire(room.id, write.event);
+  const keys = stateKeysFor(room, event);
+  await room.graph.load(idsReadFor(room, event));
+  await room.load(keys);
+  if (room.graph.find(event.id)?.outcome === "accepted") return;
+  if (missingAuthEvents(room, event).length > 0) throw badReply("an auth event is missing");
+
+  const states = new States(room);
+  const before = await states.claimed(write.stateIds);
+  const lookup = await states.lookUp(before, keys);
+  const create = lookup("m.room.create", "");
+  const others = [
+    room.state("m.room.create", "") ?? create,
+    authStateOf(room, event)("m.room.create", ""),
+  ];
+  if (!create || others.some((other) => other?.id !== create.id))
+    throw badReply("its create event is wrong");
+  const verdict = authoriseInPlace(room, event, lookup);
+  if (!verdict.allowed) throw badReply(describeRejection(verdict.reason));
+
+  if (room.localJoined > 0) {
+    // Other local users are in the room, so the claimed state is only one more branch of it.
+    const { status } = await place(room, states, { event, before, handshake: false });
+    if (status !== "accepted") throw forbidden("The room no longer lets you join");
+    return;
+  }
+
+  const needs = readersNeeds(event.pdu, lookup);
+  const replaced = lookup("m.room.member", event.pdu.sender);
+  states.adopt(await states.compare([states.current, before]), room.takeSlot());
+  room.sealed = true;
+
+  const position = room.takeSlot();
+  const frontier = unplacedParents(room, event);
+  const stored = await storeEvent(room, event, {
+    outcome: "accepted",
+    before: { base: room.statePosition, deltas: [], ...needs },
+    history: { position, offset: 0, followsGap: frontier.length > 0 },
+  });
+  const to = refTo(stored);
+  room.changeState({ ...to, position, from: replaced ? refTo(replaced) : null, to });
+  room.advance(stored, new Set(room.extremities.map(({ id }) => id)));
+  openGap(room, stored, { position, frontier });
+}

@@ -1,0 +1,186 @@
+// https://spec.matrix.org/v1.19/server-server-api/#checks-performed-on-receipt-of-a-pdu
+import { authorise, describeRejection } from "../../../../protocol/authorisation/index.ts";
+import { forbidden } from "../../../../protocol/errors.ts";
+import type { SignedEvent } from "../../../../protocol/event-signing.ts";
+import { prevEventIds } from "../../../../protocol/events.ts";
+import type { EventId } from "../../../../protocol/identifiers.ts";
+import type { GraphEvent } from "../../../../store/event-graph.ts";
+import { findJoinAuthoriser } from "../restricted-join.ts";
+import { readersNeeds, type StoredLookup, type WorkingRoom } from "../working-room.ts";
+import { DEFERRED } from "../writes.ts";
+import { type Branching, branchingOf } from "./extremities.ts";
+import { authoriseInPlace, missingAuthEvents, stateKeysFor } from "./judge.ts";
+import { redactionEffectOf } from "./redactions.ts";
+import { resolve } from "./resolve.ts";
+import {
+  newlyMissing,
+  openGap,
+  stateAfterAll,
+  unclaimed,
+  unplacedParents,
+} from "./state-before.ts";
+import { type RoomState, States, withEvent } from "./states.ts";
+import { storeEvent } from "./store.ts";
+import { fromWire, type ReceiveWrite, type Reception } from "./writes.ts";
+
+/** The events that receiving one will look up. */
+export const idsReadFor = (room: WorkingRoom, event: SignedEvent): EventId[] => [
+  event.id,
+  ...prevEventIds(event.pdu),
+  ...room.authIdsOf(event),
+];
+
+/** Takes a verified event through the remaining checks, and to the end of the timeline. */
+export async function applyReceive(
+  room: WorkingRoom,
+  write: ReceiveWrite,
+): Promise<Reception | typeof DEFERRED> {
+  const event = fromWire(room.id, write.event);
+  const claims = write.claims ?? [];
+  await room.graph.load(idsReadFor(room, event));
+  const settled = findSettled(room, event);
+  if (settled) return settled;
+
+  const auth = missingAuthEvents(room, event);
+  const prevs = unclaimed(unplacedParents(room, event), claims);
+  if (auth.length > 0 || prevs.length > 0) {
+    return { status: "needs", auth, prevs, extremities: room.extremities.map(({ id }) => id) };
+  }
+
+  const states = new States(room);
+  const handshake = write.handshake ?? false;
+  if (extendsMainLine(room, event))
+    return place(room, states, { event, before: undefined, handshake });
+  if (room.pending.slots > 0) return DEFERRED;
+  const before = await stateAfterAll(room, states, { parents: prevEventIds(event.pdu), claims });
+  return place(room, states, { event, before, handshake });
+}
+
+/** The answer for an event that has been judged before, or that cannot be. */
+function findSettled(room: WorkingRoom, { id, pdu }: SignedEvent): Reception | undefined {
+  const earlier: GraphEvent | undefined = room.graph.find(id);
+  if (earlier?.outcome === "rejected")
+    return { status: "rejected", reason: "It was rejected before" };
+  if (earlier?.outcome === "accepted" || earlier?.outcome === "soft-failed")
+    return { status: earlier.outcome };
+  if (!room.isCurrent) return { status: "dropped", reason: "This server is not in the room" };
+  if (room.graph.isElsewhere(id))
+    return { status: "dropped", reason: "Its ID is in use in another room" };
+  if (pdu.prev_events.length === 0) return { status: "dropped", reason: "It follows no event" };
+  return undefined;
+}
+
+/** The usual case: the event follows exactly our latest events, so the current state is before it. */
+function extendsMainLine({ extremities }: WorkingRoom, { pdu }: SignedEvent): boolean {
+  const parents = new Set(prevEventIds(pdu));
+  return parents.size === extremities.length && extremities.every(({ id }) => parents.has(id));
+}
+
+interface Placing {
+  event: SignedEvent;
+  /** Undefined for an event that extends the main line. */
+  before: RoomState | undefined;
+  handshake: boolean;
+}
+
+/** Applies the checks that depend on state, and stores the event with their outcome. */
+export async function place(
+  room: WorkingRoom,
+  states: States,
+  placing: Placing,
+): Promise<Reception> {
+  const { event, handshake } = placing;
+  const isForked =
+    placing.before && (await states.compare([states.current, placing.before])).length > 0;
+  const before = (isForked ? placing.before : undefined) ?? states.current;
+  const keys = stateKeysFor(room, event);
+  await room.load(keys);
+  const lookup = await states.lookUp(before, keys);
+
+  const inPlace = authoriseInPlace(room, event, lookup);
+  const now = inPlace.allowed ? authorise(event, room.state, room.rules) : inPlace;
+  const branching =
+    now.allowed && placing.before ? await branchingOf(room, states, event) : undefined;
+  if (handshake)
+    await checkHandshake(room, event, now.allowed ? undefined : describeRejection(now.reason));
+
+  const judged = { event, before, lookup };
+  if (!inPlace.allowed) {
+    // A rejection spreads to every event that cites this one, so it is not recorded on the word of
+    // another server, nor for an outlier that our state may rest on.
+    const isSure = unplacedParents(room, event).length === 0 && !room.graph.find(event.id);
+    if (isSure) await storeHidden(room, states, { ...judged, outcome: "rejected" });
+    return { status: "rejected", reason: describeRejection(inPlace.reason) };
+  }
+  if (!now.allowed || branching?.crowded) {
+    await storeHidden(room, states, { ...judged, outcome: "soft-failed" });
+    return { status: "soft-failed" };
+  }
+  await accept(room, states, { ...judged, branching, relay: handshake });
+  return { status: "accepted" };
+}
+
+async function checkHandshake(
+  room: WorkingRoom,
+  { pdu }: SignedEvent,
+  problem: string | undefined,
+): Promise<void> {
+  if (problem) throw forbidden(problem);
+  // We have signed the join, and so vouch that the joiner meets the room's conditions.
+  if (pdu.content.membership === "join") await findJoinAuthoriser(room, pdu.sender);
+}
+
+interface Judged {
+  event: SignedEvent;
+  before: RoomState;
+  lookup: StoredLookup;
+}
+
+/** It stays in the graph for the events that follow it, but no client sees it and we never cite it. */
+async function storeHidden(
+  room: WorkingRoom,
+  states: States,
+  { event, before, lookup, outcome }: Judged & { outcome: "rejected" | "soft-failed" },
+): Promise<void> {
+  const frontier = outcome === "soft-failed" ? await newlyMissing(room, event) : [];
+  await storeEvent(room, event, {
+    outcome,
+    before: { ...states.store(before), ...readersNeeds(event.pdu, lookup) },
+  });
+  if (frontier.length > 0) openGap(room, event, { position: room.takeSlot(), frontier });
+}
+
+async function accept(
+  room: WorkingRoom,
+  states: States,
+  {
+    event,
+    before,
+    lookup,
+    branching,
+    relay,
+  }: Judged & { branching: Branching | undefined; relay: boolean },
+): Promise<void> {
+  const redaction = await redactionEffectOf(room, event);
+  const frontier = await newlyMissing(room, event);
+  const stateRef = { ...states.store(before), ...readersNeeds(event.pdu, lookup) };
+  const position = room.takeSlot();
+  const followsGap = frontier.length > 0;
+  const history = redaction.withheld ? undefined : { position, offset: 0, followsGap };
+  const stored = await storeEvent(room, event, {
+    outcome: "accepted",
+    relay,
+    before: stateRef,
+    history,
+  });
+  openGap(room, event, { position, frontier });
+
+  room.advance(stored, branching?.retired ?? new Set(prevEventIds(event.pdu)));
+  if (branching) {
+    const resolved = await resolve(room, states, [...branching.others, withEvent(before, stored)]);
+    states.adopt(await states.compare([states.current, resolved]), position);
+  } else {
+    room.applyToState(stored, position);
+  }
+  await redaction.apply(stored.key);
+}

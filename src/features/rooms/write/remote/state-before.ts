@@ -1,0 +1,53 @@
+import { prevEventIds, type RoomEvent } from "../../../../protocol/events.ts";
+import type { EventId } from "../../../../protocol/identifiers.ts";
+import { findGap, type Gap, putGap } from "../../../../store/gaps.ts";
+import type { WorkingRoom } from "../working-room.ts";
+import { resolve } from "./resolve.ts";
+import type { RoomState, States } from "./states.ts";
+import type { Claim } from "./writes.ts";
+
+export const isUnplaced = (room: WorkingRoom, id: EventId): boolean => !room.graph.find(id)?.state;
+
+/** An event's parents that have no place in our graph, whether or not we hold them. */
+export const unplacedParents = (room: WorkingRoom, { pdu }: RoomEvent): EventId[] =>
+  prevEventIds(pdu).filter((id) => isUnplaced(room, id));
+
+export const unclaimed = (ids: readonly EventId[], claims: readonly Claim[]): EventId[] =>
+  ids.filter((id) => !claims.some(({ eventId }) => eventId === id));
+
+/** The unplaced parents that are not already known to lie in an earlier gap. */
+export async function newlyMissing(room: WorkingRoom, event: RoomEvent): Promise<EventId[]> {
+  const parents = unplacedParents(room, event);
+  if (parents.length === 0) return [];
+  const earlier = await room.server.db.run(findGap(room.id));
+  return parents.filter((id) => !earlier?.frontier.includes(id));
+}
+
+export function openGap(
+  room: WorkingRoom,
+  { pdu }: RoomEvent,
+  gap: Pick<Gap, "position" | "frontier">,
+): void {
+  if (gap.frontier.length === 0) return;
+  room.pending.statements.push(putGap(room.id, { ...gap, filledTo: 0, ceiling: pdu.depth }));
+}
+
+/**
+ * Resolves the states after an event's parents. A claim is used for this event alone, and never
+ * stored as the parent's own state, where it would mislead us about other servers' events.
+ */
+export async function stateAfterAll(
+  room: WorkingRoom,
+  states: States,
+  { parents, claims }: { parents: readonly EventId[]; claims: readonly Claim[] },
+): Promise<RoomState> {
+  const held = [...new Set(parents)].flatMap((id) => room.graph.find(id) ?? []);
+  const forks = await states.after(held.filter(({ state }) => state));
+  for (const { eventId, stateIds } of claims) {
+    if (!parents.includes(eventId) || !isUnplaced(room, eventId)) continue;
+    const claimed = await states.claimed(stateIds);
+    const parent = room.graph.find(eventId);
+    forks.push(parent ? states.following(parent, claimed) : claimed);
+  }
+  return resolve(room, states, forks);
+}

@@ -1,0 +1,89 @@
+import type { SignedEvent } from "../../../../protocol/event-signing.ts";
+import type { EventId, RoomId } from "../../../../protocol/identifiers.ts";
+import { parsePdu } from "../../../../store/events.ts";
+import type { Common, Draft } from "../writes.ts";
+
+/** A verified event as it crosses RPC. */
+export type WireEvent = Pick<SignedEvent, "id" | "json">;
+
+export const toWire = ({ id, json }: SignedEvent): WireEvent => ({ id, json });
+
+/** The caller has verified the event, and that it belongs to this room. */
+export const fromWire = (roomId: RoomId, { id, json }: WireEvent): SignedEvent =>
+  ({ id, roomId, json, pdu: parsePdu(json) }) as SignedEvent;
+
+/** What another server says the state was before an event that we hold only as an outlier. */
+export interface Claim {
+  eventId: EventId;
+  stateIds: EventId[];
+}
+
+/** An event for the end of the timeline. */
+export interface ReceiveWrite extends Common {
+  kind: "receive";
+  event: WireEvent;
+  claims?: Claim[];
+  /**
+   * It comes from a membership handshake: it is refused unless it is accepted outright, and it is
+   * then ours to send to the other servers.
+   */
+  handshake?: true;
+}
+
+export type Reception =
+  | { status: "accepted" | "soft-failed" }
+  | { status: "rejected" | "dropped"; reason: string }
+  /** Nothing was done. The caller may fetch what is missing and try again. */
+  | { status: "needs"; auth: EventId[]; prevs: EventId[]; extremities: EventId[] };
+
+/** Events to keep for their part in a state or an auth chain, each after its auth events. */
+export interface OutliersWrite extends Common {
+  kind: "outliers";
+  version: string;
+  events: WireEvent[];
+}
+
+/** A local user's join that another server has accepted. Its auth events and the state are stored. */
+export interface JoinedWrite extends Common {
+  kind: "joined";
+  event: WireEvent;
+  stateIds: EventId[];
+}
+
+/** A page of history for the gap before a stream position. */
+export interface BackfillWrite extends Common {
+  kind: "backfill";
+  position: number;
+  /** Those that could be verified are stored as outliers. The rest only show how the graph runs. */
+  page: { id: EventId; parents: EventId[] }[];
+  claims: Claim[];
+}
+
+/** A local user's invite, knock or leave in a room whose graph we cannot add it to. */
+export interface OutOfBandWrite extends Common {
+  kind: "out-of-band";
+  version: string;
+  event: WireEvent;
+  /** A JSON array of stripped state events. */
+  strippedState: string;
+  /** The server that took a knock. */
+  via?: string;
+  /** Does nothing unless this is still the user's member event. */
+  replacing?: EventId;
+}
+
+/** Builds and authorises a member event that another server must sign before it can be added. */
+export interface ProposeWrite extends Common {
+  kind: "propose";
+  draft: Draft;
+}
+
+export interface RemoteWrites {
+  receive: [ReceiveWrite, Reception];
+  outliers: [OutliersWrite, undefined];
+  joined: [JoinedWrite, undefined];
+  /** The result says whether the gap is any smaller. */
+  backfill: [BackfillWrite, boolean];
+  "out-of-band": [OutOfBandWrite, undefined];
+  propose: [ProposeWrite, WireEvent & { version: string }];
+}

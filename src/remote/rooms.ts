@@ -1,0 +1,115 @@
+// What we ask other servers about a room's graph. The events that come back are unverified.
+import { ROOM_FEDERATION_LIMITS as LIMITS } from "../platform/limits-rooms.ts";
+import { type EventId, isEventId, type RoomId } from "../protocol/identifiers.ts";
+import type { Json, JsonObject } from "../protocol/json.ts";
+import {
+  type FederationRequest,
+  federationFetch,
+  federationRequest,
+  type Origin,
+  path,
+  RemoteError,
+} from "./federation.ts";
+import { type JsonPart, JsonSplitter } from "../protocol/json-splitter.ts";
+import { errorFrom } from "./outbound.ts";
+
+/** A room as one other server has it. */
+export interface RemoteRoom {
+  server: Origin;
+  destination: string;
+  roomId: RoomId;
+}
+
+export const ask = (
+  { server, destination }: RemoteRoom,
+  request: Omit<FederationRequest, "destination">,
+): Promise<JsonObject> =>
+  federationRequest(server, {
+    destination,
+    timeoutMs: LIMITS.requestMs,
+    maxBytes: LIMITS.replyBytes,
+    ...request,
+  });
+
+function listIn({ destination }: RemoteRoom, reply: JsonObject, field: string): Json[] {
+  const list = reply[field];
+  if (!Array.isArray(list)) throw new RemoteError(destination, "malformed");
+  return list;
+}
+
+export async function fetchMissingEvents(
+  room: RemoteRoom,
+  { earliest, latest, minDepth }: { earliest: EventId[]; latest: EventId; minDepth: number },
+): Promise<Json[]> {
+  const limit = LIMITS.missingEvents;
+  const reply = await ask(room, {
+    method: "POST",
+    path: path`/_matrix/federation/v1/get_missing_events/${room.roomId}`,
+    body: { earliest_events: earliest, latest_events: [latest], limit, min_depth: minDepth },
+  });
+  return listIn(room, reply, "events").slice(0, 2 * limit);
+}
+
+export async function fetchBackfill(room: RemoteRoom, from: readonly EventId[]): Promise<Json[]> {
+  const reply = await ask(room, {
+    method: "GET",
+    path: path`/_matrix/federation/v1/backfill/${room.roomId}`,
+    query: { v: from, limit: String(LIMITS.backfillEvents) },
+  });
+  return listIn(room, reply, "pdus").slice(0, 2 * LIMITS.backfillEvents);
+}
+
+export async function fetchEvent(room: RemoteRoom, eventId: EventId): Promise<Json[]> {
+  const reply = await ask(room, {
+    method: "GET",
+    path: path`/_matrix/federation/v1/event/${eventId}`,
+  });
+  return listIn(room, reply, "pdus").slice(0, 1);
+}
+
+export async function fetchAuthChain(room: RemoteRoom, eventId: EventId): Promise<Json[]> {
+  const request = {
+    method: "GET",
+    path: path`/_matrix/federation/v1/event_auth/${room.roomId}/${eventId}`,
+  } as const;
+  return listIn(room, await ask(room, request), "auth_chain");
+}
+
+export async function fetchStateIds(
+  room: RemoteRoom,
+  eventId: EventId,
+): Promise<{ state: EventId[]; authChain: EventId[] }> {
+  const reply = await ask(room, {
+    method: "GET",
+    path: path`/_matrix/federation/v1/state_ids/${room.roomId}`,
+    query: { event_id: eventId },
+  });
+  return {
+    state: listIn(room, reply, "pdu_ids").filter(isEventId),
+    authChain: listIn(room, reply, "auth_chain_ids").filter(isEventId),
+  };
+}
+
+/** The state before an event and its auth chain, item by item as they arrive. */
+export const streamState = (room: RemoteRoom, eventId: EventId): AsyncGenerator<JsonPart> =>
+  streamParts(room, {
+    method: "GET",
+    path: path`/_matrix/federation/v1/state/${room.roomId}`,
+    query: { event_id: eventId },
+  });
+
+/** Reads a reply that may be far larger than memory. */
+export async function* streamParts(
+  { server, destination }: RemoteRoom,
+  request: Omit<FederationRequest, "destination">,
+): AsyncGenerator<JsonPart> {
+  const limits = { timeoutMs: LIMITS.joinMs, maxBytes: LIMITS.joinBytes };
+  const response = await federationFetch(server, { destination, ...limits, ...request });
+  if (response.status !== 200 || !response.body) throw await errorFrom(destination, response);
+  const splitter = new JsonSplitter();
+  const decoder = new TextDecoder();
+  for await (const bytes of response.body as AsyncIterable<Uint8Array>) {
+    yield* splitter.push(decoder.decode(bytes, { stream: true }));
+  }
+  if (!splitter.isComplete) throw new RemoteError(destination, "malformed");
+}
