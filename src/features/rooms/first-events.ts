@@ -145,7 +145,8 @@ function withoutCreators(levels: JsonObject, creators: readonly string[]): JsonO
 const presetEvents = (isPublic: boolean): InitialEvent[] => [
   { type: "m.room.join_rules", content: { join_rule: isPublic ? "public" : "invite" } },
   { type: "m.room.history_visibility", content: { history_visibility: "shared" } },
-  { type: "m.room.guest_access", content: { guest_access: isPublic ? "forbidden" : "can_join" } },
+  // With no such event, guests are forbidden.
+  ...(isPublic ? [] : [{ type: "m.room.guest_access", content: { guest_access: "can_join" } }]),
 ];
 
 function namingEvents({ name, topic }: RoomOptions): InitialEvent[] {

@@ -10,7 +10,7 @@ const created = async (options: object) => stateOf(alice, await alice.createRoom
 const levelsOf = async (options: object) =>
   find(await created(options), "m.room.power_levels").content;
 
-test.for([3, 4, 5, 6, 7, 8, 9, 10, 11, 12])("a room of version %i works", async (version) => {
+test.for([1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12])("a room of version %i works", async (version) => {
   const roomId = await alice.createRoom({
     room_version: String(version),
     preset: "trusted_private_chat",
@@ -47,7 +47,9 @@ test.for([
   const roomId = await alice.createRoom(options);
   const state = await stateOf(alice, roomId);
   expect(find(state, "m.room.join_rules").content).toEqual({ join_rule });
-  expect(find(state, "m.room.guest_access").content).toEqual({ guest_access });
+  // The spec reads a room with no such event as closed to guests.
+  const guests = find(state, "m.room.guest_access")?.content ?? { guest_access: "forbidden" };
+  expect(guests).toEqual({ guest_access });
   expect(find(state, "m.room.history_visibility").content.history_visibility).toBe("shared");
   expect(await ok(bob.get(path`/directory/list/room/${roomId}`))).toEqual({ visibility: listed });
 });
