@@ -105,8 +105,15 @@ function findFieldProblem(pdu: JsonObject, rules: RoomRules): string | undefined
   return findNumberProblem(pdu, rules);
 }
 
+/**
+ * The limit is in bytes, but servers once counted characters and their rooms hold such events. Those
+ * get as far as `hasShortFields` and are rejected, so that the events which follow them still count.
+ */
 const isShortString = (value: Json | undefined): boolean =>
-  typeof value === "string" && Buffer.byteLength(value) <= MAX_FIELD_BYTES;
+  typeof value === "string" && Array.from(value).length <= MAX_FIELD_BYTES;
+
+export const hasShortFields = ({ type, state_key = "" }: Pdu): boolean =>
+  Math.max(Buffer.byteLength(type), Buffer.byteLength(state_key)) <= MAX_FIELD_BYTES;
 
 const isStringTable = (value: Json | undefined): boolean =>
   isJsonObject(value) && Object.values(value).every((entry) => typeof entry === "string");

@@ -3,7 +3,12 @@ import { describe, expect, test } from "vitest";
 import { canonicalJson } from "../../src/protocol/canonical-json.ts";
 import { countersign, referenceTo, signEvent } from "../../src/protocol/event-signing.ts";
 import { parseJson, parseJsonObject } from "../../src/protocol/json.ts";
-import { parseEvent, signersOf, verifyEvent } from "../../src/protocol/pdu-checks.ts";
+import {
+  hasShortFields,
+  parseEvent,
+  signersOf,
+  verifyEvent,
+} from "../../src/protocol/pdu-checks.ts";
 import { redact } from "../../src/protocol/redaction.ts";
 import { generateSeed, signingKeyFromSeed } from "../../src/protocol/signing.ts";
 import { ALICE, joinedRoom, keys, member, message, newKey, versions, ZARA } from "./room.ts";
@@ -39,11 +44,11 @@ describe.each(versions())("a PDU in room version %s", (version) => {
 
   test("needs each field, of the right type", () => {
     const wrong = {
-      type: [undefined, 1, "é".repeat(128)],
+      type: [undefined, 1, "é".repeat(256)],
       sender: [undefined, "alice", "@a:bad server", `@${"a".repeat(250)}:a.test`],
       room_id: [undefined, "room", number >= 12 ? "!room:a.test" : `!${"a".repeat(43)}`],
       event_id: number <= 2 ? [undefined, 1, "$no-server"] : [event.id],
-      state_key: [null, 1, "é".repeat(128)],
+      state_key: [null, 1, "é".repeat(256)],
       content: [undefined, null, [], JSON.rawJSON("1.5")],
       redacts: number <= 10 ? [null, 1] : [],
       origin_server_ts: [undefined, "1", JSON.rawJSON("1.0")],
@@ -158,4 +163,11 @@ describe.each(versions())("a PDU in room version %s", (version) => {
     });
     await fc.assert(property, { seed: number, numRuns: 150 });
   });
+});
+
+test("a type or state key is measured in bytes", () => {
+  const fits = (fields: object) => hasShortFields({ type: "a", ...fields } as never);
+  const [longest, tooLong] = [`${"é".repeat(127)}a`, "é".repeat(128)];
+  expect([{ type: longest }, { state_key: longest }].map(fits)).toEqual([true, true]);
+  expect([{ type: tooLong }, { state_key: tooLong }].map(fits)).toEqual([false, false]);
 });

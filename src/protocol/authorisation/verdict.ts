@@ -6,6 +6,7 @@ const REJECTIONS = {
   "create-without-creator": "The create event must name a creator",
   "create-invalid-additional-creators": "additional_creators must be a list of user IDs",
 
+  "field-too-long": "The event's type or state key is too long",
   "auth-event-duplicated": "Two auth events are for the same piece of state",
   "auth-event-unexpected": "An auth event has no bearing on this event",
   "auth-event-rejected": "An auth event was itself rejected",

@@ -15,8 +15,6 @@ import {
   verifyForRoom,
 } from "./outliers.ts";
 
-export type Fate = Exclude<Reception, { status: "needs" }>;
-
 type Needs = Extract<Reception, { status: "needs" }>;
 
 /**
@@ -34,7 +32,7 @@ export class Receiver {
   }
 
   /** Receives events that the server sent of its own accord. */
-  receive(events: readonly SignedEvent[]): Promise<Map<EventId, Fate>> {
+  receive(events: readonly SignedEvent[]): Promise<Map<EventId, Reception>> {
     return this.#receiveAll(events, (event, needs) => this.#fillGap(event, needs));
   }
 
@@ -42,8 +40,8 @@ export class Receiver {
   async #receiveAll(
     events: readonly SignedEvent[],
     findParents: (event: SignedEvent, needs: Needs) => Promise<Claim[]>,
-  ): Promise<Map<EventId, Fate>> {
-    const fates = new Map<EventId, Fate>();
+  ): Promise<Map<EventId, Reception>> {
+    const fates = new Map<EventId, Reception>();
     const unique = [...new Map(events.map((event) => [event.id, event])).values()];
     let waiting = sortTopologically(unique, ({ pdu }) => prevEventIds(pdu));
     while (waiting.length > 0) {
@@ -69,15 +67,13 @@ export class Receiver {
     return this.#write({ kind: "receive", event: toWire(event), claims, metered: false });
   }
 
-  async #settle(event: SignedEvent, claims: Claim[]): Promise<Fate> {
+  async #settle(event: SignedEvent, claims: Claim[]): Promise<Reception> {
     let reception = await this.#submit(event, claims);
     if (reception.status === "needs" && reception.prevs.length === 0) {
       await fetchAuthEvents(this.#source, event.id);
       reception = await this.#submit(event, claims);
     }
-    if (reception.status !== "needs") return reception;
-    const lacking = reception.prevs.length > 0 ? "prev_events" : "auth_events";
-    return { status: "dropped", reason: `Its ${lacking} could not be fetched` };
+    return reception;
   }
 
   /**

@@ -81,7 +81,8 @@ async function receiveInRoom(
     return [...results, ...events.map(({ id }): Results[number] => [id, {}])];
   }
   const fates = await new Receiver({ server, roomId, rules, destination: origin }).receive(events);
-  // A rejected event was still processed, and is part of the graph.
+  // A rejected event is part of the graph. One that lacks its ancestors is not at fault, and is
+  // fetched again when a later event cites it.
   for (const [id, fate] of fates)
     results.push([id, fate.status === "dropped" ? { error: fate.reason } : {}]);
   return results;

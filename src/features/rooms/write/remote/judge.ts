@@ -12,6 +12,8 @@ import {
   type StateLookup,
 } from "../../../../protocol/events.ts";
 import type { EventId } from "../../../../protocol/identifiers.ts";
+import { reject } from "../../../../protocol/authorisation/verdict.ts";
+import { hasShortFields } from "../../../../protocol/pdu-checks.ts";
 import { stateNeededBy } from "../build.ts";
 import type { WorkingRoom } from "../working-room.ts";
 
@@ -36,6 +38,7 @@ export function authStateOf(room: WorkingRoom, event: RoomEvent): StateLookup {
 
 /** The fourth check. Every auth event must be in the graph. */
 export function authoriseByAuthEvents(room: WorkingRoom, event: RoomEvent): Verdict {
+  if (!hasShortFields(event.pdu)) return reject("field-too-long");
   const cited = authEventIds(event.pdu)
     .flatMap((id) => room.graph.findAnywhere(id) ?? [])
     .map((found) => ({ ...found, rejected: found.outcome === "rejected" }));
