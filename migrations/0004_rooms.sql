@@ -16,6 +16,8 @@ CREATE TABLE rooms (
 
 CREATE INDEX rooms_by_position ON rooms (position);
 
+CREATE INDEX published_rooms ON rooms (published) WHERE published;
+
 CREATE TABLE events (
   -- Taken from the stream counter, so a batch knows the keys of the events that it inserts.
   event_key INTEGER PRIMARY KEY,

@@ -9,6 +9,7 @@ export const LIMITS = {
   syncTimeoutMs: 120_000,
   invitesPerCreate: 200,
   initialStatePerCreate: 200,
+  roomsPerDirectoryPage: 100,
   queuedWritesPerRoom: 1000,
   /** A whole profile must be smaller than this. */
   profileBytes: 65_536,
@@ -50,6 +51,8 @@ export const RATES = {
   roomEvent: { burst: 60, perSecond: 3 },
   /** Requests that may hash a password for a caller with no access token, per address. */
   signIn: { burst: 30, perSecond: 0.5 },
+  /** Reads of the room directory with no access token, per address. */
+  directory: { burst: 30, perSecond: 1 },
   usernameCheck: { burst: 60, perSecond: 2 },
   /** Wrong passwords per account, and wrong registration secrets per address, counted in D1. */
   wrongGuess: { burst: 10, perSecond: 1 / 60 },

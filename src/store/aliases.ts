@@ -27,3 +27,6 @@ export const listAliases = (roomId: RoomId): Query<RoomAlias[]> =>
 /** Names the room too, in case the alias has moved since the caller's permission was checked. */
 export const deleteAlias = ({ alias, roomId }: AliasRow): Query<unknown> =>
   sql`DELETE FROM aliases WHERE alias = ${alias} AND room_key = ${keyOfRoom(roomId)}`.changes();
+
+export const moveAliases = (from: RoomId, to: RoomId): Query<unknown> =>
+  sql`UPDATE aliases SET room_key = ${keyOfRoom(to)} WHERE room_key = ${keyOfRoom(from)}`.changes();

@@ -19,17 +19,19 @@ const ID_ATTEMPTS = 10;
 let lastCreatedAt = 0;
 const nextCreationTime = (): number => (lastCreatedAt = Math.max(Date.now(), lastCreatedAt + 1));
 
+export function requireRoomRules(version: string): RoomRules {
+  const rules = findRoomRules(version);
+  if (rules) return rules;
+  throw matrixError(400, "M_UNSUPPORTED_ROOM_VERSION", "This server lacks that room version");
+}
+
 /** Makes a room with all of its first events in one commit. */
 export async function createRoom(
   server: Server,
   creator: UserId,
   options: RoomOptions,
 ): Promise<RoomId> {
-  const version = options.room_version ?? server.settings.DEFAULT_ROOM_VERSION;
-  const rules = findRoomRules(version);
-  if (!rules) {
-    throw matrixError(400, "M_UNSUPPORTED_ROOM_VERSION", "This server lacks that room version");
-  }
+  const rules = requireRoomRules(options.room_version ?? server.settings.DEFAULT_ROOM_VERSION);
   const aliasName = options.room_alias_name;
   const alias = aliasName ? parseLocalAlias(server, `#${aliasName}:${server.name}`) : undefined;
   const invitees = [...new Set(options.invite)].filter((invitee) => invitee !== creator);

@@ -2,6 +2,7 @@
 import * as z from "zod";
 import { createRoom } from "../../../features/rooms/create-room.ts";
 import { PRESETS, type RoomOptions } from "../../../features/rooms/first-events.ts";
+import { upgradeRoom } from "../../../features/rooms/upgrade.ts";
 import { LIMITS } from "../../../platform/limits.ts";
 import { type Route, route } from "../../route.ts";
 import { anyObject, optional, userId } from "../../schemas.ts";
@@ -47,6 +48,21 @@ export const creationRoutes: Route[] = [
         })),
       };
       return { room_id: await createRoom(server, requester.userId, options) };
+    },
+  }),
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/rooms/:roomId/upgrade",
+    access: "user",
+    rate: "createRoom",
+    body: z.object({ new_version: z.string(), additional_creators: optional(z.array(userId)) }),
+    async handle({ server, requester, params: { roomId }, body }) {
+      const upgrade = {
+        roomId,
+        version: body.new_version,
+        additionalCreators: body.additional_creators ?? [],
+      };
+      return { replacement_room: await upgradeRoom(server, requester.userId, upgrade) };
     },
   }),
 ];

@@ -3,6 +3,7 @@ import { creationRoutes } from "./creation.ts";
 import { directoryRoutes } from "./directory.ts";
 import { historyRoutes } from "./history.ts";
 import { membershipRoutes } from "./membership.ts";
+import { publishedRoutes } from "./published.ts";
 import { sendingRoutes } from "./sending.ts";
 import { stateRoutes } from "./state.ts";
 
@@ -11,6 +12,7 @@ export const roomRoutes: Route[] = [
   ...directoryRoutes,
   ...historyRoutes,
   ...membershipRoutes,
+  ...publishedRoutes,
   ...sendingRoutes,
   ...stateRoutes,
 ];

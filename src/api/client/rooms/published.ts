@@ -1,0 +1,79 @@
+// https://spec.matrix.org/v1.19/client-server-api/#published-room-directory
+import * as z from "zod";
+import {
+  type DirectoryRequest,
+  fetchDirectory,
+  readDirectory,
+} from "../../../features/rooms/directory.ts";
+import type { Server } from "../../../features/server.ts";
+import { LIMITS } from "../../../platform/limits.ts";
+import { isServerName } from "../../../protocol/identifiers.ts";
+import { type Route, route } from "../../route.ts";
+import { count, optional } from "../../schemas.ts";
+
+const page = z.object({
+  limit: count(LIMITS.roomsPerDirectoryPage).optional(),
+  since: z.string().optional(),
+  third_party_instance_id: z.string().optional(),
+});
+
+const search = z.object({
+  limit: optional(z.int().min(0)),
+  since: optional(z.string()),
+  third_party_instance_id: optional(z.string()),
+  filter: optional(
+    z.object({
+      generic_search_term: optional(z.string().max(1000)),
+      room_types: optional(z.array(z.string().max(255).nullable()).max(100)),
+    }),
+  ),
+});
+
+const whose = z.object({
+  server: z
+    .string()
+    .refine((name) => !name || isServerName(name), "Expected a server name")
+    .optional(),
+});
+
+const list = (
+  server: Server,
+  name: string | undefined,
+  request: DirectoryRequest,
+): Promise<object> =>
+  name && name !== server.name
+    ? fetchDirectory(server, name, request)
+    : readDirectory(server, request);
+
+export const publishedRoutes: Route[] = [
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/publicRooms",
+    access: "public",
+    rate: "directory",
+    query: page.extend(whose.shape),
+    handle: ({ server, query: { server: name, ...request } }) => list(server, name, request),
+  }),
+  route({
+    method: "POST",
+    path: "/_matrix/client/v3/publicRooms",
+    access: "user",
+    query: whose,
+    body: search,
+    handle: ({ server, query, body }) => list(server, query.server, body),
+  }),
+  route({
+    method: "GET",
+    path: "/_matrix/federation/v1/publicRooms",
+    access: "server",
+    query: page,
+    handle: ({ server, query }) => readDirectory(server, query),
+  }),
+  route({
+    method: "POST",
+    path: "/_matrix/federation/v1/publicRooms",
+    access: "server",
+    body: search,
+    handle: ({ server, body }) => readDirectory(server, body),
+  }),
+];

@@ -1,0 +1,95 @@
+import { expect, test } from "vitest";
+import { ok, path, type User, useServer } from "../../support/index.ts";
+import { find, initial, stateOf, useCast } from "./requests.ts";
+
+const server = useServer({ federate: true });
+const other = useServer({ federate: true });
+let alice: User, bob: User, carol: User;
+useCast(server, (users) => ([alice, bob, carol] = users));
+
+const upgrade = (user: User, roomId: string, new_version: string) =>
+  user.post(path`/rooms/${roomId}/upgrade`, { new_version });
+
+test.for([
+  ["5", "12"],
+  ["12", "10"],
+])("an upgrade from %s to %s carries the room over and closes the old one", async ([from, to]) => {
+  const old = await alice.createRoom({
+    room_version: from,
+    visibility: "public",
+    room_alias_name: `from${from}`,
+    name: "Garden",
+    creation_content: { type: "m.space" },
+    initial_state: [initial("m.room.encryption", { algorithm: "m.megolm.v1.aes-sha2" })],
+    power_level_content_override: { kick: from === "5" ? "7" : 7 },
+  });
+  await bob.join(old);
+  await ok(alice.post(path`/rooms/${old}/ban`, { user_id: carol.userId }));
+  expect(await upgrade(bob, old, to)).toBeRefused(403, "M_FORBIDDEN");
+  expect(await upgrade(alice, old, "99")).toBeRefused(400, "M_UNSUPPORTED_ROOM_VERSION");
+
+  const { replacement_room: fresh } = await ok(upgrade(alice, old, to));
+  const state = await stateOf(alice, fresh);
+  const alias = `#from${from}:${alice.userId.replace(/^[^:]*:/, "")}`;
+  expect(find(state, "m.room.create").content).toMatchObject({
+    room_version: to,
+    type: "m.space",
+    predecessor: { room_id: old },
+  });
+  expect(find(state, "m.room.name").content).toEqual({ name: "Garden" });
+  expect(find(state, "m.room.encryption").content.algorithm).toBe("m.megolm.v1.aes-sha2");
+  expect(find(state, "m.room.guest_access").content).toEqual({ guest_access: "forbidden" });
+  expect(find(state, "m.room.canonical_alias").content.alias).toBe(alias);
+  const { kick, users } = find(state, "m.room.power_levels").content;
+  expect({ kick, users }).toEqual({ kick: 7, users: to === "12" ? {} : { [alice.userId]: 150 } });
+
+  expect(await bob.join(alias)).toBe(fresh);
+  expect(await carol.post(path`/join/${fresh}`, {})).toBeRefused(403, "M_FORBIDDEN");
+  expect(find(await stateOf(bob, old), "m.room.tombstone").content.replacement_room).toBe(fresh);
+  expect(await bob.put(path`/rooms/${old}/send/org.example/1`, {})).toBeRefused(403, "M_FORBIDDEN");
+  const listed = (await ok(bob.get("/publicRooms"))).chunk.map(
+    ({ room_id }: { room_id: string }) => room_id,
+  );
+  expect([listed.includes(fresh), listed.includes(old)]).toEqual([true, false]);
+});
+
+test("the directory lists published rooms, largest first, here and to other servers", async () => {
+  const small = await alice.createRoom({
+    visibility: "public",
+    name: "Chess Club",
+    topic: "100% chess",
+  });
+  const large = await alice.createRoom({ visibility: "public", topic: "More CHESS" });
+  await alice.createRoom({ preset: "public_chat", name: "Unlisted chess" });
+  await alice.setState(large, "m.room.name", { name: 5 });
+  await bob.join(large);
+  const search = (user: User, body: object, query = {}) =>
+    ok(user.post("/publicRooms", body, { query }));
+  const filter = { generic_search_term: "chess" };
+
+  const first = await search(bob, { filter, limit: 1 });
+  expect(first.chunk).toEqual([
+    {
+      room_id: large,
+      num_joined_members: 2,
+      topic: "More CHESS",
+      join_rule: "public",
+      world_readable: false,
+      guest_can_join: false,
+    },
+  ]);
+  const second = await search(bob, { filter, limit: 1, since: first.next_batch });
+  expect(second.chunk).toMatchObject([{ room_id: small, name: "Chess Club" }]);
+  expect(second.next_batch).toBeUndefined();
+  expect((await search(bob, { filter: { generic_search_term: "%" } })).chunk).toHaveLength(1);
+  expect((await search(bob, { filter: { ...filter, room_types: ["m.space"] } })).chunk).toEqual([]);
+  expect(await bob.get("/publicRooms", { since: "x" })).toBeRefused(400, "M_INVALID_PARAM");
+
+  const stranger = await other.register("dave");
+  const remote = await search(
+    stranger,
+    { filter },
+    { server: alice.userId.replace(/^[^:]*:/, "") },
+  );
+  expect(remote.chunk).toEqual([...first.chunk, ...second.chunk]);
+});
