@@ -39,6 +39,7 @@ export class RoomObject extends DurableObject<Env> {
 
   async write(write: RoomWrite, stamp: string): Promise<WriteOutcome> {
     this.#stamp = stamp;
+    if (write.kind === "receive") this.#announcer.expectOthers();
     try {
       return await this.#queue.submit(write);
     } catch (error) {

@@ -12,7 +12,11 @@ export class Alarm {
   async ringWithin(delayMs: number): Promise<void> {
     this.#dueAt ??= (await this.#storage.getAlarm()) ?? Infinity;
     const dueAt = Date.now() + delayMs;
-    if (this.#dueAt <= dueAt) return;
+    if (dueAt < this.#dueAt) await this.ringAt(dueAt);
+  }
+
+  /** For the alarm's only user, who may also want it later than it is set for. */
+  async ringAt(dueAt: number): Promise<void> {
     this.#dueAt = dueAt;
     await this.#storage.setAlarm(dueAt);
   }

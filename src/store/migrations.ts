@@ -9,6 +9,7 @@ import receipts from "../../migrations/0008_receipts.sql";
 import relations from "../../migrations/0009_relations.sql";
 import media from "../../migrations/0010_media.sql";
 import serverKeys from "../../migrations/0011_server_keys.sql";
+import lapsedServers from "../../migrations/0012_lapsed_servers.sql";
 import { type Database, violates } from "./database.ts";
 import { Sql, sql } from "./sql.ts";
 
@@ -24,6 +25,7 @@ const MIGRATIONS: Record<string, string> = {
   "0009_relations.sql": relations,
   "0010_media.sql": media,
   "0011_server_keys.sql": serverKeys,
+  "0012_lapsed_servers.sql": lapsedServers,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

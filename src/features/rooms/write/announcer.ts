@@ -2,30 +2,17 @@ import type { Alarm } from "../../../platform/alarm.ts";
 import { logFailure } from "../../../platform/log.ts";
 import { randomToken } from "../../../platform/random.ts";
 import type { RoomId } from "../../../protocol/identifiers.ts";
-import { type Listener, listListeners } from "../../../store/memberships.ts";
 import { fenceRoom } from "../../../store/rooms.ts";
+import { Outboxes } from "../../outbox/outboxes.ts";
 import type { Server } from "../../server.ts";
-import { wakeUser } from "../../sync/wake.ts";
+import { Announcements, type Cursors, type Purpose, PURPOSES } from "./announcements.ts";
+import { Follower } from "./follower.ts";
 import type { CommitListener } from "./room-writer.ts";
 
 /** Shorter than the ten idle seconds after which an object loses its memory. */
 const CHECK_AFTER_MS = 5000;
 const LONGEST_BACK_OFF_MS = 600_000;
-const WAKES_AT_ONCE = 50;
-/** Well inside one invocation's limit. A commit or an alarm starts a new allowance. */
-const WAKES_PER_INVOCATION = 500;
-
-interface Cursor {
-  epoch: string;
-  position: number;
-}
-
-/** One round of wakes, for everything up to a position. */
-interface Pass {
-  position: number;
-  remaining: Listener[];
-  failed: boolean;
-}
+const KEY = "announced";
 
 interface Host {
   roomId: RoomId;
@@ -35,26 +22,32 @@ interface Host {
 }
 
 /**
- * Wakes the syncs of a room's local users after each commit. Commits that land during one pass
- * share the next. An alarm is armed before every commit, and resumes from the stored cursor if the
- * object died first. A user may be woken twice, but is never left asleep.
+ * Lets others know of a room's commits. Each purpose has a cursor of its own, so none waits for
+ * another. An alarm is armed before every commit, and resumes from the stored cursors if the object
+ * died first. Something may be announced twice, but is never left out.
  */
 export class Announcer implements CommitListener {
   readonly #host: Host;
+  readonly #outboxes: Outboxes;
+  readonly #announcements: Announcements;
+  readonly #followers = new Map<Purpose, Follower>();
+  /** The epoch that the cursors belong to. */
+  #epoch: string | undefined;
   /** The room's latest position, if this instance is sure of it. */
   #head: number | undefined;
-  /** The positions up to which every wake has been sent, and has arrived. */
-  #attempted = 0;
-  #cursor: Cursor | undefined;
-  #listeners: Promise<Listener[]> | undefined;
-  #pass: Pass | undefined;
-  #running: Promise<void> | undefined;
-  #allowance = 0;
   #failedAlarms = 0;
 
   constructor(host: Host) {
     this.#host = host;
-    this.#cursor = host.storage.get("announced");
+    this.#outboxes = new Outboxes(host.roomId, host.storage);
+    this.#announcements = new Announcements(host.roomId, this.#outboxes, () => this.#cursors);
+    const saved = host.storage.get<Cursors & { epoch: string }>(KEY);
+    this.#startFrom(saved?.epoch, saved ?? {});
+  }
+
+  /** Another server has had a hand in a write, so the room may no longer be ours alone. */
+  expectOthers(): void {
+    this.#announcements.expectOthers();
   }
 
   beforeCommit(): Promise<void> {
@@ -63,48 +56,70 @@ export class Announcer implements CommitListener {
 
   afterCommit({ position, membersChanged }: Parameters<CommitListener["afterCommit"]>[0]): void {
     this.#head = position;
-    if (membersChanged) this.#listeners = undefined;
-    void (position === undefined ? this.#host.alarm.ringWithin(0) : this.#run());
+    if (membersChanged) this.#announcements.forgetAudience();
+    void (position === undefined ? this.#host.alarm.ringWithin(0) : this.#announce());
   }
 
-  /** Finishes whatever is left, saves the cursor, and sets the alarm again if that is not all. */
+  /** Finishes whatever is left, saves the cursors, and sets the alarm again if that is not all. */
   async onAlarm(isCommitting: () => boolean): Promise<void> {
-    await this.#running;
-    if (!this.#pass) this.#attempted = 0;
-    await this.#run();
-    const done = this.#head !== undefined && this.#head <= (this.#cursor?.position ?? 0);
-    if (this.#cursor) this.#host.storage.put("announced", this.#cursor);
-    this.#failedAlarms = done || this.#pass || isCommitting() ? 0 : this.#failedAlarms + 1;
-    if (done && !isCommitting()) return;
+    await this.#finish();
+    this.#host.storage.put(KEY, { epoch: this.#epoch, ...this.#cursors });
+    const followers = [...this.#followers.values()];
+    const done =
+      followers.every(({ cursor = 0 }) => cursor >= (this.#head ?? Infinity)) &&
+      !this.#outboxes.areOwed;
+    const isBusy = followers.some(({ isPaused }) => isPaused) || isCommitting();
+    this.#failedAlarms = done || isBusy ? 0 : this.#failedAlarms + 1;
+    if (done && !isBusy) return;
     const backOff = Math.min(CHECK_AFTER_MS * 2 ** (this.#failedAlarms - 1), LONGEST_BACK_OFF_MS);
     await this.#host.alarm.ringWithin(backOff);
   }
 
-  #run(): Promise<void> {
-    this.#allowance = WAKES_PER_INVOCATION;
-    this.#running ??= this.#announce();
-    return this.#running;
+  get #cursors(): Cursors {
+    return Object.fromEntries(Array.from(this.#followers, ([name, { cursor }]) => [name, cursor]));
   }
 
-  /** Other commits land during each await here. */
   async #announce(): Promise<void> {
     try {
-      const server = await this.#host.openServer();
-      if (this.#cursor?.epoch !== server.epoch) this.#cursor = undefined;
-      if (this.#head === undefined) await this.#findHead(server);
-      while (
-        this.#pass ||
-        (this.#head ?? 0) > Math.max(this.#attempted, this.#cursor?.position ?? 0)
-      ) {
-        if (this.#allowance <= 0) return await this.#host.alarm.ringWithin(0);
-        this.#pass ??= await this.#startPass(server);
-        await this.#wakeSome(server, this.#pass);
-      }
+      await this.#openServer();
+      await Promise.all(Array.from(this.#followers.values(), (follower) => follower.run()));
     } catch (error) {
-      this.#listeners = undefined;
-      logFailure("announcing failed", error, { roomId: this.#host.roomId });
-    } finally {
-      this.#running = undefined;
+      this.#onError(error);
+    }
+  }
+
+  async #finish(): Promise<void> {
+    try {
+      const server = await this.#openServer();
+      if (this.#head === undefined) await this.#findHead(server);
+      await Promise.all([
+        this.#outboxes.retry(server),
+        ...Array.from(this.#followers.values(), (follower) => follower.retry()),
+      ]);
+    } catch (error) {
+      this.#onError(error);
+    }
+  }
+
+  /** Positions from before a restore mean nothing after it. */
+  async #openServer(): Promise<Server> {
+    const server = await this.#host.openServer();
+    if (this.#epoch !== server.epoch) this.#startFrom(server.epoch, {});
+    return server;
+  }
+
+  #startFrom(epoch: string | undefined, cursors: Cursors): void {
+    this.#epoch = epoch;
+    for (const purpose of PURPOSES) {
+      const follower = new Follower({
+        head: () => this.#head ?? 0,
+        plan: async (stretch) =>
+          this.#announcements.plan(await this.#host.openServer(), purpose, stretch),
+        resumeSoon: () => this.#host.alarm.ringWithin(0),
+        onError: (error) => this.#onError(error),
+      });
+      follower.cursor = cursors[purpose];
+      this.#followers.set(purpose, follower);
     }
   }
 
@@ -112,27 +127,11 @@ export class Announcer implements CommitListener {
   async #findHead(server: Server): Promise<void> {
     const position = await server.db.run(fenceRoom(this.#host.roomId, randomToken(9)));
     this.#head = Math.max(this.#head ?? 0, position ?? 0);
-    this.#listeners = undefined;
+    this.#announcements.forgetAudience();
   }
 
-  async #startPass(server: Server): Promise<Pass> {
-    const position = this.#head ?? 0;
-    const after = this.#cursor?.position ?? 0;
-    this.#listeners ??= server.db.run(listListeners(this.#host.roomId, after));
-    const remaining = (await this.#listeners).filter(
-      (listener) => listener.membership === "join" || listener.position > after,
-    );
-    return { position, remaining, failed: false };
-  }
-
-  async #wakeSome(server: Server, pass: Pass): Promise<void> {
-    const slice = pass.remaining.splice(0, WAKES_AT_ONCE);
-    this.#allowance -= slice.length + 1;
-    const arrived = await Promise.all(slice.map(({ userId }) => wakeUser(server, userId)));
-    pass.failed ||= arrived.includes(false);
-    if (pass.remaining.length > 0) return;
-    this.#pass = undefined;
-    this.#attempted = pass.position;
-    if (!pass.failed) this.#cursor = { epoch: server.epoch, position: pass.position };
+  #onError(error: unknown): void {
+    this.#announcements.forgetAudience();
+    logFailure("announcing failed", error, { roomId: this.#host.roomId });
   }
 }

@@ -1,0 +1,62 @@
+import { DELIVERY_LIMITS } from "../../platform/limits-delivery.ts";
+import { aclAllows } from "../../protocol/server-acl.ts";
+import { deleteLapsedServer, putLapsedServer } from "../../store/lapsed-servers.ts";
+import { listMissedRooms } from "../../store/outgoing.ts";
+import type { Server } from "../server.ts";
+import type { HandOver } from "./hand-over.ts";
+
+const ROOMS_PER_PAGE = 50;
+const KEY = "lapse";
+
+interface Progress {
+  /** The stream position from which the server may have missed events. */
+  since: number;
+  /** The key of the last room that has been caught up. */
+  afterRoom: number;
+}
+
+/**
+ * A long outage, during which rooms pass a server over. On its return it is sent the newest event
+ * of each room, and fetches the gap itself.
+ */
+export class Lapse {
+  readonly #destination: string;
+  readonly #storage: SyncKvStorage;
+
+  constructor(destination: string, storage: SyncKvStorage) {
+    this.#destination = destination;
+    this.#storage = storage;
+  }
+
+  get isOn(): boolean {
+    return this.#progress !== undefined;
+  }
+
+  get #progress(): Progress | undefined {
+    return this.#storage.get(KEY);
+  }
+
+  async renew({ db }: Server, oldestUndelivered: number): Promise<void> {
+    const since = Math.min(this.#progress?.since ?? Infinity, oldestUndelivered);
+    this.#storage.put(KEY, { since, afterRoom: 0 });
+    const expiresAt = Date.now() + 2 * DELIVERY_LIMITS.longestBackOffMs;
+    await db.run(putLapsedServer(this.#destination, expiresAt));
+  }
+
+  /** The next page of what the server has missed. The last page ends the lapse. */
+  async catchUp({ db, epoch }: Server): Promise<HandOver[]> {
+    const progress = this.#progress;
+    if (!progress) return [];
+    // In one batch, so that every event is either read here or handed over by its room.
+    const [, rooms] = await db.batch([
+      deleteLapsedServer(this.#destination),
+      listMissedRooms(this.#destination, { ...progress, limit: ROOMS_PER_PAGE }),
+    ]);
+    const last = rooms[ROOMS_PER_PAGE - 1];
+    if (last) this.#storage.put(KEY, { ...progress, afterRoom: last.roomKey });
+    else this.#storage.delete(KEY);
+    return rooms.flatMap(({ roomId, newest, acl }) =>
+      newest && aclAllows(acl, this.#destination) ? { roomId, epoch, items: [newest] } : [],
+    );
+  }
+}

@@ -1,0 +1,48 @@
+import { DELIVERY_LIMITS } from "../../platform/limits-delivery.ts";
+import { type RoomId, serverNameOf } from "../../protocol/identifiers.ts";
+import { aclAllows } from "../../protocol/server-acl.ts";
+import { type OutgoingReceipt, readOutgoing, type Stretch } from "../../store/outgoing.ts";
+import type { Server } from "../server.ts";
+import { type Item, type Slice, sliceEnd, toSlice } from "./hand-over.ts";
+import { toOutgoingEdu } from "./send-edus.ts";
+
+/** Which servers get which of a room's next events and receipts. */
+export async function planRelay(server: Server, stretch: Stretch): Promise<Slice> {
+  const { events, receipts, stays, acl } = await server.db.run(readOutgoing(stretch));
+  const presentAt = (position: number): string[] =>
+    stays
+      .filter(({ since, until }) => since <= position && position <= until)
+      .map(({ serverName }) => serverName);
+
+  const addressed: [string, Item][] = [];
+  for (const { position, eventId, sender, turnedAway } of events) {
+    const destinations = new Set(presentAt(position));
+    if (turnedAway) destinations.add(serverNameOf(turnedAway));
+    destinations.delete(serverNameOf(sender));
+    for (const destination of destinations) addressed.push([destination, { position, eventId }]);
+  }
+  for (const receipt of receipts) {
+    const item = receiptItem(stretch.roomId, receipt);
+    for (const destination of presentAt(receipt.position)) addressed.push([destination, item]);
+  }
+
+  const slice = toSlice(sliceEnd(stretch, [events, receipts]), addressed);
+  for (const destination of slice.items.keys()) {
+    if (destination === server.name || !aclAllows(acl, destination))
+      slice.items.delete(destination);
+  }
+  return slice;
+}
+
+/** https://spec.matrix.org/v1.19/server-server-api/#receipts */
+function receiptItem(roomId: RoomId, receipt: OutgoingReceipt): Item {
+  const { position, userId, eventId, threadId, ts } = receipt;
+  const data = { ts, ...(threadId && { thread_id: threadId }) };
+  const edu = toOutgoingEdu({
+    type: "m.receipt",
+    content: { [roomId]: { "m.read": { [userId]: { event_ids: [eventId], data } } } },
+    key: JSON.stringify([roomId, userId, threadId]),
+    expiresInMs: DELIVERY_LIMITS.receiptLifetimeMs,
+  });
+  return { position, edu };
+}

@@ -1,0 +1,178 @@
+// https://spec.matrix.org/v1.19/server-server-api/#transactions
+import { DELIVERY_LIMITS } from "../../platform/limits-delivery.ts";
+import { ROOM_FEDERATION_LIMITS } from "../../platform/limits-rooms.ts";
+import { logFailure } from "../../platform/log.ts";
+import { randomLetters } from "../../platform/random.ts";
+import { RemoteError } from "../../remote/errors.ts";
+import { sendTransaction } from "../../remote/transactions.ts";
+import { findPduTexts } from "../../store/outgoing.ts";
+import {
+  type OutgoingEdu,
+  type Places,
+  type QueuedPdu,
+  ServerQueue,
+} from "../../store/server-queue.ts";
+import type { Server } from "../server.ts";
+import type { Channel } from "./courier.ts";
+import { type HandOver, takeNew } from "./hand-over.ts";
+import { Lapse } from "./lapse.ts";
+
+const { pdusPerTransaction, edusPerTransaction } = ROOM_FEDERATION_LIMITS;
+const MOST_ITEMS = pdusPerTransaction + edusPerTransaction;
+const KEY = "transaction";
+
+/** A transaction that may have arrived, and so can be repeated but not added to. */
+interface Sealed extends Places {
+  id: string;
+  ts: number;
+  refusals: number;
+}
+
+interface Sized {
+  place: number;
+  bytes: number;
+}
+
+/** Delivers PDUs and EDUs to another homeserver, in order, one transaction at a time. */
+export class ServerChannel implements Channel {
+  readonly #destination: string;
+  readonly #storage: SyncKvStorage;
+  readonly #queue: ServerQueue;
+  readonly #lapse: Lapse;
+  /** Shrinks with each refusal, until whatever is being refused stands alone. */
+  #mostItems = MOST_ITEMS;
+
+  constructor(destination: string, storage: DurableObjectStorage) {
+    this.#destination = destination;
+    this.#storage = storage.kv;
+    this.#queue = new ServerQueue(storage.sql);
+    this.#lapse = new Lapse(destination, storage.kv);
+  }
+
+  get #sealed(): Sealed | undefined {
+    return this.#storage.get(KEY);
+  }
+
+  accept(handOver: HandOver): void {
+    const kept = this.#sealed?.pdus ?? [];
+    for (const item of takeNew(this.#storage, handOver)) {
+      if ("edu" in item) this.#queue.addEdu(item.edu, { followsPdus: true });
+      else this.#queue.addPdu(handOver.roomId, item, kept);
+    }
+  }
+
+  acceptEdus(edus: readonly OutgoingEdu[]): void {
+    // A server that has lapsed is unlikely to be back before a short-lived EDU expires.
+    const shortest = this.#lapse.isOn ? DELIVERY_LIMITS.lapseAfterMs : 0;
+    for (const edu of edus) if ((edu.expiresInMs ?? Infinity) > shortest) this.#queue.addEdu(edu);
+  }
+
+  async sendNext(server: Server): Promise<boolean> {
+    const sent = await this.#sendTransaction(server);
+    if (!this.#lapse.isOn) return sent;
+    for (const handOver of await this.#lapse.catchUp(server)) this.accept(handOver);
+    return true;
+  }
+
+  async onFailure(server: Server, outageMs: number): Promise<void> {
+    this.#queue.dropExpiredEdus();
+    const [oldest] = this.#queue.firstPdus(1);
+    if (oldest && outageMs >= DELIVERY_LIMITS.lapseAfterMs)
+      await this.#lapse.renew(server, oldest.position);
+  }
+
+  /** Events are read afresh for every attempt, so one that has been redacted leaves redacted. */
+  async #sendTransaction(server: Server): Promise<boolean> {
+    const earlier = this.#sealed;
+    const queued = earlier
+      ? this.#queue.pdusAt(earlier.pdus)
+      : this.#queue.firstPdus(Math.min(pdusPerTransaction, this.#mostItems));
+    const texts = await server.db.run(findPduTexts(queued.map(({ eventId }) => eventId)));
+    const textOf = ({ eventId }: QueuedPdu): string => texts.get(eventId) ?? "";
+    const sealed =
+      earlier ??
+      this.#seal(
+        server,
+        queued.map((pdu) => ({ place: pdu.place, bytes: Buffer.byteLength(textOf(pdu)) })),
+      );
+    if (!sealed) {
+      this.#queue.dropExpiredEdus();
+      return this.#queue.firstPdus(1).length > 0;
+    }
+
+    const pdus = queued.flatMap((pdu) => (sealed.pdus.includes(pdu.place) && textOf(pdu)) || []);
+    const edus = this.#queue.edusAt(sealed.edus).map(({ json }) => json);
+    if (pdus.length + edus.length === 0) {
+      this.#close(sealed);
+      return this.#sendTransaction(server);
+    }
+    const { id, ts } = sealed;
+    if ((await sendTransaction(server, this.#destination, { id, ts, pdus, edus })) === "refused") {
+      this.#onRefusal(sealed);
+    } else {
+      this.#mostItems = Math.min(this.#mostItems * 2, MOST_ITEMS);
+      this.#close(sealed);
+    }
+    return true;
+  }
+
+  /** PDUs take at most half of the bytes, so that a backlog of them cannot starve EDUs. */
+  #seal({ epoch }: Server, offered: readonly Sized[]): Sealed | undefined {
+    const { transactionBytes } = DELIVERY_LIMITS;
+    const pdus = fitting(offered, transactionBytes / 2);
+    const edus = fitting(
+      this.#queue.firstEdus(
+        Math.min(edusPerTransaction, this.#mostItems - pdus.places.length),
+        pdus.places.at(-1) ?? 0,
+      ),
+      transactionBytes - pdus.bytes,
+      { atLeastOne: pdus.places.length === 0 },
+    );
+    if (pdus.places.length + edus.places.length === 0) return undefined;
+    const ts = Date.now();
+    const id = `${epoch}-${ts}-${randomLetters(8)}`;
+    const sealed = { id, ts, pdus: pdus.places, edus: edus.places, refusals: 0 };
+    this.#queue.pinEdus(sealed.edus);
+    this.#storage.put(KEY, sealed);
+    return sealed;
+  }
+
+  #onRefusal(sealed: Sealed): void {
+    const size = sealed.pdus.length + sealed.edus.length;
+    if (size > 1) {
+      this.#mostItems = Math.ceil(size / 2);
+      this.#storage.delete(KEY);
+      return;
+    }
+    const error = new RemoteError(this.#destination, "malformed");
+    if (sealed.refusals + 1 < DELIVERY_LIMITS.refusals) {
+      this.#storage.put(KEY, { ...sealed, refusals: sealed.refusals + 1 });
+    } else {
+      logFailure("dropped what a server keeps refusing", error, { transaction: sealed.id });
+      this.#close(sealed);
+    }
+    // Backing off even now stops a server that refuses everything from draining the queue.
+    throw error;
+  }
+
+  #close(sealed: Sealed): void {
+    this.#queue.remove(sealed);
+    this.#storage.delete(KEY);
+  }
+}
+
+/** The first items that fit in a number of bytes. */
+function fitting(
+  items: readonly Sized[],
+  most: number,
+  { atLeastOne = true } = {},
+): { places: number[]; bytes: number } {
+  const places: number[] = [];
+  let bytes = 0;
+  for (const item of items) {
+    if (bytes + item.bytes > most && (places.length > 0 || !atLeastOne)) break;
+    places.push(item.place);
+    bytes += item.bytes;
+  }
+  return { places, bytes };
+}

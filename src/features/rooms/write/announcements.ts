@@ -1,0 +1,77 @@
+import type { RoomId } from "../../../protocol/identifiers.ts";
+import { type Listener, listListeners } from "../../../store/memberships.ts";
+import { findRecentStart, involvesOthers } from "../../../store/outgoing.ts";
+import type { Outboxes } from "../../outbox/outboxes.ts";
+import { planRelay } from "../../outbox/relay.ts";
+import type { Server } from "../../server.ts";
+import { wakeUser } from "../../sync/wake.ts";
+import type { Pass, Planner } from "./follower.ts";
+
+export const PURPOSES = ["wake", "relay"] as const;
+
+export type Purpose = (typeof PURPOSES)[number];
+
+export type Cursors = Partial<Record<Purpose, number>>;
+
+/** Who has to hear of the room's commits. */
+interface Audience {
+  listeners: Listener[];
+  hasOthers: boolean;
+}
+
+/** Works out the calls that announce a stretch of a room. Having nobody to tell costs no call. */
+export class Announcements {
+  readonly #roomId: RoomId;
+  readonly #outboxes: Outboxes;
+  readonly #cursors: () => Cursors;
+  #audience: Promise<Audience> | undefined;
+  #expectsOthers = false;
+
+  constructor(roomId: RoomId, outboxes: Outboxes, cursors: () => Cursors) {
+    this.#roomId = roomId;
+    this.#outboxes = outboxes;
+    this.#cursors = cursors;
+  }
+
+  forgetAudience(): void {
+    this.#audience = undefined;
+  }
+
+  expectOthers(): void {
+    this.#expectsOthers = true;
+  }
+
+  async plan(
+    server: Server,
+    purpose: Purpose,
+    { after, upTo }: Parameters<Planner>[0],
+  ): Promise<Pass> {
+    const roomId = this.#roomId;
+    const { listeners, hasOthers } = await this.#readAudience(server);
+    if (purpose === "wake") {
+      const calls = listeners
+        .filter(({ membership, position }) => membership === "join" || position > (after ?? 0))
+        .map((listener) => () => wakeUser(server, listener.userId));
+      return { position: upTo, calls };
+    }
+    if (!hasOthers && !this.#expectsOthers) return { position: upTo, calls: [] };
+
+    // After a restore there is no cursor, and the room's whole history must not go out again.
+    after ??= await server.db.run(findRecentStart(roomId, upTo));
+    const { position, items } = await planRelay(server, { roomId, after, upTo });
+    const calls = Array.from(items, ([name, own]) => async () => {
+      await this.#outboxes.handOver(server, name, own);
+      return true;
+    });
+    return { position, calls };
+  }
+
+  #readAudience({ db }: Server): Promise<Audience> {
+    const { wake = 0, relay = 0 } = this.#cursors();
+    this.#audience ??= db.batch({
+      listeners: listListeners(this.#roomId, wake),
+      hasOthers: involvesOthers(this.#roomId, relay),
+    });
+    return this.#audience;
+  }
+}

@@ -1,0 +1,96 @@
+const CALLS_AT_ONCE = 50;
+/** A room's followers together stay well inside one invocation's limits. */
+const CALLS_PER_INVOCATION = 500;
+/** Planning may ask D1, whose limit is tighter. */
+const COST_OF_PLANNING = 5;
+
+/** The calls that announce everything up to a position. Each says whether it arrived. */
+export interface Pass {
+  position: number;
+  calls: (() => Promise<boolean>)[];
+}
+
+/** `after` is undefined if nothing is known to have been announced. */
+export type Planner = (stretch: { after: number | undefined; upTo: number }) => Promise<Pass>;
+
+interface Host {
+  head: () => number;
+  plan: Planner;
+  /** Asks for another invocation, with a new allowance of calls. */
+  resumeSoon: () => Promise<void>;
+  onError: (error: unknown) => void;
+}
+
+/** Follows a room's commits for one purpose. Those that land during one pass share the next. */
+export class Follower {
+  /** The position up to which every call has arrived. */
+  cursor: number | undefined;
+  readonly #host: Host;
+  /** The position up to which every call has been made. */
+  #attempted = 0;
+  #pass: (Pass & { failed: boolean }) | undefined;
+  #running: Promise<void> | undefined;
+  #allowance = 0;
+  #paused = false;
+
+  constructor(host: Host) {
+    this.#host = host;
+  }
+
+  /** It stopped only because it had used up its allowance. */
+  get isPaused(): boolean {
+    return this.#paused;
+  }
+
+  run(): Promise<void> {
+    this.#allowance = CALLS_PER_INVOCATION;
+    if (this.#isBehind) this.#running ??= this.#follow();
+    return this.#running ?? Promise.resolve();
+  }
+
+  /** Like `run`, but also repeats a pass in which a call failed. */
+  async retry(): Promise<void> {
+    await this.#running;
+    if (!this.#pass) this.#attempted = 0;
+    await this.run();
+  }
+
+  get #isBehind(): boolean {
+    const reached = Math.max(this.#attempted, this.cursor ?? 0);
+    return this.#pass !== undefined || this.#host.head() > reached;
+  }
+
+  /** Other commits land during each await here. */
+  async #follow(): Promise<void> {
+    try {
+      while (this.#isBehind) {
+        this.#paused = this.#allowance <= 0;
+        if (this.#paused) return await this.#host.resumeSoon();
+        this.#pass ??= await this.#plan();
+        await this.#callSome(this.#pass);
+      }
+    } catch (error) {
+      this.#host.onError(error);
+    } finally {
+      this.#running = undefined;
+    }
+  }
+
+  async #plan(): Promise<Pass & { failed: boolean }> {
+    this.#allowance -= COST_OF_PLANNING;
+    const pass = await this.#host.plan({ after: this.cursor, upTo: this.#host.head() });
+    return { ...pass, failed: false };
+  }
+
+  async #callSome(pass: Pass & { failed: boolean }): Promise<void> {
+    const calls = pass.calls.slice(0, CALLS_AT_ONCE);
+    this.#allowance -= calls.length;
+    const arrived = await Promise.all(calls.map((call) => call()));
+    pass.calls.splice(0, calls.length);
+    pass.failed ||= arrived.includes(false);
+    if (pass.calls.length > 0) return;
+    this.#pass = undefined;
+    this.#attempted = pass.position;
+    if (!pass.failed) this.cursor = pass.position;
+  }
+}

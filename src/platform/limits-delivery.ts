@@ -1,0 +1,28 @@
+const HOUR_MS = 3_600_000;
+const DAY_MS = 24 * HOUR_MS;
+
+export const DELIVERY_LIMITS = {
+  /** How many events, and how many receipts, a room reads and hands over at a time. */
+  itemsPerSlice: 100,
+  /** How long a room waits for an outbox, and how much it keeps for one that does not answer. */
+  handOverMs: 3000,
+  itemsOwed: 500,
+  /** Under the megabyte that reverse proxies allow by default. */
+  transactionBytes: 900_000,
+  transactionMs: 60_000,
+  /** How often something is offered by itself before its refusal is taken as final. */
+  refusals: 3,
+  queuedPdusPerRoom: 500,
+  queuedEdus: 20_000,
+  queuedEduBytes: 100_000_000,
+  eduLifetimeMs: 14 * DAY_MS,
+  receiptLifetimeMs: DAY_MS,
+  /** The wait before another attempt is this share of the outage so far, within these bounds. */
+  backOffShare: 1 / 8,
+  shortestBackOffMs: 1000,
+  longestBackOffMs: DAY_MS,
+  /** After this long an outage, a server is caught up on its return instead of being queued for. */
+  lapseAfterMs: HOUR_MS,
+  /** How often one isolate tells an outbox that its server has been heard from. */
+  heardFromEveryMs: 60_000,
+} as const;
