@@ -9,6 +9,9 @@ CREATE TABLE rooms (
   -- The stream positions of the room's latest change of any kind, and of its state.
   position INTEGER NOT NULL DEFAULT 0,
   state_position INTEGER NOT NULL DEFAULT 0,
+  -- Those of its latest event, and of its latest event of a type that moves it up a room list.
+  event_position INTEGER NOT NULL DEFAULT 0,
+  bump_position INTEGER NOT NULL DEFAULT 0,
   joined_count INTEGER NOT NULL DEFAULT 0,
   invited_count INTEGER NOT NULL DEFAULT 0,
   published INTEGER NOT NULL DEFAULT 0

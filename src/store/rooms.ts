@@ -2,7 +2,7 @@ import type { EventReference } from "../protocol/events.ts";
 import type { EventId, RoomId } from "../protocol/identifiers.ts";
 import { type Slot, slot } from "./commit.ts";
 import { localJoined } from "./room-servers.ts";
-import { guard, type Query, sql } from "./sql.ts";
+import { guard, type Query, type Sql, sql } from "./sql.ts";
 
 export interface Extremity {
   id: EventId;
@@ -47,12 +47,25 @@ export interface RoomAdvance {
   invitedChange: number;
 }
 
+/** The types that count towards a room's `bump_stamp` in sliding sync (MSC4186). */
+const BUMPS = sql`e.type IN ('m.room.create', 'm.room.message', 'm.room.encrypted', 'm.sticker',
+  'm.call.invite', 'm.poll.start', 'm.beacon_info', 'org.matrix.msc3381.poll.start',
+  'org.matrix.msc3672.beacon_info')`;
+
+const latestNewEvent = (condition: Sql): Sql => sql`(
+  SELECT e.position FROM events AS e
+  WHERE e.room_key = rooms.room_key AND e.position > rooms.position AND ${condition}
+  ORDER BY e.position DESC LIMIT 1)`;
+
+/** Follows the commit's events in its batch. */
 export const advanceRoom = (roomId: RoomId, advance: RoomAdvance): Query<unknown> =>
   sql`UPDATE rooms SET
         revision = ${advance.revision},
         extremities = ${JSON.stringify(advance.extremities)},
         position = ${slot(sql`${advance.position}`)},
         state_position = ${slot(sql`${advance.statePosition}`)},
+        event_position = coalesce(${latestNewEvent(sql`TRUE`)}, event_position),
+        bump_position = coalesce(${latestNewEvent(BUMPS)}, bump_position),
         joined_count = joined_count + ${advance.joinedChange},
         invited_count = invited_count + ${advance.invitedChange}
       WHERE room_id = ${roomId}`.changes();
