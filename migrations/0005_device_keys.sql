@@ -36,8 +36,8 @@ CREATE TABLE device_list_changes (
   -- Counts this user's changes, from 1.
   stream_id INTEGER NOT NULL,
   position INTEGER NOT NULL,
-  kind TEXT NOT NULL CHECK (kind IN ('device', 'cross-signing', 'user-signature')),
-  -- By kind: the device's ID, NULL, or the user whose master key was signed.
+  kind TEXT NOT NULL CHECK (kind IN ('device', 'cross-signing', 'user-signature', 'remote')),
+  -- By kind: the device's ID, NULL, the user whose master key was signed, or NULL.
   subject TEXT,
   -- Set if the change deleted a local device, whose one-time keys and queue must follow it.
   deleted_device_key INTEGER,
@@ -53,3 +53,15 @@ CREATE INDEX device_list_changes_due ON device_list_changes (user_id, stream_id)
 -- Finds the rooms of a user from any server, at any stream position.
 CREATE INDEX room_state_by_member ON room_state (state_key, membership, until)
   WHERE membership IS NOT NULL;
+
+-- A copy of a remote user's device list. It is good only while their server sends us updates.
+CREATE TABLE remote_device_lists (
+  user_id TEXT PRIMARY KEY,
+  -- The version, as their server numbers it, or NULL if it did not say.
+  stream_id INTEGER,
+  -- Our stream position before the list was asked for, and the time at which it came.
+  position INTEGER NOT NULL,
+  fetched_at INTEGER NOT NULL,
+  -- A JSON object by device ID. Each value is JSON text, so that a patch replaces it whole.
+  devices TEXT NOT NULL
+) STRICT;

@@ -29,7 +29,7 @@ const PUBLIC_KEY_BYTES = 32;
 const isStrings = (value: unknown): value is Record<string, string> =>
   isJsonObject(value) && Object.values(value).every((item) => typeof item === "string");
 
-const isSignatures = (value: unknown): value is KeySignatures =>
+export const isSignatures = (value: unknown): value is KeySignatures =>
   isJsonObject(value) && Object.values(value).every(isStrings);
 
 export const signedContent = (key: JsonObject): string =>

@@ -6,7 +6,8 @@ import {
   type SignedKey,
 } from "../protocol/signed-keys.ts";
 import { KEPT_SIGNATURES, type KeyRow, parseSignatures } from "./device-keys.ts";
-import { each, guard, type Query, sql } from "./sql.ts";
+import { unchangedSince } from "./device-list-changes.ts";
+import { each, guard, inChunks, type Query, readInChunks, sql, together } from "./sql.ts";
 
 export interface OwnedKey extends CrossSigningKey {
   userId: UserId;
@@ -68,3 +69,48 @@ export const saveUserSignature = (
   sql`INSERT OR REPLACE INTO user_signatures (signer, user_id, master_key, signatures)
       VALUES (${signer}, ${master.userId}, ${master.publicKey},
         ${JSON.stringify(signatures)})`.changes();
+
+/** A local user's signatures on those of these keys that are master keys, by their owners. */
+export const listUserSignatures = (
+  signer: UserId,
+  keys: readonly OwnedKey[],
+): Query<Map<UserId, KeySignatures>> =>
+  readInChunks<{ user_id: UserId; signatures: string }>(
+    keys.filter(({ usage }) => usage === "master").map((key) => [key.userId, key.publicKey]),
+    (rows) => sql`
+      SELECT user_id, signatures FROM ${rows} CROSS JOIN user_signatures
+        ON signer = ${signer} AND user_id = value ->> 0 AND master_key = value ->> 1`,
+  ).map((rows) => new Map(rows.map((row) => [row.user_id, parseSignatures(row.signatures)])));
+
+/** For a remote user, whose server has the last word on signatures too. */
+export const replaceSigningKeys = (
+  userId: UserId,
+  keys: readonly CrossSigningKey[],
+): Query<unknown> =>
+  together([
+    deleteCrossSigningKeys(userId),
+    ...keys.map((key) => saveCrossSigningKey(userId, key)),
+  ]);
+
+/** The same for keys that were asked for at a position, except those that an update has overtaken. */
+export const replaceFetchedKeys = (
+  users: readonly { userId: UserId; keys: readonly OwnedKey[] }[],
+  askedAt: number,
+): Query<unknown> =>
+  together([
+    inChunks(
+      users.map(({ userId }) => userId),
+      (rows) => sql`
+        DELETE FROM cross_signing_keys WHERE user_id IN (
+          SELECT value FROM ${rows} AS owner WHERE ${unchangedSince(sql`owner.value`, askedAt)})`,
+    ),
+    inChunks(
+      users
+        .flatMap(({ keys }) => keys)
+        .map((k) => [k.userId, k.usage, k.publicKey, k.content, JSON.stringify(k.signatures)]),
+      (rows) => sql`
+        INSERT INTO cross_signing_keys (user_id, usage, public_key, content, signatures)
+        SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4
+        FROM ${rows} AS fetched WHERE ${unchangedSince(sql`fetched.value ->> 0`, askedAt)}`,
+    ),
+  ]);

@@ -31,6 +31,16 @@ export const listDeviceKeys = (
     .all<KeyRow<DeviceKeys>>()
     .map((rows) => rows.map((row) => ({ ...row, signatures: parseSignatures(row.signatures) })));
 
+/** The names of those of these devices that exist, with or without keys. */
+export const listDeviceNames = (
+  userId: UserId,
+  deviceIds: readonly string[],
+): Query<Map<string, string | null>> =>
+  sql`SELECT device_id, display_name FROM users CROSS JOIN devices USING (user_key)
+      WHERE user_id = ${userId} AND device_id IN (SELECT value FROM ${each(deviceIds)})`
+    .all<{ device_id: string; display_name: string | null }>()
+    .map((rows) => new Map(rows.map((row) => [row.device_id, row.display_name])));
+
 /** Does nothing if the device has been deleted. */
 export const saveDeviceKeys = (userId: UserId, deviceId: string, keys: SignedKey): Query<number> =>
   sql`INSERT INTO device_keys (device_key, content, signatures)

@@ -7,6 +7,8 @@ export type DeviceListChange =
   /** The device with this ID was added, renamed or deleted, or has new keys or signatures. */
   | { kind: "device"; subject: string }
   | { kind: "cross-signing" }
+  /** Another server said that its user's devices or keys have changed. */
+  | { kind: "remote" }
   /** The user signed this other user's master key, which nobody else may learn. */
   | { kind: "user-signature"; subject: UserId };
 
@@ -54,3 +56,17 @@ export const listDueChanges = (userId: UserId, limit: number): Query<DueChange[]
 export const markAnnounced = (userId: UserId, upTo: number): Query<number> =>
   sql`UPDATE device_list_changes INDEXED BY device_list_changes_due SET announced = 1
       WHERE user_id = ${userId} AND announced = 0 AND stream_id <= ${upTo}`.changes();
+
+/** The last change to one of a local user's devices before a stream ID. */
+export const findLastDeviceChange = (
+  userId: UserId,
+  before: number,
+): Query<{ streamId: number; subject: string } | undefined> =>
+  sql`SELECT stream_id AS streamId, subject FROM device_list_changes
+      WHERE user_id = ${userId} AND stream_id < ${before} AND kind = 'device'
+      ORDER BY stream_id DESC LIMIT 1`.first();
+
+/** A condition: no change has been recorded for a user after a position. */
+export const unchangedSince = (userId: Sql, position: number): Sql => sql`coalesce((
+  SELECT position FROM device_list_changes WHERE user_id = ${userId}
+  ORDER BY stream_id DESC LIMIT 1), 0) <= ${position}`;

@@ -25,15 +25,27 @@ const follows = (viewer: Sql, other: Sql, at: Sql): Sql => sql`EXISTS (
     AND theirs.membership IN ${PRESENT} AND theirs.until > ${at} AND theirs.since <= ${at}
     AND ${membershipAt(sql`theirs.room_key`, viewer, at)} = 'join')`;
 
-/** The member events in the viewer's rooms during a span, each with the membership before it. */
+/** Joins the rows `m` of room_state to the viewer's rooms whose state changed after a position. */
+const inChangedRooms = (userKey: number, after: number, index: Sql): Sql => sql`
+  rooms AS r INDEXED BY rooms_by_position
+  CROSS JOIN memberships AS mine ON mine.user_key = ${userKey} AND mine.room_key = r.room_key
+    AND r.position > ${after} AND r.state_position > ${after} AND mine.joined_until > ${after}
+  CROSS JOIN room_state AS m INDEXED BY ${index} ON m.room_key = r.room_key`;
+
+/**
+ * The member events in the viewer's rooms during a span, each with the membership before it. A
+ * member whom state resolution took away, with no event in their place, counts as having left.
+ */
 const moves = (userKey: number, after: number, upTo: Sql): Sql => sql`
   SELECT m.room_key, m.state_key AS user_id, m.since, m.membership,
     coalesce(${membershipAt(sql`m.room_key`, sql`m.state_key`, sql`m.since - 1`)}, 'leave') AS was
-  FROM rooms AS r INDEXED BY rooms_by_position
-  CROSS JOIN memberships AS mine ON mine.user_key = ${userKey} AND mine.room_key = r.room_key
-  CROSS JOIN room_state AS m INDEXED BY room_state_changes ON m.room_key = r.room_key
-  WHERE r.position > ${after} AND r.state_position > ${after} AND mine.joined_until > ${after}
-    AND m.since > ${after} AND m.since <= ${upTo} AND m.membership IS NOT NULL`;
+  FROM ${inChangedRooms(userKey, after, sql`room_state_changes`)}
+  WHERE m.since > ${after} AND m.since <= ${upTo} AND m.membership IS NOT NULL
+  UNION ALL
+  SELECT m.room_key, m.state_key, m.until, 'leave', m.membership
+  FROM ${inChangedRooms(userKey, after, sql`room_state_in_force`)}
+  WHERE m.membership IN ${PRESENT} AND m.until > ${after} AND m.until <= ${upTo}
+    AND ${membershipAt(sql`m.room_key`, sql`m.state_key`, sql`m.until`)} IS NULL`;
 
 /**
  * Whose keys the viewer should fetch again, and whom they no longer follow, after one stream

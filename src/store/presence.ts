@@ -1,6 +1,6 @@
 import type { UserId } from "../protocol/identifiers.ts";
 import { sharesRoom } from "./shared-rooms.ts";
-import { each, known, type Query, type Sql, sql, together } from "./sql.ts";
+import { each, known, type Query, readInChunks, type Sql, sql, together } from "./sql.ts";
 import { advanceStream, FOREVER, HEAD } from "./stream.ts";
 
 export const PRESENCE_STATES = ["online", "unavailable", "offline"] as const;
@@ -51,6 +51,9 @@ const joinedAfter = (rooms: Sql): Sql => sql`
 
 export const findPresence = (userId: UserId): Query<Presence | undefined> =>
   sql`${selectPresence()} WHERE user_id = ${userId}`.first();
+
+export const listPresence = (userIds: readonly UserId[]): Query<Presence[]> =>
+  sql`${selectPresence()} WHERE user_id IN (SELECT value FROM ${each(userIds)})`.all();
 
 export const maySeePresence = (viewer: Viewer, userId: UserId): Query<boolean> =>
   sql`SELECT 1 WHERE ${isVisibleTo(viewer, sql`${userId}`)}`.exists();
@@ -113,6 +116,37 @@ export const changePresence = (
         WHERE position = coalesce(${ifAt}, position)`.changes(),
   ]);
 
+export interface RemotePresence extends Omit<PresenceTimes, "activeDevice"> {
+  userId: UserId;
+  state: PresenceState;
+  statusMsg: string | null;
+  currentlyActive: boolean;
+}
+
+/** Stores what other servers say, and returns the users of whom it was more than a repeat. */
+export const saveRemotePresence = (updates: readonly RemotePresence[]): Query<UserId[]> =>
+  together([
+    advanceStream(),
+    readInChunks<{ user_id: UserId; changed: number }>(
+      updates,
+      (rows) => sql`
+        INSERT INTO presence (user_id, idle_at, offline_at, last_active_at, currently_active,
+          status_msg, announced, position, is_news)
+        SELECT value ->> 'userId', value ->> 'idleAt', value ->> 'offlineAt',
+          value ->> 'lastActiveAt', value ->> 'currentlyActive', value ->> 'statusMsg',
+          value ->> 'state', ${HEAD}, 1
+        FROM ${rows} WHERE TRUE
+        ON CONFLICT DO UPDATE SET idle_at = excluded.idle_at, offline_at = excluded.offline_at,
+          last_active_at = excluded.last_active_at, currently_active = excluded.currently_active,
+          status_msg = excluded.status_msg, announced = excluded.announced,
+          position = iif(
+            (announced, status_msg, currently_active)
+              IS (excluded.announced, excluded.status_msg, excluded.currently_active)
+            AND coalesce(lapses_at, ${FOREVER}) > ${Date.now()}, position, excluded.position)
+        RETURNING user_id, position = ${HEAD} AS changed`,
+    ),
+  ]).map(([, rows]) => rows.filter(({ changed }) => changed).map((row) => row.user_id));
+
 /** Moves the times on and tells nobody. It gives way to any change since `before` was read. */
 export const renewPresence = (before: Presence, times: PresenceTimes): Query<unknown> =>
   sql`UPDATE presence SET idle_at = ${times.idleAt}, offline_at = ${times.offlineAt},
@@ -134,19 +168,20 @@ export function recordLapses(limit: number): Query<UserId[]> {
   ]).map(([, rows]) => rows.map((row) => row.user_id));
 }
 
-/** These local users and those who share a room with them, if they have used a device lately. */
+/** The local users who are among these or share a room with them, if they have used a device lately. */
 export const listPresenceAudience = (
   userIds: readonly UserId[],
   { seenAfter, limit }: { seenAfter: number; limit: number },
 ): Query<UserId[]> =>
-  sql`WITH changed AS (SELECT user_key FROM ${each(userIds)} CROSS JOIN users ON user_id = value)
+  sql`WITH changed AS (SELECT value AS user_id FROM ${each(userIds)})
       SELECT user_id FROM (
-        SELECT user_key FROM changed
+        SELECT user_key FROM changed CROSS JOIN users USING (user_id)
         UNION
         SELECT user_key FROM memberships INDEXED BY memberships_by_room
         WHERE membership = 'join' AND room_key IN (
-          SELECT room_key FROM changed CROSS JOIN memberships USING (user_key)
-          WHERE membership = 'join')
+          SELECT room_key FROM changed CROSS JOIN room_state INDEXED BY room_state_by_member
+          WHERE state_key = user_id AND membership IS NOT NULL AND membership = 'join'
+            AND until = ${FOREVER})
       ) AS audience CROSS JOIN users USING (user_key)
       WHERE EXISTS (
         SELECT 1 FROM devices WHERE user_key = audience.user_key AND last_seen_at > ${seenAfter})

@@ -22,11 +22,9 @@ const SCHEMA = `
     arrived_at INTEGER NOT NULL
   ) STRICT`;
 
-/** What one transaction has for one user. Events are JSON text, which keeps numbers exact. */
+/** What some transactions have for one user. Events are JSON text, which keeps numbers exact. */
 export interface Delivery {
-  sender: string;
-  transactionHash: string;
-  messages: { deviceKeys: number[]; event: string }[];
+  messages: { sender: string; transactionHash: string; deviceKeys: number[]; event: string }[];
 }
 
 export interface ToDevicePage {
@@ -53,12 +51,14 @@ export class ToDeviceQueues {
     this.#sql.exec(SCHEMA);
   }
 
-  /** Queues all of a delivery, or none of it if its transaction has been here before. */
-  add({ sender, transactionHash, messages }: Delivery): void {
+  /** Queues all of a delivery, except for the transactions that have been here before. */
+  add({ messages }: Delivery): void {
     this.#storage.transactionSync(() => {
-      if (!this.#recordTransaction(transactionHash)) return;
-      for (const { deviceKeys, event } of messages) {
-        for (const deviceKey of deviceKeys) this.#append(deviceKey, { sender, event });
+      for (const [hash, own] of Map.groupBy(messages, (each) => each.transactionHash)) {
+        if (!this.#recordTransaction(hash)) continue;
+        for (const { sender, deviceKeys, event } of own) {
+          for (const deviceKey of deviceKeys) this.#append(deviceKey, { sender, event });
+        }
       }
     });
   }

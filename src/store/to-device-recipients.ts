@@ -1,5 +1,5 @@
 import type { UserId } from "../protocol/identifiers.ts";
-import { each, type Query, sql } from "./sql.ts";
+import { type Query, readInChunks, sql } from "./sql.ts";
 
 export interface RecipientDevice {
   userId: UserId;
@@ -8,7 +8,11 @@ export interface RecipientDevice {
 }
 
 /** Every device of those of these users who are local. */
-export const listRecipientDevices = (userIds: Iterable<UserId>): Query<RecipientDevice[]> =>
-  sql`SELECT user_id AS userId, device_id AS deviceId, device_key AS deviceKey
-      FROM ${each(userIds)} CROSS JOIN users ON user_id = value
-      CROSS JOIN devices USING (user_key)`.all();
+export const listRecipientDevices = (userIds: readonly UserId[]): Query<RecipientDevice[]> =>
+  readInChunks(
+    userIds,
+    (rows) => sql`
+      SELECT user_id AS userId, device_id AS deviceId, device_key AS deviceKey
+      FROM ${rows} CROSS JOIN users ON user_id = value
+      CROSS JOIN devices USING (user_key)`,
+  );

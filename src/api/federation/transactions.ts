@@ -1,5 +1,6 @@
 // https://spec.matrix.org/v1.19/server-server-api/#transactions
 import * as z from "zod";
+import { receiveEdus } from "../../features/federation/edus/receive-edus.ts";
 import { receivePdus } from "../../features/federation/rooms/receive-pdus.ts";
 import { ROOM_FEDERATION_LIMITS } from "../../platform/limits-rooms.ts";
 import { LIMITS } from "../../platform/limits.ts";
@@ -22,8 +23,11 @@ export const transactionRoutes: Route[] = [
     separableLists: ["pdus", "edus"],
     // Everything in a transaction is safe to receive twice, so its ID need not be remembered.
     async handle({ server, origin, exactBody }) {
-      const { pdus } = exactBody() as { pdus?: Json[] | null };
-      return { pdus: await receivePdus(server, origin, pdus ?? []) };
+      const { pdus, edus } = exactBody() as Record<"pdus" | "edus", Json[] | null | undefined>;
+      const results = await receivePdus(server, origin, pdus ?? []);
+      // An EDU may speak of an event, or of a member, that the same transaction brings.
+      await receiveEdus(server, origin, edus ?? []);
+      return { pdus: results };
     },
   }),
 ];

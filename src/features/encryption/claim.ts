@@ -5,10 +5,13 @@ import { logFailure } from "../../platform/log.ts";
 import { tooLarge, unavailable } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import { type JsonObject, parseJson } from "../../protocol/json.ts";
+import { fetchOneTimeKeys } from "../../remote/encryption.ts";
 import { findDevicesById } from "../../store/devices.ts";
+import { field } from "../federation/edus/edu.ts";
 import type { Server } from "../server.ts";
 import type { Claim } from "../../store/key-stock.ts";
-import { failure, type Failures, splitByServer } from "./remote-keys.ts";
+import { askServers, failure, type Failures, splitLocal } from "./other-servers.ts";
+import { parseRemoteOneTimeKey } from "./remote-keys.ts";
 
 /** An algorithm for each device of each user. */
 type KeyClaims = ReadonlyMap<UserId, ReadonlyMap<string, string>>;
@@ -20,11 +23,38 @@ interface Claimed {
 
 const USERS_AT_ONCE = 100;
 
-export async function claimKeys(server: Server, wanted: KeyClaims): Promise<Claimed> {
-  const { local, failures } = splitByServer(server, wanted);
+export async function claimKeys(
+  server: Server,
+  wanted: KeyClaims,
+  timeout: number | undefined,
+): Promise<Claimed> {
+  const { local, remote } = splitLocal(server, wanted);
+  // Ours come first: if they fail the request, no other server's keys have been used up.
   const claimed = await claimLocalKeys(server, local);
-  return { ...claimed, failures: { ...failures, ...claimed.failures } };
+  const { answers, failures } = await askServers(remote, timeout, async (theirs, request) =>
+    pickClaimed(theirs, await fetchOneTimeKeys(server, theirs, request)),
+  );
+  return {
+    one_time_keys: { ...claimed.one_time_keys, ...Object.fromEntries(answers) },
+    failures: { ...failures, ...claimed.failures },
+  };
 }
+
+export async function answerKeyClaim(server: Server, wanted: KeyClaims): Promise<JsonObject> {
+  const { one_time_keys } = await claimLocalKeys(server, splitLocal(server, wanted).local);
+  return { one_time_keys };
+}
+
+/** Takes from another server's reply only what it was asked for. */
+const pickClaimed = (wanted: KeyClaims, reply: JsonObject): (readonly [UserId, JsonObject])[] =>
+  [...wanted].flatMap(([userId, devices]) => {
+    const given = field(reply.one_time_keys, userId);
+    const found = [...devices].flatMap(([deviceId, algorithm]) => {
+      const key = parseRemoteOneTimeKey(field(given, deviceId), algorithm);
+      return key ? [[deviceId, key] as const] : [];
+    });
+    return found.length > 0 ? [[userId, Object.fromEntries(found)] as const] : [];
+  });
 
 /** One read, then one call for each user. A user whose object fails does not cost the rest. */
 async function claimLocalKeys(server: Server, wanted: KeyClaims): Promise<Claimed> {

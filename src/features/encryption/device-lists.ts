@@ -4,15 +4,22 @@ import type { Query } from "../../store/sql.ts";
 import type { Requester } from "../accounts/authenticate.ts";
 import { startJob } from "../jobs/start.ts";
 import type { Server } from "../server.ts";
+import { fanOut } from "../sync/fan-out.ts";
 import type { SyncToken } from "../tokens.ts";
 
 /** Runs a write that records changes to a user's device list, and sees that they are announced. */
-export async function changeDeviceList<Result>(
+export const changeDeviceList = <Result>(
   server: Server,
   userId: UserId,
   write: Query<Result>,
+): Promise<Result> => changeDeviceLists(server, [userId], write);
+
+export async function changeDeviceLists<Result>(
+  server: Server,
+  userIds: readonly UserId[],
+  write: Query<Result>,
 ): Promise<Result> {
-  await startJob(server, { kind: "announce-devices", userId });
+  await fanOut(userIds, (userId) => startJob(server, { kind: "announce-devices", userId }));
   return server.db.run(write);
 }
 

@@ -2,59 +2,84 @@
 import type { UserId } from "../../protocol/identifiers.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import { formatSignedKey, type KeyUsage } from "../../protocol/signed-keys.ts";
-import { listCrossSigningKeys } from "../../store/cross-signing.ts";
+import { listCrossSigningKeys, type OwnedKey } from "../../store/cross-signing.ts";
 import { type DeviceKeys, listDeviceKeys } from "../../store/device-keys.ts";
-import { type Query, together } from "../../store/sql.ts";
+import { listUsersSharingWith } from "../../store/shared-servers.ts";
 import type { Server } from "../server.ts";
-import { type Failures, splitByServer } from "./remote-keys.ts";
+import { type Failures, splitLocal } from "./other-servers.ts";
+import { queryRemoteKeys } from "./remote-query.ts";
 
 /** Device IDs by user. An empty list asks for all of that user's devices. */
 type KeyQuery = ReadonlyMap<UserId, readonly string[]>;
 
-type PublishedKeys = Record<"device_keys" | `${KeyUsage}_keys`, JsonObject>;
-
 export async function queryKeys(
   server: Server,
   viewer: UserId,
+  { wanted, timeout }: { wanted: KeyQuery; timeout: number | undefined },
+): Promise<JsonObject & { failures: Failures }> {
+  const { local, remote } = splitLocal(server, wanted);
+  const [[devices, ownKeys], theirs] = await Promise.all([
+    server.db.batch([listDeviceKeys(local), listCrossSigningKeys(local.keys(), viewer)]),
+    queryRemoteKeys(server, viewer, { userIds: [...remote.keys()], timeout }),
+  ]);
+  const remoteDevices = [...theirs.devices].map(([userId, all]) => {
+    const ids = new Set(remote.get(userId));
+    const chosen = [...all].filter(([deviceId]) => ids.size === 0 || ids.has(deviceId));
+    return [userId, Object.fromEntries(chosen)] as const;
+  });
+  const keys = [...ownKeys, ...theirs.keys];
+  return {
+    device_keys: { ...formatDevices(local, devices), ...Object.fromEntries(remoteDevices) },
+    master_keys: formatKeys(keys, "master"),
+    self_signing_keys: formatKeys(keys, "self_signing"),
+    user_signing_keys: formatKeys(keys, "user_signing"),
+    failures: theirs.failures,
+  };
+}
+
+/** Any server may have keys, but devices' names are for those that share a room with the user. */
+export async function answerKeyQuery(
+  server: Server,
+  origin: string,
   wanted: KeyQuery,
-): Promise<PublishedKeys & { failures: Failures }> {
-  const { local, failures } = splitByServer(server, wanted);
-  return { ...(await server.db.run(readLocalKeys(local, viewer))), failures };
+): Promise<JsonObject> {
+  const { local } = splitLocal(server, wanted);
+  const [devices, keys, shared] = await server.db.batch([
+    listDeviceKeys(local),
+    listCrossSigningKeys(local.keys(), undefined),
+    listUsersSharingWith(origin, local.keys()),
+  ]);
+  return {
+    device_keys: formatDevices(
+      local,
+      devices.map((each) => (shared.has(each.userId) ? each : { ...each, displayName: null })),
+    ),
+    master_keys: formatKeys(keys, "master"),
+    self_signing_keys: formatKeys(keys, "self_signing"),
+  };
 }
 
-/** With no viewer, it gives only what anybody may see. */
-function readLocalKeys(wanted: KeyQuery, viewer: UserId | undefined): Query<PublishedKeys> {
-  const userIds = [...wanted.keys()];
-  return together([listDeviceKeys(wanted), listCrossSigningKeys(userIds, viewer)]).map(
-    ([devices, crossSigningKeys]) => {
-      const byUser = Map.groupBy(devices, ({ userId }) => userId);
-      const keysFor = (usage: KeyUsage): JsonObject =>
-        Object.fromEntries(
-          crossSigningKeys
-            .filter((key) => key.usage === usage)
-            .map((key) => [key.userId, formatSignedKey(key)]),
-        );
-      return {
-        // A user with no keys is listed too, or clients would keep asking.
-        device_keys: Object.fromEntries(
-          userIds.map((userId) => [userId, formatDevices(byUser.get(userId) ?? [])]),
-        ),
-        master_keys: keysFor("master"),
-        self_signing_keys: keysFor("self_signing"),
-        user_signing_keys: keysFor("user_signing"),
-      };
-    },
-  );
-}
-
-const formatDevices = (devices: readonly DeviceKeys[]): JsonObject =>
+const formatKeys = (keys: readonly OwnedKey[], usage: KeyUsage): JsonObject =>
   Object.fromEntries(
-    devices.map((device) => [
-      device.deviceId,
-      {
-        ...formatSignedKey(device),
-        signatures: device.signatures,
-        unsigned: { device_display_name: device.displayName ?? undefined },
-      },
+    keys.filter((key) => key.usage === usage).map((key) => [key.userId, formatSignedKey(key)]),
+  );
+
+/** A user with no keys is listed too, or clients would keep asking. */
+function formatDevices(wanted: KeyQuery, devices: readonly DeviceKeys[]): JsonObject {
+  const byUser = Map.groupBy(devices, ({ userId }) => userId);
+  return Object.fromEntries(
+    [...wanted.keys()].map((userId) => [
+      userId,
+      Object.fromEntries((byUser.get(userId) ?? []).map(formatDevice)),
     ]),
   );
+}
+
+const formatDevice = (device: DeviceKeys): [string, JsonObject] => [
+  device.deviceId,
+  {
+    ...formatSignedKey(device),
+    signatures: device.signatures,
+    unsigned: { device_display_name: device.displayName ?? undefined },
+  },
+];

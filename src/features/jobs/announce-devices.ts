@@ -1,17 +1,23 @@
 import { objectStub } from "../../platform/bindings.ts";
-import type { UserId } from "../../protocol/identifiers.ts";
+import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import { type DueChange, listDueChanges, markAnnounced } from "../../store/device-list-changes.ts";
 import { listFollowers } from "../../store/device-list-views.ts";
+import { listServersSharingWith } from "../../store/shared-servers.ts";
+import { describeChanges } from "../encryption/publish.ts";
+import { sendEdus } from "../outbox/send-edus.ts";
 import type { Server } from "../server.ts";
+import { fanOut } from "../sync/fan-out.ts";
 import { wakeUser } from "../sync/wake.ts";
 import type { Job, Progress } from "./job.ts";
 
 const CHANGES_PER_PASS = 100;
 const WAKES_PER_STEP = 200;
+const SERVERS_PER_STEP = 200;
 
 /**
  * Follows up a user's device-list changes. A pass takes the oldest that are due, wakes everybody
- * who should hear of them, clears away what deleted devices left, and only then marks them.
+ * who should hear of them, tells other servers, clears away what deleted devices left, and only
+ * then marks them.
  */
 export async function announceDevices(
   server: Server,
@@ -29,15 +35,35 @@ export async function announceDevices(
   if (changes.every(({ kind }) => kind === "user-signature")) {
     await wakeAll(server, [{ userId }]);
   } else {
-    const page = { after: progress?.after ?? 0, limit: WAKES_PER_STEP };
-    const followers = await server.db.run(listFollowers(userId, page));
-    await wakeAll(server, followers);
-    const after = followers[WAKES_PER_STEP - 1]?.userKey;
-    if (after !== undefined) return { upTo, after };
+    if (progress?.afterServer === undefined) {
+      const page = { after: progress?.after ?? 0, limit: WAKES_PER_STEP };
+      const followers = await server.db.run(listFollowers(userId, page));
+      await wakeAll(server, followers);
+      const after = followers[WAKES_PER_STEP - 1]?.userKey;
+      if (after !== undefined) return { upTo, after };
+    }
+    const afterServer = await tellServers(server, userId, changes, progress?.afterServer ?? "");
+    if (afterServer !== undefined) return { upTo, after: 0, afterServer };
   }
   await forgetDeletedDevices(server, userId, changes);
   await server.db.run(markAnnounced(userId, upTo));
   return due.length > changes.length ? { after: 0 } : undefined;
+}
+
+/** Tells a page of the servers that share a room with a local user. Returns the last, if it was full. */
+async function tellServers(
+  server: Server,
+  userId: UserId,
+  changes: readonly DueChange[],
+  after: string,
+): Promise<string | undefined> {
+  if (serverNameOf(userId) !== server.name) return undefined;
+  const page = { after, limit: SERVERS_PER_STEP };
+  const destinations = await server.db.run(listServersSharingWith(userId, page));
+  if (destinations.length === 0) return undefined;
+  const edus = await describeChanges(server, userId, changes);
+  await fanOut(destinations, (destination) => sendEdus(server, destination, edus));
+  return destinations[SERVERS_PER_STEP - 1];
 }
 
 async function wakeAll(server: Server, users: readonly { userId: UserId }[]): Promise<void> {

@@ -4,8 +4,8 @@ import type { UserId } from "../../protocol/identifiers.ts";
 interface Kinds {
   "announce-devices": {
     input: { userId: UserId };
-    /** The last change of the pass under way, if there is one, and the last user that it woke. */
-    progress: { upTo?: number; after: number };
+    /** The last change of any pass under way, the last user it woke and the last server it told. */
+    progress: { upTo?: number; after: number; afterServer?: string };
   };
   "spread-profile": {
     input: { userId: UserId; userKey: number };

@@ -20,6 +20,7 @@ import type { Server } from "../server.ts";
 import { fanOut } from "../sync/fan-out.ts";
 import { wakeUser } from "../sync/wake.ts";
 import { afterPoll, timesFor } from "./claims.ts";
+import { isDueRepeat, publishPresence } from "./publish.ts";
 
 const LAPSES_PER_POLL = 100;
 
@@ -45,6 +46,7 @@ export async function setPresence(
   const times = timesFor({ state, deviceKey }, before);
   if (before && isKnownAs(before, state) && before.statusMsg === statusMsg) {
     await server.db.run(renewPresence(before, times));
+    if (isDueRepeat(before, times)) afterReply(publishPresence(server, [userId]));
     return;
   }
   takeTurn(server, userId);
@@ -71,6 +73,7 @@ async function applyPoll(
   const changed: UserId[] = [];
   if (next && before && isKnownAs(before, next.state)) {
     await db.run(renewPresence(before, next));
+    if (isDueRepeat(before, next)) await publishPresence(server, [userId]);
   } else if (next) {
     takeTurn(server, userId);
     // An account's first poll finds nobody waiting to hear of it, so it rides on later replies.
@@ -78,13 +81,18 @@ async function applyPoll(
     const change = { ...next, statusMsg: before?.statusMsg ?? null, isNews };
     await db.run(changePresence(userId, change, { ifAt: before?.position ?? 0 }));
     if (isNews) changed.push(userId);
+    else await publishPresence(server, [userId]);
   }
   if (anyLapsed) changed.push(...(await db.run(recordLapses(LAPSES_PER_POLL))));
   if (changed.length > 0) await announce(server, changed);
 }
 
-/** Every change to local users' presence that is news comes through here. */
 async function announce(server: Server, userIds: readonly UserId[]): Promise<void> {
+  await Promise.all([wakeAudience(server, userIds), publishPresence(server, userIds)]);
+}
+
+/** Wakes those who may see the presence of these users, of any server. */
+export async function wakeAudience(server: Server, userIds: readonly UserId[]): Promise<void> {
   // A device that was last seen before this cannot be waiting in a sync.
   const seenAfter = Date.now() - LIMITS.lastSeenMs - LIMITS.syncTimeoutMs;
   const audience = await server.db.run(

@@ -2,7 +2,12 @@
 import { forbidden, invalidParam, notFound } from "../../protocol/errors.ts";
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
 import { type Receipt, RECEIPT_TYPES } from "../../protocol/receipts.ts";
-import { assessReceipts, isAtOrAfter, type ReceiptStanding } from "../../store/receipts.ts";
+import {
+  assessReceipts,
+  isAtOrAfter,
+  type PlacedReceipt,
+  type ReceiptStanding,
+} from "../../store/receipts.ts";
 import { submitWrite } from "../rooms/submit.ts";
 import type { Server } from "../server.ts";
 import { editAccountData, FULLY_READ, type LocalUser } from "../user-data/account-data.ts";
@@ -28,11 +33,7 @@ export async function markRead(
     assessReceipts(roomId, [...given, ...receiptFor("m.read", fullyRead)]),
   );
   standings.forEach(requireAllowed);
-  const receipts = given.flatMap((receipt, index) => {
-    const standing = standings[index];
-    if (standing?.status !== "ahead") return [];
-    return { ...receipt, position: standing.position, offset: standing.offset };
-  });
+  const receipts = placeReceipts(given, standings);
   await Promise.all([
     receipts.length > 0
       ? submitWrite(server, roomId, { kind: "receipts", receipts, metered: false })
@@ -40,6 +41,17 @@ export async function markRead(
     fullyRead && moveFullyRead(server, user, roomId, fullyRead),
   ]);
 }
+
+/** Those of the receipts that move their user forwards, each with its event's place in history. */
+export const placeReceipts = (
+  receipts: readonly Receipt[],
+  standings: readonly ReceiptStanding[],
+): PlacedReceipt[] =>
+  receipts.flatMap((receipt, index) => {
+    const standing = standings[index];
+    if (standing?.status !== "ahead") return [];
+    return { ...receipt, position: standing.position, offset: standing.offset };
+  });
 
 function requireAllowed({ status }: ReceiptStanding): void {
   if (status === "not-joined") throw forbidden("You are not in that room");

@@ -6,6 +6,14 @@ import { isJsonObject, type Json, type JsonObject } from "../../protocol/json.ts
 /** Each recipient's contents, by device ID or `*`. */
 export type ToDeviceMessages = ReadonlyMap<UserId, ReadonlyMap<string, JsonObject>>;
 
+export interface ToDeviceTransaction {
+  sender: UserId;
+  /** The same for each repeat of this transaction, and for no other from this sender. */
+  deduplicationKey: string;
+  type: string;
+  messages: ToDeviceMessages;
+}
+
 /** Reads `messages` from exact JSON, since a schema's copy would lose a device named `__proto__`. */
 export function parseToDeviceMessages(messages: Json | undefined): ToDeviceMessages {
   const recipients = Object.entries(requireObject(messages));

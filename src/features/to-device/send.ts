@@ -1,21 +1,19 @@
 // https://spec.matrix.org/v1.19/client-server-api/#send-to-device-messaging
 import { objectStub } from "../../platform/bindings.ts";
+import { EDU_LIMITS } from "../../platform/limits-edus.ts";
+import { tooLarge } from "../../protocol/errors.ts";
 import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
-import { listRecipientDevices } from "../../store/to-device-recipients.ts";
+import type { Delivery } from "../../store/to-device-queues.ts";
+import { listRecipientDevices, type RecipientDevice } from "../../store/to-device-recipients.ts";
 import type { Requester } from "../accounts/authenticate.ts";
 import { digest } from "../accounts/secrets.ts";
+import { sendEdus } from "../outbox/send-edus.ts";
 import type { Server } from "../server.ts";
 import { fanOut } from "../sync/fan-out.ts";
-import type { ToDeviceMessages } from "./messages.ts";
+import { toDeviceEdus } from "./edus.ts";
+import type { ToDeviceMessages, ToDeviceTransaction } from "./messages.ts";
 
-interface ToDeviceTransaction {
-  sender: UserId;
-  /** The same for each repeat of this transaction, and for no other from this sender. */
-  deduplicationKey: string;
-  type: string;
-  messages: ToDeviceMessages;
-}
-
+/** Returns once every message is in its device's queue, or in the outbox for its server. */
 export async function sendToDevice(
   server: Server,
   { userId: sender, deviceKey }: Requester,
@@ -23,9 +21,15 @@ export async function sendToDevice(
 ): Promise<void> {
   // A restored database hands out device keys again.
   const deduplicationKey = JSON.stringify([server.epoch, deviceKey, type, txnId]);
-  // Messages for users of other servers are not sent.
-  const local = new Map([...messages].filter(([userId]) => serverNameOf(userId) === server.name));
-  await deliverToLocalDevices(server, { sender, deduplicationKey, type, messages: local });
+  const byServer = Map.groupBy(messages, ([userId]) => serverNameOf(userId));
+  if (byServer.size > EDU_LIMITS.toDeviceServers) {
+    throw tooLarge(`One request may address at most ${EDU_LIMITS.toDeviceServers} servers`);
+  }
+  await fanOut([...byServer], async ([destination, theirs]) => {
+    const transaction = { sender, deduplicationKey, type, messages: new Map(theirs) };
+    if (destination === server.name) return deliverToLocalDevices(server, [transaction]);
+    return sendEdus(server, destination, toDeviceEdus(transaction));
+  });
 }
 
 /**
@@ -34,26 +38,36 @@ export async function sendToDevice(
  */
 export async function deliverToLocalDevices(
   server: Server,
-  { sender, deduplicationKey, type, messages }: ToDeviceTransaction,
+  transactions: readonly ToDeviceTransaction[],
 ): Promise<void> {
-  const transactionHash = digest(JSON.stringify([sender, deduplicationKey]));
-  const devices = await server.db.run(listRecipientDevices(messages.keys()));
-  const recipients = Map.groupBy(devices, ({ userId }) => userId);
-  await fanOut([...recipients], async ([userId, theirs]) => {
-    const contents = messages.get(userId);
-    const byContent = Map.groupBy(
-      theirs,
-      ({ deviceId }) => contents?.get(deviceId) ?? contents?.get("*"),
+  const userIds = new Set(transactions.flatMap(({ messages }) => [...messages.keys()]));
+  const devices = await server.db.run(listRecipientDevices([...userIds]));
+  await fanOut([...Map.groupBy(devices, ({ userId }) => userId)], async ([userId, theirs]) => {
+    const addressed = transactions
+      .filter(({ messages }) => messages.has(userId))
+      .map((each) => [digest(JSON.stringify([each.sender, each.deduplicationKey])), each] as const);
+    const messages = [...new Map(addressed)].flatMap(([transactionHash, transaction]) =>
+      messagesFor(userId, theirs, transaction).map((message) => ({ ...message, transactionHash })),
     );
-    byContent.delete(undefined);
-    if (byContent.size === 0) return;
-    await objectStub(server, "USER_SYNCS", userId).deliverToDevice({
-      sender,
-      transactionHash,
-      messages: [...byContent].map(([content, addressed]) => ({
-        deviceKeys: addressed.map(({ deviceKey }) => deviceKey),
-        event: JSON.stringify({ type, sender, content }),
-      })),
-    });
+    if (messages.length === 0) return;
+    await objectStub(server, "USER_SYNCS", userId).deliverToDevice({ messages });
   });
+}
+
+function messagesFor(
+  userId: UserId,
+  devices: readonly RecipientDevice[],
+  { sender, type, messages }: ToDeviceTransaction,
+): Omit<Delivery["messages"][number], "transactionHash">[] {
+  const contents = messages.get(userId);
+  const byContent = Map.groupBy(
+    devices,
+    ({ deviceId }) => contents?.get(deviceId) ?? contents?.get("*"),
+  );
+  byContent.delete(undefined);
+  return [...byContent].map(([content, addressed]) => ({
+    sender,
+    deviceKeys: addressed.map(({ deviceKey }) => deviceKey),
+    event: JSON.stringify({ type, sender, content }),
+  }));
 }

@@ -8,6 +8,7 @@ import { isJoined } from "../../store/shared-rooms.ts";
 import { FOREVER, readHead } from "../../store/stream.ts";
 import type { Server } from "../server.ts";
 import { fanOut } from "../sync/fan-out.ts";
+import { listTypingDestinations, TypingPublisher } from "./publish.ts";
 import type { RoomTyping } from "./typing-view.ts";
 
 const KEY = "typists";
@@ -53,11 +54,13 @@ interface Host {
 export class Typists {
   readonly #host: Host;
   readonly #state: State;
+  readonly #publisher: TypingPublisher;
   #pass: Pass | undefined;
   #running: Promise<void> | undefined;
 
   constructor(host: Host) {
     this.#host = host;
+    this.#publisher = new TypingPublisher(host.roomId);
     this.#state = host.storage.get(KEY) ?? {
       until: new Map(),
       revision: 0,
@@ -68,9 +71,13 @@ export class Typists {
 
   /** The room's members are told after this returns. */
   async set({ userId, durationMs }: TypingNotice): Promise<void> {
-    const { db } = await this.#host.openServer();
-    if (!(await db.run(isJoined(this.#host.roomId, userId))))
-      throw forbidden("You are not in that room");
+    const { roomId } = this.#host;
+    const server = await this.#host.openServer();
+    const [joined, destinations] = await server.db.batch([
+      isJoined(roomId, userId),
+      listTypingDestinations(server, roomId),
+    ]);
+    if (!joined) throw forbidden("You are not in that room");
     const { until } = this.#state;
     const wasTyping = until.has(userId);
     const isTyping = durationMs > 0;
@@ -80,6 +87,7 @@ export class Typists {
     else until.delete(userId);
     if (isTyping === wasTyping) this.#save();
     else this.#changed();
+    this.#publisher.publish(server, destinations, { userIds: [userId], typing: isTyping });
     await this.#ringAtExpiry();
     if (isTyping !== wasTyping) void this.#run();
   }
@@ -91,6 +99,19 @@ export class Typists {
     if (expired.length > 0) this.#changed();
     await this.#ringAtExpiry();
     if (this.#state.owed) await this.#run();
+    if (expired.length > 0) await this.#publishExpiry(expired.map(([userId]) => userId));
+  }
+
+  async #publishExpiry(expired: readonly UserId[]): Promise<void> {
+    const { roomId } = this.#host;
+    try {
+      const server = await this.#host.openServer();
+      const destinations = await server.db.run(listTypingDestinations(server, roomId));
+      const userIds = expired.filter((userId) => !this.#state.until.has(userId));
+      this.#publisher.publish(server, destinations, { userIds, typing: false });
+    } catch (error) {
+      logFailure("listing a room's servers failed", error, { roomId });
+    }
   }
 
   #changed(): void {

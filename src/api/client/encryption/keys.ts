@@ -6,7 +6,7 @@ import { queryKeys } from "../../../features/encryption/query.ts";
 import { uploadKeys } from "../../../features/encryption/upload.ts";
 import { parseSyncToken } from "../../../features/tokens.ts";
 import { route } from "../../route.ts";
-import { anyObject, userId } from "../../schemas.ts";
+import { anyObject, optional, userId } from "../../schemas.ts";
 import { mapOf } from "./fields.ts";
 
 export const keyRoutes = [
@@ -24,16 +24,23 @@ export const keyRoutes = [
     method: "POST",
     path: "/_matrix/client/v3/keys/query",
     access: "user",
-    body: z.object({ device_keys: mapOf(userId, z.array(z.string())) }),
-    handle: ({ server, requester, body }) => queryKeys(server, requester.userId, body.device_keys),
+    body: z.object({
+      device_keys: mapOf(userId, z.array(z.string())),
+      timeout: optional(z.number()),
+    }),
+    handle: ({ server, requester, body }) =>
+      queryKeys(server, requester.userId, { wanted: body.device_keys, timeout: body.timeout }),
   }),
 
   route({
     method: "POST",
     path: "/_matrix/client/v3/keys/claim",
     access: "user",
-    body: z.object({ one_time_keys: mapOf(userId, mapOf(z.string(), z.string())) }),
-    handle: ({ server, body }) => claimKeys(server, body.one_time_keys),
+    body: z.object({
+      one_time_keys: mapOf(userId, mapOf(z.string(), z.string())),
+      timeout: optional(z.number()),
+    }),
+    handle: ({ server, body }) => claimKeys(server, body.one_time_keys, body.timeout),
   }),
 
   route({

@@ -1,0 +1,91 @@
+// A local user's device list, as other servers are given it: whole, or as updates.
+// https://spec.matrix.org/v1.19/server-server-api/#device-management
+import { notFound } from "../../protocol/errors.ts";
+import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
+import type { JsonObject } from "../../protocol/json.ts";
+import { formatSignedKey } from "../../protocol/signed-keys.ts";
+import { listCrossSigningKeys, type OwnedKey } from "../../store/cross-signing.ts";
+import { type DeviceKeys, listDeviceKeys, listDeviceNames } from "../../store/device-keys.ts";
+import { type DueChange, findLastDeviceChange } from "../../store/device-list-changes.ts";
+import { listUsersSharingWith } from "../../store/shared-servers.ts";
+import { known } from "../../store/sql.ts";
+import { FOREVER } from "../../store/stream.ts";
+import type { Edu } from "../outbox/send-edus.ts";
+import type { Server } from "../server.ts";
+
+const formatKeys = (device: DeviceKeys): JsonObject => ({
+  ...formatSignedKey(device),
+  signatures: device.signatures,
+});
+
+const formatSigningKeys = (keys: readonly OwnedKey[]): JsonObject =>
+  Object.fromEntries(keys.map((key) => [`${key.usage}_key`, formatSignedKey(key)]));
+
+/** A user who does not exist looks like one with no keys. */
+export async function readDeviceList(
+  server: Server,
+  origin: string,
+  userId: UserId,
+): Promise<JsonObject> {
+  if (serverNameOf(userId) !== server.name) throw notFound("That user is not of this server");
+  const [last, devices, keys, shared] = await server.db.batch([
+    findLastDeviceChange(userId, FOREVER),
+    listDeviceKeys([[userId, []]]),
+    listCrossSigningKeys([userId], undefined),
+    listUsersSharingWith(origin, [userId]),
+  ]);
+  return {
+    user_id: userId,
+    stream_id: last?.streamId ?? 0,
+    devices: devices.map((device) => ({
+      device_id: device.deviceId,
+      device_display_name: shared.has(userId) ? (device.displayName ?? undefined) : undefined,
+      keys: formatKeys(device),
+    })),
+    ...formatSigningKeys(keys),
+  };
+}
+
+/**
+ * The EDUs for a run of a user's changes. Each device is described once, as it is now, and `prev_id`
+ * passes over the changes that this leaves out. An update that replaces another in the queue of a
+ * server that is down leaves a gap, from which that server resyncs.
+ */
+export async function describeChanges(
+  { db }: Server,
+  userId: UserId,
+  changes: readonly DueChange[],
+): Promise<Edu[]> {
+  const latest = new Map(
+    changes.flatMap((each) => (each.kind === "device" ? [[each.subject, each.streamId]] : [])),
+  );
+  const deviceIds = [...latest.keys()];
+  const signingChanged = changes.some(({ kind }) => kind === "cross-signing");
+  const [before, names, devices, keys] = await db.batch([
+    findLastDeviceChange(userId, changes[0]?.streamId ?? 0),
+    listDeviceNames(userId, deviceIds),
+    latest.size > 0 ? listDeviceKeys([[userId, deviceIds]]) : known<DeviceKeys[]>([]),
+    signingChanged ? listCrossSigningKeys([userId], undefined) : known<OwnedKey[]>([]),
+  ]);
+  const ordered = [...latest].toSorted(([, a], [, b]) => a - b);
+  const updates = ordered.map(([deviceId, streamId], index): Edu => {
+    const previous = ordered[index - 1]?.[1] ?? before?.streamId;
+    const device = devices.find((each) => each.deviceId === deviceId);
+    return {
+      type: "m.device_list_update",
+      key: JSON.stringify([userId, deviceId]),
+      content: {
+        user_id: userId,
+        device_id: deviceId,
+        stream_id: streamId,
+        prev_id: previous === undefined ? [] : [previous],
+        deleted: !names.has(deviceId),
+        device_display_name: names.get(deviceId) ?? undefined,
+        keys: device && formatKeys(device),
+      },
+    };
+  });
+  if (keys.length === 0) return updates;
+  const content = { user_id: userId, ...formatSigningKeys(keys) };
+  return [{ type: "m.signing_key_update", key: userId, content }, ...updates];
+}

@@ -1,0 +1,128 @@
+// https://spec.matrix.org/v1.19/server-server-api/#device-management
+import { EDU_LIMITS } from "../../platform/limits-edus.ts";
+import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
+import { isJsonObject, type Json, type JsonObject } from "../../protocol/json.ts";
+import { mergeSignatures } from "../../protocol/signed-keys.ts";
+import { fetchUserDevices, fetchUserKeys } from "../../remote/encryption.ts";
+import { ignoreRemoteError, RemoteError } from "../../remote/errors.ts";
+import {
+  listCrossSigningKeys,
+  listUserSignatures,
+  type OwnedKey,
+  replaceFetchedKeys,
+} from "../../store/cross-signing.ts";
+import {
+  cacheDeviceLists,
+  type DeviceList,
+  type Devices,
+  listCachedDevices,
+} from "../../store/remote-device-lists.ts";
+import { listUsersSharingWith } from "../../store/shared-servers.ts";
+import { readHead } from "../../store/stream.ts";
+import { entriesOf, field, isInteger } from "../federation/edus/edu.ts";
+import type { Server } from "../server.ts";
+import { askServers, type Failures } from "./other-servers.ts";
+import { parseRemoteDevice, parseRemoteSigningKey } from "./remote-keys.ts";
+
+interface Fetched extends DeviceList {
+  keys: OwnedKey[];
+}
+
+/** All the devices and cross-signing keys of remote users, from the cache or else their servers. */
+export async function queryRemoteKeys(
+  server: Server,
+  viewer: UserId,
+  { userIds, timeout }: { userIds: readonly UserId[]; timeout: number | undefined },
+): Promise<{ devices: Map<UserId, Devices>; keys: OwnedKey[]; failures: Failures }> {
+  if (userIds.length === 0) return { devices: new Map(), keys: [], failures: {} };
+  const { db } = server;
+  const [askedAt, cached, stored, shared] = await db.batch([
+    readHead(),
+    listCachedDevices(userIds),
+    listCrossSigningKeys(userIds, viewer),
+    listUsersSharingWith(server.name, userIds),
+  ]);
+  const { answers, failures } = await askServers(
+    userIds.filter((userId) => !cached.has(userId)).map((id) => [id, shared.has(id)] as const),
+    timeout,
+    (theirs, request) => fetchLists(server, theirs, request),
+  );
+  const fetchedKeys = answers.flatMap(({ keys }) => keys);
+  const [signed] = await db.batch([
+    listUserSignatures(viewer, fetchedKeys),
+    cacheDeviceLists(answers, askedAt),
+    replaceFetchedKeys(answers, askedAt),
+  ]);
+  const withViewers = (key: OwnedKey): OwnedKey => {
+    const own = key.usage === "master" && signed.get(key.userId);
+    return own ? { ...key, signatures: mergeSignatures(key.signatures, own) } : key;
+  };
+  return {
+    devices: new Map([...cached, ...answers.map((list) => [list.userId, list.devices] as const)]),
+    keys: [...stored.filter(({ userId }) => cached.has(userId)), ...fetchedKeys.map(withViewers)],
+    failures,
+  };
+}
+
+/**
+ * `users` says of each whether a room is shared. Only /user/devices gives the version that later
+ * updates build on, but it takes a request for each user.
+ */
+async function fetchLists(
+  server: Server,
+  users: ReadonlyMap<UserId, boolean>,
+  request: { destination: string; timeoutMs: number },
+): Promise<Fetched[]> {
+  const userIds = [...users.keys()];
+  if (users.size <= EDU_LIMITS.deviceListsFetchedSingly && [...users.values()].every(Boolean)) {
+    const lists = await Promise.all(
+      userIds.map(async (id) =>
+        parseList(id, await fetchUserDevices(server, id, request.timeoutMs)),
+      ),
+    ).catch((error: unknown) => {
+      // A server that refuses one user, such as one that it has erased, may still answer a query.
+      if (error instanceof RemoteError && error.status === undefined) throw error;
+      return ignoreRemoteError(error);
+    });
+    if (lists) return lists;
+  }
+  const reply = await fetchUserKeys(server, userIds, request);
+  if (!isJsonObject(reply.device_keys)) throw new RemoteError(request.destination, "malformed");
+  return userIds.map((userId) =>
+    checked(userId, {
+      devices: entriesOf(field(reply.device_keys, userId)).map(([id, keys]) => ({
+        device_id: id,
+        device_display_name: field(field(keys, "unsigned"), "device_display_name"),
+        keys,
+      })),
+      master_key: field(reply.master_keys, userId),
+      self_signing_key: field(reply.self_signing_keys, userId),
+    }),
+  );
+}
+
+function parseList(userId: UserId, reply: JsonObject): Fetched {
+  if (reply.user_id !== userId || !Array.isArray(reply.devices)) {
+    throw new RemoteError(serverNameOf(userId), "malformed");
+  }
+  return checked(userId, { ...reply, devices: reply.devices });
+}
+
+/** What is sound in a list that has the shape of a reply from /user/devices. */
+function checked(userId: UserId, list: JsonObject & { devices: Json[] }): Fetched {
+  const devices = list.devices.filter(isJsonObject).flatMap((device) => {
+    const { device_id: deviceId, device_display_name: name } = device;
+    if (typeof deviceId !== "string") return [];
+    const keys = parseRemoteDevice(device.keys, { userId, deviceId }, name);
+    return keys ? [[deviceId, keys] as const] : [];
+  });
+  return {
+    userId,
+    streamId: isInteger(list.stream_id) ? list.stream_id : undefined,
+    devices: new Map(devices),
+    keys: (["master", "self_signing"] as const).flatMap((usage) => {
+      const key = parseRemoteSigningKey(list[`${usage}_key`], userId, usage);
+      return key ? { ...key, userId } : [];
+    }),
+  };
+}

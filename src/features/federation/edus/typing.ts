@@ -1,0 +1,37 @@
+// https://spec.matrix.org/v1.19/server-server-api/#typing-notifications
+import { EDU_LIMITS } from "../../../platform/limits-edus.ts";
+import { MatrixError } from "../../../protocol/errors.ts";
+import { isRoomId } from "../../../protocol/identifiers.ts";
+import type { JsonObject } from "../../../protocol/json.ts";
+import type { Server } from "../../server.ts";
+import { fanOut } from "../../sync/fan-out.ts";
+import { setTyping } from "../../typing/set-typing.ts";
+import { isUserOf } from "./edu.ts";
+import { listOpenRooms } from "./open-rooms.ts";
+
+export async function receiveTyping(
+  server: Server,
+  origin: string,
+  contents: readonly JsonObject[],
+): Promise<void> {
+  const all = contents.flatMap(({ room_id: roomId, user_id: userId, typing }) =>
+    isRoomId(roomId) && isUserOf(origin, userId) && typeof typing === "boolean"
+      ? { roomId, userId, durationMs: typing ? EDU_LIMITS.remoteTypingMs : 0 }
+      : [],
+  );
+  const latest = new Map(all.map((each) => [JSON.stringify([each.roomId, each.userId]), each]));
+  const open = await server.db.run(
+    listOpenRooms(
+      origin,
+      all.map(({ roomId }) => roomId),
+    ),
+  );
+  await fanOut(
+    [...latest.values()].filter(({ roomId }) => open.has(roomId)),
+    ({ roomId, ...notice }) => setTyping(server, roomId, notice).catch(ignoreNonMember),
+  );
+}
+
+function ignoreNonMember(error: unknown): void {
+  if (!(error instanceof MatrixError) || error.refusal.status !== 403) throw error;
+}

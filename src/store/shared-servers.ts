@@ -1,0 +1,73 @@
+// Which other servers hear about a user, and which remote users this server hears about.
+import type { UserId } from "../protocol/identifiers.ts";
+import { localJoined } from "./room-servers.ts";
+import { each, type Query, type Sql, sql } from "./sql.ts";
+import { FOREVER } from "./stream.ts";
+
+const OWN_NAME = sql`(SELECT name FROM server)`;
+
+const MEMBERS = sql`room_state AS member INDEXED BY room_state_by_member`;
+
+const holds = (userId: Sql, membership: "join" | "invite"): Sql => sql`
+  member.state_key = ${userId} AND member.membership IS NOT NULL
+  AND member.membership = ${membership} AND member.until = ${FOREVER}`;
+
+/** Each room `member` that a user is joined to, with each server `host` that is in it. */
+const hostsOf = (userId: Sql): Sql => sql`
+  ${MEMBERS} CROSS JOIN room_servers AS host
+    ON ${holds(userId, "join")} AND host.room_key = member.room_key AND host.joined > 0`;
+
+/** A condition: a remote user and this server have been in one room ever since a position. */
+export const sharedSince = (userId: Sql, position: Sql): Sql => sql`EXISTS (
+  SELECT 1 FROM ${hostsOf(userId)}
+  WHERE host.server_name = ${OWN_NAME} AND max(member.since, host.since) <= ${position})`;
+
+const usersWhere = (userIds: Iterable<UserId>, condition: Sql): Query<Set<UserId>> =>
+  sql`SELECT value FROM ${each(userIds)} AS asked WHERE ${condition}`
+    .all<{ value: UserId }>()
+    .map((rows) => new Set(rows.map(({ value }) => value)));
+
+/** Those of these users who are joined to a room that a server is in. */
+export const listUsersSharingWith = (
+  serverName: string,
+  userIds: Iterable<UserId>,
+): Query<Set<UserId>> =>
+  usersWhere(
+    userIds,
+    sql`EXISTS (SELECT 1 FROM ${hostsOf(sql`asked.value`)} WHERE host.server_name = ${serverName})`,
+  );
+
+/** Those of these users who are joined or invited to a room that this server is in. */
+export function listFollowedUsers(userIds: Iterable<UserId>): Query<Set<UserId>> {
+  const has = (membership: "join" | "invite"): Sql => sql`EXISTS (
+    SELECT 1 FROM ${MEMBERS}
+    WHERE ${holds(sql`asked.value`, membership)} AND ${localJoined(sql`member.room_key`)} > 0)`;
+  return usersWhere(userIds, sql`${has("join")} OR ${has("invite")}`);
+}
+
+/** A page, by name, of the other servers that share a room with a user. */
+export const listServersSharingWith = (
+  userId: UserId,
+  { after, limit }: { after: string; limit: number },
+): Query<string[]> =>
+  sql`SELECT DISTINCT server_name FROM ${hostsOf(sql`${userId}`)}
+      WHERE server_name > ${after} AND server_name != ${OWN_NAME} ORDER BY 1 LIMIT ${limit}`
+    .all<{ server_name: string }>()
+    .map((rows) => rows.map((row) => row.server_name));
+
+/** The other servers that share rooms with these users, each with those that it knows. */
+export const groupUsersByServer = (
+  userIds: readonly UserId[],
+  limit: number,
+): Query<{ destination: string; userIds: UserId[] }[]> =>
+  sql`SELECT server_name AS destination, json_group_array(DISTINCT asked.value) AS users
+      FROM ${each(userIds)} AS asked CROSS JOIN ${hostsOf(sql`asked.value`)}
+      WHERE server_name != ${OWN_NAME}
+      GROUP BY server_name ORDER BY sum(host.joined) DESC LIMIT ${limit}`
+    .all<{ destination: string; users: string }>()
+    .map((rows) =>
+      rows.map(({ destination, users }) => ({
+        destination,
+        userIds: JSON.parse(users) as UserId[],
+      })),
+    );
