@@ -1,6 +1,7 @@
 import { Hono } from "hono";
 import { routePath } from "hono/route";
 import { TrieRouter } from "hono/router/trie-router";
+import { refusalFor } from "../features/failures.ts";
 import type { Env } from "../platform/bindings.ts";
 import { matrixError } from "../protocol/errors.ts";
 import { checkEscapes } from "./input.ts";
@@ -27,9 +28,14 @@ app.options(
 );
 
 for (const route of ROUTES) {
-  app.on(route.method, pathsOf(route), (context) => {
-    if (route.method !== "GET") checkEscapes(context.req.url);
-    return serve(route, context);
+  app.on(route.method, pathsOf(route), async (context) => {
+    try {
+      if (route.method !== "GET") checkEscapes(context.req.url);
+      return await serve(route, context);
+    } catch (error) {
+      if (!route.refuse) throw error;
+      return route.refuse(refusalFor(error, route.path), context.req.raw);
+    }
   });
 }
 

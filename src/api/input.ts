@@ -1,5 +1,6 @@
 import type * as z from "zod";
 import { LIMITS } from "../platform/limits.ts";
+import { OAUTH_LIMITS } from "../platform/limits-oauth.ts";
 import { badJson, invalidParam, matrixError, missingParam, tooLarge } from "../protocol/errors.ts";
 import { isEventId, isRoomAlias, isRoomId, isUserId } from "../protocol/identifiers.ts";
 import { isJsonObject, type JsonObject, parseUntrustedJson } from "../protocol/json.ts";
@@ -57,6 +58,19 @@ export function parseJsonInput<Shape>(
   // A schema needs plain numbers, where the exact form keeps floats as text.
   return { exact, shaped: parseShape(schema, JSON.parse(text), badJson) };
 }
+
+/**
+ * The fields of a form or a query string. An empty one counts as absent, and none may come twice.
+ * https://www.rfc-editor.org/rfc/rfc6749#section-3.1
+ */
+export function parseForm(text: string): Record<string, string> {
+  const fields = [...new URLSearchParams(text)].filter(([, value]) => value !== "");
+  if (new Map(fields).size < fields.length) throw invalidParam("A parameter is given twice");
+  return Object.fromEntries(fields);
+}
+
+export const readForm = async (request: Request): Promise<Record<string, string>> =>
+  parseForm(await readText(request, OAUTH_LIMITS.formBytes));
 
 /** Reads a body as text, whatever its Content-Type, and stops as soon as it passes the limit. */
 export async function readText(request: Request, maxBytes: number): Promise<string> {

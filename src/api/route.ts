@@ -2,12 +2,18 @@ import type * as z from "zod";
 import type { Requester } from "../features/accounts/authenticate.ts";
 import type { Server } from "../features/server.ts";
 import type { RateName } from "../platform/limits.ts";
+import type { OAUTH_RATES } from "../platform/limits-oauth.ts";
 import type { TRUST_RATES } from "../platform/limits-trust.ts";
+import type { Refusal } from "../protocol/errors.ts";
 import type { EventId, RoomAlias, RoomId, UserId } from "../protocol/identifiers.ts";
 import type { JsonObject } from "../protocol/json.ts";
+import type { BrowserSession } from "../store/browser-sessions.ts";
+
+/** Who may open a page: any browser, or one that is signed in. Declare pages with `page`. */
+export type PageAccess = "visitor" | "browser";
 
 /** Who may call a route: anyone, a user, a server admin, or a homeserver that signs its request. */
-type Access = "public" | "user" | "admin" | "server";
+type Access = "public" | "user" | "admin" | "server" | PageAccess;
 
 /** Path parameters with these names are checked against the identifier grammar. */
 export interface IdentifierParams {
@@ -37,6 +43,11 @@ export interface Call<Path = string, Who = Access, Body = unknown, Query = unkno
   requester: Who extends "user" | "admin" ? Requester : undefined;
   /** The homeserver that signed the request. */
   origin: Who extends "server" ? string : undefined;
+  session: Who extends "browser"
+    ? BrowserSession
+    : Who extends "visitor"
+      ? BrowserSession | undefined
+      : undefined;
   params: Params<Path>;
   query: Query;
   /** Every value of a query parameter that may be repeated. */
@@ -50,7 +61,7 @@ export interface Call<Path = string, Who = Access, Body = unknown, Query = unkno
   waitUntil: (work: Promise<unknown>) => void;
 }
 
-interface Definition<Path, Who, Body, Query> {
+export interface Definition<Path, Who, Body, Query> {
   method: "GET" | "POST" | "PUT" | "DELETE";
   /** In full. One under /_matrix/client/v3 is also served under r0. */
   path: Path;
@@ -58,7 +69,7 @@ interface Definition<Path, Who, Body, Query> {
   aliases?: readonly string[];
   access: Who;
   /** Defaults to `federation` for a server. For others it is `write`, and no limit on a GET. */
-  rate?: RateName | keyof typeof TRUST_RATES;
+  rate?: RateName | keyof typeof OAUTH_RATES | keyof typeof TRUST_RATES;
   /** The first value of each query parameter, as text. */
   query?: z.ZodType<Query>;
   /** The JSON body. Without this the body is left unread. */
@@ -74,6 +85,8 @@ interface Definition<Path, Who, Body, Query> {
   separableLists?: Who extends "server" ? readonly string[] : never;
   /** Returns the JSON of a 200 reply, or a Response. Refuses by throwing a MatrixError. */
   handle: (call: Call<Path, Who, Body, Query>) => Promise<object> | object;
+  /** Renders a refusal, for a caller that does not read Matrix's errors. */
+  refuse?: (refusal: Refusal, request: Request) => Response;
 }
 
 export type Route = Definition<string, Access, unknown, unknown>;

@@ -10,11 +10,15 @@ import { relationRoutes } from "./client/relations/index.ts";
 import { mediaRoutes } from "./client/media/index.ts";
 import { serverKeyRoutes } from "./federation/keys/index.ts";
 import { federatedRoomRoutes } from "./federation/index.ts";
+import { oauthRoutes } from "./oauth/index.ts";
+import { pageRoutes } from "./pages/index.ts";
 import type { Route } from "./route.ts";
 
 /** Every endpoint that the server has. */
 export const ROUTES: readonly Route[] = [
   ...accountRoutes,
+  ...oauthRoutes,
+  ...pageRoutes,
   ...userDataRoutes,
   ...roomRoutes,
   ...syncRoutes,

@@ -1,9 +1,11 @@
 import type { Context } from "hono";
 import { authenticate } from "../features/accounts/authenticate.ts";
+import { authenticateBrowser, notSignedIn } from "../features/accounts/browser-sessions.ts";
 import { verifyRequest } from "../features/federation/trust/verify-request.ts";
 import { openCurrentServer, type Server } from "../features/server.ts";
 import type { Env } from "../platform/bindings.ts";
 import { LIMITS, RATES } from "../platform/limits.ts";
+import { OAUTH_RATES } from "../platform/limits-oauth.ts";
 import { TRUST_RATES } from "../platform/limits-trust.ts";
 import { networkOf } from "../platform/network.ts";
 import { RateLimiter } from "../platform/rate-limiter.ts";
@@ -12,25 +14,26 @@ import { relayError, RemoteError } from "../remote/errors.ts";
 import { known } from "../store/sql.ts";
 import { withoutUnsoundItems } from "./federation/separable.ts";
 import { checkParams, parseJsonInput, parseShape, readText } from "./input.ts";
+import { readBrowserToken } from "./pages/cookie.ts";
 import { jsonReply } from "./replies.ts";
 import type { Call, Route } from "./route.ts";
 
 export type HttpContext = Context<{ Bindings: Env }>;
 
-interface Admitted extends Partial<Pick<Call, "requester" | "origin">> {
+interface Admitted extends Partial<Pick<Call, "requester" | "origin" | "session">> {
   server: Server;
   /** The body, if it had to be read to check a signature. */
   text?: string;
 }
 
-const ALL_RATES = { ...RATES, ...TRUST_RATES };
+const ALL_RATES = { ...RATES, ...OAUTH_RATES, ...TRUST_RATES };
 
 const limiter = new RateLimiter();
 
 /** Takes a request through everything that its route declares, then calls the handler. */
 export async function serve(route: Route, context: HttpContext): Promise<Response> {
   const address = context.req.header("CF-Connecting-IP") ?? "";
-  const { server, requester, origin, text } = await admit(route, context, address);
+  const { server, requester, origin, session, text } = await admit(route, context, address);
 
   const rate = route.rate ?? defaultRate(route);
   if (rate) throttle(server, rate, requester?.userId ?? origin ?? networkOf(address));
@@ -42,6 +45,7 @@ export async function serve(route: Route, context: HttpContext): Promise<Respons
       server,
       requester,
       origin,
+      session,
       params,
       query: route.query && parseShape(route.query, context.req.query(), invalidParam),
       queries: (name) => context.req.queries(name) ?? [],
@@ -69,6 +73,11 @@ async function admit(route: Route, context: HttpContext, address: string): Promi
   const { access } = route;
   if (access === "public") return openCurrentServer(context.env, known(undefined));
   if (access === "server") return admitServer(route, context, address);
+  if (access === "visitor" || access === "browser") {
+    const visit = await authenticateBrowser(context.env, readBrowserToken(context.req.raw));
+    if (access === "browser" && !visit.session) throw notSignedIn();
+    return visit;
+  }
   const admitted = await authenticate(context.env, { token: requireToken(context), address });
   if (access === "admin" && !admitted.requester.admin)
     throw forbidden("You are not a server admin");

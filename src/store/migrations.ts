@@ -10,6 +10,7 @@ import relations from "../../migrations/0009_relations.sql";
 import media from "../../migrations/0010_media.sql";
 import serverKeys from "../../migrations/0011_server_keys.sql";
 import lapsedServers from "../../migrations/0012_lapsed_servers.sql";
+import oauth from "../../migrations/0013_oauth.sql";
 import { type Database, violates } from "./database.ts";
 import { Sql, sql } from "./sql.ts";
 
@@ -26,6 +27,7 @@ const MIGRATIONS: Record<string, string> = {
   "0010_media.sql": media,
   "0011_server_keys.sql": serverKeys,
   "0012_lapsed_servers.sql": lapsedServers,
+  "0013_oauth.sql": oauth,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

@@ -1,5 +1,6 @@
 import type { UserId } from "../../protocol/identifiers.ts";
 import { deleteAccountData } from "../../store/account-data.ts";
+import { deleteBrowserSessions } from "../../store/browser-sessions.ts";
 import { deleteProfile } from "../../store/profiles.ts";
 import { together } from "../../store/sql.ts";
 import { markDeactivated } from "../../store/users.ts";
@@ -16,6 +17,10 @@ export async function deactivate(
   // The job goes first and waits for the mark. Once the tokens are gone, the user cannot retry.
   await startJob(server, { kind: "leave-all-rooms", userId, userKey });
   const erasure = erase ? [deleteProfile(userKey), deleteAccountData(userKey)] : [];
-  const closure = together([markDeactivated(userKey, { erase }), ...erasure]);
+  const closure = together([
+    markDeactivated(userKey, { erase }),
+    deleteBrowserSessions(userKey),
+    ...erasure,
+  ]);
   await removeDevices(server, { userId, userKey }, { except: [] }, closure);
 }

@@ -1,7 +1,7 @@
 import { randomLetters } from "../../platform/random.ts";
 import { invalidParam, notFound } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
-import { replaceDeviceTokens } from "../../store/access-tokens.ts";
+import { replaceDeviceTokens, type StoredTokens } from "../../store/access-tokens.ts";
 import { isCrossSigningKey } from "../../store/cross-signing.ts";
 import { findDehydratedDevice } from "../../store/dehydrated-devices.ts";
 import { recordChanges, recordDeletions } from "../../store/device-list-changes.ts";
@@ -13,6 +13,7 @@ import {
   setDeviceName,
   upsertDevice,
 } from "../../store/devices.ts";
+import { deleteOAuthLogin } from "../../store/oauth-logins.ts";
 import { known, type Query, together } from "../../store/sql.ts";
 import { changeDeviceList } from "../encryption/device-lists.ts";
 import type { Server } from "../server.ts";
@@ -24,6 +25,8 @@ export interface DeviceRequest {
   displayName?: string;
   /** The client supports refresh tokens. */
   refreshable?: boolean;
+  /** Tokens that OAuth has minted, and the write that records their grant. */
+  granted?: { tokens: Tokens; stored: StoredTokens; record: Query<unknown> };
   address: string;
 }
 
@@ -42,13 +45,15 @@ interface Owner {
  */
 export function prepareDevice(
   userId: UserId,
-  { displayName, refreshable, address, ...request }: DeviceRequest,
+  { displayName, refreshable, granted, address, ...request }: DeviceRequest,
 ): { credentials: Credentials; write: Query<boolean> } {
   const deviceId = request.deviceId ?? randomLetters(10).toUpperCase();
-  const { tokens, stored } = mintTokens(refreshable ? "expiring" : "lasting");
+  const { tokens, stored } = granted ?? mintTokens(refreshable ? "expiring" : "lasting");
   const write = together([
     upsertDevice(userId, { deviceId, displayName, address }),
     replaceDeviceTokens(userId, deviceId, stored),
+    deleteOAuthLogin(userId, deviceId),
+    granted?.record ?? known(undefined),
   ]).map(([, revoked]) => revoked);
   return { credentials: { device_id: deviceId, ...tokens }, write };
 }

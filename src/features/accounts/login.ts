@@ -1,12 +1,20 @@
 import { forbidden, type MatrixError } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import { violates } from "../../store/database.ts";
+import type { Query } from "../../store/sql.ts";
 import { findUser, guardPassword } from "../../store/users.ts";
 import type { Server } from "../server.ts";
 import { type Credentials, type DeviceRequest, signInDevice } from "./devices.ts";
 import { verifyPassword } from "./secrets.ts";
 import { throttled } from "./throttle.ts";
 import { parseLoginName } from "./usernames.ts";
+
+type Purpose = "login" | "confirmation";
+
+export interface PasswordLogin {
+  name: string;
+  password: string;
+}
 
 const wrongLogin = (): MatrixError => forbidden("Wrong username or password");
 
@@ -16,7 +24,7 @@ const wrongLogin = (): MatrixError => forbidden("Wrong username or password");
  */
 export const checkPassword = (
   server: Server,
-  purpose: "login" | "confirmation",
+  purpose: Purpose,
   { userId, password }: { userId: UserId; password: string },
 ): Promise<string | undefined> =>
   throttled(server, `${purpose} ${userId}`, async () => {
@@ -24,19 +32,30 @@ export const checkPassword = (
     return verifyPassword(password, hash) ? hash : undefined;
   });
 
-export async function logIn(
+/** Checks a name and a password. `signIn` must write with the guard that the password still holds. */
+export async function withPassword<Result>(
   server: Server,
-  { name, password }: { name: string; password: string },
-  device: DeviceRequest,
-): Promise<Credentials & { user_id: UserId }> {
+  purpose: Purpose,
+  { name, password }: PasswordLogin,
+  signIn: (userId: UserId, unchanged: Query<unknown>) => Promise<Result>,
+): Promise<Result> {
   const userId = parseLoginName(server, name);
   if (!userId) throw wrongLogin();
-  const hash = await checkPassword(server, "login", { userId, password });
+  const hash = await checkPassword(server, purpose, { userId, password });
   if (!hash) throw wrongLogin();
   try {
-    const credentials = await signInDevice(server, userId, device, guardPassword(userId, hash));
-    return { user_id: userId, ...credentials };
+    return await signIn(userId, guardPassword(userId, hash));
   } catch (error) {
     throw violates(error, "stale") ? wrongLogin() : error;
   }
 }
+
+export const logIn = (
+  server: Server,
+  login: PasswordLogin,
+  device: DeviceRequest,
+): Promise<Credentials & { user_id: UserId }> =>
+  withPassword(server, "login", login, async (userId, unchanged) => ({
+    user_id: userId,
+    ...(await signInDevice(server, userId, device, unchanged)),
+  }));

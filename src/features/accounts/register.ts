@@ -1,6 +1,7 @@
 import { networkOf } from "../../platform/network.ts";
 import { forbidden, missingParam } from "../../protocol/errors.ts";
 import { localpartOf, type UserId } from "../../protocol/identifiers.ts";
+import type { BrowserSession } from "../../store/browser-sessions.ts";
 import { violates } from "../../store/database.ts";
 import { createProfile } from "../../store/profiles.ts";
 import {
@@ -8,8 +9,9 @@ import {
   spendRegistrationToken,
 } from "../../store/registration-tokens.ts";
 import { known, together } from "../../store/sql.ts";
-import { insertUser, type NewUser } from "../../store/users.ts";
+import { guardPassword, insertUser, type NewUser } from "../../store/users.ts";
 import type { Server } from "../server.ts";
+import { openBrowserSession } from "./browser-sessions.ts";
 import { type Credentials, type DeviceRequest, prepareDevice } from "./devices.ts";
 import { type AuthData, requireInteractiveAuth, type Stage } from "./interactive-auth.ts";
 import { hashPassword } from "./secrets.ts";
@@ -79,6 +81,32 @@ export async function register(
     registrationToken: isOpen ? undefined : auth?.token,
   };
   return createAccount(server, account, inhibitLogin ? undefined : device);
+}
+
+/** Registers from the sign-up page, on the same terms, and signs the browser in. */
+export async function signUpBrowser(
+  server: Server,
+  {
+    username,
+    password,
+    token,
+    address,
+  }: Record<"username" | "password" | "token" | "address", string>,
+  current: BrowserSession | undefined,
+): Promise<string> {
+  requireRegistrationEnabled(server);
+  await requireFreeUsername(server, username);
+  const registrationToken = server.settings.REGISTRATION === "open" ? undefined : token;
+  if (
+    registrationToken !== undefined &&
+    !(await checkRegistrationToken(server, { token, address }))
+  ) {
+    throw forbidden(BAD_TOKEN);
+  }
+  const userId = parseNewUsername(server, username);
+  const passwordHash = hashPassword(password);
+  await createAccount(server, { userId, passwordHash, admin: false, registrationToken }, undefined);
+  return openBrowserSession(server, userId, current, guardPassword(userId, passwordHash));
 }
 
 /** Creates a user, their profile and any first device, all or nothing. */

@@ -14,9 +14,9 @@ export interface Tokens {
 /** Prefixes let secret scanners spot a token, and tell us which kind it is before any query. */
 const PREFIXES = { lasting: "mya_", expiring: "mye_", refresh: "myr_" };
 
-/** Whether an access token is of the kind that comes with a refresh token. */
+/** Whether an access token is of the kind that comes with a refresh token, as OAuth's JWTs do. */
 export const isExpiring = (accessToken: string): boolean =>
-  accessToken.startsWith(PREFIXES.expiring);
+  !accessToken.startsWith(PREFIXES.lasting);
 
 /** New tokens, as the client gets them and as the database keeps them. */
 export function mintTokens(kind: "lasting" | "expiring"): { tokens: Tokens; stored: StoredTokens } {
@@ -38,6 +38,8 @@ export function mintTokens(kind: "lasting" | "expiring"): { tokens: Tokens; stor
  */
 export async function refreshTokens({ db }: Server, refreshToken: string): Promise<Tokens> {
   const { tokens, stored } = mintTokens("expiring");
-  if (await db.run(exchangeRefreshToken(digest(refreshToken), stored))) return tokens;
+  // OAuth's refresh tokens share the table, and must go to the endpoint that checks their client.
+  const isLegacy = refreshToken.startsWith(PREFIXES.refresh);
+  if (isLegacy && (await db.run(exchangeRefreshToken(digest(refreshToken), stored)))) return tokens;
   throw matrixError(401, "M_UNKNOWN_TOKEN", "Unknown refresh token", { soft_logout: false });
 }

@@ -29,6 +29,20 @@ const PUBLIC = new Set([
   "POST /_matrix/key/v2/query",
   "GET /_matrix/federation/v1/version",
   "GET /_matrix/federation/v1/openid/userinfo",
+  "GET /_matrix/client/v1/auth_metadata",
+  "GET /_matrix/client/unstable/org.matrix.msc2965/auth_issuer",
+  "GET /.well-known/jwks.json",
+  "GET /.well-known/change-password",
+  "GET /oauth/authorize",
+  "POST /oauth/register",
+  "POST /oauth/device",
+  "POST /oauth/token",
+  "POST /oauth/revoke",
+  "GET /account/sign-in",
+  "POST /account/sign-in",
+  "GET /account/sign-up",
+  "POST /account/sign-up",
+  "POST /account/sign-out",
   // These prove knowledge of the shared secret in their body.
   "GET /_synapse/admin/v1/register",
   "POST /_synapse/admin/v1/register",
@@ -85,18 +99,29 @@ async function notRefused(client: Client, chosen: Route[], status: number) {
 }
 
 const guarded = () => routes.filter((route) => !PUBLIC.has(nameOf(route)));
+const guardedApi = () => guarded().filter(({ access }) => access !== "browser");
 
 test("no route outside the public list is declared public", () => {
   expect(guarded().map(nameOf)).toContain("GET /_matrix/client/v3/sync");
-  expect(guarded().filter(({ access }) => access === "public")).toEqual([]);
+  expect(guarded().filter(({ access }) => access === "public" || access === "visitor")).toEqual([]);
 });
 
 test("every other route refuses a request with no credentials", async () => {
-  expect(await notRefused(server.anonymous, guarded(), 401)).toEqual([]);
+  expect(await notRefused(server.anonymous, guardedApi(), 401)).toEqual([]);
 });
 
 test("every other route refuses a token that was never issued", async () => {
-  expect(await notRefused(server.withToken("made-up"), guarded(), 401)).toEqual([]);
+  expect(await notRefused(server.withToken("made-up"), guardedApi(), 401)).toEqual([]);
+});
+
+test("every other page sends a browser to sign in, even one with an access token", async () => {
+  const user = await server.register("holder");
+  const pages = guarded().filter(({ access }) => access === "browser");
+  expect(pages.length).toBeGreaterThan(0);
+  for (const { method, path } of pages) {
+    const { headers } = await user.request(method, server.url + path);
+    expect(headers.get("location")).toBe(`/account/sign-in?next=${encodeURIComponent(path)}`);
+  }
 });
 
 test("an admin route refuses an ordinary user", async () => {

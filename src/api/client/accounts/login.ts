@@ -4,6 +4,7 @@ import { removeDevices } from "../../../features/accounts/devices.ts";
 import { logIn } from "../../../features/accounts/login.ts";
 import { refreshTokens } from "../../../features/accounts/tokens.ts";
 import { forbidden, matrixError, missingParam } from "../../../protocol/errors.ts";
+import { deleteBrowserSessions } from "../../../store/browser-sessions.ts";
 import { route } from "../../route.ts";
 import { optional } from "../../schemas.ts";
 import { deviceFields, identifier } from "./fields.ts";
@@ -78,7 +79,12 @@ export const loginRoutes = [
     path: "/_matrix/client/v3/logout/all",
     access: "user",
     async handle({ server, requester }) {
-      await removeDevices(server, requester, { except: [] });
+      await removeDevices(
+        server,
+        requester,
+        { except: [] },
+        deleteBrowserSessions(requester.userKey),
+      );
       return {};
     },
   }),

@@ -1,14 +1,15 @@
 // https://spec.matrix.org/v1.19/client-server-api/#cross-signing
 import * as z from "zod";
-import { confirmIdentity } from "../../../features/accounts/interactive-auth.ts";
 import {
   parseCrossSigningKeys,
   uploadCrossSigningKeys,
 } from "../../../features/encryption/cross-signing.ts";
 import { uploadSignatures } from "../../../features/encryption/signatures.ts";
+import { confirmReset } from "../../../features/oauth/reset-approval.ts";
 import { badJson } from "../../../protocol/errors.ts";
 import { isJsonObject, type JsonObject } from "../../../protocol/json.ts";
 import { parseShape } from "../../input.ts";
+import { resetApprovalUrl } from "../../oauth/issuer.ts";
 import { route } from "../../route.ts";
 import { anyObject, userId } from "../../schemas.ts";
 import { auth } from "../accounts/fields.ts";
@@ -26,10 +27,10 @@ export const crossSigningRoutes = [
     aliases: ["/_matrix/client/unstable/keys/device_signing/upload"],
     access: "user",
     body: z.object({ auth }),
-    async handle({ server, requester, body, exactBody }) {
+    async handle({ server, requester, body, exactBody, request }) {
       const keys = parseCrossSigningKeys(exactBody(), requester.userId);
       await uploadCrossSigningKeys(server, requester.userId, keys, () =>
-        confirmIdentity(server, requester, body.auth, ["replace-cross-signing-keys"]),
+        confirmReset(server, requester, { auth: body.auth, url: resetApprovalUrl(request) }),
       );
       return {};
     },

@@ -1,0 +1,123 @@
+// https://spec.matrix.org/v1.19/client-server-api/#authorisation-code-flow
+import { nameOfClient } from "../../features/oauth/clients.ts";
+import { issueCode } from "../../features/oauth/code-grant.ts";
+import { MatrixError, type Refusal } from "../../protocol/errors.ts";
+import { Notice } from "../pages/components.tsx";
+import type { View } from "../pages/layout.tsx";
+import { localUrl, signInUrl, signUpUrl } from "../pages/locations.ts";
+import { type Outcome, page } from "../pages/page.tsx";
+import type { Call } from "../route.ts";
+import {
+  answerUrl,
+  type AuthorisationRequest,
+  type Callback,
+  parseAuthorisationRequest,
+  requireCallback,
+} from "./authorisation-request.ts";
+import { Consent, decisionForm } from "./consent.tsx";
+import { asOAuthRefusal } from "./refusals.ts";
+
+/** A phone opens an app only for a link that was tapped, and not for a redirect. */
+const needsTap = ({ client, redirectUri }: Callback): boolean =>
+  client.application_type === "native" && new URL(redirectUri).protocol !== "http:";
+
+const linkBack = (callback: Callback, answer: Record<string, string>): View["content"] => (
+  <a class="button" href={answerUrl(callback, answer)} autofocus>
+    Return to <bdi>{nameOfClient(callback.client)}</bdi>
+  </a>
+);
+
+function answerClient(callback: Callback, answer: Record<string, string>): Outcome {
+  if (!needsTap(callback)) return { redirect: answerUrl(callback, answer) };
+  return {
+    title: answer.code ? "You’re signed in" : "Sign-in cancelled",
+    content: (
+      <>
+        <p>{answer.code ? "Go back to the app to finish." : "The app was given no access."}</p>
+        {linkBack(callback, answer)}
+      </>
+    ),
+  };
+}
+
+/**
+ * Anybody can register a client, so redirecting at once would make this an open redirector.
+ * https://www.rfc-editor.org/rfc/rfc9700#section-4.11.2
+ */
+function badRequest(callback: Callback, refusal: Refusal): View {
+  const { error, error_description } = asOAuthRefusal(refusal).body;
+  const answer = { error: String(error), error_description: String(error_description) };
+  return {
+    title: "The app sent a bad request",
+    status: 400,
+    content: (
+      <>
+        <Notice kind="error">{answer.error_description}</Notice>
+        {linkBack(callback, answer)}
+      </>
+    ),
+  };
+}
+
+async function withRequest(
+  { server, request }: Pick<Call, "server" | "request">,
+  proceed: (callback: Callback, authorisation: AuthorisationRequest) => Outcome | Promise<Outcome>,
+): Promise<Outcome> {
+  const callback = await requireCallback(server, request);
+  let authorisation: AuthorisationRequest;
+  try {
+    authorisation = parseAuthorisationRequest(callback);
+  } catch (error) {
+    if (error instanceof MatrixError) return badRequest(callback, error.refusal);
+    throw error;
+  }
+  return proceed(callback, authorisation);
+}
+
+/** The same request, less what signing in will have satisfied. */
+function resumeUrl({ parameters }: Callback): string {
+  const { prompt: _prompt, max_age: _maxAge, ...rest } = parameters;
+  return localUrl("/oauth/authorize", rest);
+}
+
+export const authorisationPages = [
+  page({
+    method: "GET",
+    path: "/oauth/authorize",
+    access: "visitor",
+    handle: ({ session, ...call }) =>
+      withRequest(call, (callback, { prompts, maxAgeMs = Infinity, hint }) => {
+        // Consent is asked for every time, so a silent request can never succeed.
+        if (prompts.includes("none")) {
+          const error = session ? "consent_required" : "login_required";
+          return { redirect: answerUrl(callback, { error }) };
+        }
+        const next = resumeUrl(callback);
+        if (prompts.includes("create")) return { redirect: signUpUrl(next) };
+        if (!session || prompts.includes("login") || session.signedInAt + maxAgeMs <= Date.now()) {
+          return { redirect: signInUrl(next, hint) };
+        }
+        return {
+          title: "Allow access to your account?",
+          formLeadsTo: needsTap(callback) ? undefined : new URL(callback.redirectUri).protocol,
+          content: (
+            <Consent client={callback.client} session={session} switchUrl={signInUrl(next)}>
+              <p class="hint">Allow this only if you have just started signing in to this app.</p>
+            </Consent>
+          ),
+        };
+      }),
+  }),
+
+  page({
+    method: "POST",
+    path: "/oauth/authorize",
+    access: "browser",
+    form: decisionForm,
+    handle: ({ session, form, ...call }) =>
+      withRequest(call, async (callback, { asked }) => {
+        if (form.decision === "deny") return answerClient(callback, { error: "access_denied" });
+        return answerClient(callback, { code: await issueCode(call.server, session, asked) });
+      }),
+  }),
+];

@@ -1,0 +1,63 @@
+import type { Child } from "hono/jsx";
+import type { JSX } from "hono/jsx/jsx-runtime";
+import * as z from "zod";
+import { hostOfClient, nameOfClient } from "../../features/oauth/clients.ts";
+import type { BrowserSession } from "../../store/browser-sessions.ts";
+import type { OAuthClient } from "../../store/oauth-clients.ts";
+import { Form, Identity } from "../pages/components.tsx";
+
+export const decisionForm = z.object({ decision: z.enum(["allow", "deny"]) });
+
+interface ConsentProps {
+  client: OAuthClient;
+  session: BrowserSession;
+  /** Where to sign in as somebody else. */
+  switchUrl: string;
+  children?: Child;
+}
+
+const External = ({ href, children }: { href: string; children: Child }): JSX.Element => (
+  <a href={href} target="_blank" rel="noreferrer">
+    {children}
+  </a>
+);
+
+/** The client's logo is left out: loading it would tell the client's site who is looking. */
+export const Consent = ({ client, session, switchUrl, children }: ConsentProps): JSX.Element => (
+  <>
+    <p>
+      <strong>
+        <bdi>{nameOfClient(client)}</bdi>
+      </strong>{" "}
+      (<External href={client.client_uri}>{hostOfClient(client)}</External>) is asking to use your
+      account.
+    </p>
+    <Identity userId={session.userId}>
+      <a href={switchUrl}>Use another account</a>
+    </Identity>
+    <div>
+      <p>It will be able to:</p>
+      <ul class="points">
+        <li>See your rooms, and read and send messages as you</li>
+        <li>Change your profile and settings</li>
+      </ul>
+    </div>
+    {children}
+    <Form>
+      <div class="buttons">
+        <button name="decision" value="allow">
+          Allow
+        </button>
+        <button name="decision" value="deny" class="quiet">
+          Cancel
+        </button>
+      </div>
+    </Form>
+    {(client.tos_uri || client.policy_uri) && (
+      <p class="links">
+        {client.tos_uri && <External href={client.tos_uri}>The app’s terms</External>}
+        {client.policy_uri && <External href={client.policy_uri}>Its privacy policy</External>}
+      </p>
+    )}
+  </>
+);

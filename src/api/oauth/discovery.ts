@@ -1,0 +1,77 @@
+// https://spec.matrix.org/v1.19/client-server-api/#server-metadata-discovery
+import { GRANT_TYPES } from "../../features/oauth/clients.ts";
+import { ALGORITHM, listPublicKeys } from "../../features/oauth/keys.ts";
+import { isLoopback } from "../../features/oauth/redirect-uris.ts";
+import { SUPPORTED_SCOPES } from "../../features/oauth/scope.ts";
+import type { Server } from "../../features/server.ts";
+import { matrixError } from "../../protocol/errors.ts";
+import { ACCOUNT_ACTIONS } from "../pages/account/actions.ts";
+import { route } from "../route.ts";
+import { issuerOf } from "./issuer.ts";
+
+/** Clients refuse an issuer on plain HTTP. Told that there is none, they log in with a password. */
+function requireIssuer(request: Request): string {
+  const url = new URL(request.url);
+  if (url.protocol === "https:" || isLoopback(url)) return issuerOf(request);
+  throw matrixError(404, "M_UNRECOGNIZED", "OAuth is offered over HTTPS and on localhost only");
+}
+
+const metadataOf = ({ settings }: Server, issuer: string): object => ({
+  issuer,
+  authorization_endpoint: `${issuer}oauth/authorize`,
+  token_endpoint: `${issuer}oauth/token`,
+  registration_endpoint: `${issuer}oauth/register`,
+  revocation_endpoint: `${issuer}oauth/revoke`,
+  device_authorization_endpoint: `${issuer}oauth/device`,
+  userinfo_endpoint: `${issuer}oauth/userinfo`,
+  jwks_uri: `${issuer}.well-known/jwks.json`,
+  account_management_uri: `${issuer}account`,
+  account_management_actions_supported: [...ACCOUNT_ACTIONS.keys()],
+  scopes_supported: SUPPORTED_SCOPES,
+  response_types_supported: ["code"],
+  response_modes_supported: ["query", "fragment"],
+  grant_types_supported: GRANT_TYPES,
+  code_challenge_methods_supported: ["S256"],
+  token_endpoint_auth_methods_supported: ["none"],
+  revocation_endpoint_auth_methods_supported: ["none"],
+  prompt_values_supported: [
+    "none",
+    "login",
+    "consent",
+    ...(settings.REGISTRATION === "closed" ? [] : ["create"]),
+  ],
+  subject_types_supported: ["public"],
+  id_token_signing_alg_values_supported: [ALGORITHM],
+  claims_supported: ["iss", "sub", "aud", "iat", "exp", "auth_time", "nonce"],
+  request_uri_parameter_supported: false,
+  authorization_response_iss_parameter_supported: true,
+});
+
+export const oauthDiscoveryRoutes = [
+  route({
+    method: "GET",
+    path: "/_matrix/client/v1/auth_metadata",
+    aliases: [
+      "/_matrix/client/unstable/org.matrix.msc2965/auth_metadata",
+      "/.well-known/openid-configuration",
+      "/.well-known/oauth-authorization-server",
+    ],
+    access: "public",
+    handle: ({ server, request }) => metadataOf(server, requireIssuer(request)),
+  }),
+
+  // An earlier draft of the proposal, which older releases of Element Web follow.
+  route({
+    method: "GET",
+    path: "/_matrix/client/unstable/org.matrix.msc2965/auth_issuer",
+    access: "public",
+    handle: ({ request }) => ({ issuer: requireIssuer(request) }),
+  }),
+
+  route({
+    method: "GET",
+    path: "/.well-known/jwks.json",
+    access: "public",
+    handle: async ({ server }) => ({ keys: await listPublicKeys(server) }),
+  }),
+];

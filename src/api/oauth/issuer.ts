@@ -1,0 +1,8 @@
+/**
+ * The issuer is the origin that a request came to, so it needs no setting. Tokens name it but are
+ * not tied to it: a login outlives a move from workers.dev to a custom domain.
+ */
+export const issuerOf = (request: Request): string => new URL("/", request.url).href;
+
+export const resetApprovalUrl = (request: Request): string =>
+  `${issuerOf(request)}account?action=org.matrix.cross_signing_reset`;

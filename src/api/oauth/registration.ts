@@ -1,0 +1,49 @@
+// https://spec.matrix.org/v1.19/client-server-api/#dynamic-client-registration-flow
+import * as z from "zod";
+import { registerClient } from "../../features/oauth/clients.ts";
+import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import { jsonReply, refusalReply } from "../replies.ts";
+import { route } from "../route.ts";
+import { optional } from "../schemas.ts";
+import { asOAuthRefusal } from "./refusals.ts";
+
+const text = optional(z.string());
+const list = optional(z.array(z.string()));
+
+const clientName = z
+  .string()
+  .trim()
+  .max(OAUTH_LIMITS.clientNameLength)
+  .regex(/^\P{Cc}*$/u, "Expected printable text");
+
+export const clientRegistrationRoute = route({
+  method: "POST",
+  path: "/oauth/register",
+  access: "public",
+  rate: "oauthStart",
+  maxBodyBytes: OAUTH_LIMITS.clientMetadataBytes,
+  body: z.object({
+    client_uri: z.string(),
+    client_name: optional(clientName),
+    logo_uri: text,
+    tos_uri: text,
+    policy_uri: text,
+    application_type: optional(z.enum(["web", "native"])),
+    redirect_uris: list,
+    response_types: list,
+    grant_types: list,
+    token_endpoint_auth_method: optional(z.literal("none")),
+  }),
+  async handle({ server, body }) {
+    const client = await registerClient(server, {
+      ...body,
+      application_type: body.application_type ?? "web",
+      redirect_uris: body.redirect_uris ?? [],
+      response_types: body.response_types ?? ["code"],
+      grant_types: body.grant_types ?? ["authorization_code", "refresh_token"],
+      token_endpoint_auth_method: "none",
+    });
+    return jsonReply(client, 201);
+  },
+  refuse: (refusal) => refusalReply(asOAuthRefusal(refusal, "invalid_client_metadata")),
+});

@@ -1,0 +1,85 @@
+import { createHash } from "node:crypto";
+import { raw } from "hono/html";
+import type { Child } from "hono/jsx";
+import type { JSX } from "hono/jsx/jsx-runtime";
+import { CsrfToken, Notice } from "./components.tsx";
+import { ICON, STYLES } from "./styles.ts";
+
+export interface View {
+  title: string;
+  content: Child;
+  status?: number;
+  /** Why the last attempt was refused. */
+  problem?: string;
+  /** Links to the page's siblings. A page that has them is wider. */
+  navigation?: Child;
+  /** A scheme, such as `https:`. Browsers hold the redirect after a form to the CSP as well. */
+  formLeadsTo?: string;
+}
+
+interface Frame {
+  siteName: string;
+  csrfToken: string;
+}
+
+const STYLES_HASH = createHash("sha256").update(STYLES).digest("base64");
+
+const PRIVATE_HEADERS = { "Cache-Control": "no-store", "Referrer-Policy": "no-referrer" };
+
+const policyFor = ({ formLeadsTo }: View): string =>
+  [
+    "default-src 'none'",
+    `style-src 'sha256-${STYLES_HASH}'`,
+    "img-src data:",
+    formLeadsTo ? `form-action 'self' ${formLeadsTo}` : "form-action 'self'",
+    "base-uri 'none'",
+    "frame-ancestors 'none'",
+  ].join("; ");
+
+const Layout = ({ view, siteName }: { view: View; siteName: string }): JSX.Element => (
+  <html lang="en-GB">
+    <head>
+      <meta charset="utf-8" />
+      <meta name="viewport" content="width=device-width, initial-scale=1" />
+      <meta name="color-scheme" content="light dark" />
+      <meta name="robots" content="noindex" />
+      <title>{`${view.title} · ${siteName}`}</title>
+      <link rel="icon" href={ICON} />
+      <style>{raw(STYLES)}</style>
+    </head>
+    <body class={view.navigation ? "wide" : undefined}>
+      <header>
+        <img src={ICON} alt="" width="32" height="32" />
+        {siteName}
+      </header>
+      {view.navigation}
+      <main>
+        <h1>{view.title}</h1>
+        {view.problem && <Notice kind="error">{view.problem}</Notice>}
+        {view.content}
+      </main>
+      <footer>A Matrix server, run with Myelin</footer>
+    </body>
+  </html>
+);
+
+export function viewReply(view: View, { siteName, csrfToken }: Frame): Response {
+  const document = (
+    <CsrfToken.Provider value={csrfToken}>
+      <Layout view={view} siteName={siteName} />
+    </CsrfToken.Provider>
+  );
+  return new Response(`<!doctype html>${String(document)}`, {
+    status: view.status ?? 200,
+    headers: {
+      ...PRIVATE_HEADERS,
+      "Content-Type": "text/html; charset=utf-8",
+      "Content-Security-Policy": policyFor(view),
+      "X-Content-Type-Options": "nosniff",
+    },
+  });
+}
+
+/** Always a 303, since a 307 would have the browser send the form, password and all, again. */
+export const redirectReply = (location: string): Response =>
+  new Response(null, { status: 303, headers: { ...PRIVATE_HEADERS, Location: location } });

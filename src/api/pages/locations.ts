@@ -1,0 +1,23 @@
+import * as z from "zod";
+
+export function localUrl(path: string, query: Record<string, string | undefined>): string {
+  const search = new URLSearchParams();
+  for (const [name, value] of Object.entries(query)) if (value) search.set(name, value);
+  return search.size > 0 ? `${path}?${search.toString()}` : path;
+}
+
+export function pathOf(request: Request): string {
+  const { pathname, search } = new URL(request.url);
+  return pathname + search;
+}
+
+export const signInUrl = (next: string, user?: string): string =>
+  localUrl("/account/sign-in", { next, user });
+
+export const signUpUrl = (next: string): string => localUrl("/account/sign-up", { next });
+
+/** Where to go after signing in: a path here. Browsers read `//` and `/\` as another host. */
+export const nextPath = z
+  .string()
+  .regex(/^\/(?![/\\])[!-~]*$/)
+  .catch("/account");

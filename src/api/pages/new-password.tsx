@@ -1,0 +1,38 @@
+import type { JSX } from "hono/jsx/jsx-runtime";
+import * as z from "zod";
+import { LIMITS } from "../../platform/limits.ts";
+import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import { invalidParam } from "../../protocol/errors.ts";
+import { Field } from "./components.tsx";
+
+const { shortestPassword } = OAUTH_LIMITS;
+
+export const newPasswordFields = {
+  password: z.string().default(""),
+  confirmation: z.string().default(""),
+};
+
+export const NewPassword = ({ label }: { label: string }): JSX.Element => (
+  <>
+    <Field
+      label={label}
+      hint={`At least ${shortestPassword} characters.`}
+      name="password"
+      type="password"
+      autocomplete="new-password"
+      minlength={shortestPassword}
+    />
+    <Field label="Repeat it" name="confirmation" type="password" autocomplete="new-password" />
+  </>
+);
+
+export function parseNewPassword(form: { password: string; confirmation: string }): string {
+  const { password, confirmation } = form;
+  if (password.length < shortestPassword || password.length > LIMITS.passwordLength) {
+    throw invalidParam(
+      `A password needs ${shortestPassword} to ${LIMITS.passwordLength} characters`,
+    );
+  }
+  if (password !== confirmation) throw invalidParam("The two passwords are not the same");
+  return password;
+}

@@ -1,0 +1,84 @@
+import * as z from "zod";
+import { signInBrowser, signOutBrowser } from "../../features/accounts/browser-sessions.ts";
+import { parseLoginName } from "../../features/accounts/usernames.ts";
+import { localpartOf } from "../../protocol/identifiers.ts";
+import type { Call } from "../route.ts";
+import { Field, Form } from "./components.tsx";
+import type { View } from "./layout.tsx";
+import { nextPath, signUpUrl } from "./locations.ts";
+import { attempt, page } from "./page.tsx";
+
+const query = z.object({ next: nextPath, user: z.string().default("") });
+
+type Visit = Call<string, "visitor", undefined, z.output<typeof query>>;
+
+function signInView({ server, session, query: { next, user } }: Visit, typed?: string): View {
+  const expected = parseLoginName(server, user);
+  const isAgain = session !== undefined && session.userId === expected;
+  const username = typed ?? (user && expected ? localpartOf(expected) : "");
+  return {
+    title: isAgain ? "Confirm that it’s you" : "Sign in",
+    content: (
+      <>
+        {isAgain && <p>Enter your password again to continue.</p>}
+        <Form>
+          <Field
+            label="Username"
+            name="username"
+            value={username}
+            autocomplete="username"
+            autofocus={!username}
+          />
+          <Field
+            label="Password"
+            name="password"
+            type="password"
+            autocomplete="current-password"
+            autofocus={Boolean(username)}
+          />
+          <button>{isAgain ? "Continue" : "Sign in"}</button>
+        </Form>
+        {!isAgain && server.settings.REGISTRATION !== "closed" && (
+          <p class="links">
+            <a href={signUpUrl(next)}>Create an account</a>
+          </p>
+        )}
+      </>
+    ),
+  };
+}
+
+export const signInPages = [
+  page({
+    method: "GET",
+    path: "/account/sign-in",
+    access: "visitor",
+    query,
+    handle: (call) => signInView(call),
+  }),
+
+  page({
+    method: "POST",
+    path: "/account/sign-in",
+    access: "visitor",
+    rate: "signIn",
+    query,
+    // A phone's keyboard adds a space after a word that it has completed.
+    form: z.object({ username: z.string().trim().default(""), password: z.string().default("") }),
+    handle: ({ form: { username, password }, ...call }) =>
+      attempt(signInView(call, username), async () => ({
+        redirect: call.query.next,
+        browserToken: await signInBrowser(call.server, { name: username, password }, call.session),
+      })),
+  }),
+
+  page({
+    method: "POST",
+    path: "/account/sign-out",
+    access: "visitor",
+    async handle({ server, session }) {
+      if (session) await signOutBrowser(server, session);
+      return { redirect: "/account/sign-in" };
+    },
+  }),
+];

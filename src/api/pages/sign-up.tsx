@@ -1,0 +1,81 @@
+import * as z from "zod";
+import { signUpBrowser } from "../../features/accounts/register.ts";
+import type { Server } from "../../features/server.ts";
+import { Field, Form } from "./components.tsx";
+import type { View } from "./layout.tsx";
+import { nextPath, signInUrl } from "./locations.ts";
+import { NewPassword, newPasswordFields, parseNewPassword } from "./new-password.tsx";
+import { attempt, page } from "./page.tsx";
+
+const text = z.string().trim().default("");
+
+/** An invitation is a link that carries a registration token. */
+const query = z.object({ next: nextPath, token: text });
+
+function signUpView(
+  { name, settings }: Server,
+  { next, token, username }: { next: string; token: string; username?: string },
+): View {
+  const signIn = (
+    <p class="links">
+      <a href={signInUrl(next)}>I already have an account</a>
+    </p>
+  );
+  if (settings.REGISTRATION === "closed") {
+    const content = [<p>Ask whoever runs this server to make an account for you.</p>, signIn];
+    return { title: "Registration is closed", status: 403, content };
+  }
+  return {
+    title: "Create an account",
+    content: (
+      <>
+        <Form>
+          <Field
+            label="Username"
+            hint={`Your address will be @username:${name}. It cannot be changed.`}
+            name="username"
+            value={username}
+            autocomplete="username"
+            autofocus
+          />
+          <NewPassword label="Password" />
+          {settings.REGISTRATION === "token" && (
+            <Field
+              label="Registration token"
+              hint="This server is by invitation. Ask whoever runs it for a token."
+              name="token"
+              value={token}
+              autocomplete="off"
+            />
+          )}
+          <button>Create account</button>
+        </Form>
+        {signIn}
+      </>
+    ),
+  };
+}
+
+export const signUpPages = [
+  page({
+    method: "GET",
+    path: "/account/sign-up",
+    access: "visitor",
+    query,
+    handle: (call) => signUpView(call.server, call.query),
+  }),
+
+  page({
+    method: "POST",
+    path: "/account/sign-up",
+    access: "visitor",
+    rate: "signIn",
+    query,
+    form: z.object({ username: text, token: text, ...newPasswordFields }),
+    handle: ({ server, session, address, form, query: { next } }) =>
+      attempt(signUpView(server, { ...form, next }), async () => {
+        const application = { ...form, password: parseNewPassword(form), address };
+        return { redirect: next, browserToken: await signUpBrowser(server, application, session) };
+      }),
+  }),
+];

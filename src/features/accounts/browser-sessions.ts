@@ -1,0 +1,64 @@
+import type { Env } from "../../platform/bindings.ts";
+import { randomToken } from "../../platform/random.ts";
+import { type MatrixError, matrixError } from "../../protocol/errors.ts";
+import type { UserId } from "../../protocol/identifiers.ts";
+import {
+  type BrowserSession,
+  deleteBrowserSession,
+  findBrowserSession,
+  insertBrowserSession,
+} from "../../store/browser-sessions.ts";
+import { known, type Query } from "../../store/sql.ts";
+import { openCurrentServer, type Server } from "../server.ts";
+import { type PasswordLogin, withPassword } from "./login.ts";
+import { digest } from "./secrets.ts";
+import { parseLoginName } from "./usernames.ts";
+
+export const notSignedIn = (): MatrixError => matrixError(401, "M_UNAUTHORIZED", "Sign in first");
+
+export const newBrowserToken = (): string => randomToken(32);
+
+/** One round trip, and never cached, as with an access token. */
+export async function authenticateBrowser(
+  env: Env,
+  token: string | undefined,
+): Promise<{ server: Server; session: BrowserSession | undefined }> {
+  const query = token === undefined ? known(undefined) : findBrowserSession(digest(token));
+  const { server, result } = await openCurrentServer(env, query);
+  return { server, session: result };
+}
+
+/**
+ * The one way that a browser is signed in. It returns a new token for the cookie, so a token that
+ * somebody planted earlier is worth nothing. `first` runs ahead in the same transaction, to guard
+ * what was checked.
+ */
+export async function openBrowserSession(
+  { db }: Server,
+  userId: UserId,
+  replaced: BrowserSession | undefined,
+  first: Query<unknown>,
+): Promise<string> {
+  const token = newBrowserToken();
+  await db.batch([
+    first,
+    replaced ? deleteBrowserSession(replaced.sessionHash) : known(0),
+    insertBrowserSession(digest(token), userId),
+  ]);
+  return token;
+}
+
+export function signInBrowser(
+  server: Server,
+  login: PasswordLogin,
+  current: BrowserSession | undefined,
+): Promise<string> {
+  const isAgain = current !== undefined && parseLoginName(server, login.name) === current.userId;
+  return withPassword(server, isAgain ? "confirmation" : "login", login, (userId, unchanged) =>
+    openBrowserSession(server, userId, current, unchanged),
+  );
+}
+
+export async function signOutBrowser({ db }: Server, session: BrowserSession): Promise<void> {
+  await db.run(deleteBrowserSession(session.sessionHash));
+}

@@ -1,0 +1,59 @@
+// https://spec.matrix.org/v1.19/client-server-api/#authorisation-code-grant
+import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import { logFailure } from "../../platform/log.ts";
+import { randomToken } from "../../platform/random.ts";
+import { unavailable } from "../../protocol/errors.ts";
+import type { BrowserSession } from "../../store/browser-sessions.ts";
+import { type CodeRequest, findCodeRequest, saveCodeRequest } from "../../store/oauth-codes.ts";
+import { findConsent, insertConsent } from "../../store/oauth-consents.ts";
+import { digest, isSameSecret } from "../accounts/secrets.ts";
+import type { Server } from "../server.ts";
+import { requireClient } from "./clients.ts";
+import { invalidGrant } from "./errors.ts";
+import { badCode, startLogin, type TokenCaller } from "./logins.ts";
+import type { TokenReply } from "./tokens.ts";
+
+function codesUnavailable(error: unknown): never {
+  logFailure("authorisation code storage failed", error);
+  throw unavailable("Storage is unavailable for the moment. Try again");
+}
+
+/** KV holds what was asked. It cannot make a code work only once, so the consent is in D1. */
+export async function issueCode(
+  { db, env }: Server,
+  { sessionHash }: BrowserSession,
+  request: CodeRequest,
+): Promise<string> {
+  const code = randomToken(32);
+  const codeHash = digest(code);
+  await Promise.all([
+    saveCodeRequest(env.KV, codeHash, request).catch(codesUnavailable),
+    db.run(insertConsent(sessionHash, { codeHash, expiresAt: Date.now() + OAUTH_LIMITS.codeMs })),
+  ]);
+  return code;
+}
+
+export async function exchangeCode(
+  server: Server,
+  caller: TokenCaller,
+  { code, redirectUri, verifier }: { code: string; redirectUri: string; verifier: string },
+): Promise<TokenReply> {
+  const codeHash = digest(code);
+  const [client, consent, request] = await Promise.all([
+    requireClient(server, caller.clientId, "authorization_code"),
+    server.db.run(findConsent(codeHash)),
+    findCodeRequest(server.env.KV, codeHash).catch(codesUnavailable),
+  ]);
+  if (!consent || request?.clientId !== caller.clientId) throw badCode();
+  if (request.redirectUri !== redirectUri) {
+    throw invalidGrant("The redirect URI is not the one that the code was sent to");
+  }
+  // https://www.rfc-editor.org/rfc/rfc7636#section-4.6
+  if (!isSameSecret(digest(verifier), request.challenge)) throw invalidGrant("Wrong code verifier");
+  return startLogin(server, caller, {
+    client,
+    consent,
+    scope: request.scope,
+    nonce: request.nonce,
+  });
+}

@@ -1,0 +1,55 @@
+import {
+  calculateJwkThumbprint,
+  exportJWK,
+  generateKeyPair,
+  importJWK,
+  type JWK,
+  type JWTPayload,
+  SignJWT,
+} from "jose";
+import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import { insertOAuthKey, listOAuthKeys, type OAuthKey } from "../../store/oauth-keys.ts";
+import type { Server } from "../server.ts";
+
+export const ALGORITHM = "RS256";
+
+/** Signs claims as a JWT whose `typ` header is `type`. */
+export type Signer = (type: "at+jwt" | "JWT", claims: JWTPayload) => Promise<string>;
+
+/** The key in use, then the one before it. The request that finds a key due is what makes one. */
+async function currentKeys({ db }: Server): Promise<[OAuthKey, ...OAuthKey[]]> {
+  const dueBefore = Date.now() - OAUTH_LIMITS.keyRotationMs;
+  const [newest, ...older] = await db.run(listOAuthKeys());
+  if (newest && newest.createdAt > dueBefore) return [newest, ...older];
+  const made = await generateKey();
+  const [, [winner = made, ...rest]] = await db.batch([
+    insertOAuthKey(made, dueBefore),
+    listOAuthKeys(),
+  ]);
+  return [winner, ...rest];
+}
+
+async function generateKey(): Promise<OAuthKey> {
+  const { privateKey } = await generateKeyPair(ALGORITHM, { extractable: true });
+  const privateJwk = await exportJWK(privateKey);
+  return { keyId: await calculateJwkThumbprint(privateJwk), privateJwk, createdAt: Date.now() };
+}
+
+export async function listPublicKeys(server: Server): Promise<JWK[]> {
+  const keys = await currentKeys(server);
+  return keys.map(({ keyId, privateJwk: { kty, n, e } }) => ({
+    kty,
+    n,
+    e,
+    kid: keyId,
+    alg: ALGORITHM,
+    use: "sig",
+  }));
+}
+
+export async function openSigner(server: Server): Promise<Signer> {
+  const [{ keyId, privateJwk }] = await currentKeys(server);
+  const key = await importJWK(privateJwk, ALGORITHM);
+  return (typ, claims) =>
+    new SignJWT(claims).setProtectedHeader({ alg: ALGORITHM, kid: keyId, typ }).sign(key);
+}

@@ -1,0 +1,124 @@
+import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import type { MatrixError } from "../../protocol/errors.ts";
+import { exchangeRefreshToken, findTokenOwner } from "../../store/access-tokens.ts";
+import { violates } from "../../store/database.ts";
+import type { OAuthClient } from "../../store/oauth-clients.ts";
+import { type Consent, spendConsent } from "../../store/oauth-consents.ts";
+import {
+  findOAuthLogin,
+  findOAuthLoginOfDevice,
+  guardOAuthLogin,
+  insertOAuthLogin,
+  type OAuthLogin,
+} from "../../store/oauth-logins.ts";
+import { removeDevices, signInDevice } from "../accounts/devices.ts";
+import { digest } from "../accounts/secrets.ts";
+import type { Server } from "../server.ts";
+import { nameOfClient } from "./clients.ts";
+import { invalidGrant } from "./errors.ts";
+import { openSigner } from "./keys.ts";
+import { parseScope } from "./scope.ts";
+import {
+  loginSecretOf,
+  mintIdToken,
+  mintOAuthTokens,
+  newLoginSecret,
+  type TokenReply,
+} from "./tokens.ts";
+
+/** A client at the token endpoint. */
+export interface TokenCaller {
+  clientId: string;
+  /** The issuer's URL, as this client reached it. */
+  issuer: string;
+  address: string;
+}
+
+interface Grant {
+  client: OAuthClient;
+  consent: Consent;
+  scope: string;
+  nonce?: string;
+}
+
+export const badCode = (): MatrixError => invalidGrant("The code is unknown, expired or used");
+
+/** Spends a consent and signs its device in, in one transaction. */
+export async function startLogin(
+  server: Server,
+  caller: TokenCaller,
+  { client, consent, scope, nonce }: Grant,
+): Promise<TokenReply> {
+  if (consent.spentAt !== null) {
+    await endReplayedLogin(server, consent);
+    throw badCode();
+  }
+  const { userId, userKey, signedInAt } = consent;
+  const { deviceId, openId } = parseScope(scope);
+  const secret = newLoginSecret();
+  const loginHash = digest(secret);
+  const login = { loginHash, userId, userKey, deviceId, clientId: client.client_id, scope };
+  const issuer = { url: caller.issuer, sign: await openSigner(server) };
+  const { tokens, stored } = await mintOAuthTokens(issuer, login, secret);
+  if (openId) tokens.id_token = await mintIdToken(issuer, login, { signedInAt, nonce });
+  const device = {
+    deviceId,
+    displayName: nameOfClient(client),
+    address: caller.address,
+    granted: { tokens, stored, record: insertOAuthLogin(login) },
+  };
+  try {
+    await signInDevice(server, userId, device, spendConsent(consent.codeHash, loginHash));
+    return tokens;
+  } catch (error) {
+    throw violates(error, "stale") ? badCode() : error;
+  }
+}
+
+/** https://www.rfc-editor.org/rfc/rfc6749#section-4.1.2 */
+async function endReplayedLogin(server: Server, { spentAt, loginHash }: Consent): Promise<void> {
+  if (!spentAt || !loginHash || spentAt + OAUTH_LIMITS.codeRepeatMs > Date.now()) return;
+  await endLogin(server, await server.db.run(findOAuthLogin(loginHash)));
+}
+
+/** https://spec.matrix.org/v1.19/client-server-api/#refresh-token-grant */
+export async function refreshLogin(
+  server: Server,
+  caller: TokenCaller,
+  refreshToken: string,
+): Promise<TokenReply> {
+  const secret = loginSecretOf(refreshToken);
+  const login = await server.db.run(findOAuthLogin(digest(secret)));
+  if (login?.clientId !== caller.clientId) throw invalidGrant("Unknown refresh token");
+  const issuer = { url: caller.issuer, sign: await openSigner(server) };
+  const { tokens, stored } = await mintOAuthTokens(issuer, login, secret);
+  if (await server.db.run(exchangeRefreshToken(digest(refreshToken), stored))) return tokens;
+  // Two parties hold this login's tokens, and there is no telling which is the thief.
+  await endLogin(server, login);
+  throw invalidGrant("The refresh token was already replaced, so the login has been ended");
+}
+
+/** https://spec.matrix.org/v1.19/client-server-api/#token-revocation */
+export async function revokeToken(server: Server, token: string): Promise<void> {
+  const [refreshed, owner] = await server.db.batch([
+    findOAuthLogin(digest(loginSecretOf(token))),
+    findTokenOwner(digest(token)),
+  ]);
+  const accessed = owner && (await server.db.run(findOAuthLoginOfDevice(owner.deviceKey)));
+  await endLogin(server, refreshed ?? accessed);
+}
+
+/** A logout: the device goes, unless another login has taken it over meanwhile. */
+async function endLogin(server: Server, login: OAuthLogin | undefined): Promise<void> {
+  if (!login) return;
+  try {
+    await removeDevices(
+      server,
+      login,
+      { only: [login.deviceId] },
+      guardOAuthLogin(login.loginHash),
+    );
+  } catch (error) {
+    if (!violates(error, "stale")) throw error;
+  }
+}

@@ -1,0 +1,39 @@
+// https://spec.matrix.org/v1.19/client-server-api/#oauth-authentication
+import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import { randomToken } from "../../platform/random.ts";
+import { MatrixError } from "../../protocol/errors.ts";
+import type { BrowserSession } from "../../store/browser-sessions.ts";
+import { findOAuthLoginOfDevice } from "../../store/oauth-logins.ts";
+import { saveResetApproval, spendResetApproval } from "../../store/reset-approvals.ts";
+import type { Requester } from "../accounts/authenticate.ts";
+import { type AuthData, confirmIdentity } from "../accounts/interactive-auth.ts";
+import type { Server } from "../server.ts";
+
+/** The stable name, and the proposal's, which deployed clients still look for. */
+const STAGES = ["m.oauth", "org.matrix.cross_signing_reset"];
+
+export async function approveReset({ db }: Server, { sessionHash }: BrowserSession): Promise<void> {
+  await db.run(saveResetApproval(sessionHash, Date.now() + OAUTH_LIMITS.resetApprovalMs));
+}
+
+/**
+ * Has a user confirm new cross-signing keys: at `url` if the device signed in through OAuth, and
+ * otherwise with their password. An approval belongs to the user and not to a challenge, because
+ * the Rust SDK repeats its request with no `auth` until it passes.
+ */
+export async function confirmReset(
+  server: Server,
+  requester: Requester,
+  { auth, url }: { auth: AuthData | undefined; url: string },
+): Promise<void> {
+  if (!(await server.db.run(findOAuthLoginOfDevice(requester.deviceKey)))) {
+    return confirmIdentity(server, requester, auth, ["replace-cross-signing-keys"]);
+  }
+  if (await server.db.run(spendResetApproval(requester.userKey))) return;
+  const body = {
+    session: auth?.session || randomToken(24),
+    flows: STAGES.map((stage) => ({ stages: [stage] })),
+    params: Object.fromEntries(STAGES.map((stage) => [stage, { url }])),
+  };
+  throw new MatrixError({ status: 401, body });
+}

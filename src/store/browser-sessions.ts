@@ -1,0 +1,43 @@
+import { OAUTH_LIMITS } from "../platform/limits-oauth.ts";
+import type { UserId } from "../protocol/identifiers.ts";
+import { guard, type Query, sql, together } from "./sql.ts";
+import { keyOfUser } from "./users.ts";
+
+export interface BrowserSession {
+  sessionHash: string;
+  userId: UserId;
+  userKey: number;
+  signedInAt: number;
+}
+
+const expiredBefore = (): number => Date.now() - OAUTH_LIMITS.browserSessionMs;
+
+export const findBrowserSession = (sessionHash: string): Query<BrowserSession | undefined> =>
+  sql`SELECT session_hash AS sessionHash, user_id AS userId, user_key AS userKey,
+        signed_in_at AS signedInAt
+      FROM browser_sessions JOIN users USING (user_key)
+      WHERE session_hash = ${sessionHash} AND signed_in_at > ${expiredBefore()}`.first();
+
+/** Also drops expired sessions, and the user's oldest beyond the limit. */
+export const insertBrowserSession = (sessionHash: string, userId: UserId): Query<unknown> =>
+  together([
+    sql`DELETE FROM browser_sessions WHERE signed_in_at <= ${expiredBefore()}`.changes(),
+    sql`DELETE FROM browser_sessions WHERE session_hash IN (
+          SELECT session_hash FROM browser_sessions WHERE user_key = ${keyOfUser(userId)}
+          ORDER BY signed_in_at DESC
+          LIMIT -1 OFFSET ${OAUTH_LIMITS.browserSessionsPerUser - 1})`.changes(),
+    sql`INSERT INTO browser_sessions (session_hash, user_key, signed_in_at)
+        VALUES (${sessionHash}, ${keyOfUser(userId)}, ${Date.now()})`.changes(),
+  ]);
+
+/** Fails the batch if the session has ended since its request was admitted. */
+export const guardBrowserSession = (sessionHash: string): Query<number> =>
+  guard(sql`EXISTS (SELECT 1 FROM browser_sessions WHERE session_hash = ${sessionHash})`);
+
+export const deleteBrowserSession = (sessionHash: string): Query<number> =>
+  sql`DELETE FROM browser_sessions WHERE session_hash = ${sessionHash}`.changes();
+
+/** Whatever they had approved and a client has not yet used goes with them, by cascade. */
+export const deleteBrowserSessions = (userKey: number, exceptHash?: string): Query<number> =>
+  sql`DELETE FROM browser_sessions
+      WHERE user_key = ${userKey} AND session_hash IS NOT ${exceptHash}`.changes();

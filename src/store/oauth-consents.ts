@@ -1,0 +1,39 @@
+import type { UserId } from "../protocol/identifiers.ts";
+import { guard, type Query, sql, together } from "./sql.ts";
+
+export interface Consent {
+  codeHash: string;
+  userId: UserId;
+  userKey: number;
+  signedInAt: number;
+  spentAt: number | null;
+  loginHash: string | null;
+}
+
+export const findConsent = (codeHash: string): Query<Consent | undefined> =>
+  sql`SELECT code_hash AS codeHash, user_id AS userId, user_key AS userKey,
+        signed_in_at AS signedInAt, spent_at AS spentAt, login_hash AS loginHash
+      FROM oauth_consents JOIN browser_sessions USING (session_hash) JOIN users USING (user_key)
+      WHERE code_hash = ${codeHash} AND expires_at > ${Date.now()}`.first();
+
+/** Writes no consent if the session has ended. Also drops those that have expired. */
+export const insertConsent = (
+  sessionHash: string,
+  { codeHash, expiresAt }: { codeHash: string; expiresAt: number },
+): Query<unknown> =>
+  together([
+    sql`DELETE FROM oauth_consents WHERE expires_at <= ${Date.now()}`.changes(),
+    sql`INSERT INTO oauth_consents (code_hash, session_hash, expires_at)
+        SELECT ${codeHash}, session_hash, ${expiresAt} FROM browser_sessions
+        WHERE session_hash = ${sessionHash}`.changes(),
+  ]);
+
+/** Marks a consent as used, or fails the batch if it has been used or withdrawn. */
+export const spendConsent = (codeHash: string, loginHash: string): Query<unknown> =>
+  together([
+    guard(sql`EXISTS (
+      SELECT 1 FROM oauth_consents WHERE code_hash = ${codeHash} AND spent_at IS NULL
+    )`),
+    sql`UPDATE oauth_consents SET spent_at = ${Date.now()}, login_hash = ${loginHash}
+        WHERE code_hash = ${codeHash}`.changes(),
+  ]);
