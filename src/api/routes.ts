@@ -1,5 +1,6 @@
 import { accountRoutes } from "./client/accounts/index.ts";
 import { roomRoutes } from "./client/rooms/index.ts";
+import { slidingSyncRoutes } from "./client/sliding-sync.ts";
 import { syncRoutes } from "./client/sync.ts";
 import { userDataRoutes } from "./client/user-data/index.ts";
 import { encryptionRoutes } from "./client/encryption/index.ts";
@@ -22,6 +23,7 @@ export const ROUTES: readonly Route[] = [
   ...userDataRoutes,
   ...roomRoutes,
   ...syncRoutes,
+  ...slidingSyncRoutes,
   ...encryptionRoutes,
   ...keyBackupRoutes,
   ...signalRoutes,

@@ -14,6 +14,8 @@ export interface SyncToken {
 }
 
 const SYNC_TOKEN = /^s1_([A-Za-z]+)((?:_\d{1,15}){5})$/;
+const SLIDING_TOKEN = /^p1_([A-Za-z]+)((?:_\d{1,15}){5})((?:_[A-Za-z]{1,20}){1,2})$/;
+const TO_DEVICE_TOKEN = /^d1_([A-Za-z]+)_(\d{1,15})_(\d{1,15})$/;
 const HISTORY_TOKEN = /^h1_[A-Za-z]+_(\d{1,15})_(-?\d{1,15})$/;
 
 export const formatSyncToken = ({ epoch, position, deviceKey, signals }: SyncToken): string =>
@@ -28,14 +30,65 @@ export function parseSyncToken(text: string): SyncToken {
   return { epoch, position, deviceKey, signals: { toDevice, typing, keyCounts } };
 }
 
+/** The `pos` of a sliding sync. */
+export interface SlidingToken {
+  epoch: string;
+  position: number;
+  deviceKey: number;
+  typing: number;
+  keyCounts: number;
+  /** In seconds. Carrying it here lets a connection stay alive without a write. */
+  issuedAt: number;
+  /** The saved versions of the connection that this token may be used with, best first. */
+  versions: string[];
+}
+
+export function formatSlidingToken(token: SlidingToken): string {
+  const { epoch, position, deviceKey, typing, keyCounts, issuedAt, versions } = token;
+  return ["p1", epoch, position, deviceKey, typing, keyCounts, issuedAt, ...versions].join("_");
+}
+
+export function parseSlidingToken(text: string): SlidingToken | undefined {
+  const [, epoch, numbers = "", versions = ""] = SLIDING_TOKEN.exec(text) ?? [];
+  if (!epoch) return undefined;
+  const [, position = 0, deviceKey = 0, typing = 0, keyCounts = 0, issuedAt = 0] = numbers
+    .split("_")
+    .map(Number);
+  return {
+    epoch,
+    position,
+    deviceKey,
+    typing,
+    keyCounts,
+    issuedAt,
+    versions: versions.split("_").slice(1),
+  };
+}
+
+/** The `since` of sliding sync's to-device extension, which outlives any connection. */
+export interface ToDeviceToken {
+  epoch: string;
+  deviceKey: number;
+  position: number;
+}
+
+export const formatToDeviceToken = ({ epoch, deviceKey, position }: ToDeviceToken): string =>
+  `d1_${epoch}_${deviceKey}_${position}`;
+
+export function parseToDeviceToken(text: string): ToDeviceToken {
+  const [, epoch, deviceKey, position] = TO_DEVICE_TOKEN.exec(text) ?? [];
+  if (!epoch) throw invalidParam("That is not a to-device token from this server");
+  return { epoch, deviceKey: Number(deviceKey), position: Number(position) };
+}
+
 export const formatHistoryToken = (epoch: string, { position, offset }: HistoryPoint): string =>
   `h1_${epoch}_${position}_${offset}`;
 
-/** Takes a sync token too. The epoch does not matter: a place in history acknowledges nothing. */
+/** Takes either sync's token too. The epoch does not matter: a place in history acknowledges nothing. */
 export function parseHistoryToken(text: string): HistoryPoint {
   const [, position, offset] = HISTORY_TOKEN.exec(text) ?? [];
   if (position) return { position: Number(position), offset: Number(offset) };
-  return { position: parseSyncToken(text).position, offset: 0 };
+  return { position: (parseSlidingToken(text) ?? parseSyncToken(text)).position, offset: 0 };
 }
 
 export const justBefore = ({ position, offset }: HistoryPoint): HistoryPoint => ({

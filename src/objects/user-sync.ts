@@ -1,30 +1,43 @@
 import { DurableObject } from "cloudflare:workers";
 import { KeyCountCopies } from "../features/sync/key-counts.ts";
 import { subscriptionOf } from "../features/sync/listener.ts";
-import { type KeyCounts, type Signals, type Subscription, WAKE } from "../features/sync/signals.ts";
+import {
+  type KeyCounts,
+  type Resumption,
+  type Signals,
+  type Subscription,
+  WAKE,
+} from "../features/sync/signals.ts";
 import { type RoomTyping, TypingView } from "../features/typing/typing-view.ts";
 import type { Env } from "../platform/bindings.ts";
+import { type ConnectionSave, SlidingConnections } from "../store/sliding-connections.ts";
 import { type Delivery, type ToDevicePage, ToDeviceQueues } from "../store/to-device-queues.ts";
 
 /**
- * One per local user. It stores their to-device messages, the typing that they can see and their
- * key counts, and holds the sockets of their syncs. All of it survives eviction. The Worker does
- * the waiting: every method here returns at once, and none calls anything.
+ * One per local user. It stores their to-device messages, the typing that they can see, their key
+ * counts and their sliding-sync connections, and holds the sockets of their syncs. All of it
+ * survives eviction. The Worker does the waiting: every method here returns at once, and none calls
+ * anything.
  */
 export class UserSyncObject extends DurableObject<Env> {
   readonly #toDevice = new ToDeviceQueues(this.ctx.storage);
   readonly #typing = new TypingView(this.ctx.storage.kv);
   readonly #keyCounts = new KeyCountCopies(this.ctx.storage.kv);
+  readonly #connections = new SlidingConnections(this.ctx.storage.sql);
 
   /** Opens a socket for a sync, and sends it what there is so far. */
   override fetch(request: Request): Response {
-    const subscription = subscriptionOf(request);
+    const { resume, ...subscription } = subscriptionOf(request);
     const { deviceKey, after } = subscription;
     after.toDevice = this.#toDevice.acknowledge(deviceKey, after.toDevice);
     const { 0: theirs, 1: ours } = new WebSocketPair();
     this.ctx.acceptWebSocket(ours, [String(deviceKey)]);
     ours.serializeAttachment(subscription);
-    this.#signal([ours]);
+    const resumption = resume && {
+      saved: this.#connections.find(deviceKey, resume),
+      typing: this.#typing.read(0).rooms,
+    };
+    this.#signal([ours], resumption);
     return new Response(null, { status: 101, webSocket: theirs });
   }
 
@@ -52,11 +65,16 @@ export class UserSyncObject extends DurableObject<Env> {
     if (this.#keyCounts.set(deviceKey, counts)) this.#signal(this.#sockets(deviceKey));
   }
 
+  saveConnection(deviceKey: number, save: ConnectionSave): void {
+    this.#connections.save(deviceKey, save);
+  }
+
   /** Deletes what is kept for these devices, and lets their syncs find that they are logged out. */
   forgetDevices(deviceKeys: readonly number[]): void {
     for (const deviceKey of deviceKeys) {
       this.#toDevice.forget(deviceKey);
       this.#keyCounts.forget(deviceKey);
+      this.#connections.forget(deviceKey);
       for (const socket of this.#sockets(deviceKey)) socket.send(WAKE);
     }
   }
@@ -70,13 +88,14 @@ export class UserSyncObject extends DurableObject<Env> {
     return sockets.filter(({ readyState }) => readyState === WebSocket.OPEN);
   }
 
-  #signal(sockets: readonly WebSocket[]): void {
+  #signal(sockets: readonly WebSocket[], resumption?: Resumption): void {
     for (const socket of sockets) {
       const { deviceKey, after, toDeviceLimit } = socket.deserializeAttachment() as Subscription;
       const signals: Signals = {
         toDevice: this.#toDevice.read(deviceKey, { after: after.toDevice, limit: toDeviceLimit }),
         typing: this.#typing.read(after.typing),
         keyCounts: this.#keyCounts.read(deviceKey),
+        resumption,
       };
       socket.send(JSON.stringify(signals));
     }

@@ -9,7 +9,11 @@ import { FOREVER, HEAD } from "./stream.ts";
 export interface SyncRoom {
   roomKey: number;
   roomId: RoomId;
+  /** The stream positions of its latest change of any kind, to its state and to its timeline. */
+  position: number;
   statePosition: number;
+  eventPosition: number;
+  bumpPosition: number;
   joinedCount: number;
   invitedCount: number;
   membership: Membership;
@@ -20,19 +24,28 @@ export interface SyncRoom {
   joinedSince: number;
   joinedUntil: number;
   forgotten: number;
-  /** Whether the room has a name or a canonical alias. */
-  named: number;
+  /** Whether the room has a name or, failing that, a canonical alias. */
+  namedBy: "name" | "alias" | null;
 }
 
-const IS_NAMED = sql`EXISTS (
-  SELECT 1 FROM json_each('{"m.room.name": "name", "m.room.canonical_alias": "alias"}') AS naming
+const NAMED_BY = sql`(
+  SELECT naming.value FROM json_each('{"m.room.name": "name", "m.room.canonical_alias": "alias"}') AS naming
   CROSS JOIN room_state AS s ON ${inForce({
     roomKey: sql`r.room_key`,
     type: sql`naming.key`,
     stateKey: sql`''`,
     at: sql`${NOW}`,
   })}
-  WHERE ${jsonOf(sql`s.event_key`)} ->> ('$.content.' || naming.value) != '')`;
+  WHERE ${jsonOf(sql`s.event_key`)} ->> ('$.content.' || naming.value) != '' LIMIT 1)`;
+
+/** The columns of a `SyncRoom`, for a row `m` of memberships and its room `r`. */
+export const SYNC_ROOM_COLUMNS = sql`
+  r.room_key AS roomKey, r.room_id AS roomId, r.position, r.state_position AS statePosition,
+  r.event_position AS eventPosition, r.bump_position AS bumpPosition,
+  r.joined_count AS joinedCount, r.invited_count AS invitedCount, m.membership,
+  m.event_key AS memberKey, m.position AS memberPosition, m.joined_since AS joinedSince,
+  m.joined_until AS joinedUntil, m.forgotten, ${NAMED_BY} AS namedBy,
+  (SELECT sender FROM events WHERE event_key = m.event_key) AS memberSender`;
 
 /** Starts from the rooms that changed, so the cost does not grow with the user's idle rooms. */
 export const changedRooms = (
@@ -59,11 +72,7 @@ export const listSyncRooms = (
   since: number | undefined,
   also: readonly RoomId[] = [],
 ): Query<SyncRoom[]> =>
-  sql`SELECT r.room_key AS roomKey, r.room_id AS roomId, r.state_position AS statePosition,
-        r.joined_count AS joinedCount, r.invited_count AS invitedCount, m.membership,
-        m.event_key AS memberKey, m.position AS memberPosition, m.joined_since AS joinedSince,
-        m.joined_until AS joinedUntil, m.forgotten, ${IS_NAMED} AS named,
-        (SELECT sender FROM events WHERE event_key = m.event_key) AS memberSender
+  sql`SELECT ${SYNC_ROOM_COLUMNS}
       FROM ${since === undefined ? allRooms(userKey) : changedRooms(userKey, since, also)}`.all();
 
 /** Windows from a position to the head, on some changed rooms that the user was in throughout. */

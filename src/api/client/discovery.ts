@@ -10,6 +10,8 @@ const SPEC_VERSIONS = [
 ];
 
 const UNSTABLE_FEATURES = {
+  // Sliding sync
+  "org.matrix.simplified_msc3575": true,
   // state_after in /sync
   "org.matrix.msc4222": true,
   // Custom profile fields

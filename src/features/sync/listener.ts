@@ -1,11 +1,14 @@
 import { objectStub, type Placement } from "../../platform/bindings.ts";
 import { unavailable } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
-import { type Signals, type Subscription, WAKE } from "./signals.ts";
+import { type Resumption, type Signals, type Subscription, WAKE } from "./signals.ts";
 
 const SUBSCRIPTION_HEADER = "Subscription";
 /** The object sends its first message with its reply, so this passes only if something broke. */
 const FIRST_MESSAGE_MS = 10_000;
+
+/** Wakes that bring nothing for this client still cost queries, and an invocation has 1,000. */
+export const READS_PER_REQUEST = 100;
 
 /** For the object: what the request that opens a socket asks for. */
 export const subscriptionOf = ({ headers }: Request): Subscription =>
@@ -15,6 +18,7 @@ export const subscriptionOf = ({ headers }: Request): Subscription =>
 export class Listener {
   readonly #socket: WebSocket;
   #signals: Signals | undefined;
+  #resumption: Resumption | undefined;
   #woken = false;
   #closed = false;
   #onWake: (() => void) | undefined;
@@ -47,6 +51,7 @@ export class Listener {
     };
     socket.addEventListener("message", ({ data }) => {
       if (data !== WAKE) this.#signals = JSON.parse(data as string) as Signals;
+      this.#resumption ??= this.#signals?.resumption;
       wake();
     });
     socket.addEventListener("close", drop);
@@ -62,6 +67,11 @@ export class Listener {
   get signals(): Signals {
     if (!this.#signals) throw unavailable("The sync was interrupted. Try again");
     return this.#signals;
+  }
+
+  /** What the object's first message had for a sliding sync. */
+  get resumption(): Resumption | undefined {
+    return this.signals.resumption ?? this.#resumption;
   }
 
   /** Whether a wake has come since the last call, or comes by the deadline. */

@@ -8,14 +8,15 @@ import { unknownToken } from "../accounts/authenticate.ts";
 import { typingContribution } from "../typing/contribution.ts";
 import type { RoomTyping } from "../typing/typing-view.ts";
 import { readAccountDataForSync } from "../user-data/account-data.ts";
+import { roomsPerCall } from "./calls.ts";
 import { deviceListsSection } from "./device-lists.ts";
 import { presenceSection } from "./presence.ts";
 import { receiptsSection } from "./receipts.ts";
 import { unreadSection } from "./unread.ts";
 import { planRooms } from "./plan.ts";
-import type { SyncRequest } from "./request.ts";
+import { type SyncRequest, timelineLimit } from "./request.ts";
 import { formatAccountData, formatRooms } from "./response.ts";
-import { readRooms, roomsPerCall } from "./rooms.ts";
+import { readRooms } from "./rooms.ts";
 import { readLatest } from "./timeline.ts";
 
 const SECTIONS = [receiptsSection, unreadSection, deviceListsSection, presenceSection];
@@ -37,7 +38,7 @@ export async function readSync(
 ): Promise<Reading> {
   const { server, viewer, since, fullState } = request;
   const typingIn = typing.map(({ roomId }) => roomId);
-  const quickRooms = roomsPerCall(request);
+  const quickRooms = roomsPerCall(timelineLimit(request));
   const { loggedIn, head, rooms, ignored, accountData, ongoing, followUps } = await server.db.batch(
     {
       loggedIn: tokenExists(viewer.tokenHash),

@@ -1,4 +1,4 @@
-import type { RoomId } from "../../protocol/identifiers.ts";
+import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { type Receipt, receiptEvent } from "../../protocol/receipts.ts";
 import { joinedRoomsAmong, joinedRoomsChangedSince } from "../../store/joined-rooms.ts";
 import { listLatestReceipts, listReceiptsSince, type RoomReceipts } from "../../store/receipts.ts";
@@ -6,6 +6,12 @@ import { known, type Query } from "../../store/sql.ts";
 import type { RoomPart, Section } from "./section.ts";
 
 const NONE: Query<RoomReceipts> = known(new Map());
+
+export const withoutIgnored = (
+  receipts: readonly Receipt[],
+  viewer: UserId,
+  ignored: ReadonlySet<string>,
+): Receipt[] => receipts.filter(({ userId }) => userId === viewer || !ignored.has(userId));
 
 /** New receipts, and the standing ones of rooms that are new to the client. */
 export const receiptsSection: Section = ({ viewer: { userId, userKey }, since }) => {
@@ -24,7 +30,7 @@ export const receiptsSection: Section = ({ viewer: { userId, userKey }, since })
         : listLatestReceipts(userId, joinedRoomsAmong(userKey, whole), head);
 
     const partFor = (receipts: readonly Receipt[]): RoomPart => {
-      const wanted = receipts.filter((one) => one.userId === userId || !ignored.has(one.userId));
+      const wanted = withoutIgnored(receipts, userId, ignored);
       return {
         ephemeral: wanted.length > 0 ? [receiptEvent(wanted)] : [],
         // The user's own receipt changes their unread counts, even if their filter hides receipts.

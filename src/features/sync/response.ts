@@ -1,12 +1,12 @@
 import { matchesFilter, pickFields, type RoomEventFilter } from "../../protocol/filters.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import { type SeenEvent, toClientEvent } from "../rooms/read/seen-events.ts";
-import { formatHistoryToken, justBefore } from "../tokens.ts";
 import type { AccountDataEvent } from "../user-data/account-data.ts";
 import type { RoomPlan } from "./plan.ts";
 import type { SyncRequest } from "./request.ts";
 import type { RoomUpdate } from "./rooms.ts";
 import type { Contribution, RoomPart } from "./section.ts";
+import { prevBatchOf } from "./timeline.ts";
 
 export type RoomSections = Record<RoomPlan["section"], JsonObject>;
 
@@ -65,8 +65,6 @@ function formatRoom(
     parts.some((part) => part.hasNews);
   if (plan.section === "join" && !hasNews) return undefined;
 
-  const first = timeline.events[0]?.view;
-  const start = first ? justBefore(first) : { position: plan.window?.upTo ?? 0, offset: 0 };
   const format = (seen: SeenEvent): JsonObject => formatEvent(request, seen);
   return {
     ...Object.fromEntries(parts.flatMap(({ fields = {} }) => Object.entries(fields))),
@@ -74,7 +72,7 @@ function formatRoom(
     timeline: {
       events: timeline.events.map(format),
       limited: timeline.limited,
-      prev_batch: formatHistoryToken(request.server.epoch, start),
+      prev_batch: prevBatchOf(request.server.epoch, timeline, plan.window?.upTo ?? 0),
     },
     [request.stateField]: { events: state.map(format) },
     account_data: { events: data },

@@ -6,6 +6,7 @@ import { windowTable } from "../../store/timelines.ts";
 import { readBundles } from "../relations/bundles.ts";
 import { passesFilter, see, type SeenEvent } from "../rooms/read/seen-events.ts";
 import { type AccountDataEvent, readRoomAccountData } from "../user-data/account-data.ts";
+import { chunks, roomsPerCall } from "./calls.ts";
 import type { RoomPlan } from "./plan.ts";
 import { type SyncRequest, timelineLimit } from "./request.ts";
 import { chooseState, readStateRows } from "./state.ts";
@@ -31,13 +32,7 @@ export interface Known {
   ongoing: LatestRows | undefined;
 }
 
-/** Even at 64 KiB each, this many events fit the 50 MB that D1 will return from one call. */
-const EVENTS_PER_CALL = 700;
-const ROOMS_PER_CALL = 100;
 const CALLS_AT_ONCE = 6;
-
-export const roomsPerCall = (request: SyncRequest): number =>
-  Math.min(Math.floor(EVENTS_PER_CALL / (timelineLimit(request) + 1)), ROOMS_PER_CALL);
 
 export async function readRooms(
   request: SyncRequest,
@@ -45,17 +40,12 @@ export async function readRooms(
   alreadyKnown: Known,
 ): Promise<RoomUpdate[]> {
   const updates: RoomUpdate[] = [];
-  for (const wave of chunks(chunks(plans, roomsPerCall(request)), CALLS_AT_ONCE)) {
+  for (const wave of chunks(chunks(plans, roomsPerCall(timelineLimit(request))), CALLS_AT_ONCE)) {
     const read = await Promise.all(wave.map((chunk) => readChunk(request, chunk, alreadyKnown)));
     updates.push(...read.flat());
   }
   return updates;
 }
-
-const chunks = <Item>(items: readonly Item[], size: number): Item[][] =>
-  Array.from({ length: Math.ceil(items.length / size) }, (_, index) =>
-    items.slice(index * size, (index + 1) * size),
-  );
 
 const stateIsDue = ({ room, window, fullState }: RoomPlan): boolean =>
   window !== undefined && (fullState || room.statePosition > window.after);
@@ -81,7 +71,7 @@ async function readChunk(
     latest: windows.length > 0 ? readLatest(request, windowTable(windows)) : known(undefined),
     heroes: readHeroes(
       viewer.userId,
-      roomsWhere((plan) => summaryIsDue(plan) && !plan.room.named),
+      roomsWhere((plan) => summaryIsDue(plan) && !plan.room.namedBy),
     ),
     stripped: readStrippedState(
       viewer,

@@ -1,5 +1,6 @@
 // What a sync and its user's object say to each other over their socket.
 import { type JsonObject, parseJsonObject } from "../../protocol/json.ts";
+import type { SavedConnection } from "../../store/sliding-connections.ts";
 import type { ToDevicePage } from "../../store/to-device-queues.ts";
 import type { RoomTyping } from "../typing/typing-view.ts";
 
@@ -17,6 +18,14 @@ export interface Subscription {
   deviceKey: number;
   after: SignalPositions;
   toDeviceLimit: number;
+  /** For a sliding sync: its connection, and the versions of it that will do, best first. */
+  resume?: { connectionId: string; versions: string[] };
+}
+
+export interface Resumption {
+  saved: SavedConnection | undefined;
+  /** All typing, however old, for rooms that come into the client's view. */
+  typing: RoomTyping[];
 }
 
 export interface KeyCounts {
@@ -31,6 +40,8 @@ export interface Signals {
   toDevice: ToDevicePage;
   typing: { rooms: RoomTyping[]; position: number };
   keyCounts: Omit<KeyCounts, "revision"> & { position: number };
+  /** Only in the first message, and only if asked for. */
+  resumption?: Resumption;
 }
 
 /** The socket's only message that is not `Signals`: D1 may have news. */

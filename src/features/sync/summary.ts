@@ -30,7 +30,7 @@ function chooseHeroes(candidates: readonly HeroCandidate[]): UserId[] {
 }
 
 export const summaryOf = (room: SyncRoom, heroes: UserId[]): JsonObject => ({
-  "m.heroes": room.named ? undefined : heroes,
+  "m.heroes": room.namedBy ? undefined : heroes,
   "m.joined_member_count": room.joinedCount,
   "m.invited_member_count": room.invitedCount,
 });

@@ -3,7 +3,7 @@ import { SIGNAL_LIMITS } from "../../platform/limits-signals.ts";
 import type { SyncFilter } from "../../protocol/filters.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import { formatSyncToken, type SyncToken } from "../tokens.ts";
-import { Listener } from "./listener.ts";
+import { Listener, READS_PER_REQUEST } from "./listener.ts";
 import { readSync } from "./read.ts";
 import type { SyncRequest } from "./request.ts";
 import {
@@ -13,9 +13,6 @@ import {
   positionsOf,
   type Signals,
 } from "./signals.ts";
-
-/** Wakes that bring nothing for this client still cost a query each, and an invocation has 1,000. */
-const READS_PER_REQUEST = 100;
 
 export interface SyncOptions extends Omit<SyncRequest, "since" | "lostTrack" | "filter"> {
   since: SyncToken | undefined;

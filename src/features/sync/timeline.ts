@@ -1,9 +1,10 @@
-import type { EventView } from "../../store/event-views.ts";
+import type { EventView, Viewer } from "../../store/event-views.ts";
 import { markChildless } from "../../store/relation-views.ts";
 import { known, type Query, type Sql, together } from "../../store/sql.ts";
 import type { StateView } from "../../store/state-views.ts";
-import { viewLatest, viewLatestSenders } from "../../store/timelines.ts";
+import { type Latest, viewLatest, viewLatestSenders } from "../../store/timelines.ts";
 import { type SeenEvent, seeTimeline } from "../rooms/read/seen-events.ts";
+import { formatHistoryToken, justBefore } from "../tokens.ts";
 import type { RoomPlan } from "./plan.ts";
 import { loadsMembersLazily, type SyncRequest, timelineLimit } from "./request.ts";
 
@@ -16,19 +17,25 @@ export interface LatestRows {
 export const byRoom = <View extends EventView>(views: readonly View[]): Map<string, View[]> =>
   Map.groupBy(views, ({ roomId }) => roomId);
 
-export function readLatest(request: SyncRequest, windows: Sql): Query<LatestRows> {
+export function readLatestRows(
+  viewer: Viewer,
+  { withSenders, ...wanted }: Latest & { withSenders: boolean },
+): Query<LatestRows> {
   // One more than the limit shows whether the limit cut anything off.
-  const latest = {
-    windows,
-    limit: timelineLimit(request) + 1,
-    filter: request.filter.room?.timeline,
-  };
-  const needsSenders = loadsMembersLazily(request) && request.since !== undefined;
+  const latest = { ...wanted, limit: wanted.limit + 1 };
   return together({
-    events: markChildless(viewLatest(request.viewer, latest)).map(byRoom),
-    senders: (needsSenders ? viewLatestSenders(request.viewer, latest) : known([])).map(byRoom),
+    events: markChildless(viewLatest(viewer, latest)).map(byRoom),
+    senders: (withSenders ? viewLatestSenders(viewer, latest) : known([])).map(byRoom),
   });
 }
+
+export const readLatest = (request: SyncRequest, windows: Sql): Query<LatestRows> =>
+  readLatestRows(request.viewer, {
+    windows,
+    limit: timelineLimit(request),
+    filter: request.filter.room?.timeline,
+    withSenders: loadsMembersLazily(request) && request.since !== undefined,
+  });
 
 export interface Timeline {
   /** Oldest first. */
@@ -36,18 +43,27 @@ export interface Timeline {
   limited: boolean;
 }
 
+/** The newest rows that follow on from each other, oldest first, and whether there are more. */
+export function takeLatest(
+  rows: readonly EventView[],
+  limit: number,
+): { taken: EventView[]; limited: boolean } {
+  const newestFirst = rows.toSorted((a, b) => b.position - a.position || b.offset - a.offset);
+  // What lies before a gap, backfilled or not, is for /messages.
+  const gap = newestFirst.findIndex(({ followsGap, offset }) => followsGap === 1 || offset < 0);
+  const taken = newestFirst
+    .slice(0, Math.min(limit, gap < 0 ? Infinity : gap + 1))
+    .filter(({ offset }) => offset === 0);
+  return { taken: taken.toReversed(), limited: gap >= 0 || taken.length < rows.length };
+}
+
 export function buildTimeline(
   request: SyncRequest,
   plan: RoomPlan,
   { rows, ignored }: { rows: readonly EventView[]; ignored: ReadonlySet<string> },
 ): Timeline {
-  const newestFirst = rows.toSorted((a, b) => b.position - a.position || b.offset - a.offset);
-  // What lies before a gap, backfilled or not, is for /messages.
-  const gap = newestFirst.findIndex(({ followsGap, offset }) => followsGap === 1 || offset < 0);
-  const taken = newestFirst
-    .slice(0, Math.min(timelineLimit(request), gap < 0 ? Infinity : gap + 1))
-    .filter(({ offset }) => offset === 0);
-  const events = seeTimeline(taken.toReversed(), {
+  const { taken, limited } = takeLatest(rows, timelineLimit(request));
+  const events = seeTimeline(taken, {
     viewer: request.viewer.userId,
     ignored,
     filter: request.filter.room?.timeline,
@@ -55,10 +71,12 @@ export function buildTimeline(
   // A client may still hold this room from an earlier stay, and must not join the two timelines up.
   const repeats =
     plan.window?.after === 0 && taken.some(({ position }) => position <= (request.since ?? 0));
-  return {
-    events,
-    limited: gap >= 0 || taken.length < rows.length || repeats || request.lostTrack,
-  };
+  return { events, limited: limited || repeats || request.lostTrack };
+}
+
+export function prevBatchOf(epoch: string, { events }: Timeline, upTo: number): string {
+  const first = events[0]?.view;
+  return formatHistoryToken(epoch, first ? justBefore(first) : { position: upTo, offset: 0 });
 }
 
 /** The stream position just before a timeline's first event. */

@@ -24,20 +24,20 @@ export const unreadSection: Section = (
   });
 };
 
-const total = (counts: readonly UnreadCount[]): JsonObject => ({
+export const totalUnread = (counts: readonly UnreadCount[]): JsonObject => ({
   notification_count: counts.reduce((sum, { notifications }) => sum + notifications, 0),
   highlight_count: counts.reduce((sum, { highlights }) => sum + highlights, 0),
 });
 
 const forRoom = (counts: readonly UnreadCount[]): JsonObject => ({
-  unread_notifications: total(counts),
+  unread_notifications: totalUnread(counts),
 });
 
 function byThread(counts: readonly UnreadCount[]): JsonObject {
   const threads = Map.groupBy(counts, ({ threadId }) => threadId);
   const main = threads.get(MAIN_TIMELINE) ?? [];
   threads.delete(MAIN_TIMELINE);
-  const totals = [...threads].map(([threadId, own]) => [threadId, total(own)] as const);
+  const totals = [...threads].map(([threadId, own]) => [threadId, totalUnread(own)] as const);
   return {
     ...forRoom(main),
     unread_thread_notifications: totals.length > 0 ? Object.fromEntries(totals) : undefined,

@@ -1,0 +1,147 @@
+// MSC4186, in the dialect that clients spoke before it was accepted.
+import * as z from "zod";
+import { notePoll } from "../../features/presence/update.ts";
+import type { List, Rule, Scope, Wishes } from "../../features/sliding-sync/request.ts";
+import { slidingSync } from "../../features/sliding-sync/sliding-sync.ts";
+import { parseToDeviceToken } from "../../features/tokens.ts";
+import { SIGNAL_LIMITS } from "../../platform/limits-signals.ts";
+import { SLIDING_LIMITS } from "../../platform/limits-sliding-sync.ts";
+import { LIMITS } from "../../platform/limits.ts";
+import { invalidParam } from "../../protocol/errors.ts";
+import { isRoomId, type RoomId, type UserId } from "../../protocol/identifiers.ts";
+import { PRESENCE_STATES } from "../../store/presence.ts";
+import { type Route, route } from "../route.ts";
+import { count, optional } from "../schemas.ts";
+
+const whole = z.int().nonnegative();
+const name = z.string().max(255);
+const some = <Value>(value: z.ZodType<Value>): z.ZodType<Value[]> =>
+  z.array(value).max(SLIDING_LIMITS.valuesPerFilter);
+
+/** An object as a list of entries, since a record would lose a key such as `__proto__`. */
+const entries = <Value>(value: z.ZodType<Value>): z.ZodType<[string, Value][]> =>
+  z
+    .custom<object>(
+      (given) => typeof given === "object" && !Array.isArray(given),
+      "Expected an object",
+    )
+    .transform((given): unknown => Object.entries(given))
+    .pipe(z.array(z.tuple([name, value])));
+
+const rule = z.object({
+  timeline_limit: optional(whole),
+  required_state: optional(z.array(z.tuple([name, name])).max(SLIDING_LIMITS.requiredStatePerRule)),
+});
+
+const range = z
+  .tuple([whole, whole])
+  .refine(([first, last]) => first <= last, "A range runs upwards");
+
+const list = rule.extend({
+  ranges: optional(z.array(range).max(SLIDING_LIMITS.rangesPerList)),
+  filters: optional(
+    z.object({
+      is_dm: optional(z.boolean()),
+      is_encrypted: optional(z.boolean()),
+      is_invite: optional(z.boolean()),
+      spaces: optional(some(name)),
+      room_types: optional(some(name.nullable())),
+      not_room_types: optional(some(name.nullable())),
+      tags: optional(some(name)),
+      not_tags: optional(some(name)),
+    }),
+  ),
+});
+
+const extension = z.object({ enabled: optional(z.boolean()) });
+const scoped = extension.extend({ lists: optional(some(name)), rooms: optional(some(name)) });
+
+const body = z.object({
+  conn_id: optional(z.string().max(SLIDING_LIMITS.connectionIdCharacters)),
+  txn_id: optional(name),
+  lists: optional(entries(list)),
+  room_subscriptions: optional(entries(rule)),
+  extensions: optional(
+    z.object({
+      to_device: optional(
+        extension.extend({ since: optional(z.string()), limit: optional(whole) }),
+      ),
+      e2ee: optional(extension),
+      account_data: optional(scoped),
+      receipts: optional(scoped),
+      typing: optional(scoped),
+    }),
+  ),
+});
+
+const ruleOf = (given: z.infer<typeof rule>, me: UserId): Rule => ({
+  timelineLimit: Math.min(given.timeline_limit ?? 0, LIMITS.eventsPerSyncTimeline),
+  requiredState: (given.required_state ?? []).map(([type, key]) => [
+    type,
+    key === "$ME" ? me : key,
+  ]),
+});
+
+const listOf = (given: z.infer<typeof list>, me: UserId): List => ({
+  ...ruleOf(given, me),
+  ranges: given.ranges ?? [[0, SLIDING_LIMITS.listedRooms]],
+  filters: given.filters ?? {},
+});
+
+const scopeOf = (given: z.infer<typeof scoped> | undefined): Scope | undefined =>
+  given?.enabled ? { lists: given.lists ?? ["*"], rooms: given.rooms ?? ["*"] } : undefined;
+
+function wishesOf(given: z.infer<typeof body>, me: UserId): Wishes {
+  const { lists = [], room_subscriptions: subscriptions = [], extensions = {} } = given;
+  if (lists.length > SLIDING_LIMITS.lists || subscriptions.length > SLIDING_LIMITS.subscriptions) {
+    throw invalidParam(
+      `A request may have ${SLIDING_LIMITS.lists} lists and ${SLIDING_LIMITS.subscriptions} subscriptions`,
+    );
+  }
+  const {
+    enabled,
+    since,
+    limit = SIGNAL_LIMITS.toDeviceMessagesPerSync,
+  } = extensions.to_device ?? {};
+  return {
+    lists: new Map(lists.map(([key, value]) => [key, listOf(value, me)])),
+    subscriptions: new Map(
+      subscriptions.flatMap(([key, value]): [RoomId, Rule][] =>
+        isRoomId(key) ? [[key, ruleOf(value, me)]] : [],
+      ),
+    ),
+    toDevice: enabled ? { since: since ? parseToDeviceToken(since) : undefined, limit } : undefined,
+    e2ee: extensions.e2ee?.enabled === true,
+    accountData: scopeOf(extensions.account_data),
+    receipts: scopeOf(extensions.receipts),
+    typing: scopeOf(extensions.typing),
+  };
+}
+
+export const slidingSyncRoutes: Route[] = [
+  route({
+    method: "POST",
+    path: "/_matrix/client/unstable/org.matrix.simplified_msc3575/sync",
+    access: "user",
+    query: z.object({
+      pos: z.string().optional(),
+      timeout: count(LIMITS.syncTimeoutMs).default(0),
+      set_presence: z.enum(PRESENCE_STATES).default("online"),
+    }),
+    body,
+    async handle({ server, requester, query, body: given, waitUntil }) {
+      const wishes = wishesOf(given, requester.userId);
+      notePoll(server, requester, query.set_presence);
+      const response = await slidingSync({
+        server,
+        viewer: requester,
+        wishes,
+        connectionId: given.conn_id ?? "",
+        pos: query.pos || undefined,
+        timeout: query.timeout,
+        waitUntil,
+      });
+      return { txn_id: given.txn_id, ...response };
+    },
+  }),
+];

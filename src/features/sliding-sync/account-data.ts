@@ -1,0 +1,58 @@
+// The account data extension (MSC3959).
+import type { JsonObject } from "../../protocol/json.ts";
+import { rulesetOf } from "../../protocol/push/rule-changes.ts";
+import { listAccountDataAfter } from "../../store/account-data-views.ts";
+import type { AccountDataEvent } from "../../store/account-data.ts";
+import { known, type Query } from "../../store/sql.ts";
+import { PUSH_RULES } from "../user-data/account-data.ts";
+import type { Extension } from "./extension.ts";
+import { inScope, type SlidingPlan } from "./plan.ts";
+import type { SlidingRequest } from "./request.ts";
+import type { Survey } from "./survey.ts";
+
+/** The global data that a connection lacks, unless it has been following all along. */
+export function readMissedGlobalData({
+  viewer,
+  wishes,
+  connection: { accountData: after },
+}: SlidingRequest): Query<AccountDataEvent[] | undefined> {
+  if (!wishes.accountData || after === "live") return known(undefined);
+  return listAccountDataAfter(viewer.userKey, [{ roomId: undefined, after: after ?? 0 }]).map(
+    (events) => {
+      // Only a user's changes to their push rules are stored, and everyone has rules.
+      const changes = events.find(({ type }) => type === PUSH_RULES.type);
+      if (!changes && after !== undefined) return events;
+      const content = { global: rulesetOf(viewer.userId, changes?.content ?? {}) };
+      return [...events.filter((event) => event !== changes), { ...PUSH_RULES, content }];
+    },
+  );
+}
+
+const format = (events: readonly AccountDataEvent[]): JsonObject[] =>
+  events.map(({ type, content }) => ({ type, content }));
+
+export function readAccountData(
+  { viewer, wishes }: SlidingRequest,
+  survey: Survey,
+  plans: readonly SlidingPlan[],
+): Query<Extension | undefined> {
+  if (!wishes.accountData) return known(undefined);
+  const covered = plans.filter((plan) => inScope(wishes.accountData, plan));
+  const behind = covered.flatMap(({ room: { roomId }, sent }) =>
+    sent?.accountData === "live" ? [] : { roomId, after: sent?.accountData ?? 0 },
+  );
+  return listAccountDataAfter(viewer.userKey, behind).map((missed) => {
+    const [changed, caughtUp] = [survey.accountData, missed].map((events) =>
+      Map.groupBy(events, ({ roomId }) => roomId),
+    );
+    const global = survey.missedGlobalData ?? changed?.get(undefined) ?? [];
+    const rooms = covered.flatMap(({ room: { roomId } }) => {
+      const events = caughtUp?.get(roomId) ?? changed?.get(roomId);
+      return events ? [[roomId, format(events)] as const] : [];
+    });
+    return {
+      body: { global: format(global), rooms: Object.fromEntries(rooms) },
+      hasNews: global.length + rooms.length > 0,
+    };
+  });
+}

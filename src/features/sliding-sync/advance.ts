@@ -1,0 +1,84 @@
+import {
+  type Connection,
+  type Cursor,
+  nextCursor,
+  positionOf,
+  type SentRoom,
+} from "./connection.ts";
+import { inScope, type SlidingPlan } from "./plan.ts";
+import type { Scope, SlidingRequest } from "./request.ts";
+import type { RoomResult } from "./result.ts";
+import type { Survey } from "./survey.ts";
+
+interface Told {
+  plans: readonly SlidingPlan[];
+  putOff: readonly SlidingPlan[];
+  results: readonly RoomResult[];
+}
+
+/** The connection as it stands once the client has taken in a response. */
+export function advance(
+  request: SlidingRequest,
+  { selection }: Survey,
+  { plans, putOff, results }: Told,
+): Connection {
+  const { connection, wishes, since } = request;
+  const rooms = new Map(connection.rooms);
+  // With no new selection, the rooms that were not planned are idle and still followed.
+  for (const roomKey of selection ? rooms.keys() : putOff.map(({ room }) => room.roomKey)) {
+    const room = rooms.get(roomKey);
+    if (room) rooms.set(roomKey, paused(room, since));
+  }
+  const cutShort = new Set(
+    results.flatMap(({ reading }) => (reading.timeline.limited ? reading.plan : [])),
+  );
+  for (const plan of plans)
+    rooms.set(plan.room.roomKey, caughtUp(request, plan, cutShort.has(plan)));
+
+  const members = new Map(connection.members);
+  for (const { reading, marks } of results) {
+    const { roomKey } = reading.plan.room;
+    if (marks.join() === members.get(roomKey)?.join()) continue;
+    // The rooms that changed last go to the end, and are the last to be forgotten.
+    members.delete(roomKey);
+    members.set(roomKey, marks);
+  }
+  return {
+    fingerprint: putOff.length === 0 ? request.fingerprint : undefined,
+    lists: selection?.lists ?? connection.lists,
+    rooms,
+    members,
+    accountData: nextCursor(connection.accountData, { follows: !!wishes.accountData, since }),
+    deviceLists: nextCursor(connection.deviceLists, { follows: wishes.e2ee, since }),
+  };
+}
+
+const paused = (room: SentRoom, since: number | undefined): SentRoom => ({
+  ...room,
+  events: positionOf(room.events, since) ?? 0,
+  accountData: positionOf(room.accountData, since),
+  receipts: positionOf(room.receipts, since),
+  typing: positionOf(room.typing, since),
+});
+
+function caughtUp(
+  { wishes, since }: SlidingRequest,
+  plan: SlidingPlan,
+  limited: boolean,
+): SentRoom {
+  const { sent, timelineLimit } = plan;
+  const follow = (cursor: Cursor | undefined, scope: Scope | undefined): Cursor | undefined =>
+    nextCursor(cursor, { follows: inScope(scope, plan), since });
+  const keepsDepth = sent !== undefined && !limited && timelineLimit > 0;
+  return {
+    events: "live",
+    accountData: follow(sent?.accountData, wishes.accountData),
+    receipts: follow(sent?.receipts, wishes.receipts),
+    typing: follow(sent?.typing, wishes.typing),
+    inside: plan.window !== undefined,
+    departed: plan.section === "leave",
+    isDirect: plan.isDirect,
+    depth: Math.max(timelineLimit, keepsDepth ? sent.depth : 0),
+    requiredState: plan.requiredState,
+  };
+}

@@ -1,0 +1,128 @@
+// What a client holds. It is described relative to the stream position in its `pos`, so a response
+// that only moves that position on, as a message does, leaves nothing to save.
+import { SLIDING_LIMITS } from "../../platform/limits-sliding-sync.ts";
+import { type MatrixError, matrixError } from "../../protocol/errors.ts";
+import type { SavedConnection } from "../../store/sliding-connections.ts";
+import type { StatePattern } from "./required-state.ts";
+
+/** How far a client has got in a stream: up to its `pos`, or to where it stopped following. */
+export type Cursor = "live" | number;
+
+export const positionOf = (cursor: Cursor | undefined, since = 0): number | undefined =>
+  cursor === "live" ? since : cursor;
+
+/** A cursor after a response. One that has never been followed stays undefined. */
+export const nextCursor = (
+  cursor: Cursor | undefined,
+  { follows, since }: { follows: boolean; since: number | undefined },
+): Cursor | undefined => (follows ? "live" : positionOf(cursor, since));
+
+export interface SentRoom {
+  events: Cursor;
+  accountData: Cursor | undefined;
+  receipts: Cursor | undefined;
+  typing: Cursor | undefined;
+  /** The client has the room's own state and timeline, and not just an invite or the like. */
+  inside: boolean;
+  departed: boolean;
+  isDirect: boolean;
+  /** The client has at least this many of the latest events, as far as there are any. */
+  depth: number;
+  requiredState: readonly StatePattern[];
+}
+
+export interface SentList {
+  count: number;
+  /** The keys of the rooms in its ranges, in order of key. */
+  rooms: number[];
+}
+
+export interface Connection {
+  /** That of the latest request, if it was answered in full. */
+  fingerprint: string | undefined;
+  lists: Map<string, SentList>;
+  rooms: Map<number, SentRoom>;
+  accountData: Cursor | undefined;
+  deviceLists: Cursor | undefined;
+  /** By room key, the lazily loaded member events that the client has. See `memberMark`. */
+  members: Map<number, string[]>;
+}
+
+export const NEW_CONNECTION: Connection = {
+  fingerprint: undefined,
+  lists: new Map(),
+  rooms: new Map(),
+  accountData: undefined,
+  deviceLists: undefined,
+  members: new Map(),
+};
+
+export const unknownPosition = (): MatrixError =>
+  matrixError(400, "M_UNKNOWN_POS", "That position has expired. Start again without one");
+
+type StoredRoom = Omit<SentRoom, "requiredState"> & { requiredState: number };
+
+/** Most rooms stand alike and want the same state, so each description is stored once. */
+interface Stored extends Pick<Connection, "fingerprint" | "accountData" | "deviceLists"> {
+  lists: [string, SentList][];
+  states: (readonly StatePattern[])[];
+  rooms: [StoredRoom, number[]][];
+}
+
+/** Connections that say the same give the same text. */
+export function packConnection(connection: Connection): Omit<SavedConnection, "version"> {
+  const { fingerprint, accountData, deviceLists } = connection;
+  const rooms = [...connection.rooms].sort(([a], [b]) => a - b);
+  const sets = new Set(rooms.map(([, room]) => room.requiredState));
+  const alike = [...Map.groupBy(sets, (set) => JSON.stringify(set)).values()];
+  const indices = new Map(alike.flatMap((group, index) => group.map((set) => [set, index])));
+  const groups = Map.groupBy(rooms, ([, room]) =>
+    JSON.stringify({ ...room, requiredState: indices.get(room.requiredState) }, ROOM_FIELDS),
+  );
+  const stored: Stored = {
+    fingerprint,
+    accountData,
+    deviceLists,
+    lists: [...connection.lists],
+    states: alike.map(([set = []]) => set),
+    rooms: [...groups].map(([text, group]) => [
+      JSON.parse(text) as StoredRoom,
+      group.map(([roomKey]) => roomKey),
+    ]),
+  };
+  return { sent: JSON.stringify(stored), members: JSON.stringify(latestMembers(connection)) };
+}
+
+/** Fixes the order in which they are written. */
+const ROOM_FIELDS = Object.keys({
+  events: true,
+  accountData: true,
+  receipts: true,
+  typing: true,
+  inside: true,
+  departed: true,
+  isDirect: true,
+  depth: true,
+  requiredState: true,
+} satisfies Record<keyof SentRoom, true>);
+
+const latestMembers = ({ members }: Connection): [number, string][] =>
+  [...members]
+    .flatMap(([roomKey, marks]) => marks.map((mark): [number, string] => [roomKey, mark]))
+    .slice(-SLIDING_LIMITS.rememberedMembers);
+
+export function unpackConnection({ sent, members }: SavedConnection): Connection {
+  const { lists, states, rooms, ...rest } = JSON.parse(sent) as Stored;
+  const marks = Map.groupBy(JSON.parse(members) as [number, string][], ([roomKey]) => roomKey);
+  return {
+    ...rest,
+    lists: new Map(lists),
+    rooms: new Map(
+      rooms.flatMap(([stored, roomKeys]) => {
+        const room = { ...stored, requiredState: states[stored.requiredState] ?? [] };
+        return roomKeys.map((roomKey) => [roomKey, room]);
+      }),
+    ),
+    members: new Map([...marks].map(([roomKey, own]) => [roomKey, own.map(([, mark]) => mark)])),
+  };
+}

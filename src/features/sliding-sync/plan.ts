@@ -1,0 +1,131 @@
+import { SLIDING_LIMITS } from "../../platform/limits-sliding-sync.ts";
+import type { SyncRoom } from "../../store/sync-rooms.ts";
+import type { RoomPlan } from "../sync/plan.ts";
+import { positionOf, type SentRoom } from "./connection.ts";
+import type { Rule, Scope, SlidingRequest } from "./request.ts";
+import { notCoveredBy, type StatePattern, unionOf } from "./required-state.ts";
+import type { Survey } from "./survey.ts";
+
+/** A selected room, with all the rules that select it rolled into one. */
+interface Match extends Rule {
+  room: SyncRoom;
+  lists: string[];
+  subscribed: boolean;
+}
+
+/** What separates a room from what the client holds of it. */
+export interface SlidingPlan extends RoomPlan, Match {
+  /** Undefined if the client is to replace whatever it holds: the room is sent as `initial`. */
+  sent: SentRoom | undefined;
+  /** The stream position that the client has the room up to. */
+  after: number;
+  isDirect: boolean;
+  /** The client wants more events than it has, and state that it did not want before. */
+  expands: boolean;
+  addedState: StatePattern[];
+  /** Its counts or its standing as a direct chat changed, which is news with no event. */
+  restated: boolean;
+  /** Whether there may be anything to tell. */
+  isDue: boolean;
+}
+
+export const inScope = (scope: Scope | undefined, { room, lists, subscribed }: Match): boolean =>
+  scope !== undefined &&
+  (lists.some((name) => scope.lists.includes("*") || scope.lists.includes(name)) ||
+    (subscribed && (scope.rooms.includes("*") || scope.rooms.includes(room.roomId))));
+
+/** Plans every selected room that may differ from the client's, as far as one response has room. */
+export function planRooms(
+  request: SlidingRequest,
+  survey: Survey,
+): { plans: SlidingPlan[]; putOff: SlidingPlan[] } {
+  const plans: SlidingPlan[] = [];
+  const putOff: SlidingPlan[] = [];
+  let rooms = 0;
+  let lookups = 0;
+  for (const match of matchRooms(request, survey)) {
+    const plan = planRoom(request, survey, match);
+    if (plan.isDue) {
+      if (
+        rooms >= SLIDING_LIMITS.roomsPerResponse ||
+        lookups >= SLIDING_LIMITS.lookupsPerResponse
+      ) {
+        putOff.push(plan);
+        continue;
+      }
+      rooms++;
+      lookups += plan.timelineLimit + plan.requiredState.length;
+    }
+    plans.push(plan);
+  }
+  return { plans, putOff };
+}
+
+function matchRooms({ wishes, connection }: SlidingRequest, survey: Survey): Match[] {
+  const { lists: windows, rooms } = survey.selection ?? {
+    lists: connection.lists,
+    rooms: survey.changes.rooms,
+  };
+  const listed = [...wishes.lists].map(([name, rule]) => ({
+    name,
+    rule,
+    keys: new Set(windows.get(name)?.rooms),
+  }));
+  const combined = new Map<string, Rule>();
+  return rooms.flatMap((room) => {
+    const own = listed.filter(({ keys }) => keys.has(room.roomKey));
+    const subscription = wishes.subscriptions.get(room.roomId);
+    const rules = [...own.map(({ rule }) => rule), ...(subscription ? [subscription] : [])];
+    if (rules.length === 0) return [];
+    const lists = own.map(({ name }) => name);
+    const key = JSON.stringify([lists, subscription && room.roomId]);
+    const rule = combined.get(key) ?? {
+      timelineLimit: Math.max(...rules.map(({ timelineLimit }) => timelineLimit)),
+      requiredState: unionOf(rules.map(({ requiredState }) => requiredState)),
+    };
+    combined.set(key, rule);
+    return { ...rule, room, lists, subscribed: subscription !== undefined };
+  });
+}
+
+function planRoom(request: SlidingRequest, survey: Survey, match: Match): SlidingPlan {
+  const { room } = match;
+  const section = room.membership === "ban" ? "leave" : room.membership;
+  const held = request.connection.rooms.get(room.roomKey);
+  const heldUpTo = positionOf(held?.events, request.since) ?? 0;
+  const continues = held?.inside === true && room.joinedSince <= heldUpTo;
+  const stayed = room.joinedSince > heldUpTo || continues;
+  const inside = section === "join" || (section === "leave" && !room.forgotten && stayed);
+  const startsAfresh = inside ? !continues : section !== "leave" && room.memberPosition > heldUpTo;
+  const sent = startsAfresh ? undefined : held;
+  const after = sent ? heldUpTo : 0;
+
+  const isDirect = survey.selection?.direct.has(room.roomId) ?? held?.isDirect ?? false;
+  const expands = inside && sent !== undefined && match.timelineLimit > sent.depth;
+  const addedState = inside && sent ? notCoveredBy(match.requiredState, sent.requiredState) : [];
+  const hasRead = (): boolean =>
+    sent?.events === "live"
+      ? (survey.changes.receipts.get(room.roomId) ?? []).some(
+          ({ userId }) => userId === request.viewer.userId,
+        )
+      : room.position > after;
+  const restated = isDirect !== sent?.isDirect || (section === "join" && hasRead());
+  const changedAt = Math.max(
+    room.memberPosition,
+    section === "join" ? Math.max(room.eventPosition, room.statePosition) : 0,
+  );
+  const upTo = Math.min(room.joinedUntil, survey.head);
+  return {
+    ...match,
+    section,
+    window: inside ? { roomKey: room.roomKey, after, upTo } : undefined,
+    fullState: inside && !sent,
+    sent,
+    after,
+    isDirect,
+    expands,
+    addedState,
+    restated,
+    isDue: changedAt > after || expands || addedState.length > 0 || restated,
+  };
+}

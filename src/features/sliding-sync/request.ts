@@ -1,0 +1,49 @@
+import type { RoomId } from "../../protocol/identifiers.ts";
+import type { ListFilters } from "../../store/room-lists.ts";
+import type { Requester } from "../accounts/authenticate.ts";
+import type { Server } from "../server.ts";
+import type { ToDeviceToken } from "../tokens.ts";
+import type { Connection } from "./connection.ts";
+import type { StatePattern } from "./required-state.ts";
+
+/** What a list or a subscription wants of its rooms. */
+export interface Rule {
+  timelineLimit: number;
+  requiredState: StatePattern[];
+}
+
+export interface List extends Rule {
+  /** First and last indices. */
+  ranges: [number, number][];
+  filters: ListFilters;
+}
+
+/** The lists and the subscriptions that an extension covers. `*` stands for all. */
+export interface Scope {
+  lists: string[];
+  rooms: string[];
+}
+
+/** What a request asks for. Nothing carries over from the one before. */
+export interface Wishes {
+  lists: Map<string, List>;
+  subscriptions: Map<RoomId, Rule>;
+  /** An extension that is not enabled is undefined. */
+  toDevice: { since: ToDeviceToken | undefined; limit: number } | undefined;
+  e2ee: boolean;
+  accountData: Scope | undefined;
+  receipts: Scope | undefined;
+  typing: Scope | undefined;
+}
+
+/** What one read of a sliding sync starts from. */
+export interface SlidingRequest {
+  server: Server;
+  viewer: Requester;
+  wishes: Wishes;
+  /** Equal for two requests that want the same of the same rooms. */
+  fingerprint: string;
+  /** The stream position that the connection has reached. */
+  since: number | undefined;
+  connection: Connection;
+}

@@ -1,0 +1,108 @@
+import type { StateKey } from "../../protocol/events.ts";
+import type { JsonObject } from "../../protocol/json.ts";
+import { type SeenEvent, toClientEvent } from "../rooms/read/seen-events.ts";
+import { prevBatchOf } from "../sync/timeline.ts";
+import { totalUnread } from "../sync/unread.ts";
+import type { SlidingPlan } from "./plan.ts";
+import type { SlidingRequest } from "./request.ts";
+import { matchesAny, MEMBER } from "./required-state.ts";
+import type { RoomReading } from "./rooms.ts";
+import { chooseState, keyOf, loadsLazily, stateChanged } from "./state.ts";
+
+export interface RoomResult {
+  reading: RoomReading;
+  /** Undefined if the room turned out to have nothing new for this client. */
+  body: JsonObject | undefined;
+  /** The lazily loaded members that the client has afterwards. */
+  marks: string[];
+}
+
+export function resultOf(request: SlidingRequest, reading: RoomReading): RoomResult {
+  const { plan, timeline, shown, exit, strippedState } = reading;
+  const { room, section, sent, after, window } = plan;
+  const { since, server, connection } = request;
+  const chosen = chooseState(plan, {
+    found: reading.state,
+    shown,
+    limited: timeline.limited,
+    marks: connection.members.get(room.roomKey) ?? [],
+  });
+  const state: SeenEvent[] =
+    exit && isWanted(plan, keyOf(exit))
+      ? [...chosen.state.filter((seen) => !isAt(keyOf(exit), keyOf(seen))), exit]
+      : chosen.state;
+  const removed = reading.removed.filter((key) => isWanted(plan, key));
+  const events = exit && plan.timelineLimit > 0 ? [...timeline.events, exit] : timeline.events;
+  const tellsCounts = section === "join" && stateChanged(plan);
+  const bumpStamp =
+    section === "join" ? room.bumpPosition || room.joinedSince : room.memberPosition;
+  const hasNews =
+    plan.restated ||
+    tellsCounts ||
+    timeline.limited ||
+    room.memberPosition > after ||
+    events.length + state.length > 0 ||
+    (plan.timelineLimit === 0 && bumpStamp > after);
+  if (!hasNews) return { reading, body: undefined, marks: chosen.marks };
+
+  const body = {
+    initial: sent ? undefined : true,
+    membership: room.membership,
+    lists: plan.lists.length > 0 ? plan.lists : undefined,
+    bump_stamp: sent && bumpStamp <= after ? undefined : bumpStamp,
+    is_dm: plan.isDirect || sent?.isDirect ? plan.isDirect : undefined,
+    name: fieldOf(reading, "m.room.name", "name"),
+    avatar: fieldOf(reading, "m.room.avatar", "url"),
+    heroes: reading.heroes?.map((userId) => heroOf(reading, userId)),
+    joined_count: tellsCounts ? room.joinedCount : undefined,
+    invited_count: tellsCounts ? room.invitedCount : undefined,
+    ...totalUnread(reading.unread),
+    invite_state: strippedState,
+    required_state: unlessEmpty([
+      ...state.map(format),
+      ...removed.map(({ type, stateKey }) => ({ type, state_key: stateKey })),
+    ]),
+    ...((events.length > 0 || timeline.limited) && {
+      timeline: events.map(format),
+      limited: timeline.limited,
+      prev_batch: prevBatchOf(server.epoch, { ...timeline, events }, window?.upTo ?? 0),
+      num_live: events.filter(({ view }) => view.position > (since ?? Infinity)).length,
+      unstable_expanded_timeline: plan.expands || undefined,
+    }),
+  };
+  return { reading, body, marks: chosen.marks };
+}
+
+const unlessEmpty = (events: JsonObject[]): JsonObject[] | undefined =>
+  events.length > 0 ? events : undefined;
+
+const format = (seen: SeenEvent): JsonObject => ({ ...toClientEvent(seen), room_id: undefined });
+
+const isAt = (a: StateKey, b: StateKey): boolean => a.type === b.type && a.stateKey === b.stateKey;
+
+const isWanted = (plan: SlidingPlan, key: StateKey): boolean =>
+  matchesAny(plan.requiredState, key) || (key.type === MEMBER && loadsLazily(plan));
+
+const textOf = (value: unknown): string | undefined =>
+  typeof value === "string" && value !== "" ? value : undefined;
+
+/** A text from the room's state: undefined if it has not changed, and null if it has gone. */
+function fieldOf(
+  { plan, state, removed }: RoomReading,
+  type: string,
+  field: string,
+): string | null | undefined {
+  const key = { type, stateKey: "" };
+  const changed = state.find((seen) => isAt(key, keyOf(seen)) && seen.view.since > plan.after);
+  if (!changed && !removed.some((gone) => isAt(key, gone))) return undefined;
+  return textOf(changed?.pdu.content[field]) ?? (plan.sent ? null : undefined);
+}
+
+function heroOf({ state }: RoomReading, userId: string): JsonObject {
+  const member = state.find((seen) => isAt({ type: MEMBER, stateKey: userId }, keyOf(seen)));
+  return {
+    user_id: userId,
+    displayname: textOf(member?.pdu.content.displayname),
+    avatar_url: textOf(member?.pdu.content.avatar_url),
+  };
+}

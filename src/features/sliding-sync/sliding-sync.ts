@@ -1,0 +1,113 @@
+// https://github.com/matrix-org/matrix-spec-proposals/blob/main/proposals/4186-simplified-sliding-sync.md
+import { createHash } from "node:crypto";
+import { SLIDING_LIMITS } from "../../platform/limits-sliding-sync.ts";
+import type { JsonObject } from "../../protocol/json.ts";
+import { Listener, READS_PER_REQUEST } from "../sync/listener.ts";
+import type { Subscription } from "../sync/signals.ts";
+import { formatSlidingToken, parseSlidingToken, type SlidingToken } from "../tokens.ts";
+import { NEW_CONNECTION, unknownPosition, unpackConnection } from "./connection.ts";
+import type { SlidingRequest, Wishes } from "./request.ts";
+import { respond } from "./respond.ts";
+import { saveConnection } from "./save.ts";
+import { takeSurvey } from "./survey.ts";
+
+export interface SlidingOptions extends Pick<SlidingRequest, "server" | "viewer" | "wishes"> {
+  connectionId: string;
+  pos: string | undefined;
+  timeout: number;
+  waitUntil: (work: Promise<unknown>) => void;
+}
+
+/** Listens first and reads second, so that no change can fall between the two. */
+export async function slidingSync(options: SlidingOptions): Promise<JsonObject> {
+  const { server, viewer, wishes, waitUntil } = options;
+  const token = options.pos === undefined ? undefined : requireCurrent(options, options.pos);
+  const deadline = Date.now() + (token ? options.timeout : 0);
+  const subscription = subscriptionFor(options, token);
+  // It travels to the object in a header.
+  const connectionId = encodeURIComponent(options.connectionId);
+  const resume = { connectionId, versions: token?.versions ?? [] };
+  let request: SlidingRequest = {
+    server,
+    viewer,
+    wishes,
+    fingerprint: fingerprintOf(wishes),
+    since: token?.position,
+    connection: NEW_CONNECTION,
+  };
+
+  // A first request never waits, so it can read while the socket opens. A failure is thrown below.
+  const firstSurvey = token ? undefined : takeSurvey(request, []);
+  let [listener] = await Promise.all([
+    Listener.open(server, viewer.userId, { ...subscription, resume }),
+    Promise.allSettled([firstSurvey]),
+  ]);
+  try {
+    const { saved: base, typing: standingTyping = [] } = listener.resumption ?? {};
+    if (token && !base) throw unknownPosition();
+    if (base) request = { ...request, connection: unpackConnection(base) };
+    for (let reads = 1; ; reads++) {
+      const { signals } = listener;
+      const typingIn = wishes.typing ? signals.typing.rooms.map(({ roomId }) => roomId) : [];
+      const survey = await (firstSurvey ?? takeSurvey(request, typingIn));
+      const { body, hasNews, connection } = await respond(request, survey, {
+        signals,
+        standingTyping,
+        keyCountsChanged: signals.keyCounts.position !== subscription.after.keyCounts,
+      });
+      request = { ...request, connection, since: survey.head };
+      const waits = !hasNews && reads < READS_PER_REQUEST && Date.now() < deadline;
+      if (!waits || !(await listener.wakesBy(deadline))) {
+        const pos = formatSlidingToken({
+          epoch: server.epoch,
+          position: survey.head,
+          deviceKey: viewer.deviceKey,
+          typing: signals.typing.position,
+          keyCounts: wishes.e2ee ? signals.keyCounts.position : subscription.after.keyCounts,
+          issuedAt: nowInSeconds(),
+          versions: await saveConnection(request, { connectionId, base, waitUntil }),
+        });
+        return { pos, ...body };
+      }
+      if (listener.closed) listener = await Listener.open(server, viewer.userId, subscription);
+    }
+  } finally {
+    listener.close();
+  }
+}
+
+const nowInSeconds = (): number => Math.floor(Date.now() / 1000);
+
+function requireCurrent({ server, viewer }: SlidingOptions, pos: string): SlidingToken {
+  const token = parseSlidingToken(pos);
+  if (
+    token?.epoch !== server.epoch ||
+    token.deviceKey !== viewer.deviceKey ||
+    token.issuedAt + SLIDING_LIMITS.connectionIdleSeconds < nowInSeconds()
+  )
+    throw unknownPosition();
+  return token;
+}
+
+function subscriptionFor(
+  { server, viewer: { deviceKey }, wishes }: SlidingOptions,
+  token: SlidingToken | undefined,
+): Subscription {
+  const { since, limit = 0 } = wishes.toDevice ?? {};
+  // A token from another device or an earlier epoch acknowledges nothing.
+  const isOwn = since?.epoch === server.epoch && since.deviceKey === deviceKey;
+  return {
+    deviceKey,
+    toDeviceLimit: limit,
+    after: {
+      toDevice: isOwn ? since.position : 0,
+      typing: token?.typing ?? 0,
+      keyCounts: token?.keyCounts ?? 0,
+    },
+  };
+}
+
+const fingerprintOf = ({ lists, subscriptions, accountData, receipts, typing }: Wishes): string =>
+  createHash("sha256")
+    .update(JSON.stringify([[...lists], [...subscriptions], accountData, receipts, typing]))
+    .digest("base64url");

@@ -1,0 +1,113 @@
+// The state that a room's result carries. It is always the state at the end of the room's window.
+import { type StateKey, stateKeyId } from "../../protocol/events.ts";
+import type { StateSearch, StateView } from "../../store/state-views.ts";
+import type { SeenEvent } from "../rooms/read/seen-events.ts";
+import type { SlidingPlan } from "./plan.ts";
+import { ANY, isLazy, matchesAny, MEMBER, type StatePattern } from "./required-state.ts";
+
+type SeenState = SeenEvent<StateView>;
+
+/** Read whether asked for or not, for the result's `name` and `avatar`. */
+const LOOKS: StatePattern[] = [
+  ["m.room.name", ""],
+  ["m.room.avatar", ""],
+];
+
+export const keyOf = ({ pdu }: SeenEvent): StateKey => ({
+  type: pdu.type,
+  stateKey: pdu.state_key ?? "",
+});
+
+export const stateChanged = ({ room, window }: SlidingPlan): boolean =>
+  window !== undefined && Math.min(room.statePosition, window.upTo) > window.after;
+
+export const loadsLazily = ({ requiredState }: SlidingPlan): boolean => requiredState.some(isLazy);
+
+function searches(
+  { window }: SlidingPlan,
+  patterns: readonly StatePattern[],
+  after: number,
+): StateSearch[] {
+  if (!window) return [];
+  return patterns
+    .filter((pattern) => !isLazy(pattern))
+    .map(([type, stateKey]) => ({
+      ...window,
+      after,
+      type: type === ANY ? null : type,
+      stateKey: stateKey === ANY ? null : stateKey,
+    }));
+}
+
+/** What changed of the required state, and all of what was not required before. */
+export function searchesForRequired(plan: SlidingPlan): StateSearch[] {
+  const { requiredState, addedState, after } = plan;
+  const looks = LOOKS.filter(([type, stateKey]) => !matchesAny(requiredState, { type, stateKey }));
+  return [
+    ...(stateChanged(plan) ? searches(plan, [...requiredState, ...looks], after) : []),
+    ...searches(plan, addedState, 0),
+  ];
+}
+
+/** The users whose member events it takes to show these events. */
+export const usersShownIn = (events: readonly SeenEvent[]): Set<string> =>
+  new Set(
+    events.flatMap(({ pdu: { sender, type, state_key } }) =>
+      type === MEMBER && state_key !== undefined ? [sender, state_key] : [sender],
+    ),
+  );
+
+/** A lazy client keeps its member list for as long as its timeline has no gap. */
+export const followsMembers = (plan: SlidingPlan, limited: boolean): boolean =>
+  loadsLazily(plan) && plan.sent !== undefined && !limited;
+
+export function searchesForMembers(
+  plan: SlidingPlan,
+  { users, limited }: { users: Iterable<string>; limited: boolean },
+): StateSearch[] {
+  const changes = followsMembers(plan, limited) && stateChanged(plan);
+  return [
+    ...searches(
+      plan,
+      [...users].map((userId) => [MEMBER, userId]),
+      0,
+    ),
+    ...searches(plan, changes ? [[MEMBER, ANY]] : [], plan.after),
+  ];
+}
+
+/** Names one version of a member. A mark that is out of date matches nothing, so does no harm. */
+const memberMark = ({ pdu, view }: SeenState): string => `${view.since}${pdu.state_key}`;
+
+interface StateFindings {
+  found: readonly SeenState[];
+  shown: ReadonlySet<string>;
+  limited: boolean;
+  /** The marks of the members that the client was sent before. */
+  marks: readonly string[];
+}
+
+/** Picks from what was read the state that the client lacks, and says which members it then has. */
+export function chooseState(
+  plan: SlidingPlan,
+  { found, shown, limited, marks }: StateFindings,
+): { state: SeenState[]; marks: string[] } {
+  const follows = followsMembers(plan, limited);
+  const held = new Set(follows ? marks : []);
+  const isLacking = (seen: SeenState): boolean => {
+    const key = keyOf(seen);
+    const changed = seen.view.since > plan.after;
+    if (matchesAny(plan.requiredState, key))
+      return changed || !matchesAny(plan.sent?.requiredState ?? [], key);
+    if (key.type !== MEMBER) return false;
+    return (follows && changed) || (shown.has(key.stateKey) && !held.has(memberMark(seen)));
+  };
+  const distinct = new Map(
+    found.map((seen) => [stateKeyId(seen.pdu.type, seen.pdu.state_key ?? ""), seen]),
+  );
+  const state = [...distinct.values()]
+    .filter(isLacking)
+    .sort((a, b) => a.view.since - b.view.since);
+  const lazy = state.filter((seen) => !matchesAny(plan.requiredState, keyOf(seen)));
+  return { state, marks: [...held, ...lazy.map(memberMark)] };
+}

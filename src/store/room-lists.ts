@@ -1,0 +1,146 @@
+// The room lists of sliding sync. Conditions here are on a row `m` of memberships.
+import type { RoomId } from "../protocol/identifiers.ts";
+import { jsonOf } from "./event-json.ts";
+import type { Viewer } from "./event-views.ts";
+import { inForce, NOW } from "./room-state.ts";
+import { each, known, type Query, type Sql, sql, together } from "./sql.ts";
+import { FOREVER } from "./stream.ts";
+import { SYNC_ROOM_COLUMNS, type SyncRoom } from "./sync-rooms.ts";
+
+export interface ListFilters {
+  is_dm?: boolean;
+  is_encrypted?: boolean;
+  is_invite?: boolean;
+  spaces?: string[];
+  room_types?: (string | null)[];
+  not_room_types?: (string | null)[];
+  tags?: string[];
+  not_tags?: string[];
+}
+
+/** The keys of the rooms that a connection has been sent, by whether it has heard of a departure. */
+export interface HeldRooms {
+  current: readonly number[];
+  departed: readonly number[];
+}
+
+const ROOM_ID = sql`(SELECT room_id FROM rooms WHERE room_key = m.room_key)`;
+const SENDER = sql`(SELECT sender FROM events WHERE event_key = m.event_key)`;
+
+const isAmong = (roomKeys: readonly number[]): Sql =>
+  sql`m.room_key IN (SELECT value FROM ${each(roomKeys)})`;
+
+const accountData = (userKey: number, roomId: Sql, type: string): Sql => sql`(
+  SELECT content FROM account_data WHERE user_key = ${userKey} AND room_id = ${roomId} AND type = ${type})`;
+
+/** Whether the user may be told of the room at all. */
+const mayHear = ({ userKey }: Viewer, { current }: HeldRooms): Sql => sql`CASE m.membership
+  WHEN 'join' THEN TRUE
+  WHEN 'knock' THEN TRUE
+  WHEN 'invite' THEN ${SENDER} NOT IN (
+    SELECT key FROM json_each(${accountData(userKey, sql`''`, "m.ignored_user_list")}, '$.ignored_users')
+    WHERE key IS NOT NULL)
+  ELSE ${isAmong(current)} OR NOT m.forgotten AND (m.membership = 'leave' OR m.joined_until > 0) END`;
+
+/** A room that the user chose to leave is listed only for a connection that has had it. */
+const isListed = (viewer: Viewer, held: HeldRooms): Sql => sql`${mayHear(viewer, held)} AND (
+  m.membership != 'leave' OR ${SENDER} != ${viewer.userId}
+  OR ${isAmong([...held.current, ...held.departed])})`;
+
+/** The content of a piece of state, as the user last had a right to see it. */
+function contentOf(type: string): Sql {
+  const state = inForce({
+    roomKey: sql`m.room_key`,
+    type: sql`${type}`,
+    stateKey: sql`''`,
+    at: sql`iif(m.membership IN ('invite', 'knock') OR m.joined_until = 0,
+      m.position, min(m.joined_until, ${NOW}))`,
+  });
+  return sql`iif(m.stripped_state IS NULL,
+    (SELECT ${jsonOf(sql`s.event_key`)} -> '$.content' FROM room_state AS s WHERE ${state}),
+    (SELECT value -> '$.content' FROM json_each(m.stripped_state)
+     WHERE value ->> '$.type' = ${type} AND value ->> '$.state_key' = ''))`;
+}
+
+const directRooms = (userKey: number): Sql => sql`
+  SELECT room.value AS room_id FROM json_each(${accountData(userKey, sql`''`, "m.direct")}) AS peer
+  CROSS JOIN json_each(iif(peer.type = 'array', peer.value, '[]')) AS room WHERE room.type = 'text'`;
+
+/** https://spec.matrix.org/v1.19/client-server-api/#mdirect */
+export const listDirectRooms = (userKey: number): Query<Set<string>> =>
+  directRooms(userKey)
+    .all<{ room_id: string }>()
+    .map((rows) => new Set(rows.map((row) => row.room_id)));
+
+const childrenOf = (userKey: number, spaces: readonly string[]): Sql => sql`
+  SELECT s.state_key FROM ${each(spaces)} CROSS JOIN rooms AS space ON space.room_id = value
+  CROSS JOIN memberships AS mine
+    ON mine.user_key = ${userKey} AND mine.room_key = space.room_key AND mine.membership = 'join'
+  CROSS JOIN room_state AS s
+    ON s.room_key = space.room_key AND s.type = 'm.space.child' AND s.until = ${FOREVER}
+  WHERE json_array_length(${jsonOf(sql`s.event_key`)}, '$.content.via') > 0`;
+
+function passes(userKey: number, filters: ListFilters): Sql {
+  const { is_dm, is_encrypted, is_invite, spaces, room_types, not_room_types } = filters;
+  const is = (wanted: boolean | undefined, condition: Sql): Sql | undefined =>
+    wanted === undefined ? undefined : sql`(${condition}) = ${wanted}`;
+  const hasType = (types: readonly (string | null)[]): Sql => sql`EXISTS (
+    SELECT 1 FROM ${each(types)} AS wanted
+    WHERE wanted.value IS ${contentOf("m.room.create")} ->> '$.type')`;
+  const hasTag = (tags: readonly string[]): Sql => sql`EXISTS (
+    SELECT 1 FROM json_each(${accountData(userKey, ROOM_ID, "m.tag")}, '$.tags') AS tag
+    WHERE tag.key IN (SELECT value FROM ${each(tags)}))`;
+  return [
+    is(is_invite, sql`m.membership = 'invite'`),
+    is(is_dm, sql`${ROOM_ID} IN (${directRooms(userKey)})`),
+    is(is_encrypted, sql`${contentOf("m.room.encryption")} ->> '$.algorithm' IS NOT NULL`),
+    spaces && sql`${ROOM_ID} IN (${childrenOf(userKey, spaces)})`,
+    room_types && hasType(room_types),
+    not_room_types && sql`NOT ${hasType(not_room_types)}`,
+    filters.tags && hasTag(filters.tags),
+    filters.not_tags && sql`NOT ${hasTag(filters.not_tags)}`,
+  ].reduce<Sql>((all, condition) => (condition ? sql`${all} AND ${condition}` : all), sql`TRUE`);
+}
+
+export interface ListPage {
+  filters: ListFilters;
+  offset: number;
+  limit: number;
+}
+
+/** A list's length and a stretch of it, most recently active first. Only that is read in full. */
+export function readRoomList(
+  viewer: Viewer,
+  held: HeldRooms,
+  { filters, offset, limit }: ListPage,
+): Query<{ count: number; rooms: SyncRoom[] }> {
+  const { userKey } = viewer;
+  const listed = sql`memberships AS m
+    WHERE m.user_key = ${userKey} AND ${isListed(viewer, held)} AND ${passes(userKey, filters)}`;
+  return together({
+    count: sql`SELECT count(*) AS count FROM ${listed}`
+      .first<{ count: number }>()
+      .map((row) => row?.count ?? 0),
+    rooms: sql`
+      SELECT ${SYNC_ROOM_COLUMNS} FROM (
+        SELECT m.room_key, iif(m.membership = 'join',
+          (SELECT event_position FROM rooms WHERE room_key = m.room_key), m.position) AS activity
+        FROM ${listed} ORDER BY activity DESC, m.room_key LIMIT ${limit} OFFSET ${offset}) AS page
+      CROSS JOIN memberships AS m ON m.user_key = ${userKey} AND m.room_key = page.room_key
+      CROSS JOIN rooms AS r ON r.room_key = m.room_key
+      ORDER BY page.activity DESC, page.room_key`.all<SyncRoom>(),
+  });
+}
+
+/** Those of the rooms that the user may be told of. */
+export const listSubscribedRooms = (
+  viewer: Viewer,
+  held: HeldRooms,
+  roomIds: readonly RoomId[],
+): Query<SyncRoom[]> =>
+  roomIds.length === 0
+    ? known([])
+    : sql`SELECT ${SYNC_ROOM_COLUMNS} FROM ${each(roomIds)} AS wanted
+          CROSS JOIN rooms AS r ON r.room_id = wanted.value
+          CROSS JOIN memberships AS m ON m.user_key = ${viewer.userKey} AND m.room_key = r.room_key
+          WHERE ${mayHear(viewer, held)}`.all();
