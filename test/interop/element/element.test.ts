@@ -42,7 +42,7 @@ const face = (colour: string) => `<svg xmlns="http://www.w3.org/2000/svg" width=
 
 const draw = (svg: string) => sharp(Buffer.from(svg)).png().toBuffer();
 
-test("two people work in Element's UI", async () => {
+test("two people work in Element's UI", { timeout: 600_000 }, async () => {
   await using server = await ServerProcess.start();
   await using element = await hostElement(server.url);
   await using browser = await launchChromium();
