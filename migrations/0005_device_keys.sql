@@ -30,7 +30,7 @@ CREATE TABLE dehydrated_devices (
   device_data TEXT NOT NULL
 ) STRICT;
 
--- Every change to a user's devices and keys. The user may belong to any server.
+-- Every change to a local user's devices and keys, and the latest to a remote user's.
 CREATE TABLE device_list_changes (
   user_id TEXT NOT NULL,
   -- Counts this user's changes, from 1.

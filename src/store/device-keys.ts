@@ -41,6 +41,12 @@ export const listDeviceNames = (
     .all<{ device_id: string; display_name: string | null }>()
     .map((rows) => new Map(rows.map((row) => [row.device_id, row.display_name])));
 
+export const findFirstDeviceId = (userId: UserId): Query<string | undefined> =>
+  sql`SELECT device_id FROM users CROSS JOIN devices USING (user_key)
+      WHERE user_id = ${userId} ORDER BY device_key LIMIT 1`
+    .first<{ device_id: string }>()
+    .map((row) => row?.device_id);
+
 /** Does nothing if the device has been deleted. */
 export const saveDeviceKeys = (userId: UserId, deviceId: string, keys: SignedKey): Query<number> =>
   sql`INSERT INTO device_keys (device_key, content, signatures)

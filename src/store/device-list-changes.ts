@@ -36,6 +36,13 @@ export const recordChanges = (
         FROM ${each(changes)}`,
   );
 
+/** Syncs need only a remote user's latest change, so this one replaces those before it. */
+export const recordRemoteChange = (userId: UserId): Query<unknown> =>
+  together([
+    recordChanges(userId, [{ kind: "remote" }]),
+    sql`DELETE FROM device_list_changes WHERE user_id = ${userId} AND announced = 1`.changes(),
+  ]);
+
 /** Goes before the statement that deletes the devices. */
 export const recordDeletions = (
   { userId, userKey }: { userId: UserId; userKey: number },

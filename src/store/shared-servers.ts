@@ -1,5 +1,6 @@
 // Which other servers hear about a user, and which remote users this server hears about.
-import type { UserId } from "../protocol/identifiers.ts";
+import type { RoomId, UserId } from "../protocol/identifiers.ts";
+import { keyOfRoom } from "./commit.ts";
 import { localJoined } from "./room-servers.ts";
 import { each, type Query, type Sql, sql } from "./sql.ts";
 import { FOREVER } from "./stream.ts";
@@ -52,6 +53,21 @@ export const listServersSharingWith = (
 ): Query<string[]> =>
   sql`SELECT DISTINCT server_name FROM ${hostsOf(sql`${userId}`)}
       WHERE server_name > ${after} AND server_name != ${OWN_NAME} ORDER BY 1 LIMIT ${limit}`
+    .all<{ server_name: string }>()
+    .map((rows) => rows.map((row) => row.server_name));
+
+/** The other servers in a room that share no other with a user, those with most users first. */
+export const listNewlySharedServers = (
+  userId: UserId,
+  roomId: RoomId,
+  limit: number,
+): Query<string[]> =>
+  sql`SELECT server_name FROM room_servers AS here
+      WHERE room_key = ${keyOfRoom(roomId)} AND joined > 0 AND server_name != ${OWN_NAME}
+        AND NOT EXISTS (
+          SELECT 1 FROM ${hostsOf(sql`${userId}`)}
+          WHERE host.server_name = here.server_name AND host.room_key != here.room_key)
+      ORDER BY joined DESC LIMIT ${limit}`
     .all<{ server_name: string }>()
     .map((rows) => rows.map((row) => row.server_name));
 

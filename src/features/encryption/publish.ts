@@ -5,8 +5,13 @@ import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import { formatSignedKey } from "../../protocol/signed-keys.ts";
 import { listCrossSigningKeys, type OwnedKey } from "../../store/cross-signing.ts";
-import { type DeviceKeys, listDeviceKeys, listDeviceNames } from "../../store/device-keys.ts";
-import { type DueChange, findLastDeviceChange } from "../../store/device-list-changes.ts";
+import {
+  type DeviceKeys,
+  findFirstDeviceId,
+  listDeviceKeys,
+  listDeviceNames,
+} from "../../store/device-keys.ts";
+import { type DeviceListChange, findLastDeviceChange } from "../../store/device-list-changes.ts";
 import { listUsersSharingWith } from "../../store/shared-servers.ts";
 import { known } from "../../store/sql.ts";
 import { FOREVER } from "../../store/stream.ts";
@@ -54,7 +59,7 @@ export async function readDeviceList(
 export async function describeChanges(
   { db }: Server,
   userId: UserId,
-  changes: readonly DueChange[],
+  changes: readonly (DeviceListChange & { streamId: number })[],
 ): Promise<Edu[]> {
   const latest = new Map(
     changes.flatMap((each) => (each.kind === "device" ? [[each.subject, each.streamId]] : [])),
@@ -88,4 +93,18 @@ export async function describeChanges(
   if (keys.length === 0) return updates;
   const content = { user_id: userId, ...formatSigningKeys(keys) };
   return [{ type: "m.signing_key_update", key: userId, content }, ...updates];
+}
+
+/** Repeats a user's last update, from which a server can tell whether it has missed any. */
+export async function describeLatest(server: Server, userId: UserId): Promise<Edu[]> {
+  const [last, firstDevice] = await server.db.batch([
+    findLastDeviceChange(userId, FOREVER),
+    findFirstDeviceId(userId),
+  ]);
+  const { streamId, subject } = last ?? { streamId: 0, subject: firstDevice };
+  if (subject === undefined) return [];
+  return describeChanges(server, userId, [
+    { kind: "device", subject, streamId },
+    { kind: "cross-signing", streamId },
+  ]);
 }

@@ -8,7 +8,7 @@ import type { Server } from "../server.ts";
 import { fanOut } from "../sync/fan-out.ts";
 import { presenceContent } from "./read.ts";
 
-function presenceEdu(presence: Presence): Edu {
+export function presenceEdu(presence: Presence): Edu {
   const content = presenceContent(presence);
   const update = { ...content, user_id: presence.userId };
   return {

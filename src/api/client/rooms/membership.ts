@@ -1,5 +1,6 @@
 // https://spec.matrix.org/v1.19/client-server-api/#room-membership
 import * as z from "zod";
+import { introduceUser } from "../../../features/federation/edus/introduce.ts";
 import type { Requester } from "../../../features/accounts/authenticate.ts";
 import { resolveAlias } from "../../../features/rooms/aliases.ts";
 import { changeMembership, forget } from "../../../features/rooms/membership.ts";
@@ -49,6 +50,7 @@ async function join(
   const { userId: sender } = requester;
   const content = { ...exactBody(), third_party_signed: undefined, reason: body.reason };
   await changeMembership(server, { roomId, via, action: "join", sender, target: sender, content });
+  introduceUser(server, sender, roomId);
   return { room_id: roomId };
 }
 

@@ -3,7 +3,7 @@ import { KEY_LIMITS } from "../../../platform/limits-keys.ts";
 import type { UserId } from "../../../protocol/identifiers.ts";
 import type { JsonObject } from "../../../protocol/json.ts";
 import { replaceSigningKeys } from "../../../store/cross-signing.ts";
-import { recordChanges } from "../../../store/device-list-changes.ts";
+import { recordRemoteChange } from "../../../store/device-list-changes.ts";
 import { applyDeviceUpdate, forgetDeviceList } from "../../../store/remote-device-lists.ts";
 import { listFollowedUsers } from "../../../store/shared-servers.ts";
 import { type Query, together } from "../../../store/sql.ts";
@@ -78,7 +78,7 @@ async function applyUpdates(server: Server, updates: readonly Update[]): Promise
     [...followed],
     together([
       ...updates.filter(({ userId }) => followed.has(userId)).map(({ write }) => write),
-      ...[...followed].map((userId) => recordChanges(userId, [{ kind: "remote" }])),
+      ...[...followed].map(recordRemoteChange),
     ]),
   );
 }

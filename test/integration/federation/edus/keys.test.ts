@@ -183,3 +183,14 @@ test("local changes go out as a chain, and devices' names only to servers in a r
   expect(last.prev_id).toEqual([second.stream_id]);
   expect(received("m.device_list_update")).toHaveLength(3);
 });
+
+test("a join repeats the user's last update to the servers that are new to them", async () => {
+  const { peer, roomId, until } = await meet(server);
+  const carol = await server.register("carol");
+  const device = await publishDevice(carol);
+  const changes = "SELECT announced FROM device_list_changes WHERE user_id = ?";
+  await expect.poll(() => server.query(changes, carol.userId)).toEqual([{ announced: 1 }]);
+  await carol.join(roomId);
+  const { stream_id } = await ok(peer.to(server).get(path`/v1/user/devices/${carol.userId}`));
+  expect(await until("m.device_list_update")).toMatchObject({ stream_id, keys: device.json });
+});

@@ -7,6 +7,7 @@ import {
   publishIdentity,
   query,
 } from "../../encryption/keys.ts";
+import { edu, meet as meetPeer } from "./meeting.ts";
 
 const options = { federate: true, vars: { PRESENCE: "federated" } };
 const [one, two] = [useServer(options), useServer(options)];
@@ -77,4 +78,17 @@ test("typing, receipts and presence cross between servers", async () => {
     sync.presence?.events.some((event: Json) => event.content.status_msg === "Out"),
   );
   expect(await ok(alice.get(path`/presence/${bob.userId}/status`))).toMatchObject(status);
+});
+
+test("presence is taken only for the origin's users in shared rooms, and a repeat is no news", async () => {
+  const { alice, bob, peer, send } = await meetPeer(one);
+  const online = (user_id: string) => ({ user_id, presence: "online", status_msg: "Here" });
+  const push = [null, { user_id: bob }, ...[alice.userId, peer.userId("other"), bob].map(online)];
+  const stored = () =>
+    one.query("SELECT user_id, position FROM presence WHERE status_msg = 'Here'");
+  await send(edu("m.presence", { push }));
+  const before = await stored();
+  expect(before).toMatchObject([{ user_id: bob }]);
+  await send(edu("m.presence", { push }));
+  expect(await stored()).toEqual(before);
 });
