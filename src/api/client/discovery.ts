@@ -10,6 +10,8 @@ const SPEC_VERSIONS = [
 ];
 
 const UNSTABLE_FEATURES = {
+  // Cross-signing is stable, but without this older Element offers no way to verify other users.
+  "org.matrix.e2e_cross_signing": true,
   // Sliding sync
   "org.matrix.simplified_msc3575": true,
   // state_after in /sync

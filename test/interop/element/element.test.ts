@@ -51,6 +51,9 @@ test("two people work in Element's UI", { timeout: 600_000 }, async () => {
 
   try {
     await Promise.all([alice.register(element.url, "alice"), bob.register(element.url, "bob")]);
+    // Element sets up cross-signing at once, but only if /versions advertises it.
+    const signing = expect.stringMatching(/^POST .*\/v3\/keys\/device_signing\/upload$/);
+    expect(alice.replies).toContainEqual({ request: signing, status: 200 });
     await alice.setProfile("Alice", await draw(face("#f4a6b8")));
     await bob.setProfile("Bob", await draw(face("#8fd3c1")));
     await alice.createEncryptedRoom("Weekend walk", "Boots, maps and sandwiches");
