@@ -17,8 +17,9 @@ const SERVABLE = sql`e.outcome NOT IN ('rejected', 'out-of-band')`;
 /** An event that we may pass on, and whether we know the state before it. */
 export const findServable = (
   eventId: EventId,
-): Query<(EventRef & { roomId: RoomId; placed: number }) | undefined> =>
-  sql`SELECT event_key AS key, event_id AS id, room_id AS roomId, state_base IS NOT NULL AS placed
+): Query<(EventRef & { roomId: RoomId; roomKey: number; placed: number }) | undefined> =>
+  sql`SELECT event_key AS key, event_id AS id, room_id AS roomId, room_key AS roomKey,
+        state_base IS NOT NULL AS placed
       FROM events AS e CROSS JOIN rooms USING (room_key) WHERE event_id = ${eventId} AND ${SERVABLE}`.first();
 
 /** The state before an event that has a place in the room's graph. */

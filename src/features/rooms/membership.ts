@@ -72,7 +72,9 @@ export async function changeMembership(
     submitWrite(server, roomId, { kind: "membership", action, draft, metered });
   const elsewhere = async (): Promise<EventId | undefined> => {
     const wish = { roomId, userId: target, content: draft.content, via };
-    return (await changeElsewhere(server, wish, { membership, current })) ?? here();
+    const eventId = await changeElsewhere(server, wish, { membership, current });
+    // Another local user got in meanwhile, which may or may not be enough to let this one in.
+    return eventId ?? changeMembership(server, change);
   };
   if (action === "refresh-profile") return current?.membership === "join" ? here() : undefined;
   if (!isOwn) return here();

@@ -8,7 +8,7 @@ const HEROES = 5;
 /** The users that a room without a name is named after, by room key. */
 export const readHeroes = (
   viewer: UserId,
-  rooms: readonly SyncRoom[],
+  rooms: readonly Pick<SyncRoom, "roomKey">[],
 ): Query<Map<number, UserId[]>> =>
   listHeroCandidates(
     rooms.map(({ roomKey }) => roomKey),

@@ -1,4 +1,4 @@
-import { objectStub } from "../../../platform/bindings.ts";
+import { isPassingObjectFailure, objectStub } from "../../../platform/bindings.ts";
 import { ROOM_FEDERATION_LIMITS } from "../../../platform/limits-rooms.ts";
 import { forbidden, MatrixError } from "../../../protocol/errors.ts";
 import {
@@ -10,7 +10,7 @@ import {
 import { readPowerLevels } from "../../../protocol/power-levels.ts";
 import { findRoomRules } from "../../../protocol/room-versions.ts";
 import { findEvents } from "../../../store/events.ts";
-import type { MembershipRow } from "../../../store/memberships.ts";
+import { findMembership, type MembershipRow } from "../../../store/memberships.ts";
 import { listRoomServers } from "../../../store/room-servers.ts";
 import { findCurrentState } from "../../../store/room-state.ts";
 import { findRoomHead } from "../../../store/rooms.ts";
@@ -30,7 +30,7 @@ export async function changeElsewhere(
 ): Promise<EventId | undefined> {
   const request = { ...wish, via: await candidatesFor(server, wish, current) };
   if (membership === "join") {
-    const outcome = (await objectStub(server, "JOINS", wish.roomId).join(request)) as JoinOutcome;
+    const outcome = await awaitJoin(server, request);
     if ("refusal" in outcome) throw new MatrixError(outcome.refusal);
     return outcome.eventId;
   }
@@ -43,6 +43,20 @@ export async function changeElsewhere(
     return leaveRemotely(server, request, current.eventId);
   }
   throw forbidden("You are not in that room");
+}
+
+/** A join survives a restart of its object, so the client need not hear of one. */
+async function awaitJoin(server: Server, request: HandshakeRequest): Promise<JoinOutcome> {
+  const { roomId, userId } = request;
+  const join = async (): Promise<JoinOutcome> =>
+    (await objectStub(server, "JOINS", roomId).join(request)) as JoinOutcome;
+  try {
+    return await join();
+  } catch (error) {
+    if (!isPassingObjectFailure(error) || Reflect.get(error as Error, "overloaded")) throw error;
+    const row = await server.db.run(findMembership(userId, roomId));
+    return row?.membership === "join" ? { eventId: row.eventId } : join();
+  }
 }
 
 /** The inviter's server and the client's suggestions, then whatever we remember of the room. */

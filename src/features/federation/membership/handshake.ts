@@ -48,21 +48,30 @@ export async function completeTemplate(
     membership === "join" ? template.content.join_authorised_via_users_server : undefined;
   const authoriser = isUserId(named) && serverNameOf(named) !== server.name ? named : undefined;
   const { prev_events, auth_events, depth } = template;
-  const chosen: JsonObject = {
-    ...parseJsonObject(content),
-    join_authorised_via_users_server: authoriser,
+  const sign = (chosen: JsonObject): SignedEvent => {
+    const unsigned: JsonObject = {
+      ...fixed,
+      content: { ...chosen, join_authorised_via_users_server: authoriser },
+      prev_events,
+      auth_events,
+      depth,
+      origin_server_ts: Date.now(),
+    };
+    const event = signEvent(unsigned as UnsignedPdu, rules, server.signingKey);
+    return { ...event, pdu: parseJsonObject(event.json) } as SignedEvent;
   };
-  const unsigned = {
-    ...fixed,
-    content: chosen,
-    prev_events,
-    auth_events,
-    depth,
-    origin_server_ts: Date.now(),
-  };
-  const event = signEvent(unsigned as JsonObject as UnsignedPdu, rules, server.signingKey);
-  if ("problem" in parseEvent(parseJsonObject(event.json), rules)) throw malformed;
-  return { event: { ...event, pdu: parseJsonObject(event.json) } as SignedEvent, rules };
+  // Tried without the user's content first, so that each side is blamed only for its own part.
+  if (!isWellFormed(() => sign({ membership }), rules)) throw malformed;
+  return { event: sign(parseJsonObject(content)), rules };
+}
+
+function isWellFormed(make: () => SignedEvent, rules: RoomRules): boolean {
+  try {
+    return "event" in parseEvent(make().pdu, rules);
+  } catch (error) {
+    if (error instanceof MatrixError) return false;
+    throw error;
+  }
 }
 
 /** A server's complaint about what we sent it is our failure, and not the client's. */
@@ -77,11 +86,12 @@ export const isFinal = (error: MatrixError): boolean =>
 
 export const noServerKnown = (): MatrixError => notFound("No server that is in the room is known");
 
+const OUR_FAULTS = new Set([429, 500, 503]);
+
 /** What one server's failure means to the client. Anything else that was thrown is a fault of ours. */
 export function asRefusal(error: unknown): MatrixError {
   if (error instanceof RemoteError) return relayHandshakeError(error);
-  if (error instanceof MatrixError && error.refusal.status !== 503 && error.refusal.status !== 500)
-    return error;
+  if (error instanceof MatrixError && !OUR_FAULTS.has(error.refusal.status)) return error;
   throw error;
 }
 

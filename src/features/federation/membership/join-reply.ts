@@ -8,8 +8,8 @@ import {
   listStateBefore,
 } from "../../../store/served-events.ts";
 import type { Server } from "../../server.ts";
+import { readHeroes } from "../../sync/summary.ts";
 
-const HEROES = 5;
 const NAMING_TYPES = new Set(["m.room.name", "m.room.canonical_alias"]);
 
 export interface JoinReply {
@@ -27,16 +27,15 @@ export async function readJoinReply(
 ): Promise<JoinReply> {
   const join = await db.run(findServable(id));
   if (!join) throw new Error("An accepted join is missing");
-  const whole = await db.run(listStateBefore(roomId, join.key));
-
-  const members = whole.filter(({ type }) => type === "m.room.member");
-  const named = whole.some(({ type }) => NAMING_TYPES.has(type));
-  const kept = new Set([
-    ...members.filter(({ stateKey }) => stateKey === pdu.sender),
-    ...(named ? [] : members.toSorted((a, b) => a.key - b.key).slice(0, HEROES)),
+  const [whole, heroes] = await db.batch([
+    listStateBefore(roomId, join.key),
+    readHeroes(pdu.sender, omitMembers ? [join] : []).map((byRoom) => [...byRoom.values()].flat()),
   ]);
+
+  const named = whole.some(({ type }) => NAMING_TYPES.has(type));
+  const kept = new Set<string>([pdu.sender, ...(named ? [] : heroes)]);
   const state = omitMembers
-    ? whole.filter((event) => event.type !== "m.room.member" || kept.has(event))
+    ? whole.filter(({ type, stateKey }) => type !== "m.room.member" || kept.has(stateKey))
     : whole;
   const [chain, servers] = await db.batch([
     listAuthChain(roomId, [join.key, ...state.map(({ key }) => key)]),

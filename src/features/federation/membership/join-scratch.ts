@@ -1,8 +1,7 @@
 import { createHash } from "node:crypto";
 import type { SignedEvent } from "../../../protocol/event-signing.ts";
 import type { EventId } from "../../../protocol/identifiers.ts";
-import type { WireEvent } from "../../rooms/write/remote/writes.ts";
-import { authParentsOf, inOutlierChunks, OUTLIER_CHUNK } from "../rooms/outliers.ts";
+import { authParentsOf, OUTLIER_CHUNK } from "../rooms/outliers.ts";
 
 /** A join's reply, kept in its object's own storage between arriving and being staged. */
 export class JoinScratch {
@@ -31,14 +30,12 @@ export class JoinScratch {
     );
   }
 
-  /** The next commit's worth of what was received after a row. */
-  listReceived(after: number): { row: number; json: string; inState: number }[] {
-    const rows = this.#sql.exec<{ row: number; json: string; inState: number }>(
-      `SELECT rowid AS row, json, in_state AS inState FROM received WHERE rowid > ? ORDER BY rowid LIMIT ?`,
+  /** The next commit's worth of what was received after a place. */
+  listReceived(after: number): { place: number; json: string; inState: number }[] {
+    return this.#firstChunk(
+      `SELECT rowid AS place, json, in_state AS inState FROM received WHERE rowid > ? ORDER BY rowid`,
       after,
-      OUTLIER_CHUNK.events,
     );
-    return firstChunk(rows);
   }
 
   /** A copy that failed its hash came back redacted, and does not displace a whole one. */
@@ -84,13 +81,10 @@ export class JoinScratch {
     this.#sql.exec(`CREATE INDEX IF NOT EXISTS verified_by_rank ON verified (rank)`);
   }
 
-  listRanked(after: number): (WireEvent & { rank: number })[] {
-    return firstChunk(
-      this.#sql.exec<{ id: EventId; json: string; rank: number }>(
-        `SELECT id, json, rank FROM verified WHERE rank > ? ORDER BY rank LIMIT ?`,
-        after,
-        OUTLIER_CHUNK.events,
-      ),
+  listRanked(after: number): { place: number; id: EventId; json: string }[] {
+    return this.#firstChunk(
+      `SELECT rank AS place, id, json FROM verified WHERE rank > ? ORDER BY rank`,
+      after,
     );
   }
 
@@ -100,9 +94,18 @@ export class JoinScratch {
       ({ id }) => id,
     );
   }
-}
 
-function firstChunk<Row extends { json: string }>(rows: Iterable<Row>): Row[] {
-  const [chunk = []] = inOutlierChunks(rows);
-  return chunk;
+  /** Cut to length in SQL, because a cursor that is not read to its end keeps its table locked. */
+  #firstChunk<Row extends Record<string, SqlStorageValue>>(query: string, after: number): Row[] {
+    return this.#sql
+      .exec<Row>(
+        `SELECT * FROM (
+           SELECT *, sum(length(json)) OVER (ORDER BY place) - length(json) AS before FROM (${query} LIMIT ?))
+         WHERE before < ? ORDER BY place`,
+        after,
+        OUTLIER_CHUNK.events,
+        OUTLIER_CHUNK.length,
+      )
+      .toArray();
+  }
 }

@@ -1,4 +1,6 @@
 // https://spec.matrix.org/v1.19/server-server-api/#joining-rooms
+import { JOIN_LIMITS } from "../../../platform/limits-joins.ts";
+import { MatrixError, matrixError } from "../../../protocol/errors.ts";
 import type { SignedEvent } from "../../../protocol/event-signing.ts";
 import { findRoomRules, type RoomRules } from "../../../protocol/room-versions.ts";
 import { RemoteError } from "../../../remote/errors.ts";
@@ -33,7 +35,12 @@ export function takeJoinStep(
   progress: JoinProgress | undefined,
 ): Promise<JoinProgress> {
   if (!progress) return shakeHands(joining, destination);
-  return progress.stage === "verify" ? verifySome(joining, progress) : storeSome(joining, progress);
+  if (progress.stage === "verify") return verifySome(joining, progress);
+  return storeSome(joining, progress).catch((error: unknown) => {
+    // The room is unknown, or has another version, only if the reply did not describe it.
+    const unsound = error instanceof MatrixError && [400, 404].includes(error.refusal.status);
+    throw unsound ? new RemoteError(destination, "malformed") : error;
+  });
 }
 
 /** Sends the join, and writes the reply to storage as it arrives. */
@@ -56,11 +63,16 @@ async function shakeHands(
   );
   scratch.reset();
   let returned = "null";
+  const counts = { state: 0, auth_chain: 0 };
   for await (const { field, text } of parts) {
-    if (field === "state" || field === "auth_chain") scratch.addReceived(text, field === "state");
-    else if (field === "event") returned = text;
-    else if (field === "members_omitted" && text === "true")
+    if (field === "members_omitted" && text === "true")
       throw new RemoteError(destination, "malformed");
+    if (field === "event") returned = text;
+    if (field !== "state" && field !== "auth_chain") continue;
+    if (++counts[field] > JOIN_LIMITS[field]) {
+      throw matrixError(502, "M_TOO_LARGE", "The room is too large for this server to join");
+    }
+    scratch.addReceived(text, field === "state");
   }
 
   // Their copy has the signature that a restricted join needs. Its ID shows that it is our event.
@@ -101,7 +113,7 @@ async function verifySome(
     if (each.event.pdu.state_key !== undefined)
       scratch.addVerified(each.event, rows[index]?.inState === 1);
   }
-  return { ...progress, after: last.row };
+  return { ...progress, after: last.place };
 }
 
 /** Stages events where no client sees them. When none is left, one commit makes them the room. */
@@ -115,7 +127,7 @@ async function storeSome(
   if (last) {
     const events = rows.map(({ id, json }) => ({ id, json }));
     await submitWrite(server, roomId, { kind: "outliers", version, events, metered: false });
-    return { ...progress, after: last.rank };
+    return { ...progress, after: last.place };
   }
   await submitWrite(server, roomId, {
     kind: "joined",

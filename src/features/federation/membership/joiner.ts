@@ -1,6 +1,6 @@
-import { MatrixError, type Refusal } from "../../../protocol/errors.ts";
+import { logFailure } from "../../../platform/log.ts";
+import { MatrixError, type Refusal, unavailable } from "../../../protocol/errors.ts";
 import type { EventId } from "../../../protocol/identifiers.ts";
-import { refusalFor } from "../../failures.ts";
 import type { Server } from "../../server.ts";
 import {
   asRefusal,
@@ -20,20 +20,23 @@ interface State {
   request: HandshakeRequest;
   progress?: JoinProgress;
   failure?: Refusal;
-  faults: number;
+  /** How often the next step has been begun. It is saved first, so a crash counts too. */
+  attempts: number;
 }
 
 /** Each invocation has its own limits on time and calls, so a large join moves from one to the next. */
 const STEPS_PER_INVOCATION = 10;
 const RESUME_AFTER_MS = 30_000;
 const FIRST_RETRY_MS = 200;
-const MOST_FAULTS = 5;
+const MOST_ATTEMPTS = 6;
 
 /** Runs one remote join at a time, in steps that outlive both the client and the object. */
 export class Joiner {
   readonly #storage: DurableObjectStorage;
   readonly #openServer: () => Promise<Server>;
   #ended = Promise.withResolvers<JoinOutcome>();
+  /** This instance has taken up the join, and is either running it or waiting for its own alarm. */
+  #started = false;
   #running = false;
 
   constructor(storage: DurableObjectStorage, openServer: () => Promise<Server>) {
@@ -48,9 +51,9 @@ export class Joiner {
   /** The outcome of the join under way, if there is one. */
   get current(): Promise<JoinOutcome> | undefined {
     if (!this.#state) return undefined;
-    const { promise } = this.#ended;
-    void this.run();
-    return promise;
+    // After a crash, this is sooner than the alarm. Otherwise it would only cut a back-off short.
+    if (!this.#started) void this.run();
+    return this.#ended.promise;
   }
 
   async join(request: HandshakeRequest): Promise<JoinOutcome> {
@@ -59,7 +62,7 @@ export class Joiner {
       if (outcome && state.request.userId === request.userId) return outcome;
       if (outcome && "eventId" in outcome) return { eventId: undefined };
     }
-    this.#storage.kv.put("state", { request, faults: 0 } satisfies State);
+    this.#storage.kv.put("state", { request, attempts: 0 } satisfies State);
     return this.current as Promise<JoinOutcome>;
   }
 
@@ -67,13 +70,14 @@ export class Joiner {
   async run(): Promise<void> {
     if (!this.#state) return;
     const alreadyRunning = this.#running;
-    this.#running = true;
+    this.#started = this.#running = true;
     await this.#storage.setAlarm(Date.now() + RESUME_AFTER_MS);
     if (alreadyRunning) return;
     const outcome = await this.#takeSteps();
     if (outcome) await this.#storage.deleteAll();
     this.#running = false;
     if (!outcome) return;
+    this.#started = false;
     this.#ended.resolve(outcome);
     this.#ended = Promise.withResolvers();
   }
@@ -83,10 +87,17 @@ export class Joiner {
     let delay = 0;
     for (let steps = 0; steps < STEPS_PER_INVOCATION && delay === 0; steps++) {
       const state = this.#state as State;
-      const next = await this.#step(state);
+      if (state.attempts >= MOST_ATTEMPTS) {
+        return { refusal: unavailable("The join kept failing here. Try again").refusal };
+      }
+      const begun = { ...state, attempts: state.attempts + 1 };
+      this.#storage.kv.put("state", begun);
+      await this.#storage.sync();
+      const next = await this.#step(begun);
       if (!("request" in next)) return next;
       this.#storage.kv.put("state", next);
-      if (next.faults > state.faults) delay = FIRST_RETRY_MS * 4 ** state.faults;
+      if (next.attempts > 0 && next.attempts < MOST_ATTEMPTS)
+        delay = FIRST_RETRY_MS * 4 ** state.attempts;
     }
     await this.#storage.setAlarm(Date.now() + delay);
     return undefined;
@@ -104,18 +115,19 @@ export class Joiner {
       };
       const next = await takeJoinStep(joining, destination, progress).catch(asRefusal);
       if (!(next instanceof MatrixError)) {
-        return next.stage === "done" ? { eventId: next.event.id } : { ...state, progress: next };
+        return next.stage === "done"
+          ? { eventId: next.event.id }
+          : { ...state, progress: next, attempts: 0 };
       }
       const failure = moreTelling(state.failure && new MatrixError(state.failure), next).refusal;
       return {
-        ...state,
         request: { ...request, via: isFinal(next) ? [] : others },
-        progress: undefined,
         failure,
+        attempts: 0,
       };
     } catch (error) {
-      const refusal = refusalFor(error, "remote join");
-      return state.faults < MOST_FAULTS ? { ...state, faults: state.faults + 1 } : { refusal };
+      logFailure("a step of a join failed", error, { roomId: request.roomId });
+      return state;
     }
   }
 }

@@ -13,6 +13,7 @@ import type { JsonObject } from "../../../protocol/json.ts";
 import { parseEvent } from "../../../protocol/pdu-checks.ts";
 import type { RoomRules } from "../../../protocol/room-versions.ts";
 import { parsePdu } from "../../../store/events.ts";
+import { findCurrentState } from "../../../store/room-state.ts";
 import { submitWrite } from "../../rooms/submit.ts";
 import { toWire } from "../../rooms/write/remote/writes.ts";
 import type { Server } from "../../server.ts";
@@ -108,6 +109,15 @@ export async function acceptHandshake(
   const rules = await requireResidentRoom(server, asking.roomId, asking.origin);
   const event = await requireMemberEvent(server, rules, asking);
   await addHandshakeEvent(server, event);
+  if (asking.membership === "leave") return event;
+
+  // The reply describes the room, so a repeat of an event that has since been undone gets none.
+  const [member] = await server.db.run(
+    findCurrentState(event.roomId, [{ type: "m.room.member", stateKey: event.pdu.sender }]),
+  );
+  if (member?.pdu.content.membership !== asking.membership) {
+    throw forbidden("That membership has since been changed");
+  }
   return event;
 }
 
