@@ -7,6 +7,7 @@ import { encryptionRoutes } from "./client/encryption/index.ts";
 import { keyBackupRoutes } from "./client/key-backup/index.ts";
 import { signalRoutes } from "./client/signals/index.ts";
 import { receiptRoutes } from "./client/receipts/index.ts";
+import { pusherRoutes } from "./client/pushers/index.ts";
 import { relationRoutes } from "./client/relations/index.ts";
 import { mediaRoutes } from "./client/media/index.ts";
 import { serverKeyRoutes } from "./federation/keys/index.ts";
@@ -28,6 +29,7 @@ export const ROUTES: readonly Route[] = [
   ...keyBackupRoutes,
   ...signalRoutes,
   ...receiptRoutes,
+  ...pusherRoutes,
   ...relationRoutes,
   ...mediaRoutes,
   ...serverKeyRoutes,

@@ -1,36 +1,40 @@
 import { DurableObject } from "cloudflare:workers";
-import { Courier } from "../features/outbox/courier.ts";
+import { type Channel, Courier } from "../features/outbox/courier.ts";
 import type { HandOver } from "../features/outbox/hand-over.ts";
 import { ServerChannel } from "../features/outbox/server-channel.ts";
+import { findPusherOfOutbox } from "../features/pushers/outbox-name.ts";
+import { PusherChannel } from "../features/pushers/pusher-channel.ts";
 import { openServer } from "../features/server.ts";
 import type { Env } from "../platform/bindings.ts";
 import type { OutgoingEdu } from "../store/server-queue.ts";
 
 /**
- * One per destination, named by its server name. Its queue, the transaction under way and its
- * back-off all survive eviction. Callers only add to the queue: the alarm does the sending.
+ * One per destination, which is another server or a pusher. Its queue, the request under way and
+ * its back-off all survive eviction. Callers only add to the queue: the alarm does the sending.
  */
 export class OutboxObject extends DurableObject<Env> {
-  readonly #name = this.ctx.id.name ?? "";
   readonly #courier = new Courier(this.ctx.storage);
   /** How the server stood for the latest caller. */
   #stamp: string | undefined;
-  #opened: ServerChannel | undefined;
+  #opened: Channel | undefined;
 
   /** Opening it makes its tables, which a server that is only ever heard from has no need of. */
-  get #channel(): ServerChannel {
-    return (this.#opened ??= new ServerChannel(this.#name, this.ctx.storage));
+  get #channel(): Channel {
+    return (this.#opened ??= openChannel(this.ctx.id.name ?? "", this.ctx.storage));
   }
 
-  handOver(handOver: HandOver, stamp: string): Promise<void> {
-    return this.#enqueue(stamp, (channel) => channel.accept(handOver));
+  async handOver(handOver: HandOver, stamp: string): Promise<void> {
+    const channel = this.#channel;
+    await this.#enqueue(stamp, () => channel.accept(handOver));
   }
 
-  sendEdus(edus: OutgoingEdu[], stamp: string): Promise<void> {
-    return this.#enqueue(stamp, (channel) => channel.acceptEdus(edus));
+  async sendEdus(edus: OutgoingEdu[], stamp: string): Promise<void> {
+    const channel = this.#channel;
+    if (!(channel instanceof ServerChannel)) throw new TypeError("Only servers take EDUs");
+    await this.#enqueue(stamp, () => channel.acceptEdus(edus));
   }
 
-  heardFrom(): Promise<void> {
+  resetBackOff(): Promise<void> {
     return this.#courier.resetBackOff();
   }
 
@@ -38,10 +42,13 @@ export class OutboxObject extends DurableObject<Env> {
     return this.#courier.onAlarm(this.#channel, () => openServer(this.env, this.#stamp));
   }
 
-  #enqueue(stamp: string, add: (channel: ServerChannel) => void): Promise<void> {
-    const channel = this.#channel;
+  async #enqueue(stamp: string, add: () => boolean): Promise<void> {
     this.#stamp = stamp;
-    this.ctx.storage.transactionSync(() => add(channel));
-    return this.#courier.schedule();
+    if (this.ctx.storage.transactionSync(add)) await this.#courier.schedule();
   }
+}
+
+function openChannel(name: string, storage: DurableObjectStorage): Channel {
+  const pusherId = findPusherOfOutbox(name);
+  return pusherId ? new PusherChannel(pusherId, storage.kv) : new ServerChannel(name, storage);
 }

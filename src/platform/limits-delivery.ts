@@ -26,3 +26,15 @@ export const DELIVERY_LIMITS = {
   /** How often one isolate tells an outbox that its server has been heard from. */
   heardFromEveryMs: 60_000,
 } as const;
+
+export const PUSHER_LIMITS = {
+  pushersPerUser: 50,
+  requestBytes: 16_384,
+  /** The spec sets these two. */
+  pushkeyBytes: 512,
+  appIdLength: 64,
+  queuedPushes: 100,
+  pushLifetimeMs: DAY_MS,
+  gatewayMs: 20_000,
+  gatewayReplyBytes: 65_536,
+} as const;

@@ -12,15 +12,12 @@ export interface OutgoingTransaction {
   edus: string[];
 }
 
-/** Statuses that blame what was sent. Any other may pass, as a 401 does once our key is found. */
-const REFUSALS = new Set([400, 413, 422]);
-
-/** Throws a RemoteError unless the server gave its verdict on the transaction's content. */
+/** Throws a RemoteError unless the server took the transaction. */
 export async function sendTransaction(
   server: Origin,
   destination: string,
   { id, ts, pdus, edus }: OutgoingTransaction,
-): Promise<"accepted" | "refused"> {
+): Promise<void> {
   const response = await federationFetch(server, {
     destination,
     method: "PUT",
@@ -33,9 +30,8 @@ export async function sendTransaction(
     },
     timeoutMs: DELIVERY_LIMITS.transactionMs,
   });
-  if (!response.ok && !REFUSALS.has(response.status)) throw await errorFrom(destination, response);
+  if (!response.ok) throw await errorFrom(destination, response);
   // The reply may list PDUs that were rejected, but sending them again would change nothing.
   // Reading it to the end leaves the connection fit for the next transaction.
   await response.arrayBuffer();
-  return response.ok ? "accepted" : "refused";
 }

@@ -11,6 +11,7 @@ import media from "../../migrations/0010_media.sql";
 import serverKeys from "../../migrations/0011_server_keys.sql";
 import lapsedServers from "../../migrations/0012_lapsed_servers.sql";
 import oauth from "../../migrations/0013_oauth.sql";
+import pushers from "../../migrations/0014_pushers.sql";
 import { type Database, violates } from "./database.ts";
 import { Sql, sql } from "./sql.ts";
 
@@ -28,6 +29,7 @@ const MIGRATIONS: Record<string, string> = {
   "0011_server_keys.sql": serverKeys,
   "0012_lapsed_servers.sql": lapsedServers,
   "0013_oauth.sql": oauth,
+  "0014_pushers.sql": pushers,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

@@ -22,6 +22,7 @@ export interface Notification {
   exceptions: Record<UserId, Outcome>;
 }
 
+/** An invite that came out of band keeps its row if it later reaches the timeline too. */
 export function insertNotifications(
   roomId: RoomId,
   notifications: readonly Notification[],
@@ -41,7 +42,7 @@ export function insertNotifications(
       exceptions,
     ]),
     (rows) => sql`
-      INSERT INTO notifications (room_key, position, thread_id, in_thread, highlights_anyone,
+      INSERT OR IGNORE INTO notifications (room_key, position, thread_id, in_thread, highlights_anyone,
         sender_key, actions, outcome, exceptions)
       SELECT ${keyOfRoom(roomId)}, ${position}, ${thread}, ${thread} != ${MAIN_TIMELINE},
         n.value ->> 2, (SELECT user_key FROM users WHERE user_id = n.value ->> 3),
@@ -64,10 +65,16 @@ export const deleteNotifications = (roomId: RoomId, keys: readonly Slot[]): Quer
 const KINDS = sql`(SELECT column1 AS in_thread, column2 AS highlights_anyone
   FROM (VALUES (0, 0), (0, 1), (1, 0), (1, 1))) AS kind`;
 
+/** What a row of the table means for one user. */
+export const outcomeFor = (
+  userKey: number,
+  row: Sql,
+): Sql => sql`iif(${row}.sender_key IS ${userKey}, 0,
+  coalesce(${row}.exceptions ->> ${`$."${userKey}"`}, ${row}.outcome))`;
+
 /** The latest rows of one `kind` in one `room`, with what each means for a user. */
 const examine = (userKey: number, { after, upTo }: { after: Sql; upTo: number }): Sql => sql`(
-  SELECT position, thread_id, actions,
-    iif(sender_key IS ${userKey}, 0, coalesce(exceptions ->> ${`$."${userKey}"`}, outcome)) AS outcome
+  SELECT position, thread_id, actions, ${outcomeFor(userKey, sql`notifications`)} AS outcome
   FROM notifications
   WHERE room_key = room.room_key AND in_thread = kind.in_thread
     AND highlights_anyone = kind.highlights_anyone AND position > ${after} AND position <= ${upTo}
@@ -130,7 +137,7 @@ export function viewNotifications(
   const after = sql`iif(room.membership = 'join', room.joined_since, room.position - 1)`;
   return sql`
     SELECT ${viewColumns(viewer)}, page.actions,
-      e.position <= max(${readIn(sql`''`)}, ${readIn(sql`page.thread_id`)}) AS read
+      event_key <= max(${readIn(sql`''`)}, ${readIn(sql`page.thread_id`)}) AS read
     FROM (
       SELECT found.value ->> 0 AS event_key, found.value ->> 1 AS thread_id,
         found.value ->> 2 AS actions
@@ -144,5 +151,5 @@ export function viewNotifications(
         AND kind.highlights_anyone >= ${onlyHighlights}
       ORDER BY 1 DESC LIMIT ${limit}) AS page
     CROSS JOIN events AS e USING (event_key)
-    ORDER BY e.position DESC`.all();
+    ORDER BY event_key DESC`.all();
 }

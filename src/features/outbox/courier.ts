@@ -3,6 +3,7 @@ import { DELIVERY_LIMITS } from "../../platform/limits-delivery.ts";
 import { logFailure } from "../../platform/log.ts";
 import { RemoteError } from "../../remote/errors.ts";
 import type { Server } from "../server.ts";
+import type { HandOver } from "./hand-over.ts";
 
 /** Well inside one invocation's limits. */
 const SENDS_PER_ALARM = 50;
@@ -10,16 +11,23 @@ const KEY = "outage";
 
 /** A queue, and the way to deliver it to one kind of destination. */
 export interface Channel {
+  /** Queues what a room has for it, and says whether there may now be anything to send. */
+  accept(handOver: HandOver): boolean;
   /** Delivers the head of the queue, and says whether there was one. A throw means: try later. */
   sendNext(server: Server): Promise<boolean>;
   /** Called after each failure, with how long the destination has been failing. */
-  onFailure(server: Server, outageMs: number): Promise<void>;
+  onFailure?(server: Server, outageMs: number): Promise<void>;
 }
 
+/** Whether a destination blamed what was sent. Any other failure may pass, even a 401 or a 404. */
+export const isRefusal = (error: unknown): error is RemoteError =>
+  error instanceof RemoteError && [400, 413, 422].includes(error.status ?? 0);
+
+/** Its lengths are sums of waits, so time in which there was nothing to send does not count. */
 interface Outage {
-  since: number;
-  /** The back-off grows with the time since this. */
-  silentSince: number;
+  lastedMs: number;
+  /** The part since the last sign of life, which the back-off grows with. */
+  silentMs: number;
   retryAt: number;
 }
 
@@ -47,8 +55,8 @@ export class Courier {
     const outage = this.#outage;
     if (!outage) return;
     // One that can reach us but cannot be reached must not earn the quickest retries each time.
-    const silentSince = Math.max(outage.silentSince, Date.now() - DELIVERY_LIMITS.heardFromEveryMs);
-    this.#storage.put(KEY, { ...outage, silentSince, retryAt: 0 });
+    const silentMs = Math.min(outage.silentMs, DELIVERY_LIMITS.heardFromEveryMs);
+    this.#storage.put(KEY, { ...outage, silentMs, retryAt: 0 });
     await this.schedule();
   }
 
@@ -65,24 +73,25 @@ export class Courier {
       await this.schedule();
     } catch (error) {
       if (!(error instanceof RemoteError)) logFailure("delivery failed", error);
-      const { since, retryAt } = this.#backOff();
+      const { lastedMs, retryAt } = this.#backOff();
       await this.#alarm.ringAt(retryAt);
       if (!server) return;
       await channel
-        .onFailure(server, Date.now() - since)
+        .onFailure?.(server, lastedMs)
         .catch((cause: unknown) => logFailure("tidying an outbox failed", cause));
     }
   }
 
   #backOff(): Outage {
     const { backOffShare, shortestBackOffMs, longestBackOffMs } = DELIVERY_LIMITS;
-    const now = Date.now();
-    const last = this.#outage;
-    // If the queue ran dry and nothing was tried for a long time, the old outage says little.
-    const isOngoing = last && (last.retryAt === 0 || now - last.retryAt < longestBackOffMs);
-    const { since, silentSince } = isOngoing ? last : { since: now, silentSince: now };
-    const wait = Math.max(Math.ceil((now - silentSince) * backOffShare), shortestBackOffMs);
-    const outage = { since, silentSince, retryAt: now + Math.min(wait, longestBackOffMs) };
+    const { lastedMs = 0, silentMs = 0 } = this.#outage ?? {};
+    const share = Math.ceil(silentMs * backOffShare);
+    const wait = Math.min(Math.max(share, shortestBackOffMs), longestBackOffMs);
+    const outage = {
+      lastedMs: lastedMs + wait,
+      silentMs: silentMs + wait,
+      retryAt: Date.now() + wait,
+    };
     this.#storage.put(KEY, outage);
     return outage;
   }

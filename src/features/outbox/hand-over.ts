@@ -3,8 +3,12 @@ import type { EventId, RoomId } from "../../protocol/identifiers.ts";
 import type { Stretch } from "../../store/outgoing.ts";
 import type { OutgoingEdu } from "../../store/server-queue.ts";
 
-/** An event, by reference, or an EDU that must not overtake the events before it. */
-export type Item = { position: number } & ({ eventId: EventId } | { edu: OutgoingEdu });
+/** An event by reference, an EDU that must not overtake it, or for a pusher a mere sign of reading. */
+export interface Item {
+  position: number;
+  eventId?: EventId;
+  edu?: OutgoingEdu;
+}
 
 /** What a room has for one outbox, in stream order. */
 export interface HandOver {

@@ -1,8 +1,8 @@
-import { objectStub } from "../../platform/bindings.ts";
+import { type Env, objectStub } from "../../platform/bindings.ts";
 import { BoundedMap } from "../../platform/bounded-map.ts";
 import { DELIVERY_LIMITS } from "../../platform/limits-delivery.ts";
 import { logFailure } from "../../platform/log.ts";
-import type { Server } from "../server.ts";
+import { openServer } from "../server.ts";
 
 const lastTold = new BoundedMap<string, number>(5000);
 
@@ -10,12 +10,13 @@ const lastTold = new BoundedMap<string, number>(5000);
  * Ends the back-off from a server that has shown a sign of life. It never throws, and usually makes
  * no call: an outage that began since the last one is young enough to be retried soon anyway.
  */
-export async function heardFrom(server: Server, origin: string): Promise<void> {
+export async function heardFrom(env: Env, origin: string): Promise<void> {
   const isRecent = Date.now() - (lastTold.get(origin) ?? 0) < DELIVERY_LIMITS.heardFromEveryMs;
-  if (isRecent || origin === server.name) return;
+  if (isRecent) return;
   lastTold.set(origin, Date.now());
   try {
-    await objectStub(server, "OUTBOXES", origin).heardFrom();
+    const server = await openServer(env);
+    if (origin !== server.name) await objectStub(server, "OUTBOXES", origin).resetBackOff();
   } catch (error) {
     logFailure("resetting a back-off failed", error, { origin });
   }

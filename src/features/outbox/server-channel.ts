@@ -3,7 +3,7 @@ import { DELIVERY_LIMITS } from "../../platform/limits-delivery.ts";
 import { ROOM_FEDERATION_LIMITS } from "../../platform/limits-rooms.ts";
 import { logFailure } from "../../platform/log.ts";
 import { randomLetters } from "../../platform/random.ts";
-import { RemoteError } from "../../remote/errors.ts";
+import type { RemoteError } from "../../remote/errors.ts";
 import { sendTransaction } from "../../remote/transactions.ts";
 import { findPduTexts } from "../../store/outgoing.ts";
 import {
@@ -13,7 +13,7 @@ import {
   ServerQueue,
 } from "../../store/server-queue.ts";
 import type { Server } from "../server.ts";
-import type { Channel } from "./courier.ts";
+import { type Channel, isRefusal } from "./courier.ts";
 import { type HandOver, takeNew } from "./hand-over.ts";
 import { Lapse } from "./lapse.ts";
 
@@ -53,18 +53,21 @@ export class ServerChannel implements Channel {
     return this.#storage.get(KEY);
   }
 
-  accept(handOver: HandOver): void {
+  accept(handOver: HandOver): boolean {
     const kept = this.#sealed?.pdus ?? [];
-    for (const item of takeNew(this.#storage, handOver)) {
-      if ("edu" in item) this.#queue.addEdu(item.edu, { followsPdus: true });
-      else this.#queue.addPdu(handOver.roomId, item, kept);
+    for (const { position, eventId, edu } of takeNew(this.#storage, handOver)) {
+      if (eventId) this.#queue.addPdu(handOver.roomId, { position, eventId }, kept);
+      if (edu) this.#queue.addEdu(edu, { followsPdus: true });
     }
+    return true;
   }
 
-  acceptEdus(edus: readonly OutgoingEdu[]): void {
+  acceptEdus(edus: readonly OutgoingEdu[]): boolean {
     // A server that has lapsed is unlikely to be back before a short-lived EDU expires.
     const shortest = this.#lapse.isOn ? DELIVERY_LIMITS.lapseAfterMs : 0;
-    for (const edu of edus) if ((edu.expiresInMs ?? Infinity) > shortest) this.#queue.addEdu(edu);
+    const lasting = edus.filter(({ expiresInMs = Infinity }) => expiresInMs > shortest);
+    for (const edu of lasting) this.#queue.addEdu(edu);
+    return lasting.length > 0;
   }
 
   async sendNext(server: Server): Promise<boolean> {
@@ -107,11 +110,13 @@ export class ServerChannel implements Channel {
       return this.#sendTransaction(server);
     }
     const { id, ts } = sealed;
-    if ((await sendTransaction(server, this.#destination, { id, ts, pdus, edus })) === "refused") {
-      this.#onRefusal(sealed);
-    } else {
+    try {
+      await sendTransaction(server, this.#destination, { id, ts, pdus, edus });
       this.#mostItems = Math.min(this.#mostItems * 2, MOST_ITEMS);
       this.#close(sealed);
+    } catch (error) {
+      if (!isRefusal(error)) throw error;
+      this.#onRefusal(sealed, error);
     }
     return true;
   }
@@ -137,14 +142,13 @@ export class ServerChannel implements Channel {
     return sealed;
   }
 
-  #onRefusal(sealed: Sealed): void {
+  #onRefusal(sealed: Sealed, error: RemoteError): void {
     const size = sealed.pdus.length + sealed.edus.length;
     if (size > 1) {
       this.#mostItems = Math.ceil(size / 2);
       this.#storage.delete(KEY);
       return;
     }
-    const error = new RemoteError(this.#destination, "malformed");
     if (sealed.refusals + 1 < DELIVERY_LIMITS.refusals) {
       this.#storage.put(KEY, { ...sealed, refusals: sealed.refusals + 1 });
     } else {

@@ -77,7 +77,7 @@ export async function audienceOf(room: WorkingRoom): Promise<Audience> {
 }
 
 /** Drops the rules for other rooms, which are most of what people add. */
-function recipientIn(roomId: RoomId, settings: PushSettings): Recipient {
+export function recipientIn(roomId: RoomId, settings: PushSettings): Recipient {
   const { userId, changes, ignored, displayName } = settings;
   const ruleset = rulesetOf(userId, changes);
   return {

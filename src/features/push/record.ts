@@ -13,9 +13,10 @@ import {
   insertNotifications,
   type Notification,
 } from "../../store/notifications.ts";
+import { listPushSettings } from "../../store/push-settings.ts";
 import { advanceReadPositions } from "../../store/read-positions.ts";
 import type { WorkingRoom } from "../rooms/write/working-room.ts";
-import { type Audience, audienceOf, isLocal } from "./audience.ts";
+import { type Audience, audienceOf, isLocal, recipientIn } from "./audience.ts";
 import { Outcomes } from "./outcomes.ts";
 
 const withDefaults = (userId: UserId): Recipient => ({
@@ -40,11 +41,39 @@ export async function recordNotifications(room: WorkingRoom): Promise<void> {
     const notifications = pending.events.flatMap((event) => evaluate(room, audience, event) ?? []);
     pending.statements.push(insertNotifications(id, notifications));
   }
+  await recordOutOfBandInvites(room);
   const redacted = pending.redactions.map(({ key }) => key);
   const read = pending.events
     .filter(({ pdu }) => marksAsRead(pdu) && isLocal(room, pdu.sender))
     .map(({ key, pdu }) => ({ userId: pdu.sender, position: key, threadId: evidentThread(pdu) }));
   pending.statements.push(deleteNotifications(id, redacted), advanceReadPositions(id, read));
+}
+
+/** Nothing is known for sure of such a room, so to the rules it is empty and the inviter powerless. */
+async function recordOutOfBandInvites({ id, pending, server }: WorkingRoom): Promise<void> {
+  const invites = pending.rows.filter(
+    ({ outcome, pdu }) => outcome === "out-of-band" && pdu.content.membership === "invite",
+  );
+  for (const event of invites) {
+    const invitee = event.pdu.state_key as UserId;
+    const [settings] = await server.db.run(listPushSettings([invitee]));
+    const power = { user: () => 0, notification: () => Infinity };
+    const evaluator = new PushEvaluator(event, { memberCount: 0, power });
+    const outcomes = new Outcomes();
+    const own = outcomes.of(
+      evaluator.notificationFor(settings ? recipientIn(id, settings) : withDefaults(invitee)),
+    );
+    if (own === 0) continue;
+    const notification = {
+      key: event.key,
+      sender: event.pdu.sender,
+      threadId: MAIN_TIMELINE,
+      actions: outcomes.actions,
+      outcome: 0,
+      exceptions: { [invitee]: own },
+    };
+    pending.statements.push(insertNotifications(id, [notification]));
+  }
 }
 
 function evaluate(

@@ -1,13 +1,15 @@
 import type { RoomId } from "../../../protocol/identifiers.ts";
 import { type Listener, listListeners } from "../../../store/memberships.ts";
 import { findRecentStart, involvesOthers } from "../../../store/outgoing.ts";
+import { listRoomPushers, type RoomPusher } from "../../../store/pushers.ts";
 import type { Outboxes } from "../../outbox/outboxes.ts";
 import { planRelay } from "../../outbox/relay.ts";
-import type { Server } from "../../server.ts";
+import { planPushes } from "../../pushers/plan-pushes.ts";
+import { type Server, stampOf } from "../../server.ts";
 import { wakeUser } from "../../sync/wake.ts";
 import type { Pass, Planner } from "./follower.ts";
 
-export const PURPOSES = ["wake", "relay"] as const;
+export const PURPOSES = ["wake", "relay", "push"] as const;
 
 export type Purpose = (typeof PURPOSES)[number];
 
@@ -17,6 +19,7 @@ export type Cursors = Partial<Record<Purpose, number>>;
 interface Audience {
   listeners: Listener[];
   hasOthers: boolean;
+  pushers: RoomPusher[];
 }
 
 /** Works out the calls that announce a stretch of a room. Having nobody to tell costs no call. */
@@ -25,6 +28,8 @@ export class Announcements {
   readonly #outboxes: Outboxes;
   readonly #cursors: () => Cursors;
   #audience: Promise<Audience> | undefined;
+  /** How the server stood when the audience was read. Every new pusher changes that. */
+  #stamp: string | undefined;
   #expectsOthers = false;
 
   constructor(roomId: RoomId, outboxes: Outboxes, cursors: () => Cursors) {
@@ -47,18 +52,22 @@ export class Announcements {
     { after, upTo }: Parameters<Planner>[0],
   ): Promise<Pass> {
     const roomId = this.#roomId;
-    const { listeners, hasOthers } = await this.#readAudience(server);
+    const { listeners, hasOthers, pushers } = await this.#readAudience(server);
     if (purpose === "wake") {
       const calls = listeners
         .filter(({ membership, position }) => membership === "join" || position > (after ?? 0))
         .map((listener) => () => wakeUser(server, listener.userId));
       return { position: upTo, calls };
     }
-    if (!hasOthers && !this.#expectsOthers) return { position: upTo, calls: [] };
+    const isHeard = purpose === "relay" ? hasOthers || this.#expectsOthers : pushers.length > 0;
+    if (!isHeard) return { position: upTo, calls: [] };
 
     // After a restore there is no cursor, and the room's whole history must not go out again.
     after ??= await server.db.run(findRecentStart(roomId, upTo));
-    const { position, items } = await planRelay(server, { roomId, after, upTo });
+    const stretch = { roomId, after, upTo };
+    const { position, items } = await (purpose === "relay"
+      ? planRelay(server, stretch)
+      : planPushes(server, stretch, pushers));
     const calls = Array.from(items, ([name, own]) => async () => {
       await this.#outboxes.handOver(server, name, own);
       return true;
@@ -66,11 +75,14 @@ export class Announcements {
     return { position, calls };
   }
 
-  #readAudience({ db }: Server): Promise<Audience> {
-    const { wake = 0, relay = 0 } = this.#cursors();
-    this.#audience ??= db.batch({
+  #readAudience(server: Server): Promise<Audience> {
+    if (this.#stamp !== stampOf(server)) this.forgetAudience();
+    this.#stamp = stampOf(server);
+    const { wake = 0, relay = 0, push = 0 } = this.#cursors();
+    this.#audience ??= server.db.batch({
       listeners: listListeners(this.#roomId, wake),
       hasOthers: involvesOthers(this.#roomId, relay),
+      pushers: listRoomPushers(this.#roomId, push),
     });
     return this.#audience;
   }

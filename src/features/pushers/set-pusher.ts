@@ -1,0 +1,56 @@
+// https://spec.matrix.org/v1.19/client-server-api/#post_matrixclientv3pushersset
+import { objectStub } from "../../platform/bindings.ts";
+import { PUSHER_LIMITS } from "../../platform/limits-delivery.ts";
+import { randomToken } from "../../platform/random.ts";
+import { invalidParam } from "../../protocol/errors.ts";
+import type { JsonObject } from "../../protocol/json.ts";
+import { isPrivateHost } from "../../remote/addresses.ts";
+import { violates } from "../../store/database.ts";
+import { deleteOthersPushers, type PusherSettings, putPusher } from "../../store/pushers.ts";
+import { known } from "../../store/sql.ts";
+import type { Requester } from "../accounts/authenticate.ts";
+import type { Server } from "../server.ts";
+import { outboxOfPusher } from "./outbox-name.ts";
+
+const NOTIFY_PATH = "/_matrix/push/v1/notify";
+
+interface PusherRequest extends Omit<PusherSettings, "data"> {
+  url: string;
+  data: JsonObject;
+  /** Leaves other users' pushers with the same app ID and pushkey alone. */
+  append: boolean;
+}
+
+export async function setPusher(
+  server: Server,
+  requester: Requester,
+  request: PusherRequest,
+): Promise<void> {
+  checkGatewayUrl(server, request.url);
+  const pusher = { ...request, data: JSON.stringify(request.data) };
+  const newId = randomToken(12);
+  const [, pusherId] = await server.db
+    .batch([
+      request.append ? known(undefined) : deleteOthersPushers(requester.userKey, pusher),
+      putPusher(requester, pusher, { newId, newVersion: randomToken(9) }),
+    ])
+    .catch((error: unknown) => {
+      if (!violates(error, "stale")) throw error;
+      throw invalidParam(`An account may have at most ${PUSHER_LIMITS.pushersPerUser} pushers`);
+    });
+  // The change may be what mends a pusher that has been failing.
+  if (pusherId && pusherId !== newId)
+    await objectStub(server, "OUTBOXES", outboxOfPusher(pusherId)).resetBackOff();
+}
+
+/** A server that may reach its own network may also use a gateway there without TLS. */
+function checkGatewayUrl({ settings }: Server, text: string): void {
+  const url = URL.parse(text);
+  const isTrusting = settings.ALLOW_PRIVATE_ADDRESSES;
+  if (url?.protocol !== "https:" && !(isTrusting && url?.protocol === "http:"))
+    throw invalidParam("data.url must be an HTTPS URL");
+  if (url.pathname !== NOTIFY_PATH)
+    throw invalidParam(`data.url must have the path ${NOTIFY_PATH}`);
+  if (url.username || url.password) throw invalidParam("data.url must not hold a password");
+  if (!isTrusting && isPrivateHost(url)) throw invalidParam("data.url must be a public address");
+}

@@ -1,0 +1,100 @@
+import { PUSHER_LIMITS } from "../platform/limits-delivery.ts";
+import { type Membership, MEMBERSHIPS } from "../protocol/events.ts";
+import type { RoomId, UserId } from "../protocol/identifiers.ts";
+import { keyOfRoom } from "./commit.ts";
+import { each, guard, type Query, type Sql, sql, together } from "./sql.ts";
+import { HEAD } from "./stream.ts";
+
+/** What tells one of a user's pushers from another. */
+export interface PusherAddress {
+  appId: string;
+  pushkey: string;
+}
+
+export interface PusherSettings extends PusherAddress {
+  appDisplayName: string;
+  deviceDisplayName: string;
+  profileTag: string | null;
+  lang: string;
+  /** A JSON object. */
+  data: string;
+}
+
+export interface Pusher extends PusherSettings {
+  pusherId: string;
+  userKey: number;
+  updatedAt: number;
+}
+
+const PUSHERS = sql`
+  SELECT pusher_id AS pusherId, user_key AS userKey, app_id AS appId, pushkey,
+    app_display_name AS appDisplayName, device_display_name AS deviceDisplayName,
+    profile_tag AS profileTag, lang, data, updated_at AS updatedAt
+  FROM pushers`;
+
+const at = ({ appId, pushkey }: PusherAddress): Sql =>
+  sql`app_id = ${appId} AND pushkey = ${pushkey}`;
+
+export const listPushers = (userKey: number): Query<Pusher[]> =>
+  sql`${PUSHERS} WHERE user_key = ${userKey} ORDER BY app_id, pushkey`.all();
+
+export const findPusher = (pusherId: string): Query<Pusher | undefined> =>
+  sql`${PUSHERS} WHERE pusher_id = ${pusherId}`.first();
+
+/**
+ * Returns the pusher's ID, which is `newId` unless it existed. Fails the batch as `stale` if the
+ * user has too many. A new pusher renews the server's version: that is how rooms, which remember
+ * their members' pushers, learn of it without asking.
+ */
+export function putPusher(
+  { userKey, deviceKey }: { userKey: number; deviceKey: number },
+  pusher: PusherSettings,
+  { newId, newVersion }: { newId: string; newVersion: string },
+): Query<string | undefined> {
+  return together([
+    sql`INSERT INTO pushers (pusher_id, user_key, device_key, app_id, pushkey, app_display_name,
+          device_display_name, profile_tag, lang, data, updated_at, since)
+        SELECT ${newId}, user_key, device_key, ${pusher.appId}, ${pusher.pushkey},
+          ${pusher.appDisplayName}, ${pusher.deviceDisplayName}, ${pusher.profileTag}, ${pusher.lang},
+          ${pusher.data}, ${Date.now()}, ${HEAD}
+        FROM devices WHERE device_key = ${deviceKey}
+        ON CONFLICT (app_id, pushkey, user_key) DO UPDATE SET
+          (device_key, app_display_name, device_display_name, profile_tag, lang, data, updated_at)
+          = (excluded.device_key, excluded.app_display_name, excluded.device_display_name,
+            excluded.profile_tag, excluded.lang, excluded.data, excluded.updated_at)
+        RETURNING pusher_id`.first<{ pusher_id: string }>(),
+    guard(
+      sql`(SELECT count(*) FROM pushers WHERE user_key = ${userKey}) <= ${PUSHER_LIMITS.pushersPerUser}`,
+    ),
+    sql`UPDATE server SET version = ${newVersion}
+        WHERE EXISTS (SELECT 1 FROM pushers WHERE pusher_id = ${newId})`.changes(),
+  ]).map(([row]) => row?.pusher_id);
+}
+
+export const deletePusher = (userKey: number, address: PusherAddress): Query<unknown> =>
+  sql`DELETE FROM pushers WHERE ${at(address)} AND user_key = ${userKey}`.changes();
+
+export const deleteOthersPushers = (userKey: number, address: PusherAddress): Query<unknown> =>
+  sql`DELETE FROM pushers WHERE ${at(address)} AND user_key != ${userKey}`.changes();
+
+/** A pusher, and how its user stands to a room. */
+export interface RoomPusher {
+  pusherId: string;
+  since: number;
+  userKey: number;
+  userId: UserId;
+  membership: Membership;
+  /** The stream position of that membership. */
+  position: number;
+  joinedSince: number;
+}
+
+/** The pushers of a room's members, and of those whose membership changed after a position. */
+export const listRoomPushers = (roomId: RoomId, after: number): Query<RoomPusher[]> =>
+  sql`SELECT pusher_id AS pusherId, p.since, m.user_key AS userKey, user_id AS userId, membership,
+        position, joined_since AS joinedSince
+      FROM (SELECT 1 FROM pushers LIMIT 1) CROSS JOIN ${each(MEMBERSHIPS)}
+      CROSS JOIN memberships AS m ON room_key = ${keyOfRoom(roomId)} AND membership = value
+        AND position > iif(value = 'join', 0, ${after})
+      CROSS JOIN pushers AS p ON p.user_key = m.user_key
+      CROSS JOIN users AS u ON u.user_key = m.user_key`.all();

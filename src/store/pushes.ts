@@ -1,0 +1,105 @@
+// Reads what is to be pushed.
+import { DELIVERY_LIMITS } from "../platform/limits-delivery.ts";
+import type { EventId, RoomId, UserId } from "../protocol/identifiers.ts";
+import { keyOfRoom } from "./commit.ts";
+import { jsonOf } from "./event-json.ts";
+import { allJoinedRooms } from "./joined-rooms.ts";
+import { countUnread, type Outcome, outcomeFor } from "./notifications.ts";
+import type { Stretch } from "./outgoing.ts";
+import { readPosition } from "./read-positions.ts";
+import { inForce } from "./room-state.ts";
+import { type Query, type Sql, sql, together } from "./sql.ts";
+import { FOREVER } from "./stream.ts";
+
+const ANY_KIND = sql`n.in_thread IN (0, 1) AND n.highlights_anyone IN (0, 1)`;
+
+export interface NotifyingEvent {
+  position: number;
+  eventId: EventId;
+  senderKey: number | null;
+  outcome: Outcome;
+  /** By user key. */
+  exceptions: Record<number, Outcome>;
+}
+
+/** A receipt or an event, either of which may mark notifications as read. */
+export interface Activity {
+  position: number;
+  userId: UserId;
+}
+
+/** The first slice of each of the things in a stretch that concern pushers. */
+export function readPushable({ roomId, after, upTo }: Stretch): Query<{
+  notifying: NotifyingEvent[];
+  events: Activity[];
+  receipts: Activity[];
+}> {
+  const slice = sql`room_key = ${keyOfRoom(roomId)} AND position > ${after} AND position <= ${upTo}
+    ORDER BY position LIMIT ${DELIVERY_LIMITS.itemsPerSlice}`;
+  return together({
+    notifying: sql`
+      SELECT position, sender_key AS senderKey, outcome, exceptions,
+        (SELECT event_id FROM events WHERE event_key = n.position) AS eventId
+      FROM notifications AS n WHERE ${ANY_KIND} AND ${slice}`
+      .all<Omit<NotifyingEvent, "exceptions"> & { exceptions: string | null }>()
+      .map((rows) =>
+        rows.map((row) => ({
+          ...row,
+          exceptions: JSON.parse(row.exceptions ?? "{}") as NotifyingEvent["exceptions"],
+        })),
+      ),
+    events: sql`SELECT position, sender AS userId FROM events INDEXED BY events_in_history
+                WHERE backfill_offset = 0 AND ${slice}`.all<Activity>(),
+    receipts: sql`SELECT position, user_id AS userId FROM receipts INDEXED BY receipts_by_position
+                  WHERE ${slice}`.all<Activity>(),
+  });
+}
+
+/** An event as a push describes it. All but the IDs is JSON text. */
+export interface PushedEvent {
+  eventId: EventId;
+  roomId: RoomId;
+  userId: UserId;
+  json: string;
+  actions: string;
+  /** The room's name, its alias and the sender's member event, or all that an inviter has said. */
+  state: string;
+}
+
+/** The event, if it notified the user and has not since been read, redacted or left behind. */
+export function findPushedEvent(userKey: number, eventId: EventId): Query<PushedEvent | undefined> {
+  const readIn = (threadId: Sql): Sql => readPosition(userKey, sql`e.room_key`, threadId);
+  const stateEvent = (type: string, stateKey: Sql): Sql => sql`json((
+    SELECT ${jsonOf(sql`s.event_key`)} FROM room_state AS s
+    WHERE ${inForce({ roomKey: sql`e.room_key`, type: sql`${type}`, stateKey, at: sql`n.position` })}))`;
+  return sql`
+    SELECT e.event_id AS eventId, ${jsonOf(sql`e.event_key`)} AS json,
+      (SELECT room_id FROM rooms WHERE room_key = e.room_key) AS roomId,
+      (SELECT user_id FROM users WHERE user_key = m.user_key) AS userId,
+      n.actions -> (abs(${outcomeFor(userKey, sql`n`)}) - 1) AS actions,
+      coalesce(m.stripped_state, json_array(
+        ${stateEvent("m.room.name", sql`''`)},
+        ${stateEvent("m.room.canonical_alias", sql`''`)},
+        ${stateEvent("m.room.member", sql`e.sender`)})) AS state
+    FROM events AS e
+    CROSS JOIN memberships AS m ON m.user_key = ${userKey} AND m.room_key = e.room_key
+    CROSS JOIN notifications AS n
+      ON n.room_key = e.room_key AND ${ANY_KIND} AND n.position = e.event_key
+    WHERE e.event_id = ${eventId} AND ${outcomeFor(userKey, sql`n`)} != 0
+      AND iif(m.membership = 'join',
+        n.position > max(m.joined_since, ${readIn(sql`''`)}, ${readIn(sql`n.thread_id`)}),
+        m.membership = 'invite' AND m.event_key = e.event_key)`.first();
+}
+
+/** A user's unread notifications in all their rooms, and the open invites that notified them. */
+export const countBadge = (userKey: number): Query<number> =>
+  together([
+    countUnread(userKey, allJoinedRooms(userKey), FOREVER),
+    sql`SELECT count(DISTINCT m.room_key) AS invites FROM memberships AS m
+        CROSS JOIN notifications AS n
+          ON n.room_key = m.room_key AND ${ANY_KIND} AND n.position = m.event_key
+        WHERE m.user_key = ${userKey} AND m.membership = 'invite'
+          AND ${outcomeFor(userKey, sql`n`)} != 0`.first<{ invites: number }>(),
+  ]).map(([rooms, row]) =>
+    [...rooms.values()].flat().reduce((sum, count) => sum + count.notifications, row?.invites ?? 0),
+  );

@@ -1,0 +1,305 @@
+import { describe, expect, test } from "vitest";
+import {
+  type Json,
+  ok,
+  path,
+  type Peer,
+  refuse,
+  startPeer,
+  startServer,
+  type User,
+  useServer,
+} from "../../../support/index.ts";
+
+const SEND = "/v1/send/:txnId";
+
+const server = useServer({ federate: true });
+
+async function sharedRoom(options: object = {}) {
+  const [alice, peer] = [await server.register("alice"), await startPeer()];
+  const roomId = await alice.createRoom({ preset: "public_chat", ...options });
+  const room = await peer.join(server, roomId, peer.userId("bob"));
+  return { alice, peer, roomId, room, outbox: server.object("OutboxObject", peer.name) };
+}
+
+async function anotherPeer(roomId: string) {
+  const peer = await startPeer();
+  await peer.join(server, roomId, peer.userId("carol"));
+  return peer;
+}
+
+const summary = (peer: Peer) =>
+  peer.pdus.map(({ content, type }) => content.body ?? content.membership ?? type);
+
+const read = (user: User, roomId: string, eventId: string, type = "m.read", body = {}) =>
+  ok(user.post(path`/rooms/${roomId}/receipt/${type}/${eventId}`, body));
+
+/** Makes a peer fail every transaction, and returns its mending. */
+const breakDown = (peer: Peer) => peer.on("PUT", SEND, () => refuse(503, "M_UNKNOWN"));
+
+const queued = async ({ name }: Peer, table: "pdus" | "edus") =>
+  (await server.object("OutboxObject", name).query(`SELECT * FROM ${table}`)).length;
+
+/** Brings the peer's retries forward until a condition holds. */
+const retryUntil = (peer: Peer, condition: () => unknown) =>
+  expect
+    .poll(
+      async () => {
+        if (await condition()) return true;
+        await server.object("OutboxObject", peer.name).runAlarm();
+        return false;
+      },
+      { interval: 1, timeout: 30_000 },
+    )
+    .toBe(true);
+
+describe("who is sent an event", () => {
+  test("each server from its join to its last user's kick, but not the sender's", async () => {
+    const { alice, peer, roomId, room } = await sharedRoom();
+    await ok(peer.send(server, [room.say("From the peer")]));
+    await alice.send(roomId, "One");
+    const other = await anotherPeer(roomId);
+    await alice.send(roomId, "Two");
+    await ok(alice.post(path`/rooms/${roomId}/kick`, { user_id: room.user }));
+    await other.untilEvent(await alice.send(roomId, "Three"));
+
+    expect(summary(other)).toEqual(["Two", "leave", "Three"]);
+    await expect.poll(() => summary(peer)).toEqual(["One", "join", "Two", "leave"]);
+    await expect.poll(() => queued(peer, "pdus")).toBe(0);
+    expect(peer.pdus).toHaveLength(4);
+  });
+
+  test("a server whose user's invite is taken back, even by a room that was evicted", async () => {
+    const [alice, peer] = [await server.register("alice"), await startPeer()];
+    const roomId = await alice.createRoom();
+    const user_id = peer.userId("bob");
+    await ok(alice.post(path`/rooms/${roomId}/invite`, { user_id }));
+    await alice.send(roomId, "Private");
+    await server.meter.settle();
+    await server.object("RoomObject", roomId).runAlarm();
+    await server.object("RoomObject", roomId).evict();
+    await ok(alice.post(path`/rooms/${roomId}/ban`, { user_id }));
+    await expect.poll(() => summary(peer)).toEqual(["ban"]);
+  });
+
+  test("no server that the ACL denies", async () => {
+    const { alice, peer, roomId } = await sharedRoom();
+    await alice.setState(roomId, "m.room.server_acl", { allow: ["*"], deny: [] });
+    await expect.poll(() => peer.pdus).toHaveLength(1);
+    // An ACL ignores ports, so one that denies the peer denies us too, and no client may set that.
+    await server.query(
+      `UPDATE event_json SET json = json_set(json, '$.content.deny', json('["localhost"]'))
+       WHERE json ->> '$.room_id' = ? AND json ->> '$.type' = 'm.room.server_acl'`,
+      roomId,
+    );
+    await server.meter.measure(() => alice.send(roomId, "Denied"));
+    await peer.untilEvent(await alice.setState(roomId, "m.room.server_acl", { allow: ["*"] }));
+    expect(summary(peer)).toEqual(["m.room.server_acl", "m.room.server_acl"]);
+  });
+
+  test("content keeps the text of its numbers", async () => {
+    const { alice, peer, roomId } = await sharedRoom({ room_version: "5" });
+    const raw = '{"big":12345678901234567890,"ratio":1.0}';
+    await ok(alice.put(path`/rooms/${roomId}/send/org.example.numbers/1`, undefined, { raw }));
+    await expect.poll(() => peer.pdus.map(({ content }) => JSON.stringify(content))).toEqual([raw]);
+  });
+});
+
+describe("receipts", () => {
+  test("public ones are sent, with their thread, and private ones are not", async () => {
+    const { alice, peer, roomId } = await sharedRoom();
+    const [first, second] = [await alice.send(roomId, "One"), await alice.send(roomId, "Two")];
+    await read(alice, roomId, second, "m.read.private");
+    await read(alice, roomId, first, "m.read", { thread_id: "main" });
+    const receipt = { event_ids: [first], data: { ts: expect.any(Number), thread_id: "main" } };
+    await expect
+      .poll(() => peer.edus)
+      .toEqual([
+        { edu_type: "m.receipt", content: { [roomId]: { "m.read": { [alice.userId]: receipt } } } },
+      ]);
+  });
+});
+
+describe("a peer in trouble", () => {
+  test("its backlog goes in order, in bounded transactions, with the last receipt last", async () => {
+    const { alice, peer, roomId } = await sharedRoom();
+    const mend = breakDown(peer);
+    const send = (count: number, padding: number) =>
+      Promise.all(
+        Array.from({ length: count }, (_, n) =>
+          alice.send(roomId, {
+            msgtype: "m.text",
+            body: `${padding} ${n}`,
+            padding: "x".repeat(padding),
+          }),
+        ),
+      );
+    await read(alice, roomId, await alice.send(roomId, "First"));
+    await send(60, 0);
+    await send(18, 60_000);
+    const last = await alice.send(roomId, "Last");
+    await read(alice, roomId, await alice.send(roomId, "Superseded", "org.example.note"));
+    const final = await alice.send(roomId, "Final");
+    await read(alice, roomId, final);
+    await server.meter.settle();
+    mend();
+    const readIds = (edus: Json[]) =>
+      edus.map(({ content }) => content[roomId]["m.read"][alice.userId].event_ids[0]);
+    await retryUntil(peer, () => readIds(peer.edus).includes(final));
+
+    expect(await peer.untilEvent(last)).toBeDefined();
+    const depths = peer.pdus.map(({ depth }) => depth);
+    expect(depths).toEqual(Array.from({ length: 82 }, (_, n) => depths[0] + n));
+    const sent = peer.requestsTo(SEND);
+    expect(Math.max(...sent.map(({ body }) => body.pdus.length))).toBe(50);
+    for (const { headers } of sent) expect(Number(headers["content-length"])).toBeLessThan(1e6);
+    expect(summary(peer).at(-1)).toBe("Final");
+    expect(readIds(sent.at(-1)!.body.edus)).toEqual([final]);
+  });
+
+  test("a transaction is repeated exactly, even after a restart, and its ID has the epoch", async () => {
+    const { alice, peer, roomId } = await sharedRoom();
+    const mend = breakDown(peer);
+    await alice.send(roomId, "One");
+    await expect.poll(() => peer.requestsTo(SEND)).not.toHaveLength(0);
+    const second = await alice.send(roomId, "Two");
+    await server.restart({ whileDown: async () => mend() });
+    await peer.untilEvent(second);
+
+    const sent = peer.requestsTo(SEND).map(({ uri, body }) => ({ uri, body }));
+    expect(sent.at(-2)).toEqual(sent[0]);
+    expect(sent.at(-1)!.uri).not.toBe(sent[0]!.uri);
+    expect(summary(peer)).toEqual(["One", "Two"]);
+    const [{ epoch }] = await server.query("SELECT epoch FROM server");
+    expect(sent[0]!.uri).toContain(epoch);
+  });
+
+  test("an event that is redacted while it waits leaves redacted", async () => {
+    const { alice, peer, roomId } = await sharedRoom();
+    const mend = breakDown(peer);
+    const secret = await alice.send(roomId, "Secret");
+    await expect.poll(() => peer.requestsTo(SEND)).not.toHaveLength(0);
+    await ok(alice.put(path`/rooms/${roomId}/redact/${secret}/1`, {}));
+    await server.meter.settle();
+    mend();
+    await retryUntil(peer, () => peer.pdus.length === 2);
+    expect((await peer.untilEvent(secret)).pdu.content).toEqual({});
+  });
+
+  test("only what it refuses for good is dropped", async () => {
+    const { alice, peer, roomId } = await sharedRoom();
+    peer.on("PUT", SEND, ({ body }) =>
+      JSON.stringify(body).includes("Poison") ? refuse(400, "M_BAD_JSON") : undefined,
+    );
+    const mend = breakDown(peer);
+    for (const text of ["One", "Two", "Poison", "Three", "Four"]) await alice.send(roomId, text);
+    await server.meter.settle();
+    mend();
+    await retryUntil(peer, () => summary(peer).includes("Four"));
+    expect(summary(peer)).toEqual(["One", "Two", "Three", "Four"]);
+  });
+
+  test("its silence delays neither a send nor another server", async () => {
+    const { alice, peer, roomId } = await sharedRoom();
+    const other = await anotherPeer(roomId);
+    const answer = Promise.withResolvers<undefined>();
+    peer.on("PUT", SEND, () => answer.promise);
+    await other.untilEvent(await alice.send(roomId, "One"));
+    const last = await alice.send(roomId, "Two");
+    await other.untilEvent(last);
+    answer.resolve(undefined);
+    await peer.untilEvent(last);
+  });
+
+  test("after a long outage it costs nothing, and is caught up once it is heard from", async () => {
+    const { alice, peer, roomId, room, outbox } = await sharedRoom();
+    const second = await alice.createRoom({ preset: "public_chat" });
+    await peer.join(server, second);
+    const mend = breakDown(peer);
+    await alice.send(roomId, "Queued");
+    const lapsed = () =>
+      server.query("SELECT * FROM lapsed_servers WHERE server_name = ?", peer.name);
+    await retryUntil(peer, async () => (await lapsed()).length > 0);
+    expect(await outbox.alarmTime()).toBeGreaterThan(Date.now() + 300_000);
+
+    const { log } = await server.meter.measure(async () => {
+      for (const text of ["Skipped", "Newest"]) await alice.send(roomId, text);
+      await alice.send(second, "Elsewhere");
+    });
+    expect(log.filter(({ target }) => target === peer.name)).toEqual([]);
+
+    mend();
+    // The retries were brought forward, so the server would recall having just heard from the peer.
+    await server.restart();
+    await ok(peer.send(server, [room.say("I am back")]));
+    await expect.poll(() => summary(peer)).toEqual(["Queued", "Newest", "Elsewhere"]);
+    expect(await lapsed()).toEqual([]);
+    await alice.send(second, "As before");
+    await expect.poll(() => summary(peer).at(-1)).toBe("As before");
+  });
+});
+
+describe("the hand-over from a room", () => {
+  test.for(["fail-before", "fail-after"] as const)(
+    "one that meets %s holds up no other, and loses and repeats nothing",
+    async (effect) => {
+      const { alice, peer, roomId } = await sharedRoom();
+      const other = await anotherPeer(roomId);
+      await expect.poll(() => peer.pdus).toHaveLength(1);
+      const rule = { method: "handOver", target: peer.name, effect, times: "always" } as const;
+      const fault = await server.meter.fault(rule);
+      await other.untilEvent(await alice.send(roomId, "One"));
+      const last = await alice.send(roomId, "Two");
+      await other.untilEvent(last);
+
+      const object = server.object("RoomObject", roomId);
+      await object.runAlarm();
+      await object.abort();
+      await fault.release();
+      await object.runAlarm();
+      await peer.untilEvent(last);
+      expect(summary(peer)).toEqual(["join", "One", "Two"]);
+      expect(summary(other)).toEqual(["One", "Two"]);
+    },
+  );
+
+  test("it does not delay local wakes, and resumes after a crash", async () => {
+    const { alice, peer, roomId } = await sharedRoom();
+    await peer.untilEvent(await alice.send(roomId, "One"));
+    await alice.sync();
+    const rule = { sql: /AS turnedAway/, effect: "fail-before", times: "always" } as const;
+    const fault = await server.meter.fault(rule);
+    const sync = alice.get("/sync", { since: alice.nextBatch, timeout: 20_000 });
+    await server.meter.untilWaiting(alice.userId);
+    const eventId = await alice.send(roomId, "Two");
+    expect((await ok(sync)).rooms.join[roomId].timeline.events).toMatchObject([
+      { event_id: eventId },
+    ]);
+
+    await fault.untilHit();
+    const object = server.object("RoomObject", roomId);
+    await object.abort();
+    await fault.release();
+    await object.runAlarm();
+    await peer.untilEvent(eventId);
+    expect(summary(peer)).toEqual(["One", "Two"]);
+  });
+});
+
+test("two servers converse, and one that was down misses nothing", async () => {
+  const other = await startServer({ federate: true });
+  const [alice, bob] = [await server.register("alice"), await other.register("bob")];
+  const roomId = await alice.createRoom({ preset: "public_chat" });
+  await ok(bob.post(path`/join/${roomId}`, {}, { query: { via: server.name } }));
+  const latest = async (user: User, limit: number) =>
+    (await user.messages(roomId, { limit })).chunk.map(({ content }: Json) => content.body);
+
+  await bob.send(roomId, "Hello");
+  await expect.poll(() => latest(alice, 1)).toEqual(["Hello"]);
+  await other.restart({
+    async whileDown() {
+      for (const text of ["One", "Two"]) await alice.send(roomId, text);
+    },
+  });
+  await expect.poll(() => latest(bob, 3)).toEqual(["Two", "One", "Hello"]);
+});

@@ -1,0 +1,315 @@
+import { randomUUID } from "node:crypto";
+import { describe, expect, test } from "vitest";
+import {
+  type Json,
+  ok,
+  path,
+  refuse,
+  startPeer,
+  startServer,
+  type User,
+  useServer,
+} from "../../support/index.ts";
+import { Listener } from "../../support/peer/listener.ts";
+
+const NOTIFY = "/_matrix/push/v1/notify";
+
+const server = useServer({ federate: true });
+
+const pusherFor = (url: string, fields: object = {}, data: object = {}) => ({
+  kind: "http",
+  app_id: "org.example.app",
+  pushkey: randomUUID(),
+  app_display_name: "App",
+  device_display_name: "Phone",
+  lang: "en",
+  data: { url, ...data },
+  ...fields,
+});
+
+const pushersOf = async (user: User) => (await ok(user.get("/pushers"))).pushers;
+
+/** Gives a user a pusher with a gateway of its own. */
+async function addPusher(user: User, data: object = {}) {
+  const gateway = new Listener();
+  await gateway.start();
+  const pushes: Json[] = [];
+  gateway.on("POST", NOTIFY, ({ body }) => {
+    pushes.push(body.notification);
+    return { rejected: [] };
+  });
+  const pusher = pusherFor(gateway.url + NOTIFY, {}, data);
+  await ok(user.post("/pushers/set", pusher));
+  const [row] = await server.query("SELECT * FROM pushers WHERE pushkey = ?", pusher.pushkey);
+  const name = `pusher ${row.pusher_id}`;
+  async function untilPush(eventId: string) {
+    const find = () => pushes.find((push) => push.event_id === eventId);
+    await expect.poll(find).toBeDefined();
+    return find();
+  }
+  return { gateway, pusher, pushes, untilPush, name, outbox: server.object("OutboxObject", name) };
+}
+
+async function conversation(options: object = {}) {
+  const [alice, bob] = [await server.register("alice"), await server.register("bob")];
+  const roomId = await alice.createRoom({ preset: "public_chat", ...options });
+  await bob.join(roomId);
+  return { alice, bob, roomId };
+}
+
+const read = (user: User, roomId: string, eventId: string, type = "m.read") =>
+  ok(user.post(path`/rooms/${roomId}/receipt/${type}/${eventId}`, {}));
+
+describe("setting pushers", () => {
+  const url = `https://localhost:1${NOTIFY}`;
+
+  test("a pusher is listed, updated in place and deleted", async () => {
+    const alice = await server.register("alice");
+    const pusher = pusherFor(url, { profile_tag: "tag" }, { default_payload: { aps: { n: 1 } } });
+    await ok(alice.post("/pushers/set", pusher));
+    expect(await pushersOf(alice)).toEqual([pusher]);
+
+    await ok(alice.post("/pushers/set", { ...pusher, lang: "cy", profile_tag: null }));
+    expect(await pushersOf(alice)).toEqual([{ ...pusher, lang: "cy", profile_tag: undefined }]);
+
+    const { app_id, pushkey } = pusher;
+    await ok(alice.post("/pushers/set", { kind: null, app_id, pushkey }));
+    expect(await pushersOf(alice)).toEqual([]);
+  });
+
+  test("a pushkey passes to its next user unless they append", async () => {
+    const [alice, bob] = [await server.register("alice"), await server.register("bob")];
+    const pusher = pusherFor(url);
+    await ok(alice.post("/pushers/set", pusher));
+    await ok(bob.post("/pushers/set", { ...pusher, kind: null }));
+    await ok(bob.post("/pushers/set", { ...pusher, append: true }));
+    expect(await pushersOf(alice)).toEqual([pusher]);
+
+    await ok(bob.post("/pushers/set", pusher));
+    expect([await pushersOf(alice), await pushersOf(bob)]).toEqual([[], [pusher]]);
+  });
+
+  test("a bad pusher is refused, and so is one too many", async () => {
+    const strict = await startServer();
+    const alice = await strict.register("alice");
+    const good = `https://push.example.org${NOTIFY}`;
+    const set = (fields: object) => alice.post("/pushers/set", pusherFor(good, fields));
+    for (const fields of [{ kind: undefined }, { lang: undefined }, { data: {} }])
+      expect(await set(fields)).toBeRefused(400, "M_MISSING_PARAM");
+    const urls = [
+      "nonsense",
+      "https://push.example.org/notify",
+      `http://push.example.org${NOTIFY}`,
+      `https://me:secret@push.example.org${NOTIFY}`,
+      url,
+    ];
+    for (const fields of [
+      { kind: "email" },
+      { pushkey: "é".repeat(257) },
+      { app_id: "a".repeat(65) },
+      ...urls.map((each) => ({ data: { url: each } })),
+    ]) {
+      expect(await set(fields)).toBeRefused(400, "M_INVALID_PARAM");
+    }
+    await Promise.all(Array.from({ length: 50 }, () => ok(set({}))));
+    expect(await set({})).toBeRefused(400, "M_INVALID_PARAM");
+    expect(await pushersOf(alice)).toHaveLength(50);
+  });
+
+  test("pushers go with their device: at logout, a password change and deactivation", async () => {
+    const alice = await server.register("alice");
+    const [phone, tablet] = [await alice.login(), await alice.login()];
+    const own = pusherFor(url);
+    await ok(alice.post("/pushers/set", own));
+    for (const device of [phone, tablet]) await ok(device.post("/pushers/set", pusherFor(url)));
+    await ok(phone.post("/logout", {}));
+    expect(await pushersOf(alice)).toHaveLength(2);
+
+    const identifier = { type: "m.id.user", user: alice.userId };
+    const auth = { type: "m.login.password", identifier, password: alice.password };
+    await ok(alice.post("/account/password", { auth, new_password: alice.password }));
+    expect(await pushersOf(alice)).toEqual([own]);
+
+    await ok(alice.post("/account/deactivate", { auth }));
+    expect(await server.query("SELECT * FROM pushers WHERE pushkey = ?", own.pushkey)).toEqual([]);
+  });
+});
+
+describe("pushing", () => {
+  test("a push describes its event, or in the short format only names it", async () => {
+    const { alice, bob, roomId } = await conversation({ name: "Tea", room_alias_name: "tea" });
+    const member = { membership: "join", displayname: "Alice" };
+    await alice.setState(roomId, "m.room.member", member, alice.userId);
+    await alice.send(roomId, "Before there was a pusher");
+    const full = await addPusher(bob, { custom: [1] });
+    const short = await addPusher(bob, { format: "event_id_only" });
+
+    const content = { msgtype: "m.text", body: "Bob?", "m.mentions": { user_ids: [bob.userId] } };
+    const eventId = await alice.send(roomId, content);
+    await Promise.all([full.untilPush(eventId), short.untilPush(eventId)]);
+    const common = { event_id: eventId, room_id: roomId, prio: "high", counts: { unread: 2 } };
+    const device = { app_id: "org.example.app", pushkey_ts: expect.closeTo(Date.now() / 1000, -3) };
+    expect(full.pushes).toEqual([
+      {
+        ...common,
+        type: "m.room.message",
+        sender: alice.userId,
+        sender_display_name: "Alice",
+        room_name: "Tea",
+        room_alias: `#tea:${server.name}`,
+        content,
+        devices: [
+          {
+            ...device,
+            pushkey: full.pusher.pushkey,
+            data: { custom: [1] },
+            tweaks: { sound: "default", highlight: true },
+          },
+        ],
+      },
+    ]);
+    expect(short.pushes).toEqual([
+      {
+        ...common,
+        devices: [{ ...device, pushkey: short.pusher.pushkey, data: { format: "event_id_only" } }],
+      },
+    ]);
+  });
+
+  test("push rules decide what is pushed, and how urgently", async () => {
+    const { alice, bob, roomId } = await conversation();
+    await (await server.register("carol")).join(roomId);
+    const { pushes, untilPush } = await addPusher(bob);
+    await bob.send(roomId, "My own");
+    await alice.send(roomId, { msgtype: "m.notice", body: "Quiet" });
+    const plain = await alice.send(roomId, "Hello");
+    const encrypted = await alice.send(roomId, { ciphertext: "x" }, "m.room.encrypted");
+    await untilPush(encrypted);
+    expect(pushes.map(({ event_id, prio }) => [event_id, prio])).toEqual([
+      [plain, "low"],
+      [encrypted, "high"],
+    ]);
+  });
+
+  test("the badge counts every room, and reading brings it down to an explicit zero", async () => {
+    const { alice, bob, roomId } = await conversation();
+    const other = await alice.createRoom({ preset: "public_chat" });
+    await bob.join(other);
+    const { pushes, untilPush } = await addPusher(bob);
+    await untilPush(await alice.send(other, "One"));
+    await untilPush(await alice.send(roomId, "Two"));
+    const last = await alice.send(roomId, "Three");
+    await untilPush(last);
+
+    await read(bob, roomId, last, "m.read.private");
+    await expect.poll(() => pushes).toHaveLength(4);
+    await bob.send(other, "Replying is reading");
+    await expect.poll(() => pushes.map(({ counts }) => counts.unread)).toEqual([1, 2, 3, 1, 0]);
+    expect(pushes[4]).toEqual({ prio: "low", counts: { unread: 0 }, devices: [expect.anything()] });
+  });
+
+  test("an invite is pushed, and counts until it is answered", async () => {
+    const [alice, bob] = [await server.register("alice"), await server.register("bob")];
+    const { pushes } = await addPusher(bob);
+    const roomId = await alice.createRoom({ name: "Tea", invite: [bob.userId] });
+    await alice.send(roomId, "Not for an invitee");
+    await expect.poll(() => pushes).toHaveLength(1);
+    await bob.leave(roomId);
+    await expect.poll(() => pushes).toHaveLength(2);
+    expect(pushes).toMatchObject([
+      { room_name: "Tea", membership: "invite", user_is_target: true, counts: { unread: 1 } },
+      { counts: { unread: 0 } },
+    ]);
+  });
+
+  test("an invite from another server is pushed and listed", async () => {
+    const [peer, bob] = [await startPeer(), await server.register("bob")];
+    const { untilPush } = await addPusher(bob);
+    const room = peer.createRoom({
+      version: "10",
+      state: [{ type: "m.room.name", content: { name: "Away" } }],
+    });
+    const invite = room.setMembership(bob.userId, "invite", {
+      sender: room.user,
+      fields: { origin: peer.name },
+    });
+    await ok(
+      peer.to(server).put(path`/v2/invite/${room.id}/${invite.id}`, {
+        room_version: "10",
+        event: invite.pdu,
+        invite_room_state: ["m.room.create", "m.room.name"].map((type) => room.state(type)!.pdu),
+      }),
+    );
+    expect(await untilPush(invite.id)).toMatchObject({
+      room_name: "Away",
+      sender: room.user,
+      prio: "high",
+      counts: { unread: 1 },
+    });
+    expect((await ok(bob.get("/notifications"))).notifications).toMatchObject([
+      { room_id: room.id, event: { event_id: invite.id }, read: false },
+    ]);
+  });
+
+  test("a failing gateway is retried, less what has been read or redacted, and delays no other", async () => {
+    const { alice, bob, roomId } = await conversation();
+    const [failing, sound] = [await addPusher(bob), await addPusher(bob)];
+    const mend = failing.gateway.on("POST", NOTIFY, () => refuse(502, "M_UNKNOWN"));
+    const seen = await alice.send(roomId, "Seen");
+    await expect.poll(() => failing.gateway.received).not.toHaveLength(0);
+    const regretted = await alice.send(roomId, "Regretted");
+    const kept = [await alice.send(roomId, "One"), await alice.send(roomId, "Two")];
+    await read(bob, roomId, seen);
+    await ok(alice.put(path`/rooms/${roomId}/redact/${regretted}/1`, {}));
+    await sound.untilPush(kept[1]!);
+
+    mend();
+    await ok(bob.post("/pushers/set", failing.pusher));
+    await failing.untilPush(kept[1]!);
+    expect(failing.pushes.flatMap((push) => push.event_id ?? [])).toEqual(kept);
+  });
+
+  test("a push that is refused does not block the next, and a rejected key is removed", async () => {
+    const { alice, bob, roomId } = await conversation();
+    const { gateway, pusher, untilPush } = await addPusher(bob);
+    gateway.on("POST", NOTIFY, ({ body }) => {
+      const text = body.notification.content?.body;
+      if (text === "Too big") return refuse(413, "M_TOO_LARGE");
+      return text === "Last" ? { rejected: [pusher.pushkey] } : undefined;
+    });
+    await alice.send(roomId, "Too big");
+    await untilPush(await alice.send(roomId, "Fine"));
+    await alice.send(roomId, "Last");
+    await expect.poll(() => pushersOf(bob)).toEqual([]);
+  });
+
+  test("a push outlives a crash of its room", async () => {
+    const { alice, bob, roomId } = await conversation();
+    const { name, pushes, untilPush } = await addPusher(bob);
+    const first = await alice.send(roomId, "Pushed once");
+    await untilPush(first);
+    const fault = await server.meter.fault({
+      method: "handOver",
+      target: name,
+      effect: "fail-before",
+    });
+    const room = server.object("RoomObject", roomId);
+    const second = await alice.send(roomId, "Interrupted");
+    await fault.untilHit();
+    await room.abort();
+    await room.runAlarm();
+    await untilPush(second);
+    expect(pushes.map((push) => push.event_id)).toEqual([first, second]);
+  });
+
+  test("a room with no pusher and no other server makes no call for either", async () => {
+    const { alice, roomId } = await conversation();
+    await addPusher(await server.register("stranger"));
+    await alice.send(roomId, "Warm");
+    const { log } = await server.meter.measure(() => alice.send(roomId, "Measured"));
+    expect(log.filter(({ binding }) => binding === "DB").map(({ sql }) => sql)).not.toContainEqual(
+      expect.stringMatching(/pushers|AS senderKey|AS turnedAway/),
+    );
+    expect(log.filter(({ method }) => method === "handOver")).toEqual([]);
+  });
+});
