@@ -1,5 +1,6 @@
 /**
- * Stands where Cloudflare's edge does: it owns the public sockets and tells the Worker who called.
+ * Stands where Cloudflare's edge does: it owns the public sockets, tells the Worker who called, and
+ * compresses JSON.
  *
  * Miniflare's own socket is meant for a developer. It serves /cdn-cgi/ tools, and believes what a
  * client's headers say about its address and URL. Its direct sockets believe the client too, and
@@ -16,16 +17,51 @@ export type Listener = {
 
 const NAME = "gateway";
 
+/** A smaller reply fits one packet as it is. */
+const COMPRESS_FROM_BYTES = 1400;
+
 // workerd gives the peer as "192.0.2.1:port", "[2001:db8::1]:port" or "[::ffff:192.0.2.1]:port".
 const script = String.raw`
 export default {
-  fetch(incoming, env) {
+  async fetch(incoming, env) {
     const request = new Request(incoming);
     const address = incoming.cf.clientIp.replace(/^\[(::ffff:(?=\d+\.))?|\]?:\d+$/g, "");
     request.headers.set("CF-Connecting-IP", address);
-    return env.SERVER.fetch(request);
+    const response = await env.SERVER.fetch(request);
+    return isJson(response) && acceptsGzip(incoming) ? compress(response) : response;
   },
-};`;
+};
+
+// A reply's length does not reach this Worker, so it reads far enough to tell a small one.
+async function compress(response) {
+  const reader = response.body.getReader({ mode: "byob" });
+  const { value: start } = await reader.readAtLeast(${COMPRESS_FROM_BYTES}, new Uint8Array(${COMPRESS_FROM_BYTES}));
+  if (start.length < ${COMPRESS_FROM_BYTES}) return new Response(start, response);
+
+  reader.releaseLock();
+  const { readable, writable } = new IdentityTransformStream();
+  const writer = writable.getWriter();
+  // A failure on either side has already ended the other.
+  writer
+    .write(start)
+    .then(() => (writer.releaseLock(), response.body.pipeTo(writable)))
+    .catch(() => {});
+  // workerd does the compressing, when it sees the header.
+  const compressed = new Response(readable, response);
+  compressed.headers.set("Content-Encoding", "gzip");
+  compressed.headers.append("Vary", "Accept-Encoding");
+  return compressed;
+}
+
+// A download is left alone, since its length and ranges are those of the file.
+const isJson = ({ headers, body }) =>
+  body !== null &&
+  headers.get("Content-Type") === "application/json" &&
+  !headers.has("Content-Encoding") &&
+  !headers.has("Content-Disposition");
+
+const acceptsGzip = ({ headers }) =>
+  /(^|,)\s*gzip\s*(;\s*q=(1|0\.0*[1-9])[\d.]*\s*)?(,|$)/i.test(headers.get("Accept-Encoding") ?? "");`;
 
 export function gatewayWorker(server: string, listeners: Listener[]): V4WorkerOptions {
   return {
