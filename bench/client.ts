@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { Agent, request } from "node:http";
+import { createGunzip } from "node:zlib";
+import { SLIDING } from "../test/peers/element-x.ts";
 
 const ROOM_VERSION = "12";
 const REPLY_TIMEOUT_MS = 60_000;
@@ -19,6 +21,11 @@ export interface SyncReply {
   rooms?: {
     join?: Record<string, { state?: { events?: RoomEvent[] }; timeline?: { events: RoomEvent[] } }>;
   };
+}
+
+interface SlidingReply {
+  lists: Record<string, { count: number }>;
+  rooms: Record<string, { required_state: RoomEvent[]; timeline: RoomEvent[] }>;
 }
 
 interface Page {
@@ -43,6 +50,13 @@ export class Client {
       auth: { type: "m.login.dummy" },
     });
     client.#headers.Authorization = `Bearer ${reply.access_token}`;
+    return client;
+  }
+
+  /** The same device at another address, and accepting compressed replies as an app does. */
+  through(baseUrl: string): Client {
+    const client = new Client(baseUrl);
+    client.#headers = { ...this.#headers, "Accept-Encoding": "gzip" };
     return client;
   }
 
@@ -82,15 +96,21 @@ export class Client {
     return this.#call("GET", `/sync?${search.toString()}`);
   }
 
+  slidingSync(body: object): Promise<SlidingReply> {
+    return this.#call("POST", `${SLIDING}?timeout=0&set_presence=offline`, body);
+  }
+
   async #call<Reply>(method: string, path: string, body?: object): Promise<Reply> {
-    const url = `${this.#baseUrl}/_matrix/client/v3${path}`;
+    const url = this.#baseUrl + (path.startsWith("/_matrix/") ? path : `/_matrix/client/v3${path}`);
     const text = await new Promise<string>((resolve, reject) => {
       const outgoing = request(url, { method, agent, headers: this.#headers }, (response) => {
         let received = "";
-        response.setEncoding("utf8");
-        response.on("data", (chunk: string) => (received += chunk));
+        const isCompressed = response.headers["content-encoding"] === "gzip";
+        const content = isCompressed ? response.pipe(createGunzip()).on("error", reject) : response;
+        content.setEncoding("utf8");
+        content.on("data", (chunk: string) => (received += chunk));
         response.on("error", reject);
-        response.on("end", () => {
+        content.on("end", () => {
           if (response.statusCode === 200) resolve(received);
           else reject(new Error(`${method} ${path} answered ${response.statusCode}: ${received}`));
         });

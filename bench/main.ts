@@ -3,7 +3,8 @@ import { measure, type Measurement } from "./measure.ts";
 import { report, type Results } from "./report.ts";
 import { type Contender, contenders } from "./servers.ts";
 import { Stage } from "./stage.ts";
-import { type Workload, workloads } from "./workloads.ts";
+import { runsOn, type Workload } from "./workload.ts";
+import { workloads } from "./workloads.ts";
 
 const USAGE = `Usage: npm run bench -- [options]
 
@@ -59,10 +60,11 @@ async function run(contender: Contender, plan: Plan): Promise<Results> {
   const measurements = new Map<Workload, Measurement>();
   try {
     for (const workload of plan.workloads) {
+      if (!runsOn(workload, contender)) continue;
       console.error(`${contender.title}: ${workload.name}`);
       try {
         const scenario = await workload.prepare(stage);
-        const measurement = await measure(scenario.steps, plan.seconds);
+        const measurement = await measure(scenario.steps, plan.seconds).finally(scenario.stop);
         await scenario.verify?.();
         measurements.set(workload, measurement);
       } catch (error) {

@@ -1,7 +1,7 @@
 import { availableParallelism, cpus, machine, totalmem, type } from "node:os";
 import type { Measurement } from "./measure.ts";
 import type { Contender } from "./servers.ts";
-import type { Workload } from "./workloads.ts";
+import { runsOn, type Workload } from "./workload.ts";
 
 export interface Results {
   contender: Contender;
@@ -23,13 +23,16 @@ export function report(workloads: Workload[], all: Results[]): string {
   ];
   const rows = workloads.map((workload) => [
     workload.title,
-    ...all.flatMap(({ measurements }) => cells(workload, measurements.get(workload))),
+    ...all.flatMap(({ contender, measurements }) =>
+      runsOn(workload, contender) ? cells(workload, measurements.get(workload)) : ["", "", ""],
+    ),
     ...(myelin && synapse ? [ratio(workload, myelin, synapse)] : []),
   ]);
   const alignment = header.map((_, column) => (column === 0 ? "---" : "---:"));
   return [
     ...[header, alignment, ...rows].map((row) => `| ${row.join(" | ")} |`),
     "",
+    ...workloads.flatMap((workload) => growth(workload, myelin)),
     "Times are medians. Below 100 samples, p99 is the slowest of them.",
     `${all.map(({ description }) => description).join("; ")}.`,
     `${hardware()}.`,
@@ -55,6 +58,15 @@ function ratio(workload: Workload, myelin: Results, synapse: Results): string {
   const times =
     workload.compare === "median" ? theirs.median / ours.median : ours.perSecond / theirs.perSecond;
   return `${times.toFixed(1)}×`;
+}
+
+function growth(workload: Workload, myelin: Results | undefined): string[] {
+  const { baseline } = workload;
+  const larger = myelin?.measurements.get(workload);
+  const smaller = baseline && myelin?.measurements.get(baseline);
+  if (!larger || !smaller) return [];
+  const times = (larger.median / smaller.median).toFixed(2);
+  return [`On Myelin, "${workload.title}" takes ${times} times as long as "${baseline.title}".`];
 }
 
 function hardware(): string {

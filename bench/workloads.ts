@@ -2,21 +2,9 @@ import assert from "node:assert/strict";
 import type { Client } from "./client.ts";
 import { prepareDelivery } from "./delivery.ts";
 import { type Step, timed } from "./measure.ts";
+import { slidingWorkloads } from "./sliding-sync.ts";
 import type { Stage } from "./stage.ts";
-
-interface Scenario {
-  /** One for each client that works at the same time. */
-  steps: Step[];
-  /** A check that is too slow to make between steps. */
-  verify?: () => Promise<void>;
-}
-
-export interface Workload {
-  name: string;
-  title: string;
-  compare: "median" | "perSecond";
-  prepare(stage: Stage): Promise<Scenario>;
-}
+import type { Scenario, Workload } from "./workload.ts";
 
 export const workloads: Workload[] = [
   {
@@ -67,6 +55,7 @@ export const workloads: Workload[] = [
     compare: "median",
     prepare: syncingAfresh,
   },
+  ...slidingWorkloads,
 ];
 
 function sending(senders: { client: Client; room: string }[]): Scenario {

@@ -1,0 +1,106 @@
+import assert from "node:assert/strict";
+import { bundle } from "../cli/bundle.ts";
+import { startRuntime } from "../cli/runtime.ts";
+import { CONTROL_PATH } from "../test/meter/records.ts";
+import { roomList } from "../test/peers/element-x.ts";
+import { Client } from "./client.ts";
+import { type Step, timed } from "./measure.ts";
+import { startSlowLink } from "./slow-link.ts";
+import type { Stage } from "./stage.ts";
+import type { Scenario, Workload } from "./workload.ts";
+
+const SHOWN = 20;
+const MAKERS = 4;
+const MOBILE_LINK = { roundTripMs: 150, bitsPerSecond: 1_600_000 };
+const STORAGE_CALL_MS = 20;
+
+const ofHundred: Workload = {
+  name: "sliding-sync",
+  title: "First sliding sync, 20 rooms of 100",
+  compare: "median",
+  prepare: (stage) => onLoopback(stage, 100),
+};
+
+export const slidingWorkloads: Workload[] = [
+  ofHundred,
+  {
+    name: "sliding-sync-large",
+    title: "First sliding sync, 20 rooms of 1,000",
+    compare: "median",
+    only: "myelin",
+    baseline: ofHundred,
+    prepare: (stage) => onLoopback(stage, 1000),
+  },
+  {
+    name: "sliding-sync-mobile",
+    title: "20 rooms of 1,000 over 150 ms and 1.6 Mbit/s, with 20 ms a storage call",
+    compare: "median",
+    only: "myelin",
+    prepare: () => overMobileLink(1000),
+  },
+];
+
+interface Account {
+  size: number;
+  /** The last message of each of the rooms that were active most recently. */
+  latest: Map<string, string>;
+}
+
+async function fill(client: Client, size: number): Promise<Account> {
+  const rooms: string[] = [];
+  const makers = Array.from({ length: MAKERS }, async () => {
+    for (let made = 0; made < size / MAKERS; made++) rooms.push(await client.createRoom());
+  });
+  await Promise.all(makers);
+  const latest = new Map<string, string>();
+  for (const room of rooms.filter((_, index) => index % (size / SHOWN) === 0))
+    for (let sent = 0; sent < 3; sent++) latest.set(room, await client.send(room));
+  return { size, latest };
+}
+
+/** Element X's first request for its room list. */
+const firstSync =
+  (client: Client, { size, latest }: Account): Step =>
+  async () => {
+    const { value, ms } = await timed(() => client.slidingSync(roomList(SHOWN - 1)));
+    const rooms = Object.entries(value.rooms);
+    assert.equal(value.lists.all_rooms?.count, size);
+    assert.deepEqual(new Map(rooms.map(([id, room]) => [id, room.timeline[0]?.event_id])), latest);
+    for (const [id, { required_state }] of rooms) {
+      const types = new Set(required_state.map(({ type }) => type));
+      for (const type of ["m.room.create", "m.room.member", "m.room.name"])
+        assert.ok(types.has(type), `${id} came without ${type}`);
+    }
+    return ms;
+  };
+
+async function onLoopback(stage: Stage, size: number): Promise<Scenario> {
+  const client = await stage.newUser();
+  return { steps: [firstSync(client, await fill(client, size))] };
+}
+
+/** This has a server of its own, since only the tests' meter can slow storage down. */
+async function overMobileLink(size: number): Promise<Scenario> {
+  const server = await startRuntime({
+    bundle: await bundle({ entry: "test/meter/worker.ts" }),
+    vars: { SERVER_NAME: "localhost", REGISTRATION: "open", RATE_LIMITS: "off" },
+  });
+  const link = await startSlowLink(server.url, MOBILE_LINK);
+  const stop = async (): Promise<void> => {
+    await link.stop();
+    await server.miniflare.dispose();
+  };
+  try {
+    const client = await Client.register(server.url);
+    const account = await fill(client, size);
+    const reply = await fetch(`${server.url}${CONTROL_PATH}delay`, {
+      method: "POST",
+      body: JSON.stringify([STORAGE_CALL_MS]),
+    });
+    assert.deepEqual(await reply.json(), {});
+    return { steps: [firstSync(client.through(link.url), account)], stop };
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+}
