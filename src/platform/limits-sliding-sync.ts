@@ -2,7 +2,8 @@
 export const SLIDING_LIMITS = {
   lists: 100,
   rangesPerList: 100,
-  subscriptions: 100,
+  /** MSC4186 says 100, but a client that was refused would stop syncing altogether. */
+  subscriptions: 1000,
   requiredStatePerRule: 100,
   valuesPerFilter: 100,
   connectionIdCharacters: 64,

@@ -71,8 +71,12 @@ export function selectionStands(
     // A room that is already among the first few only changes places with the others there.
     return ranges.length === 1 && ranges[0]?.[0] === 0 && sent.rooms.includes(room.roomKey);
   };
+  // Only the lists can say whether a room that the user is not joined to is selected.
+  const needsLists = ({ type, roomId }: AccountDataEvent): boolean =>
+    LISTING_TYPES.has(type) ||
+    (roomId !== undefined && !rooms.some((room) => room.roomId === roomId));
   return (
-    !accountData.some(({ type }) => LISTING_TYPES.has(type)) &&
+    !accountData.some(needsLists) &&
     rooms.every(
       (room) =>
         room.memberPosition <= since &&

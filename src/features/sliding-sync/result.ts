@@ -18,7 +18,7 @@ export interface RoomResult {
 }
 
 export function resultOf(request: SlidingRequest, reading: RoomReading): RoomResult {
-  const { plan, timeline, shown, exit, strippedState } = reading;
+  const { plan, timeline, shown, strippedState } = reading;
   const { room, section, sent, after, window } = plan;
   const { since, server, connection } = request;
   const chosen = chooseState(plan, {
@@ -27,12 +27,8 @@ export function resultOf(request: SlidingRequest, reading: RoomReading): RoomRes
     limited: timeline.limited,
     marks: connection.members.get(room.roomKey) ?? [],
   });
-  const state: SeenEvent[] =
-    exit && isWanted(plan, keyOf(exit))
-      ? [...chosen.state.filter((seen) => !isAt(keyOf(exit), keyOf(seen))), exit]
-      : chosen.state;
+  const { state, events } = withExit(reading, chosen.state);
   const removed = reading.removed.filter((key) => isWanted(plan, key));
-  const events = exit && plan.timelineLimit > 0 ? [...timeline.events, exit] : timeline.events;
   const tellsCounts = section === "join" && stateChanged(plan);
   const bumpStamp =
     section === "join" ? room.bumpPosition || room.joinedSince : room.memberPosition;
@@ -65,12 +61,28 @@ export function resultOf(request: SlidingRequest, reading: RoomReading): RoomRes
     ...((events.length > 0 || timeline.limited) && {
       timeline: events.map(format),
       limited: timeline.limited,
-      prev_batch: prevBatchOf(server.epoch, { ...timeline, events }, window?.upTo ?? 0),
+      prev_batch: prevBatchOf(server.epoch, timeline, window?.upTo ?? 0),
       num_live: events.filter(({ view }) => view.position > (since ?? Infinity)).length,
       unstable_expanded_timeline: plan.expands || undefined,
     }),
   };
   return { reading, body, marks: chosen.marks };
+}
+
+/** A member event from after the user's stay ends the timeline, and overrides the room's state. */
+function withExit(
+  { plan, timeline: { events }, exit }: RoomReading,
+  state: readonly SeenEvent[],
+): Record<"state" | "events", readonly SeenEvent[]> {
+  if (!exit) return { state, events };
+  const isNew = plan.room.memberPosition > plan.after;
+  const others = state.filter((seen) => !isAt(keyOf(exit), keyOf(seen)));
+  const inState = others.length < state.length || (isNew && isWanted(plan, keyOf(exit)));
+  const inTimeline = plan.expands || (isNew && plan.timelineLimit > 0);
+  return {
+    state: inState ? [...others, exit] : state,
+    events: inTimeline ? [...events, exit] : events,
+  };
 }
 
 const unlessEmpty = (events: JsonObject[]): JsonObject[] | undefined =>

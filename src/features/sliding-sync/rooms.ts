@@ -78,8 +78,7 @@ export function readRooms(
     ({ section, room }) => section === "join" && !changes.unread.has(room.roomId),
   ).map(({ roomKey }) => roomKey);
   const exited = roomsWhere(
-    ({ section, room, after, window }) =>
-      section === "leave" && room.memberPosition > Math.max(window?.upTo ?? 0, after),
+    ({ section, room, window }) => section === "leave" && room.memberPosition > (window?.upTo ?? 0),
   );
   const needsHeroes = (plan: SlidingPlan): boolean =>
     plan.section === "join" && plan.room.namedBy !== "name" && stateChanged(plan);

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { ok, path, type User, useServer } from "../../support/index.ts";
+import { type Json, ok, path, type User, useServer } from "../../support/index.ts";
 import { publicRoom, useCast } from "../rooms/requests.ts";
 import {
   connect,
@@ -129,6 +129,19 @@ test("filters select rooms, and each request's replace the last one's", async ()
     [{ room_types: ["m.space"] }, [space]],
     [{ room_types: [null, "m.space"], not_room_types: ["m.space"] }, [secret, direct, invite]],
     [{ tags: ["m.favourite"] }, [direct]],
+    [
+      {
+        is_dm: false,
+        is_encrypted: true,
+        is_invite: false,
+        spaces: [space],
+        room_types: [null],
+        not_room_types: ["m.space"],
+        tags: [],
+        not_tags: [],
+      },
+      [],
+    ],
     [{ not_tags: ["m.favourite"] }, [secret, space, invite]],
   ];
   for (const [filters, expected] of cases) {
@@ -215,11 +228,18 @@ test("an invite and a knock show stripped state and no more", async () => {
 test("a leave is told once, a kick or a ban stays listed, and a rejoin is not hidden", async () => {
   const frank = await server.register("frank");
   const make = () => publicRoom(alice, [frank]);
-  const [left, kicked, banned, rejoined] = await Promise.all([make(), make(), make(), make()]);
+  const [left, kicked, banned, rejoined, outlawed] = await Promise.all([
+    make(),
+    make(),
+    make(),
+    make(),
+    make(),
+  ]);
   const neverIn = await publicRoom(alice, []);
   const connection = await connect(frank, roomList());
   await Promise.all([
     frank.leave(left),
+    frank.leave(outlawed),
     frank.leave(rejoined),
     remove("kick", kicked, frank),
     remove("ban", banned, frank),
@@ -236,9 +256,17 @@ test("a leave is told once, a kick or a ban stays listed, and a rejoin is not hi
   expect(rooms[rejoined].initial).toBe(true);
   expect((await connection.sync()).rooms).toEqual({});
 
+  await remove("ban", outlawed, frank);
+  await connection.sync();
+  const reopened = (await connection.sync(roomList(19, outlawed))).rooms[outlawed];
+  expect(reopened.timeline.slice(-2).map(({ content }: Json) => content.membership)).toEqual([
+    "leave",
+    "ban",
+  ]);
+
   await ok(frank.post(path`/rooms/${banned}/forget`, {}));
   const fresh = await firstSync(await frank.login(), roomList(19, neverIn));
-  expect(Object.keys(fresh.rooms).sort()).toEqual([kicked, rejoined].sort());
+  expect(Object.keys(fresh.rooms).sort()).toEqual([kicked, rejoined, outlawed].sort());
   expect(JSON.stringify(fresh)).not.toContain("Afterwards");
 });
 

@@ -1,0 +1,148 @@
+import { expect, test } from "vitest";
+import { type Json, ok, path, type User, useServer } from "../../support/index.ts";
+import { publicRoom, putMessage, putState, stateOf, useCast } from "../rooms/requests.ts";
+import { Connection, firstSync, idsOf } from "./connection.ts";
+
+const server = useServer();
+let alice: User, carol: User;
+useCast(server, (users) => ([alice, , carol] = users));
+
+const STEPS = 70;
+
+/** Park and Miller's generator, so that a failure repeats. */
+function picker(seed: number) {
+  return <Item>(items: readonly Item[]): Item => {
+    seed = (seed * 48_271) % 2_147_483_647;
+    return items[seed % items.length];
+  };
+}
+
+const keyOf = (event: Json) => `${event.type} ${event.state_key}`;
+
+/** A client's view of a room, built from nothing but sliding syncs. */
+class Mirror {
+  readonly state = new Map<string, string>();
+  readonly data = new Map<string, Json>();
+  readonly fields: Json = {};
+  timeline: string[] = [];
+
+  apply({ required_state = [], timeline, limited, unstable_expanded_timeline, ...fields }: Json) {
+    for (const event of required_state) this.state.set(keyOf(event), event.event_id);
+    const joinsUp = !limited && !unstable_expanded_timeline;
+    if (timeline) this.timeline = [...(joinsUp ? this.timeline : []), ...idsOf(timeline)];
+    Object.assign(this.fields, fields);
+  }
+}
+
+const STATES = [
+  [
+    ["m.room.member", "$LAZY"],
+    ["m.room.member", "$ME"],
+  ],
+  [
+    ["org.example", "*"],
+    ["m.room.member", "$LAZY"],
+  ],
+  [
+    ["*", "a"],
+    ["m.room.member", "*"],
+  ],
+  [["*", "*"]],
+];
+
+const bodyOf = (last: number, timeline_limit: number, required_state: string[][]) => ({
+  lists: { all: { ranges: [[0, last]], timeline_limit, required_state } },
+  extensions: { account_data: { enabled: true } },
+});
+
+const summaryOf = (room: Json) => ({
+  membership: room.membership,
+  name: room.name ?? undefined,
+  heroes: room.name ? undefined : room.heroes,
+  counts: [room.joined_count, room.invited_count, room.notification_count],
+  bump: room.bump_stamp,
+});
+
+test.for([1, 2, 3])(
+  "a view built from sliding syncs equals the server's (seed %i)",
+  async (seed) => {
+    const pick = picker(seed * 7919);
+    const bob = await server.register("bob");
+    const roomIds: string[] = [];
+    while (roomIds.length < 4) roomIds.push(await publicRoom(alice, [bob]));
+    const mirrors = new Map<string, Mirror>();
+    const connection = new Connection(bob, bodyOf(1, 1, STATES[0]));
+    const sync = async () => {
+      const { rooms, extensions } = await connection.sync();
+      for (const [roomId, room] of Object.entries<Json>(rooms)) {
+        if (room.initial) mirrors.set(roomId, new Mirror());
+        mirrors.get(roomId)!.apply(room);
+        for (const { sender } of room.membership === "join" ? (room.timeline ?? []) : [])
+          expect(mirrors.get(roomId)!.state.has(`m.room.member ${sender}`)).toBe(true);
+      }
+      for (const [roomId, events] of Object.entries<Json>(extensions.account_data.rooms))
+        for (const { type, content } of events) mirrors.get(roomId)!.data.set(type, content);
+    };
+
+    const data = new Map<string, Json>();
+    const member = (user: User, how: string, roomId: string, target?: User) =>
+      user.post(path`/rooms/${roomId}/${how}`, { user_id: target?.userId });
+    // Some of these are refused, such as a message from someone who has left.
+    const actions: ((roomId: string, step: number) => unknown)[] = [
+      (roomId) => putMessage(pick([alice, bob, carol]), roomId, "Hello"),
+      (roomId) => putMessage(alice, roomId, "Hello"),
+      (roomId, step) => putState(alice, roomId, "org.example", { step }, pick(["a", "b"])),
+      (roomId, step) => putState(alice, roomId, "m.room.name", pick([{}, { name: `${step}` }])),
+      (roomId) => member(pick([bob, carol]), pick(["join", "join", "leave"]), roomId),
+      (roomId) =>
+        member(alice, pick(["invite", "kick", "ban", "unban"]), roomId, pick([bob, carol])),
+      async (roomId) => {
+        const latest = mirrors.get(roomId)?.timeline.at(-1);
+        if (latest) await bob.post(path`/rooms/${roomId}/receipt/m.read/${latest}`, {});
+      },
+      (roomId, step) => {
+        data.set(roomId, { step });
+        return ok(
+          bob.put(path`/user/${bob.userId}/rooms/${roomId}/account_data/org.example`, { step }),
+        );
+      },
+      () => (connection.body = bodyOf(pick([0, 1, 3]), pick([1, 2, 6]), pick(STATES))),
+      () => ok(connection.request()),
+    ];
+
+    const compare = async () => {
+      await sync();
+      const { rooms } = await firstSync(bob, { ...connection.body, conn_id: "fresh" });
+      const departed = [...mirrors.values()].some(({ fields }) => fields.membership === "leave");
+      for (const [roomId, room] of Object.entries<Json>(rooms)) {
+        // A room that this connection saw the user leave takes up a place in its list alone.
+        if (departed && (connection.body as Json).lists.all.ranges[0][1] < 3) continue;
+        const mirror = mirrors.get(roomId)!;
+        expect(mirror.fields.membership).toBe(room.membership);
+        expect(mirror.data.get("org.example")).toEqual(data.get(roomId));
+        if (room.membership !== "join") continue;
+        expect(summaryOf(mirror.fields)).toEqual(summaryOf(room));
+        expect(mirror.timeline.length).toBeGreaterThanOrEqual(room.timeline.length);
+        const history = await bob.messages(roomId, { limit: mirror.timeline.length });
+        expect(mirror.timeline).toEqual(idsOf(history.chunk).toReversed());
+      }
+    };
+
+    for (let step = 1; step <= STEPS; step++) {
+      await pick(actions)(pick(roomIds), step);
+      if (step % 10 === 0) await compare();
+      else if (pick([true, false])) await sync();
+    }
+    connection.body = bodyOf(3, 6, STATES[3]);
+    await compare();
+    const { joined_rooms } = await ok(bob.get("/joined_rooms"));
+    const believed = roomIds.filter((roomId) => mirrors.get(roomId)?.fields.membership === "join");
+    expect(believed.sort()).toEqual(joined_rooms.sort());
+    for (const roomId of believed) {
+      const state = (await stateOf(bob, roomId)).map(
+        (event) => [keyOf(event), event.event_id] as const,
+      );
+      expect(mirrors.get(roomId)!.state).toEqual(new Map(state));
+    }
+  },
+);
