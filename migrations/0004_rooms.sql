@@ -99,8 +99,9 @@ CREATE TABLE gaps (
   -- The backfill offset of the oldest event fetched so far, and the IDs of the next to ask for.
   filled_to INTEGER NOT NULL,
   frontier TEXT NOT NULL,
-  -- The depth of the event after the gap.
+  -- The depth of the event after the gap, and when that event arrived.
   ceiling INTEGER NOT NULL,
+  opened_at INTEGER NOT NULL,
   PRIMARY KEY (room_key, position)
 ) STRICT, WITHOUT ROWID;
 

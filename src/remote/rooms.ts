@@ -39,13 +39,13 @@ function listIn({ destination }: RemoteRoom, reply: JsonObject, field: string): 
 
 export async function fetchMissingEvents(
   room: RemoteRoom,
-  { earliest, latest, minDepth }: { earliest: EventId[]; latest: EventId; minDepth: number },
+  { earliest, latest }: { earliest: EventId[]; latest: EventId },
 ): Promise<Json[]> {
   const limit = LIMITS.missingEvents;
   const reply = await ask(room, {
     method: "POST",
     path: path`/_matrix/federation/v1/get_missing_events/${room.roomId}`,
-    body: { earliest_events: earliest, latest_events: [latest], limit, min_depth: minDepth },
+    body: { earliest_events: earliest, latest_events: [latest], limit, min_depth: 0 },
   });
   return listIn(room, reply, "events").slice(0, 2 * limit);
 }

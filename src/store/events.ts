@@ -78,9 +78,10 @@ export const putEvents = (roomId: RoomId, events: readonly EventRow[]): Query<un
             SELECT json_group_array(${slot(sql`delta.value`)}) FROM json_each(r.value ->> 16) AS delta))
         FROM ${rows} AS r WHERE TRUE
         ON CONFLICT (event_key) DO UPDATE SET
-          (outcome, auth_ids, relay, position, backfill_offset, follows_gap,
+          (type, state_key, sender, outcome, auth_ids, relay, position, backfill_offset, follows_gap,
             state_base, visibility, sender_member, replaces, state_deltas)
-          = (excluded.outcome, excluded.auth_ids, excluded.relay, excluded.position,
+          = (excluded.type, excluded.state_key, excluded.sender,
+            excluded.outcome, excluded.auth_ids, excluded.relay, excluded.position,
             excluded.backfill_offset, excluded.follows_gap, excluded.state_base, excluded.visibility,
             excluded.sender_member, excluded.replaces, excluded.state_deltas)`,
     ),

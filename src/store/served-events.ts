@@ -14,13 +14,20 @@ export interface EventRef {
 
 const SERVABLE = sql`e.outcome NOT IN ('rejected', 'out-of-band')`;
 
-/** An event that we may pass on, and whether we know the state before it. */
-export const findServable = (
-  eventId: EventId,
-): Query<(EventRef & { roomId: RoomId; roomKey: number; placed: number }) | undefined> =>
+export interface GraphRef extends EventRef {
+  roomId: RoomId;
+  roomKey: number;
+  /** We know the state before it. */
+  placed: number;
+  rejected: number;
+}
+
+/** An event of any room's graph. */
+export const findServable = (eventId: EventId): Query<GraphRef | undefined> =>
   sql`SELECT event_key AS key, event_id AS id, room_id AS roomId, room_key AS roomKey,
-        state_base IS NOT NULL AS placed
-      FROM events AS e CROSS JOIN rooms USING (room_key) WHERE event_id = ${eventId} AND ${SERVABLE}`.first();
+        state_base IS NOT NULL AS placed, outcome = 'rejected' AS rejected
+      FROM events CROSS JOIN rooms USING (room_key)
+      WHERE event_id = ${eventId} AND outcome != 'out-of-band'`.first();
 
 /** The state before an event that has a place in the room's graph. */
 export function listStateBefore(
@@ -61,7 +68,10 @@ export interface Walk {
   limit: number;
 }
 
-/** Some events and their ancestors by `prev_events`, deepest first. */
+/**
+ * Some events and their ancestors by `prev_events`, deepest first. Rejected ones are among them, or
+ * one such event would cut another server off from all that lies before it.
+ */
 export function walkHistory(
   roomId: RoomId,
   { from, stops, minDepth, limit }: Walk,
@@ -69,7 +79,7 @@ export function walkHistory(
   const step = (source: Sql, id: Sql): Sql => sql`
     SELECT e.event_key, e.event_id, ${jsonOf(sql`e.event_key`)} ->> '$.depth' AS depth
     FROM ${source} CROSS JOIN events AS e ON e.event_id = ${id}
-    WHERE e.room_key = ${keyOfRoom(roomId)} AND ${SERVABLE} AND e.state_base IS NOT NULL
+    WHERE e.room_key = ${keyOfRoom(roomId)} AND e.state_base IS NOT NULL
       AND e.event_id NOT IN (SELECT value FROM ${each(stops)})`;
   const parents = sql`walk CROSS JOIN json_each(${jsonOf(sql`walk.key`)}, '$.prev_events') AS reference`;
   return sql`

@@ -2,12 +2,12 @@
 import { ROOM_FEDERATION_LIMITS as LIMITS } from "../../../platform/limits-rooms.ts";
 import { authEventIds, prevEventIds } from "../../../protocol/events.ts";
 import type { EventId, RoomId } from "../../../protocol/identifiers.ts";
-import { parseEvent } from "../../../protocol/pdu-checks.ts";
+import type { UnverifiedEvent } from "../../../protocol/pdu-checks.ts";
 import { findRoomRules } from "../../../protocol/room-versions.ts";
 import { ignoreRemoteError } from "../../../remote/errors.ts";
-import { fetchBackfill } from "../../../remote/rooms.ts";
+import { fetchBackfill, fetchEvent } from "../../../remote/rooms.ts";
 import { listUnknownEvents, listUnplacedEvents } from "../../../store/event-graph.ts";
-import { findGap, type Gap } from "../../../store/gaps.ts";
+import { findGap, type Gap, predates } from "../../../store/gaps.ts";
 import { listRoomServers } from "../../../store/room-servers.ts";
 import { findRoomHead } from "../../../store/rooms.ts";
 import { submitWrite } from "../../rooms/submit.ts";
@@ -16,6 +16,8 @@ import type { Server } from "../../server.ts";
 import {
   fetchAuthEvents,
   fetchClaim,
+  ignoreRefusal,
+  parseForRoom,
   type Source,
   storeOutliers,
   verifyForRoom,
@@ -38,33 +40,51 @@ export async function backfill(server: Server, roomId: RoomId, gap: Gap): Promis
     .filter((name) => name !== server.name)
     .slice(0, LIMITS.backfillServers)) {
     const source = { server, roomId, rules, destination };
-    if (await backfillFrom(source, gap, earlier?.ceiling ?? 0).catch(ignoreRemoteError))
-      return true;
+    if (await backfillFrom(source, gap, earlier).catch(ignoreRemoteError)) return true;
   }
   return false;
 }
 
-async function backfillFrom(source: Source, gap: Gap, floor: number): Promise<boolean> {
-  const { server, roomId, rules } = source;
-  const pdus = await fetchBackfill(source, gap.frontier.slice(0, STARTING_POINTS));
-  const parsed = pdus
-    .map((pdu) => parseEvent(pdu, rules))
-    .flatMap((each) => ("event" in each && each.event.roomId === roomId ? each.event : []));
-  const page: BackfillWrite["page"] = parsed.map(({ id, pdu }) => ({
-    id,
-    parents: prevEventIds(pdu),
-  }));
+/** Synapse leaves out events that it rejected, though the way to their parents lies through them. */
+async function fetchPage(source: Source, from: readonly EventId[]): Promise<UnverifiedEvent[]> {
+  const page = parseForRoom(source, await fetchBackfill(source, from));
+  const omitted =
+    page.length === 0 ? [] : from.filter((id) => !page.some((each) => each.id === id));
+  const singles = await Promise.all(
+    omitted.map((id) => fetchEvent(source, id).catch(ignoreRefusal)),
+  );
+  return [...page, ...parseForRoom(source, singles.flat())];
+}
 
-  // What lies below the floor belongs to an earlier gap, so the page's edge is there.
-  const inside = parsed.filter(({ pdu }) => pdu.depth >= floor);
-  const ids = new Set(inside.map(({ id }) => id));
-  const parents = inside.flatMap(({ pdu }) => prevEventIds(pdu)).filter((id) => !ids.has(id));
-  const edge = await server.db.run(listUnplacedEvents(roomId, parents));
+/** A server whose own history ends at the page's edge knows only the state on the near side of it. */
+async function claimEdge(source: Source, page: BackfillWrite["page"]): Promise<Claim[]> {
+  const ids = new Set(page.map(({ id }) => id));
+  const beyond = page.flatMap(({ parents }) => parents).filter((id) => !ids.has(id));
+  const wanted = new Set(await source.server.db.run(listUnplacedEvents(source.roomId, beyond)));
   const claims: Claim[] = [];
-  for (const eventId of edge.slice(0, LIMITS.claimsPerRequest))
-    claims.push(await fetchClaim(source, eventId));
+  let left: number = LIMITS.claimsPerRequest;
+  for (const eventId of wanted) {
+    if (left-- === 0) break;
+    const answers = [await fetchClaim(source, eventId).catch(ignoreRefusal)].flat();
+    claims.push(...answers);
+    if (answers.length > 0) continue;
+    for (const { id, parents } of page) if (parents.includes(eventId)) wanted.add(id);
+  }
+  return claims;
+}
 
-  const events = await verifyForRoom(source, pdus);
+async function backfillFrom(source: Source, gap: Gap, earlier: Gap | undefined): Promise<boolean> {
+  const { server, roomId } = source;
+  const fetched = await fetchPage(source, gap.frontier.slice(0, STARTING_POINTS));
+  const inside = fetched.filter((event) => !predates(event, earlier));
+  const older = fetched.filter((event) => predates(event, earlier)).map(({ id }) => id);
+  const page = inside.map(({ id, pdu }) => ({ id, parents: prevEventIds(pdu) }));
+  const claims = await claimEdge(source, page);
+
+  const events = await verifyForRoom(
+    source,
+    inside.map(({ pdu }) => pdu),
+  );
   const offered = new Set<EventId>(events.map(({ id }) => id));
   const cited = events.flatMap(({ pdu }) => authEventIds(pdu)).filter((id) => !offered.has(id));
   const lacking = await server.db.run(listUnknownEvents(roomId, cited));
@@ -79,6 +99,7 @@ async function backfillFrom(source: Source, gap: Gap, floor: number): Promise<bo
     kind: "backfill",
     position: gap.position,
     page,
+    older,
     claims,
     metered: false,
   });

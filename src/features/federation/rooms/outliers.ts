@@ -6,7 +6,7 @@ import type { SignedEvent } from "../../../protocol/event-signing.ts";
 import { authEventIds } from "../../../protocol/events.ts";
 import type { EventId, RoomId } from "../../../protocol/identifiers.ts";
 import { type Json, parseUntrustedJson } from "../../../protocol/json.ts";
-import { parseEvent } from "../../../protocol/pdu-checks.ts";
+import { parseEvent, type UnverifiedEvent } from "../../../protocol/pdu-checks.ts";
 import type { RoomRules } from "../../../protocol/room-versions.ts";
 import { RemoteError } from "../../../remote/errors.ts";
 import {
@@ -32,6 +32,12 @@ type Room = Pick<Source, "server" | "roomId" | "rules">;
 
 /** A commit's worth of outliers. */
 export const OUTLIER_CHUNK = { events: 500, length: 1_000_000 };
+
+/** The events among these that are well formed and name the room. Anybody may have written them. */
+export const parseForRoom = ({ rules, roomId }: Room, pdus: readonly Json[]): UnverifiedEvent[] =>
+  pdus
+    .map((pdu) => parseEvent(pdu, rules))
+    .flatMap((each) => ("event" in each && each.event.roomId === roomId ? each.event : []));
 
 /** The events among these that are genuine and belong to the room. */
 export async function verifyForRoom(

@@ -3,19 +3,28 @@ import { sortTopologically } from "../../../protocol/event-order.ts";
 import type { SignedEvent } from "../../../protocol/event-signing.ts";
 import { prevEventIds } from "../../../protocol/events.ts";
 import type { EventId } from "../../../protocol/identifiers.ts";
-import { fetchMissingEvents } from "../../../remote/rooms.ts";
-import { findGap } from "../../../store/gaps.ts";
+import type { UnverifiedEvent } from "../../../protocol/pdu-checks.ts";
+import { fetchEvent, fetchMissingEvents } from "../../../remote/rooms.ts";
+import { findGap, predates } from "../../../store/gaps.ts";
 import { writerFor } from "../../rooms/submit.ts";
 import { type Claim, type Reception, toWire } from "../../rooms/write/remote/writes.ts";
 import {
   fetchAuthEvents,
   fetchClaim,
   ignoreRefusal,
+  parseForRoom,
   type Source,
   verifyForRoom,
 } from "./outliers.ts";
 
 type Needs = Extract<Reception, { status: "needs" }>;
+
+/** Synapse gives at most 20 missing events, however many are asked for. */
+const SHORTEST_FULL_REPLY = 20;
+/** After this many, events are tried one at a time, so that the cost does not grow as their square. */
+const ROUNDS_TOGETHER = 3;
+/** Once a transaction has made us fetch this many missing events, we ask for no more. */
+const MOST_MISSING = 4 * ROOM_FEDERATION_LIMITS.missingEvents;
 
 /**
  * Takes verified events from one server into a room, fetching what they rest on. All fetching
@@ -25,6 +34,7 @@ export class Receiver {
   readonly #source: Source;
   readonly #write: ReturnType<typeof writerFor>;
   #claimsLeft: number = ROOM_FEDERATION_LIMITS.claimsPerRequest;
+  #missingLeft = MOST_MISSING;
 
   constructor(source: Source) {
     this.#source = source;
@@ -44,9 +54,10 @@ export class Receiver {
     const fates = new Map<EventId, Reception>();
     const unique = [...new Map(events.map((event) => [event.id, event])).values()];
     let waiting = sortTopologically(unique, ({ pdu }) => prevEventIds(pdu));
-    while (waiting.length > 0) {
+    for (let round = 0; waiting.length > 0; round++) {
+      const due = round < ROUNDS_TOGETHER ? waiting : waiting.slice(0, 1);
       const tried = await Promise.all(
-        waiting.map(async (event) => ({ event, reception: await this.#submit(event) })),
+        due.map(async (event) => ({ event, reception: await this.#submit(event) })),
       );
       let first: { event: SignedEvent; needs: Needs } | undefined;
       for (const { event, reception } of tried) {
@@ -77,20 +88,46 @@ export class Receiver {
   }
 
   /**
-   * A server must show us the parents of what it sends. Its word on the state is taken only for
-   * their ancestors, or it could make up a parent and with it any state that it liked.
+   * A server must show us the parents of what it sends, unless we already know them to lie in a
+   * gap. History is left for backfill: it must not reach clients as news, nor let any server that
+   * has an old event put a state of its choosing into the room's resolution.
    */
-  async #fillGap(event: SignedEvent, { prevs, extremities }: Needs): Promise<Claim[]> {
+  async #fillGap(event: SignedEvent, needs: Needs): Promise<Claim[]> {
     const source = this.#source;
-    const minDepth = (await source.server.db.run(findGap(source.roomId)))?.ceiling ?? 0;
-    const asked = { earliest: extremities, latest: event.id, minDepth };
+    const gap = await source.server.db.run(findGap(source.roomId));
+    if (predates(event, gap)) return [];
+    const inGap = needs.prevs.filter((id) => gap?.frontier.includes(id));
+    const prevs = needs.prevs.filter((id) => !inGap.includes(id));
+    if (prevs.length > 0 && this.#missingLeft > 0) {
+      const fetched = await this.#fetchMissing(event, { ...needs, prevs });
+      const news = fetched.filter(
+        (each) => each.id !== event.id && (prevs.includes(each.id) || !predates(each, gap)),
+      );
+      this.#missingLeft -= news.length;
+      const missing = await verifyForRoom(
+        source,
+        news.map(({ pdu }) => pdu),
+      );
+      await this.#receiveAll(missing, (_, { prevs: parents }) => this.#claim(parents));
+    }
+    return this.#claim(inGap);
+  }
+
+  /** One long branch can fill the reply, and crowd out the event's other parents. */
+  async #fetchMissing(
+    event: SignedEvent,
+    { prevs, extremities }: Needs,
+  ): Promise<UnverifiedEvent[]> {
+    const source = this.#source;
+    const asked = { earliest: extremities, latest: event.id };
     const pdus = await fetchMissingEvents(source, asked).catch(ignoreRefusal);
-    // Anything from before our last gap is history, and must not reach clients as news.
-    const missing = (await verifyForRoom(source, pdus)).filter(
-      ({ id, pdu }) => id !== event.id && (pdu.depth >= minDepth || prevs.includes(id)),
+    const events = parseForRoom(source, pdus);
+    if (pdus.length < SHORTEST_FULL_REPLY) return events;
+    const omitted = prevs.filter((id) => !events.some((each) => each.id === id));
+    const singles = await Promise.all(
+      omitted.map((id) => fetchEvent(source, id).catch(ignoreRefusal)),
     );
-    await this.#receiveAll(missing, (_, needs) => this.#claim(needs.prevs));
-    return [];
+    return [...events, ...parseForRoom(source, singles.flat())];
   }
 
   async #claim(parents: readonly EventId[]): Promise<Claim[]> {

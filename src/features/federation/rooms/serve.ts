@@ -1,7 +1,7 @@
 // What other servers may read of a room.
 import { ROOM_FEDERATION_LIMITS as LIMITS } from "../../../platform/limits-rooms.ts";
 import { exactJson } from "../../../protocol/canonical-json.ts";
-import { notFound } from "../../../protocol/errors.ts";
+import { forbidden, notFound } from "../../../protocol/errors.ts";
 import type { EventId, RoomId } from "../../../protocol/identifiers.ts";
 import { redact } from "../../../protocol/redaction.ts";
 import type { RoomRules } from "../../../protocol/room-versions.ts";
@@ -17,7 +17,7 @@ import {
   walkHistory,
 } from "../../../store/served-events.ts";
 import type { Server } from "../../server.ts";
-import { requireSharedRoom } from "./access.ts";
+import { BANNED_SERVER, readServerStanding, requireSharedRoom } from "./access.ts";
 
 /** PDUs as JSON text, a page at a time, so that a room's whole state is never in memory. */
 export type PduPages = AsyncIterable<string[]>;
@@ -55,9 +55,11 @@ export async function serveEvent(
   eventId: EventId,
 ): Promise<PduPages> {
   const event = await server.db.run(findServable(eventId));
-  if (!event) throw noSuchEvent();
-  const rules = await requireSharedRoom(server, event.roomId, origin);
-  return readPdus(server, [event], { origin, roomId: event.roomId, rules });
+  // A server outside the room cannot learn even that we have the event.
+  const standing = event && (await server.db.run(readServerStanding(event.roomId, origin)));
+  if (!event || event.rejected || !standing?.inRoom) throw noSuchEvent();
+  if (!standing.allowed) throw forbidden(BANNED_SERVER);
+  return readPdus(server, [event], { origin, roomId: event.roomId, rules: standing.rules });
 }
 
 async function requireEvent(

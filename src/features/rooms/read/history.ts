@@ -76,8 +76,9 @@ async function readAcrossGaps(
   page: Page,
   read: (page: Page) => Query<Stretch>,
 ): Promise<Stretch> {
+  let gapsUpTo = page.upTo.position;
   for (let backfills = 0; ; backfills++) {
-    const [stretch, gap] = await server.db.batch([read(page), findGap(roomId, page.upTo.position)]);
+    const [stretch, gap] = await server.db.batch([read(page), findGap(roomId, gapsUpTo)]);
     const isReached =
       gap &&
       gap.position > page.after.position &&
@@ -88,8 +89,10 @@ async function readAcrossGaps(
 
     // The page ends at the gap. If it starts there too and no server will help, it steps over.
     const events = stretch.events.filter(({ view }) => view.position >= gap.position);
-    if (events.length === 0 && !mayGoOn) return stretch;
-    return { events, next: { position: gap.position, offset: gap.filledTo - 1 }, hasMore: true };
+    if (events.length > 0 || mayGoOn) {
+      return { events, next: { position: gap.position, offset: gap.filledTo - 1 }, hasMore: true };
+    }
+    gapsUpTo = gap.position - 1;
   }
 }
 

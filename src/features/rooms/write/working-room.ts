@@ -37,6 +37,12 @@ export type StateEntries = Map<string, StoredEvent | null>;
 
 export type StoredLookup = (type: string, stateKey: string) => StoredEvent | undefined;
 
+/** An extremity, as the room's row holds it. */
+interface Tip extends Extremity {
+  /** It follows a gap but no client sees it, so the next event that they do see must say so. */
+  hidesGap?: boolean;
+}
+
 export const HISTORY_VISIBILITY: StateKey = { type: "m.room.history_visibility", stateKey: "" };
 
 /** A room at one revision, with the changes that the next commit will make to it. */
@@ -48,7 +54,7 @@ export class WorkingRoom {
   readonly revision: string | undefined;
   /** No local user has ever been in the room, so even its version is hearsay. */
   readonly isUnfounded: boolean;
-  extremities: readonly Extremity[];
+  extremities: readonly Tip[];
   statePosition: Slot;
   joinedCount: number;
   localJoined: number;
@@ -136,20 +142,26 @@ export class WorkingRoom {
 
   /** The one way in for an event, whatever its origin and outcome. */
   put(row: Omit<EventRow, "authIds">): StoredEvent {
-    const { key, id, roomId, pdu, outcome, before, history } = row;
+    const { key, id, roomId, pdu, outcome, before } = row;
     const event = { key, id, roomId, pdu };
-    this.pending.rows.push({ ...row, authIds: this.authIdsOf(event) });
+    let { history } = row;
+    if (history?.offset === 0 && this.extremities.some(({ hidesGap }) => hidesGap)) {
+      history = { ...history, followsGap: true };
+      this.extremities = this.extremities.map((each) => ({ ...each, hidesGap: undefined }));
+    }
+    this.pending.rows.push({ ...row, history, authIds: this.authIdsOf(event) });
     if (history?.offset === 0) this.pending.events.push(event);
     this.graph.add({ ...event, outcome, state: before });
     return event;
   }
 
   /** Makes an event a forward extremity in place of those that it follows. */
-  advance(event: RoomEvent, retired: ReadonlySet<EventId>): void {
+  advance(event: RoomEvent, retired: ReadonlySet<EventId>, mark?: Pick<Tip, "hidesGap">): void {
+    const hidesGap = mark?.hidesGap || this.extremities.find((each) => each.hidesGap)?.hidesGap;
     const reference = this.rules.eventIdInPdu ? referenceTo(event, this.rules) : undefined;
     this.extremities = [
       ...this.extremities.filter(({ id }) => !retired.has(id)),
-      { id: event.id, depth: event.pdu.depth, reference },
+      { id: event.id, depth: event.pdu.depth, reference, hidesGap },
     ];
   }
 

@@ -28,25 +28,26 @@ export async function applyBackfill(room: WorkingRoom, write: BackfillWrite): Pr
     findGap(room.id, position - 1),
   ]);
   if (gap?.position !== position) return true;
-  const links: Links = new Map(write.page.map(({ id, parents }) => [id, parents]));
-  await room.graph.load([
-    ...gap.frontier,
-    ...write.page.flatMap(({ id, parents }) => [id, ...parents]),
-  ]);
-
-  const { events, frontier, older } = walkBack(room, gap, { links, floor: earlier?.ceiling ?? 0 });
-  const parentsOf = ({ pdu }: GraphEvent): EventId[] => bridged(room, links, prevEventIds(pdu));
-  await room.graph.load(
-    events.flatMap((event) => [...prevEventIds(event.pdu), ...room.authIdsOf(event)]),
+  await room.graph.load([...gap.frontier, ...write.page.map(({ id }) => id)]);
+  const links: Links = new Map(
+    write.page.map(({ id, parents }) => {
+      const held = room.graph.find(id);
+      return [id, held ? prevEventIds(held.pdu) : parents];
+    }),
   );
-  const edge = new Set([...frontier, ...older]);
-  if (
-    unclaimed(
-      events.flatMap(parentsOf).filter((id) => edge.has(id)),
-      claims,
-    ).length > 0
-  )
-    return false;
+  await room.graph.load([...links.values()].flat());
+
+  const { events, frontier, older } = walkBack(room, gap, {
+    links,
+    older: earlier ? write.older : [],
+  });
+  const parentsOf = ({ pdu }: GraphEvent): EventId[] => bridged(room, links, prevEventIds(pdu));
+  await room.graph.load(events.flatMap((event) => room.authIdsOf(event)));
+  const edge = new Set(unclaimed([...frontier, ...older], claims));
+  const atEdge = events
+    .filter((event) => parentsOf(event).some((id) => edge.has(id)))
+    .map(({ id }) => id);
+  if (unclaimed(atEdge, claims).length > 0) return false;
   if (frontier.length === gap.frontier.length && frontier.every((id) => gap.frontier.includes(id)))
     return false;
 
@@ -55,10 +56,10 @@ export async function applyBackfill(room: WorkingRoom, write: BackfillWrite): Pr
   const filledTo = gap.filledTo - events.length;
   for (const [index, event] of sortTopologically(events, parentsOf).entries()) {
     const parents = parentsOf(event);
-    const state =
-      parents.length === 0
-        ? { base: 0, layers: [] }
-        : await stateAfterAll(room, states, { parents, claims });
+    const own = atEdge.includes(event.id) && claims.find(({ eventId }) => eventId === event.id);
+    let state: RoomState = { base: 0, layers: [] };
+    if (own) state = await states.claimed(own.stateIds);
+    else if (parents.length > 0) state = await stateAfterAll(room, states, { parents, claims });
     await placeInGap(room, states, {
       event,
       state,
@@ -88,7 +89,7 @@ interface Walk {
 function walkBack(
   room: WorkingRoom,
   gap: Gap,
-  { links, floor }: { links: Links; floor: number },
+  { links, older }: { links: Links; older: readonly EventId[] },
 ): Walk {
   const walk: Walk = { events: [], frontier: [], older: [] };
   const reached = new Set(gap.frontier);
@@ -96,7 +97,7 @@ function walkBack(
     if (!isUnplaced(room, id)) continue;
     const event = room.graph.find(id);
     const parents = links.get(id);
-    if (event && event.pdu.depth < floor) {
+    if (older.includes(id)) {
       walk.older.push(id);
     } else if (!parents) {
       walk.frontier.push(id);
@@ -133,7 +134,7 @@ async function placeInGap(
     await storeEvent(room, event, { outcome: event.outcome, before });
     return;
   }
-  const redaction = await redactionEffectOf(room, event);
+  const redaction = await redactionEffectOf(room, event, [lookup]);
   await storeEvent(room, event, {
     outcome: "accepted",
     before,

@@ -1,5 +1,8 @@
 import { prevEventIds, type RoomEvent } from "../../../../protocol/events.ts";
 import type { EventId } from "../../../../protocol/identifiers.ts";
+import { readPowerLevels } from "../../../../protocol/power-levels.ts";
+import { sampleLocalMembers } from "../../../../store/memberships.ts";
+import { buildEvent } from "../build.ts";
 import type { WorkingRoom } from "../working-room.ts";
 import type { RoomState, States } from "./states.ts";
 
@@ -18,7 +21,7 @@ async function followedBy(room: WorkingRoom, { pdu }: RoomEvent): Promise<Set<Ev
     for (const id of next) followed.add(id);
     next = next
       .flatMap((id) => room.graph.find(id) ?? [])
-      .filter(({ outcome }) => outcome === "soft-failed" || outcome === "rejected")
+      .filter(({ outcome, state }) => state && outcome !== "accepted")
       .flatMap((hidden) => prevEventIds(hidden.pdu))
       .filter((id) => !followed.has(id));
   }
@@ -27,6 +30,7 @@ async function followedBy(room: WorkingRoom, { pdu }: RoomEvent): Promise<Set<Ev
 
 /** The extremities that an event would retire, and the states after those that would stay. */
 export interface Branching {
+  followed: Set<EventId>;
   retired: Set<EventId>;
   others: RoomState[];
   /** There is no room for another branch. Dropping one with a state of its own could undo a ban. */
@@ -38,7 +42,8 @@ export async function branchingOf(
   states: States,
   event: RoomEvent,
 ): Promise<Branching> {
-  const retired = await followedBy(room, event);
+  const followed = await followedBy(room, event);
+  const retired = new Set(followed);
   const ids = room.extremities.map(({ id }) => id).filter((id) => !retired.has(id));
   await room.graph.load(ids);
   const staying = ids.flatMap((id) => room.graph.find(id) ?? []);
@@ -53,5 +58,22 @@ export async function branchingOf(
     for (const { id } of redundant.slice(0, staying.length - FEW)) retired.add(id);
   }
   const others = after.filter((_, fork) => !retired.has(staying[fork]?.id as EventId));
-  return { retired, others, crowded: others.length >= MOST };
+  return { followed, retired, others, crowded: others.length >= MOST };
+}
+
+/** The type that Synapse uses for the same purpose, and hides from its clients. */
+const MERGE_TYPE = "org.matrix.dummy_event";
+
+/**
+ * Makes room for more branches with an empty event that follows them all, if a local user may send
+ * one. Says whether it did. The room's create event and power levels have been loaded.
+ */
+export async function mergeIfCrowded(room: WorkingRoom): Promise<boolean> {
+  if (room.extremities.length < MOST) return false;
+  const power = readPowerLevels(room.state, room.rules);
+  const members = await room.server.db.run(sampleLocalMembers(room.id, power.namedUsers()));
+  const sender = members.find((member) => power.user(member) >= power.toSend(MERGE_TYPE, false));
+  if (!sender) return false;
+  room.append(await buildEvent(room, { type: MERGE_TYPE, sender, content: {} }));
+  return true;
 }

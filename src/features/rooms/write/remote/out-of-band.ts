@@ -22,6 +22,12 @@ export async function applyOutOfBand(room: WorkingRoom, write: OutOfBandWrite): 
   if (room.graph.findRow(event.id) || current?.membership === "join") return;
   if (write.replacing && current?.eventId !== write.replacing) return;
 
+  if (room.localJoined > 0 && membership === "invite") {
+    // Anybody can make up an invite, but it cannot lift a ban that we know to be in force.
+    await room.load([{ type: "m.room.member", stateKey: userId as UserId }]);
+    if (room.membershipOf(userId as UserId) === "ban") return;
+  }
+
   const { key } = await storeEvent(room, event, { outcome: "out-of-band" });
   room.pending.memberships.push({
     userId: userId as UserId,

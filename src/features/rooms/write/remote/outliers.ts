@@ -1,3 +1,5 @@
+import { invalidParam } from "../../../../protocol/errors.ts";
+import type { RoomEvent } from "../../../../protocol/events.ts";
 import type { WorkingRoom } from "../working-room.ts";
 import { authoriseByAuthEvents, missingAuthEvents } from "./judge.ts";
 import { storeEvent } from "./store.ts";
@@ -8,18 +10,22 @@ export async function applyOutliers(room: WorkingRoom, write: OutliersWrite): Pr
   const events = write.events.map((event) => fromWire(room.id, event));
   await room.load([{ type: "m.room.create", stateKey: "" }]);
   await room.graph.load(events.flatMap((event) => [event.id, ...room.authIdsOf(event)]));
-  const create = room.state("m.room.create", "");
+  const create = (): RoomEvent | undefined => room.state("m.room.create", "");
+  // A room's events must not be judged by another version's rules.
+  const fitsRules = ({ pdu }: RoomEvent): boolean =>
+    (pdu.content.room_version ?? "1") === room.rules.version;
+  const known = create();
+  if (room.isUnfounded && known && !fitsRules(known))
+    throw invalidParam("The room has another version");
+
   for (const event of events) {
     if (room.graph.find(event.id) || room.graph.isElsewhere(event.id)) continue;
     if (missingAuthEvents(room, event).length > 0) continue;
-    // A room has one beginning, and its events must not be judged by another version's rules.
-    const { type, content } = event.pdu;
-    if (
-      type === "m.room.create" &&
-      (create || (content.room_version ?? "1") !== room.rules.version)
-    )
-      continue;
+    const isCreate = event.pdu.type === "m.room.create";
+    if (isCreate && (create() || event.pdu.state_key !== "" || !fitsRules(event))) continue;
     const { allowed } = authoriseByAuthEvents(room, event);
-    await storeEvent(room, event, { outcome: allowed ? "outlier" : "rejected" });
+    const stored = await storeEvent(room, event, { outcome: allowed ? "outlier" : "rejected" });
+    // A room has one beginning. A second, even as an outlier, could authorise anything.
+    if (isCreate && allowed) room.applyToState(stored, room.takeSlot());
   }
 }

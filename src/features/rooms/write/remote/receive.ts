@@ -5,10 +5,11 @@ import type { SignedEvent } from "../../../../protocol/event-signing.ts";
 import { prevEventIds } from "../../../../protocol/events.ts";
 import type { EventId } from "../../../../protocol/identifiers.ts";
 import type { GraphEvent } from "../../../../store/event-graph.ts";
+import type { Outcome } from "../../../../store/events.ts";
 import { findJoinAuthoriser } from "../restricted-join.ts";
 import { readersNeeds, type StoredLookup, type WorkingRoom } from "../working-room.ts";
 import { DEFERRED } from "../writes.ts";
-import { type Branching, branchingOf } from "./extremities.ts";
+import { type Branching, branchingOf, mergeIfCrowded } from "./extremities.ts";
 import { authoriseInPlace, missingAuthEvents, stateKeysFor } from "./judge.ts";
 import { redactionEffectOf } from "./redactions.ts";
 import { resolve } from "./resolve.ts";
@@ -35,8 +36,12 @@ export async function applyReceive(
   room: WorkingRoom,
   write: ReceiveWrite,
 ): Promise<Reception | typeof DEFERRED> {
-  const event = fromWire(room.id, write.event);
   const claims = write.claims ?? [];
+  await room.graph.load([write.event.id]);
+  // A copy that we hold is the one that will stay, so it is the one to judge. Another may differ:
+  // by redaction or, in versions 1 and 2, in anything but its ID.
+  const sent = fromWire(room.id, write.event);
+  const event = { ...sent, pdu: (room.graph.find(sent.id) ?? sent).pdu };
   await room.graph.load(idsReadFor(room, event));
   const settled = findSettled(room, event);
   if (settled) return settled;
@@ -51,7 +56,7 @@ export async function applyReceive(
   const handshake = write.handshake ?? false;
   if (extendsMainLine(room, event))
     return place(room, states, { event, before: undefined, handshake });
-  if (room.pending.slots > 0) return DEFERRED;
+  if (room.pending.slots > 0 || (await mergeIfCrowded(room))) return DEFERRED;
   const before = await stateAfterAll(room, states, { parents: prevEventIds(event.pdu), claims });
   return place(room, states, { event, before, handshake });
 }
@@ -59,10 +64,10 @@ export async function applyReceive(
 /** The answer for an event that has been judged before, or that cannot be. */
 function findSettled(room: WorkingRoom, { id, pdu }: SignedEvent): Reception | undefined {
   const earlier: GraphEvent | undefined = room.graph.find(id);
-  if (earlier?.outcome === "rejected")
-    return { status: "rejected", reason: "It was rejected before" };
   if (earlier?.outcome === "accepted" || earlier?.outcome === "soft-failed")
     return { status: earlier.outcome };
+  // One that was rejected as an outlier still needs a place, for the events that follow it.
+  if (earlier?.state) return { status: "rejected", reason: "It was rejected before" };
   if (!room.isCurrent) return { status: "dropped", reason: "This server is not in the room" };
   if (room.graph.isElsewhere(id))
     return { status: "dropped", reason: "Its ID is in use in another room" };
@@ -108,8 +113,9 @@ export async function place(
   if (!inPlace.allowed) {
     // A rejection spreads to every event that cites this one, so it is not recorded on the word of
     // another server, nor for an outlier that our state may rest on.
-    const isSure = unplacedParents(room, event).length === 0 && !room.graph.find(event.id);
-    if (isSure) await storeHidden(room, states, { ...judged, outcome: "rejected" });
+    const outcome = room.graph.find(event.id)?.outcome ?? "rejected";
+    if (unplacedParents(room, event).length === 0)
+      await storeHidden(room, states, { ...judged, outcome });
     return { status: "rejected", reason: describeRejection(inPlace.reason) };
   }
   if (!now.allowed || branching?.crowded) {
@@ -136,18 +142,19 @@ interface Judged {
   lookup: StoredLookup;
 }
 
-/** It stays in the graph for the events that follow it, but no client sees it and we never cite it. */
+/**
+ * It stays in the graph for the events that follow it, but no client sees it and we never cite it.
+ * Nor does it open a gap, through which a banned user's events would come in as history.
+ */
 async function storeHidden(
   room: WorkingRoom,
   states: States,
-  { event, before, lookup, outcome }: Judged & { outcome: "rejected" | "soft-failed" },
+  { event, before, lookup, outcome }: Judged & { outcome: Outcome },
 ): Promise<void> {
-  const frontier = outcome === "soft-failed" ? await newlyMissing(room, event) : [];
   await storeEvent(room, event, {
     outcome,
     before: { ...states.store(before), ...readersNeeds(event.pdu, lookup) },
   });
-  if (frontier.length > 0) openGap(room, event, { position: room.takeSlot(), frontier });
 }
 
 async function accept(
@@ -161,8 +168,8 @@ async function accept(
     relay,
   }: Judged & { branching: Branching | undefined; relay: boolean },
 ): Promise<void> {
-  const redaction = await redactionEffectOf(room, event);
-  const frontier = await newlyMissing(room, event);
+  const redaction = await redactionEffectOf(room, event, [lookup, room.state]);
+  const frontier = await newlyMissing(room, branching?.followed ?? []);
   const stateRef = { ...states.store(before), ...readersNeeds(event.pdu, lookup) };
   const position = room.takeSlot();
   const followsGap = frontier.length > 0;
@@ -175,7 +182,9 @@ async function accept(
   });
   openGap(room, event, { position, frontier });
 
-  room.advance(stored, branching?.retired ?? new Set(prevEventIds(event.pdu)));
+  room.advance(stored, branching?.retired ?? new Set(prevEventIds(event.pdu)), {
+    hidesGap: followsGap && !history,
+  });
   if (branching) {
     const resolved = await resolve(room, states, [...branching.others, withEvent(before, stored)]);
     states.adopt(await states.compare([states.current, resolved]), position);

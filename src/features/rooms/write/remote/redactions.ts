@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/rooms/v12/#handling-redactions
-import type { RoomEvent } from "../../../../protocol/events.ts";
+import type { RoomEvent, StateLookup } from "../../../../protocol/events.ts";
 import { serverNameOf } from "../../../../protocol/identifiers.ts";
 import { readPowerLevels } from "../../../../protocol/power-levels.ts";
 import { redactionTarget } from "../../../../protocol/redaction.ts";
@@ -26,22 +26,29 @@ export interface RedactionEffect {
   apply: (key: Slot) => Promise<void>;
 }
 
+/**
+ * The power to redact must hold in each of `states` as well as by the event's auth events, which a
+ * former moderator could choose from the time when they had it.
+ */
 export async function redactionEffectOf(
   room: WorkingRoom,
   event: RoomEvent,
+  states: readonly StateLookup[],
 ): Promise<RedactionEffect> {
   const isRedaction = event.pdu.type === "m.room.redaction";
   const targetId = isRedaction ? redactionTarget(event.pdu, room.rules) : undefined;
   if (!targetId) return { withheld: isRedaction, apply: () => Promise.resolve() };
 
-  const power = readPowerLevels(authStateOf(room, event), room.rules);
-  const mayRedactAny = power.user(event.pdu.sender) >= power.needed("redact");
+  const mayRedactAny = [authStateOf(room, event), ...states]
+    .map((state) => readPowerLevels(state, room.rules))
+    .every((power) => power.user(event.pdu.sender) >= power.needed("redact"));
   const reach = { targetId, onlyFrom: mayRedactAny ? null : serverNameOf(event.pdu.sender) };
   await room.graph.load([targetId]);
   const target = room.graph.find(targetId);
   const valid = target !== undefined && reaches(reach, target);
   return {
-    withheld: !valid,
+    // From version 11 nothing checks a `redacts` outside the content, but clients still read it.
+    withheld: !valid || (event.pdu.redacts ?? targetId) !== targetId,
     async apply(key) {
       if (valid) await room.redact(target, key);
       else if (!target) awaitTarget(room, { ...reach, key });

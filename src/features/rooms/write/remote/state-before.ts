@@ -15,12 +15,12 @@ export const unplacedParents = (room: WorkingRoom, { pdu }: RoomEvent): EventId[
 export const unclaimed = (ids: readonly EventId[], claims: readonly Claim[]): EventId[] =>
   ids.filter((id) => !claims.some(({ eventId }) => eventId === id));
 
-/** The unplaced parents that are not already known to lie in an earlier gap. */
-export async function newlyMissing(room: WorkingRoom, event: RoomEvent): Promise<EventId[]> {
-  const parents = unplacedParents(room, event);
-  if (parents.length === 0) return [];
+/** The unplaced among these events that are not already known to lie in an earlier gap. */
+export async function newlyMissing(room: WorkingRoom, ids: Iterable<EventId>): Promise<EventId[]> {
+  const unplaced = [...ids].filter((id) => isUnplaced(room, id));
+  if (unplaced.length === 0) return [];
   const earlier = await room.server.db.run(findGap(room.id));
-  return parents.filter((id) => !earlier?.frontier.includes(id));
+  return unplaced.filter((id) => !earlier?.frontier.includes(id));
 }
 
 export function openGap(
@@ -29,7 +29,8 @@ export function openGap(
   gap: Pick<Gap, "position" | "frontier">,
 ): void {
   if (gap.frontier.length === 0) return;
-  room.pending.statements.push(putGap(room.id, { ...gap, filledTo: 0, ceiling: pdu.depth }));
+  const opened = { ...gap, filledTo: 0, ceiling: pdu.depth, openedAt: Date.now() };
+  room.pending.statements.push(putGap(room.id, opened));
 }
 
 /**

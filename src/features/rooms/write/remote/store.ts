@@ -18,6 +18,6 @@ export async function storeEvent(
   const key = room.graph.keyOf(id) ?? fresh;
   const json = earlier ? undefined : event.json;
   const stored = room.put({ key, id, roomId, pdu: (earlier ?? event).pdu, json, ...standing });
-  if (!earlier) await applyWaitingRedactions(room, stored);
+  if (!earlier && standing.outcome !== "out-of-band") await applyWaitingRedactions(room, stored);
   return { ...stored, pdu: room.graph.findRow(id)?.pdu ?? stored.pdu };
 }

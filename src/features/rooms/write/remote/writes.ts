@@ -56,6 +56,9 @@ export interface BackfillWrite extends Common {
   position: number;
   /** Those that could be verified are stored as outliers. The rest only show how the graph runs. */
   page: { id: EventId; parents: EventId[] }[];
+  /** Those that came with the page but belong to an earlier gap. */
+  older: EventId[];
+  /** For each parent beyond the page's edge or, failing that, for its children. */
   claims: Claim[];
 }
 
