@@ -1,9 +1,10 @@
 import { authEventKeys } from "../../../src/protocol/authorisation/selection.ts";
-import { referenceTo, signEvent } from "../../../src/protocol/event-signing.ts";
+import { contentHash, referenceTo, signEvent } from "../../../src/protocol/event-signing.ts";
 import { authEventIds, prevEventIds, stateKeyId } from "../../../src/protocol/events.ts";
 import { parseEvent } from "../../../src/protocol/pdu-checks.ts";
+import { redact } from "../../../src/protocol/redaction.ts";
 import { findRoomRules, type RoomRules } from "../../../src/protocol/room-versions.ts";
-import type { SigningKey } from "../../../src/protocol/signing.ts";
+import { type SigningKey, signJson } from "../../../src/protocol/signing.ts";
 import type { Json } from "../client.ts";
 import type { Peer } from "./peer.ts";
 
@@ -150,6 +151,14 @@ export class PeerRoom {
     );
     this.id ||= roomId;
     return this.learn({ id, roomId, pdu });
+  }
+
+  /** Like `build`, for an event with a field too long for Myelin's own code to sign it. */
+  forge(draft: Draft): PeerEvent {
+    const unhashed = this.template(draft);
+    const pdu = { ...unhashed, hashes: { sha256: contentHash(unhashed) } };
+    const { signatures } = signJson(redact(pdu, this.rules), this.#peer.key);
+    return this.learn(toPeerEvent({ ...pdu, signatures }, this.rules));
   }
 
   /** Builds an event and makes it a tip. Nothing is sent. */
