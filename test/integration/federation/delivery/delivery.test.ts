@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { describe, expect, test } from "vitest";
 import {
   type Json,
@@ -120,6 +121,54 @@ describe("receipts", () => {
   });
 });
 
+describe("EDUs", () => {
+  const sendToDevice = (user: User, peer: Peer, devices: object) =>
+    ok(
+      user.put(path`/sendToDevice/org.example.key/${randomUUID()}`, {
+        messages: { [peer.userId("bob")]: devices },
+      }),
+    );
+
+  const toDevice = (peer: Peer) =>
+    peer.edus.flatMap(({ content }) => Object.keys(content.messages[peer.userId("bob")]));
+
+  test("a backlog goes in order, within the limits on count and bytes, and leaves no copy", async () => {
+    const [alice, peer] = [await server.register("alice"), await startPeer()];
+    const mend = breakDown(peer);
+    await sendToDevice(alice, peer, { FIRST: {} });
+    await expect.poll(() => peer.requestsTo(SEND)).not.toHaveLength(0);
+    const named = (prefix: string, count: number) =>
+      Array.from({ length: count }, (_, n) => `${prefix}${String(n).padStart(3, "0")}`);
+    await Promise.all(named("SMALL", 101).map((id) => sendToDevice(alice, peer, { [id]: {} })));
+    const large = [named("A", 100), named("B", 100)];
+    for (const ids of large) {
+      const devices = ids.map((id) => [id, { ciphertext: "x".repeat(6000) }]);
+      await sendToDevice(alice, peer, Object.fromEntries(devices));
+    }
+    mend();
+    await retryUntil(peer, () => toDevice(peer).length >= 302);
+
+    expect(toDevice(peer).slice(102)).toEqual(large.flat());
+    const sent = peer.requestsTo(SEND);
+    expect(Math.max(...sent.map(({ body }) => body.edus.length))).toBe(100);
+    for (const { headers } of sent) expect(Number(headers["content-length"])).toBeLessThan(1e6);
+    await expect.poll(() => queued(peer, "edus")).toBe(0);
+  });
+
+  test("one that has expired is not sent", async () => {
+    const [alice, peer] = [await server.register("alice"), await startPeer()];
+    const mend = breakDown(peer);
+    await sendToDevice(alice, peer, { STALE: {} });
+    await server.object("OutboxObject", peer.name).query("UPDATE edus SET expires_at = 0");
+    await sendToDevice(alice, peer, { FRESH: {} });
+    await server.meter.settle();
+    mend();
+    await retryUntil(peer, () => peer.edus.length > 0);
+    expect(toDevice(peer)).toEqual(["FRESH"]);
+    await expect.poll(() => queued(peer, "edus")).toBe(0);
+  });
+});
+
 describe("a peer in trouble", () => {
   test("its backlog goes in order, in bounded transactions, with the last receipt last", async () => {
     const { alice, peer, roomId } = await sharedRoom();
@@ -134,11 +183,11 @@ describe("a peer in trouble", () => {
           }),
         ),
       );
-    await read(alice, roomId, await alice.send(roomId, "First"));
+    await alice.send(roomId, "First");
     await send(60, 0);
     await send(18, 60_000);
-    const last = await alice.send(roomId, "Last");
-    await read(alice, roomId, await alice.send(roomId, "Superseded", "org.example.note"));
+    const superseded = await alice.send(roomId, "Superseded");
+    await read(alice, roomId, superseded);
     const final = await alice.send(roomId, "Final");
     await read(alice, roomId, final);
     await server.meter.settle();
@@ -147,14 +196,14 @@ describe("a peer in trouble", () => {
       edus.map(({ content }) => content[roomId]["m.read"][alice.userId].event_ids[0]);
     await retryUntil(peer, () => readIds(peer.edus).includes(final));
 
-    expect(await peer.untilEvent(last)).toBeDefined();
     const depths = peer.pdus.map(({ depth }) => depth);
-    expect(depths).toEqual(Array.from({ length: 82 }, (_, n) => depths[0] + n));
+    expect(depths).toEqual(Array.from({ length: 81 }, (_, n) => depths[0] + n));
     const sent = peer.requestsTo(SEND);
     expect(Math.max(...sent.map(({ body }) => body.pdus.length))).toBe(50);
     for (const { headers } of sent) expect(Number(headers["content-length"])).toBeLessThan(1e6);
     expect(summary(peer).at(-1)).toBe("Final");
     expect(readIds(sent.at(-1)!.body.edus)).toEqual([final]);
+    expect(readIds(peer.edus)).not.toContain(superseded);
   });
 
   test("a transaction is repeated exactly, even after a restart, and its ID has the epoch", async () => {
@@ -262,6 +311,25 @@ describe("the hand-over from a room", () => {
       expect(summary(other)).toEqual(["One", "Two"]);
     },
   );
+
+  test("one that hangs holds up no other for long", async () => {
+    const { alice, peer, roomId } = await sharedRoom();
+    const other = await anotherPeer(roomId);
+    await expect.poll(() => peer.pdus).toHaveLength(1);
+    const fault = await server.meter.fault({
+      method: "handOver",
+      target: peer.name,
+      effect: "hold",
+    });
+    await other.untilEvent(await alice.send(roomId, "One"));
+    const last = await alice.send(roomId, "Two");
+    await other.untilEvent(last);
+    await server.object("RoomObject", roomId).runAlarm();
+    await peer.untilEvent(last);
+    await fault.release();
+    await server.meter.settle();
+    expect(summary(peer)).toEqual(["join", "One", "Two"]);
+  });
 
   test("it does not delay local wakes, and resumes after a crash", async () => {
     const { alice, peer, roomId } = await sharedRoom();
