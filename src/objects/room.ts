@@ -16,7 +16,7 @@ import { parsePdu } from "../store/events.ts";
 
 /**
  * One per room, named by its ID, and the only writer of its events. The room itself is in D1. All
- * that survives eviction here is the alarm, the cursor of what has been announced, and who is typing.
+ * that survives eviction here is the alarm, what is still to be announced, and who is typing.
  */
 export class RoomObject extends DurableObject<Env> {
   readonly #roomId = this.ctx.id.name as RoomId;

@@ -90,7 +90,9 @@ export class Announcer implements CommitListener {
 
   async #finish(): Promise<void> {
     try {
+      const headsEpoch = this.#epoch;
       const server = await this.#openServer();
+      if (headsEpoch !== server.epoch) this.#head = undefined;
       if (this.#head === undefined) await this.#findHead(server);
       await Promise.all([
         this.#outboxes.retry(server),
