@@ -136,7 +136,7 @@ const defaultLevels = (room: {
 });
 
 /** Creators outrank every level and may not be given one, but older clients list them anyway. */
-function withoutCreators(levels: JsonObject, creators: readonly string[]): JsonObject {
+export function withoutCreators(levels: JsonObject, creators: readonly string[]): JsonObject {
   if (!isJsonObject(levels.users)) return levels;
   const others = Object.entries(levels.users).filter(([userId]) => !creators.includes(userId));
   return { ...levels, users: Object.fromEntries(others) };

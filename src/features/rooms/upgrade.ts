@@ -10,6 +10,7 @@ import { findCurrentState, listStateAt, NOW } from "../../store/room-state.ts";
 import { findPublished, findRoomHead, setPublished } from "../../store/rooms.ts";
 import type { Server } from "../server.ts";
 import { createRoom, requireRoomRules } from "./create-room.ts";
+import { withoutCreators } from "./first-events.ts";
 import { writerFor } from "./submit.ts";
 
 const TRANSFERRED = [
@@ -77,22 +78,21 @@ export async function upgradeRoom(
       },
       additional_creators: additional.length > 0 ? additional : undefined,
     },
-    // The sender starts high enough to set every level, and steps back to their own with the last event.
+    // The sender starts high enough to repeat every ban and to set every level.
     power_level_content_override: { users: { [sender]: highest } },
-    initial_state: [
-      ...TRANSFERRED.flatMap((type) => {
-        const content = contentOf(type) ?? WHEN_ABSENT[type];
-        return content ? { type, content } : [];
-      }),
-      { type: "m.room.power_levels", content: levels },
-    ],
+    initial_state: TRANSFERRED.flatMap((type) => {
+      const content = contentOf(type) ?? WHEN_ABSENT[type];
+      return content ? { type, content } : [];
+    }),
   });
-  await carryBans(server, sender, { from: roomId, to: replacement });
-
   const set = (room: RoomId, type: string, content: JsonObject): Promise<unknown> => {
     const draft = { sender, type, stateKey: "", content: JSON.stringify(content) };
     return writerFor(server, room)({ kind: "event", draft, metered: false });
   };
+  await carryBans(server, sender, { from: roomId, to: replacement });
+  const creators = rules.privilegedCreators ? [sender, ...additional] : [];
+  await set(replacement, "m.room.power_levels", withoutCreators(levels, creators));
+
   await set(roomId, "m.room.tombstone", {
     body: "This room has been replaced",
     replacement_room: replacement,

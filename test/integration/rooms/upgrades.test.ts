@@ -53,6 +53,21 @@ test.for([
   expect([listed.includes(fresh), listed.includes(old)]).toEqual([true, false]);
 });
 
+test("an upgrade keeps bans that its sender could not have made", async () => {
+  const users = { [alice.userId]: 100, [bob.userId]: 50, [carol.userId]: 50 };
+  const old = await alice.createRoom({
+    room_version: "10",
+    preset: "public_chat",
+    power_level_content_override: { users, events: { "m.room.tombstone": 50 } },
+  });
+  await bob.join(old);
+  await ok(alice.post(path`/rooms/${old}/ban`, { user_id: carol.userId }));
+
+  const { replacement_room: fresh } = await ok(upgrade(bob, old, "11"));
+  expect(await carol.post(path`/join/${fresh}`, {})).toBeRefused(403, "M_FORBIDDEN");
+  expect(find(await stateOf(bob, fresh), "m.room.power_levels").content.users).toEqual(users);
+});
+
 test("the directory lists published rooms, largest first, here and to other servers", async () => {
   const small = await alice.createRoom({
     visibility: "public",
