@@ -53,6 +53,8 @@ export const RATES = {
   signIn: { burst: 30, perSecond: 0.5 },
   /** Reads of the room directory with no access token, per address. */
   directory: { burst: 30, perSecond: 1 },
+  /** Look-ups of a room alias, which may reach another server, per address. */
+  aliasLookup: { burst: 100, perSecond: 2 },
   usernameCheck: { burst: 60, perSecond: 2 },
   /** Wrong passwords per account, and wrong registration secrets per address, counted in D1. */
   wrongGuess: { burst: 10, perSecond: 1 / 60 },

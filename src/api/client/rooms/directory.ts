@@ -17,6 +17,7 @@ export const directoryRoutes: Route[] = [
     method: "GET",
     path: "/_matrix/client/v3/directory/room/:roomAlias",
     access: "public",
+    rate: "aliasLookup",
     async handle({ server, params }) {
       const { roomId: room_id, servers } = await resolveAlias(server, params.roomAlias);
       return { room_id, servers };
