@@ -30,6 +30,7 @@ export interface EventView {
   senderErased: number | null;
   txnId: string | null;
   replacedId: EventId | null;
+  replacedSender: UserId | null;
   replacedContent: string | null;
   replacedErased: number | null;
   redactionErased: number | null;
@@ -61,6 +62,7 @@ export function viewColumns({ userId, userKey, deviceKey }: Viewer): Sql {
     (SELECT txn_id FROM transactions
       WHERE event_key = e.event_key AND device_key = ${deviceKey}) AS txnId,
     ${idOf(sql`e.replaces`)} AS replacedId,
+    (SELECT sender FROM events WHERE event_key = e.replaces) AS replacedSender,
     ${jsonOf(sql`e.replaces`)} -> '$.content' AS replacedContent,
     ${bySomeoneErased(sql`e.replaces`)} AS replacedErased,
     ${bySomeoneErased(sql`e.redacted_by`)} AS redactionErased,

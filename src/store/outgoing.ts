@@ -19,6 +19,7 @@ export interface Stretch {
 export interface OutgoingEvent {
   position: number;
   eventId: EventId;
+  type: string;
   sender: UserId;
   /** The user whose invite or knock the event ends with a leave or a ban. */
   turnedAway: UserId | null;
@@ -91,7 +92,7 @@ export function readOutgoing({ roomId, after, upTo }: Stretch): Query<Outgoing> 
     WHERE ${inForce({ roomKey: sql`e.room_key`, type: sql`e.type`, stateKey: sql`e.state_key`, at })})`;
   return together({
     events: sql`
-      SELECT position, event_id AS eventId, sender, iif(type = 'm.room.member'
+      SELECT position, event_id AS eventId, type, sender, iif(type = 'm.room.member'
           AND ${membershipAt(sql`e.position - 1`)} IN ('invite', 'knock')
           AND ${membershipAt(sql`e.position`)} IN ('leave', 'ban'), state_key, NULL) AS turnedAway
       FROM ${events} ${slice}`.all<OutgoingEvent>(),

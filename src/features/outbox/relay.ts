@@ -13,24 +13,29 @@ export async function planRelay(server: Server, stretch: Stretch): Promise<Slice
     stays
       .filter(({ since, until }) => since <= position && position <= until)
       .map(({ serverName }) => serverName);
+  const names = stays.map(({ serverName }) => serverName);
+  const denied = new Set(names.filter((name) => !aclAllows(acl, name)));
+  const isAllowed = (destination: string): boolean => !denied.has(destination);
 
   const addressed: [string, Item][] = [];
-  for (const { position, eventId, sender, turnedAway } of events) {
+  for (const { position, eventId, type, sender, turnedAway } of events) {
     const destinations = new Set(presentAt(position));
     if (turnedAway) destinations.add(serverNameOf(turnedAway));
     destinations.delete(serverNameOf(sender));
-    for (const destination of destinations) addressed.push([destination, { position, eventId }]);
+    for (const destination of destinations) {
+      // A server that is shut out still learns why.
+      if (type === "m.room.server_acl" || isAllowed(destination))
+        addressed.push([destination, { position, eventId }]);
+    }
   }
   for (const receipt of receipts) {
     const item = receiptItem(stretch.roomId, receipt);
-    for (const destination of presentAt(receipt.position)) addressed.push([destination, item]);
+    for (const destination of presentAt(receipt.position).filter(isAllowed))
+      addressed.push([destination, item]);
   }
 
   const slice = toSlice(sliceEnd(stretch, [events, receipts]), addressed);
-  for (const destination of slice.items.keys()) {
-    if (destination === server.name || !aclAllows(acl, destination))
-      slice.items.delete(destination);
-  }
+  slice.items.delete(server.name);
   return slice;
 }
 

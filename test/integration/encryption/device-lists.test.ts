@@ -136,7 +136,7 @@ test("an audience larger than one step is woken in full", async () => {
      INSERT INTO users (user_id, created_at) SELECT '@crowd' || i || ':example.org', 0 FROM n`,
   );
   await server.query(
-    `INSERT INTO memberships SELECT user_key, room_key, 'join', 0, 0, 0, 0, 0
+    `INSERT INTO memberships SELECT user_key, room_key, 'join', 0, 0, 0, 0, 0, NULL, NULL
      FROM users, rooms WHERE user_id LIKE '@crowd%' AND room_id = ?`,
     roomId,
   );

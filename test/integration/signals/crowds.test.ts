@@ -22,7 +22,7 @@ async function addMembers(roomId: string, { count, active }: { count: number; ac
     Date.now(),
   );
   await server.query(
-    `${NUMBERS} INSERT INTO memberships SELECT 1000 + i, room_key, 'join', 1, 1, 1, 1e15, 0
+    `${NUMBERS} INSERT INTO memberships SELECT 1000 + i, room_key, 'join', 1, 1, 1, 1e15, 0, NULL, NULL
      FROM n, rooms WHERE room_id = ?2`,
     count,
     roomId,

@@ -115,10 +115,12 @@ export function toClientEvent(seen: SeenEvent): ClientEvent {
       transaction_id: view.txnId ?? undefined,
       "m.relations": seen.relations,
       replaces_state: view.replacedId ?? undefined,
-      prev_content:
-        view.replacedContent !== null && (isOwnMember || sawStateBefore(seen))
-          ? parseJson(view.replacedContent)
-          : undefined,
+      ...(view.replacedContent !== null &&
+        (isOwnMember || sawStateBefore(seen)) && {
+          prev_content: parseJson(view.replacedContent),
+          // Not in the spec, but clients use it to tell who had invited them.
+          prev_sender: view.replacedSender,
+        }),
       redacted_because: redaction && {
         ...commonFields(redaction),
         event_id: view.redactionId,
