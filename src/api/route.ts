@@ -86,7 +86,7 @@ export interface Definition<Path, Who, Body, Query> {
   /** Returns the JSON of a 200 reply, or a Response. Refuses by throwing a MatrixError. */
   handle: (call: Call<Path, Who, Body, Query>) => Promise<object> | object;
   /** Renders a refusal, for a caller that does not read Matrix's errors. */
-  refuse?: (refusal: Refusal, request: Request) => Response;
+  refuse?: (refusal: Refusal, request: Request) => Promise<Response> | Response;
 }
 
 export type Route = Definition<string, Access, unknown, unknown>;

@@ -22,7 +22,7 @@ export const OAUTH_LIMITS = {
   keyRotationMs: 30 * DAY,
   browserSessionMs: 7 * DAY,
   browserSessionsPerUser: 20,
-  /** How long after a sign-in a browser may do what is hard to undo. */
+  /** How long after a sign-in a browser may grant access, or do what is hard to undo. */
   recentSignInMs: 10 * MINUTE,
   resetApprovalMs: 10 * MINUTE,
   /** For a password that is chosen on a page. */

@@ -156,6 +156,16 @@ test("apps sign in, refresh and revoke, and their user manages the account", asy
   await page.goto(await web.generateAuthorizationCodeGrantUrl("s", `${webApp.url}elsewhere`));
   await see(page, "That didn’t work", "error");
 
+  await page.goto(await phone.generateAuthorizationCodeGrantUrl("s", scheme, "query", "", "email"));
+  await see(page, "The app sent a bad request", "bad-request");
+  await page.goto(await phone.generateAuthorizationCodeGrantUrl("s", scheme));
+  await press("Cancel");
+  await see(page, "Sign-in cancelled", "cancelled");
+  await page.goto(`${baseUrl}/account/sign-in?user=alice`);
+  await see(page, "Confirm that it’s you", "confirm");
+  await typeInto(page, PASSWORD);
+  await page.getByRole("heading", { name: "Your profile" }).waitFor();
+
   await manage("cross_signing_reset");
   await see(page, "Reset your encryption identity?", "reset");
   await press("Allow the reset");
@@ -174,6 +184,13 @@ test("apps sign in, refresh and revoke, and their user manages the account", asy
   await page.getByLabel("to confirm").fill("alice");
   await press("Deactivate account");
   await see(page, "Account deactivated", "deactivated");
+
+  await server.restart(["--var", "REGISTRATION=token"]);
+  await page.goto(`${baseUrl}/account/sign-up?token=invitation`);
+  await see(page, "Create an account", "invitation");
+  await server.restart(["--var", "REGISTRATION=closed"]);
+  await page.reload();
+  await see(page, "Registration is closed", "closed");
 
   expect(violations).toEqual([]);
   expect(origins).toEqual(new Set([baseUrl, webApp.url].map((url) => new URL(url).origin)));

@@ -1,4 +1,5 @@
 // https://spec.matrix.org/v1.19/client-server-api/#authorisation-code-flow
+import { isRecent } from "../../features/accounts/browser-sessions.ts";
 import { nameOfClient } from "../../features/oauth/clients.ts";
 import { issueCode } from "../../features/oauth/code-grant.ts";
 import { MatrixError, type Refusal } from "../../protocol/errors.ts";
@@ -94,9 +95,8 @@ export const authorisationPages = [
         }
         const next = resumeUrl(callback);
         if (prompts.includes("create")) return { redirect: signUpUrl(next) };
-        if (!session || prompts.includes("login") || session.signedInAt + maxAgeMs <= Date.now()) {
-          return { redirect: signInUrl(next, hint) };
-        }
+        const isFresh = session && isRecent(session) && session.signedInAt + maxAgeMs > Date.now();
+        if (!isFresh || prompts.includes("login")) return { redirect: signInUrl(next, hint) };
         return {
           title: "Allow access to your account?",
           formLeadsTo: needsTap(callback) ? undefined : new URL(callback.redirectUri).protocol,
@@ -113,6 +113,7 @@ export const authorisationPages = [
     method: "POST",
     path: "/oauth/authorize",
     access: "browser",
+    recentSignIn: true,
     form: decisionForm,
     handle: ({ session, form, ...call }) =>
       withRequest(call, async (callback, { asked }) => {

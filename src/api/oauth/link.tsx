@@ -32,6 +32,7 @@ export const linkPages = [
     method: "GET",
     path: "/link",
     access: "browser",
+    recentSignIn: true,
     rate: "write",
     query,
     handle({ server, session, request, address, query: { code: typed } }) {
@@ -58,6 +59,7 @@ export const linkPages = [
     method: "POST",
     path: "/link",
     access: "browser",
+    recentSignIn: true,
     query,
     form: decisionForm,
     handle: ({ server, session, address, form, query: { code: typed } }) =>

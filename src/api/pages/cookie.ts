@@ -28,7 +28,8 @@ export const csrfTokenFor = (browserToken: string): string => digest(`csrf ${bro
 /** A form must come from a page that this server gave to this browser. */
 export function verifyFormOrigin(request: Request, csrfToken = ""): void {
   const token = readBrowserToken(request);
-  const site = request.headers.get("Sec-Fetch-Site") ?? "same-origin";
-  if (site === "same-origin" && token && isSameSecret(csrfToken, csrfTokenFor(token))) return;
+  const site = request.headers.get("Sec-Fetch-Site");
+  const isForeign = site === "cross-site" || site === "same-site";
+  if (!isForeign && token && isSameSecret(csrfToken, csrfTokenFor(token))) return;
   throw forbidden("This form has expired, or cookies are off. Go back, reload it and try again");
 }

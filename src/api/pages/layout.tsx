@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { raw } from "hono/html";
+import { html, raw } from "hono/html";
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
 import { CsrfToken, Notice } from "./components.tsx";
@@ -63,13 +63,13 @@ const Layout = ({ view, siteName }: { view: View; siteName: string }): JSX.Eleme
   </html>
 );
 
-export function viewReply(view: View, { siteName, csrfToken }: Frame): Response {
+export async function viewReply(view: View, { siteName, csrfToken }: Frame): Promise<Response> {
   const document = (
     <CsrfToken.Provider value={csrfToken}>
       <Layout view={view} siteName={siteName} />
     </CsrfToken.Provider>
   );
-  return new Response(`<!doctype html>${String(document)}`, {
+  return new Response(String(await html`<!doctype html>${document}`), {
     status: view.status ?? 200,
     headers: {
       ...PRIVATE_HEADERS,

@@ -1,8 +1,6 @@
 import type * as z from "zod";
-import { newBrowserToken } from "../../features/accounts/browser-sessions.ts";
-import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import { isRecent, newBrowserToken } from "../../features/accounts/browser-sessions.ts";
 import { invalidParam, MatrixError, type Refusal } from "../../protocol/errors.ts";
-import type { BrowserSession } from "../../store/browser-sessions.ts";
 import { parseShape, readForm } from "../input.ts";
 import { type Call, type Definition, type PageAccess, type Route, route } from "../route.ts";
 import { csrfTokenFor, formatCookie, readBrowserToken, verifyFormOrigin } from "./cookie.ts";
@@ -17,7 +15,7 @@ interface Page<Who, Fields, Query> extends Pick<
   "path" | "access" | "rate" | "query"
 > {
   method: "GET" | "POST";
-  /** For what is hard to undo: a browser that signed in a while ago must do so again. */
+  /** For what grants access or is hard to undo: a browser that signed in a while ago must do so again. */
   recentSignIn?: Who extends "browser" ? true : never;
   /** The fields of a POST. An empty one is absent. */
   form?: z.ZodType<Fields>;
@@ -47,25 +45,22 @@ export const page = <Who extends PageAccess, Fields = undefined, Query = undefin
     refuse,
   });
 
-const isRecent = ({ signedInAt }: BrowserSession): boolean =>
-  signedInAt + OAUTH_LIMITS.recentSignInMs > Date.now();
-
 async function readOwnForm(request: Request): Promise<Record<string, string>> {
   const { csrf, ...fields } = await readForm(request);
   verifyFormOrigin(request, csrf);
   return fields;
 }
 
-function replyWith(
+async function replyWith(
   outcome: Outcome,
   { server, request }: Pick<Call, "server" | "request">,
-): Response {
+): Promise<Response> {
   const held = readBrowserToken(request);
   const isRedirect = "redirect" in outcome;
   const token = (isRedirect ? outcome.browserToken : undefined) ?? held ?? newBrowserToken();
   const reply = isRedirect
     ? redirectReply(outcome.redirect)
-    : viewReply(outcome, { siteName: server.name, csrfToken: csrfTokenFor(token) });
+    : await viewReply(outcome, { siteName: server.name, csrfToken: csrfTokenFor(token) });
   if (token !== held) reply.headers.set("Set-Cookie", formatCookie(request, token));
   return reply;
 }
@@ -88,7 +83,7 @@ export async function attempt(form: View, work: () => Promise<Outcome>): Promise
   }
 }
 
-function refuse(refusal: Refusal, request: Request): Response {
+function refuse(refusal: Refusal, request: Request): Promise<Response> | Response {
   if (refusal.status === 401) return redirectReply(signInUrl(pathOf(request)));
   const view = {
     title: "That didn’t work",

@@ -1,4 +1,5 @@
 import type { Env } from "../../platform/bindings.ts";
+import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
 import { randomToken } from "../../platform/random.ts";
 import { type MatrixError, matrixError } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
@@ -17,6 +18,9 @@ import { parseLoginName } from "./usernames.ts";
 export const notSignedIn = (): MatrixError => matrixError(401, "M_UNAUTHORIZED", "Sign in first");
 
 export const newBrowserToken = (): string => randomToken(32);
+
+export const isRecent = ({ signedInAt }: BrowserSession): boolean =>
+  signedInAt + OAUTH_LIMITS.recentSignInMs > Date.now();
 
 /** One round trip, and never cached, as with an access token. */
 export async function authenticateBrowser(

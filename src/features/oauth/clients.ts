@@ -15,7 +15,7 @@ export const DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code";
 
 export const GRANT_TYPES = ["authorization_code", "refresh_token", DEVICE_GRANT];
 
-export const invalidMetadata = (description: string): MatrixError =>
+const invalidMetadata = (description: string): MatrixError =>
   oauthError("invalid_client_metadata", description);
 
 /** A client's name is its own claim. Only the host is backed by where its redirects may lead. */

@@ -1,16 +1,16 @@
 import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
 import type { MatrixError } from "../../protocol/errors.ts";
-import { exchangeRefreshToken, findTokenOwner } from "../../store/access-tokens.ts";
+import { exchangeRefreshToken, findTokenOwner, guardToken } from "../../store/access-tokens.ts";
 import { violates } from "../../store/database.ts";
 import type { OAuthClient } from "../../store/oauth-clients.ts";
 import { type Consent, spendConsent } from "../../store/oauth-consents.ts";
 import {
   findOAuthLogin,
-  findOAuthLoginOfDevice,
   guardOAuthLogin,
   insertOAuthLogin,
   type OAuthLogin,
 } from "../../store/oauth-logins.ts";
+import type { Query } from "../../store/sql.ts";
 import { removeDevices, signInDevice } from "../accounts/devices.ts";
 import { digest } from "../accounts/secrets.ts";
 import type { Server } from "../server.ts";
@@ -98,26 +98,31 @@ export async function refreshLogin(
   throw invalidGrant("The refresh token was already replaced, so the login has been ended");
 }
 
-/** https://spec.matrix.org/v1.19/client-server-api/#token-revocation */
+/**
+ * Takes a password login's access token too, so that whoever finds one leaked can end it.
+ * https://spec.matrix.org/v1.19/client-server-api/#token-revocation
+ */
 export async function revokeToken(server: Server, token: string): Promise<void> {
-  const [refreshed, owner] = await server.db.batch([
+  const tokenHash = digest(token);
+  const [login, owner] = await server.db.batch([
     findOAuthLogin(digest(loginSecretOf(token))),
-    findTokenOwner(digest(token)),
+    findTokenOwner(tokenHash),
   ]);
-  const accessed = owner && (await server.db.run(findOAuthLoginOfDevice(owner.deviceKey)));
-  await endLogin(server, refreshed ?? accessed);
+  await (owner ? logOut(server, owner, guardToken(tokenHash)) : endLogin(server, login));
 }
 
-/** A logout: the device goes, unless another login has taken it over meanwhile. */
 async function endLogin(server: Server, login: OAuthLogin | undefined): Promise<void> {
-  if (!login) return;
+  if (login) await logOut(server, login, guardOAuthLogin(login.loginHash));
+}
+
+/** The device goes, unless the guard finds that another login has taken it over meanwhile. */
+async function logOut(
+  server: Server,
+  device: Pick<OAuthLogin, "userId" | "userKey" | "deviceId">,
+  unchanged: Query<unknown>,
+): Promise<void> {
   try {
-    await removeDevices(
-      server,
-      login,
-      { only: [login.deviceId] },
-      guardOAuthLogin(login.loginHash),
-    );
+    await removeDevices(server, device, { only: [device.deviceId] }, unchanged);
   } catch (error) {
     if (!violates(error, "stale")) throw error;
   }

@@ -4,7 +4,7 @@ import { newIdentity, publishDevice, publishIdentity } from "../encryption/keys.
 import { newApp, whoami } from "./app.ts";
 import { Browser, csrfOf, isSignedIn, signIn } from "./browser.ts";
 
-const server = useServer();
+const server = useServer({ federate: true });
 
 async function start() {
   const user = await server.register("user");
@@ -28,6 +28,23 @@ test("L3: the form takes a localpart or a full ID, and renews the cookie", async
     expect((await browser.submit(wrong, { username, password })).html).toContain(userId);
     expect(await isSignedIn(planted)).toBe(false);
   }
+});
+
+test("over HTTPS the cookie is the host's alone, and a token from another origin works", async () => {
+  const origin = `https://${server.name}`;
+  const { user, browser } = await start();
+  const secure = new Browser(server);
+  const form = await secure.request(`${origin}/account/sign-in`);
+  expect(form.headers.get("set-cookie")).toMatch(/^__Host-myelin=.*; Secure/);
+  const login = { csrf: csrfOf(form), username: user.userId, password: user.password };
+  await secure.request(form.url, login);
+  expect((await secure.request(`${origin}/account`)).title).toBe("Your profile");
+
+  const { access_token } = await (await newApp(server)).logIn(browser);
+  const headers = { authorization: `Bearer ${access_token}` };
+  expect((await fetch(`${origin}/_matrix/client/v3/account/whoami`, { headers })).status).toBe(200);
+  const metadata = await fetch(`${origin}/.well-known/openid-configuration`);
+  expect(await metadata.json()).toHaveProperty("issuer", `${origin}/`);
 });
 
 test("signing in leads only to this server", async () => {
@@ -136,7 +153,7 @@ test("a device is renamed and signed out as through the API, by its owner alone"
   expect(keys.device_keys[user.userId]).toEqual({});
 });
 
-test("what is hard to undo needs a recent sign-in", async () => {
+test("what grants access or is hard to undo needs a recent sign-in", async () => {
   const { user, browser } = await start();
   const profile = await browser.open("/account");
   await ageSessions(600_000);
@@ -144,6 +161,12 @@ test("what is hard to undo needs a recent sign-in", async () => {
   for (const name of ["device/sign-out", "deactivate", "reset-identity", "password"]) {
     const target = `/account/${name}?device_id=${user.deviceId}`;
     const asked = await browser.submit(profile, { ...fields, confirm: user.userId }, target);
+    expect(asked.title).toBe("Confirm that it’s you");
+  }
+  const authorise = (await newApp(server)).url();
+  expect((await browser.open(authorise)).title).toBe("Sign in");
+  for (const target of [authorise, "/link?code=BCDF-GHJK"]) {
+    const asked = await browser.submit(profile, { decision: "allow" }, target);
     expect(asked.title).toBe("Confirm that it’s you");
   }
   const again = await browser.open("/.well-known/change-password");

@@ -1,5 +1,5 @@
 import { beforeAll, expect, test } from "vitest";
-import { ok, type User, useServer } from "../../support/index.ts";
+import { ok, type Reply, type User, useServer } from "../../support/index.ts";
 import { oauthError, postForm } from "./app.ts";
 import { Browser, isSignedIn, type Page, signIn } from "./browser.ts";
 
@@ -57,8 +57,11 @@ test("guessed passwords lock the form and the API alike, but not a signed-in use
 test("O5: too many requests for tokens get a 503, and never a 429", async () => {
   const fields = { grant_type: "refresh_token", client_id: "x", refresh_token: "x" };
   const refresh = () => postForm(server, "/oauth/token", fields);
-  let reply = await refresh();
-  while (reply.status === 400) reply = await refresh();
+  let reply: Reply | undefined;
+  while (!reply) {
+    const replies = await Promise.all(Array.from({ length: 40 }, refresh));
+    reply = replies.find(({ status }) => status !== 400);
+  }
   expect(reply).toMatchObject(oauthError("temporarily_unavailable", 503));
   expect(reply.headers.get("retry-after")).toBe("1");
 });

@@ -147,6 +147,12 @@ test.each(["access_token", "refresh_token"])(
   },
 );
 
+test("a password login's token can be revoked too", async () => {
+  const device = await alice.login();
+  await ok(revoke(device.accessToken));
+  expect(await device.get("/account/whoami")).toBeRefused(401, "M_UNKNOWN_TOKEN");
+});
+
 test("an earlier login has no hold on a device that has signed in again", async () => {
   const { app, first } = await logIn();
   const again = await alice.login({ device_id: app.deviceId });
