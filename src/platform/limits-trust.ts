@@ -22,7 +22,7 @@ export const TRUST_LIMITS = {
   notaryBytes: 4_000_000,
   /** How long a server is left alone after it failed to give us a key. */
   keyRetryMs: 15_000,
-  /** The same during a large join, whose every chunk would otherwise wait for the same dead servers. */
+  /** The same for a large state, whose every chunk would otherwise wait for the same dead servers. */
   bulkKeyRetryMs: 300_000,
   /** The signatures from one server that are tried on a request or an event. */
   signaturesPerServer: 8,

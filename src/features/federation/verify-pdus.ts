@@ -19,7 +19,7 @@ export type Verification =
   | { event: SignedEvent; redacted: boolean }
   | { problem: string; id?: EventId };
 
-/** More than a transaction holds, so a part of a join or of a room's state. */
+/** More than a transaction holds, so a part of a room's state or history. */
 const BULK = 50;
 
 /**
@@ -30,13 +30,14 @@ export async function verifyPdus(
   server: Server,
   rules: RoomRules,
   pdus: readonly Json[],
+  keyRetryMs: number = pdus.length > BULK ? TRUST_LIMITS.bulkKeyRetryMs : TRUST_LIMITS.keyRetryMs,
 ): Promise<Verification[]> {
   const parsed = pdus.map((pdu) => parseEvent(pdu, rules));
   const ring = new KeyRing(server);
   await gatherKeys(
     ring,
     parsed.flatMap((each) => ("event" in each ? wantsOf(each.event, rules) : [])),
-    pdus.length > BULK ? TRUST_LIMITS.bulkKeyRetryMs : TRUST_LIMITS.keyRetryMs,
+    keyRetryMs,
   );
   const findKey = (serverName: string, keyId: string): ServerKey | undefined =>
     ring.keysOf(serverName).find((key) => key.keyId === keyId);

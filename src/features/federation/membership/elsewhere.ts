@@ -91,7 +91,8 @@ async function candidatesFor(
     ...(current?.via ? [current.via] : []),
     ...remembered.filter((name) => able.has(name)),
     ...remembered,
-    findRoomServerName(roomId),
+    // A room's ID says only where it began, so it is a guess for when the client has none.
+    ...(via.length === 0 ? [findRoomServerName(roomId)] : []),
   ];
   return [...new Set(names.filter(isServerName))]
     .filter((name) => name !== server.name)

@@ -3,6 +3,8 @@ import type { SignedEvent } from "../../../protocol/event-signing.ts";
 import type { EventId } from "../../../protocol/identifiers.ts";
 import { authParentsOf, OUTLIER_CHUNK } from "../rooms/outliers.ts";
 
+export type Received = { place: number; json: string; inState: number };
+
 /** A join's reply, kept in its object's own storage between arriving and being staged. */
 export class JoinScratch {
   readonly #sql: SqlStorage;
@@ -15,6 +17,8 @@ export class JoinScratch {
     this.#sql.exec(`
       DROP TABLE IF EXISTS received;
       DROP TABLE IF EXISTS verified;
+      DROP TABLE IF EXISTS servers;
+      CREATE TABLE servers (name TEXT PRIMARY KEY) WITHOUT ROWID;
       CREATE TABLE received (hash BLOB UNIQUE, json TEXT NOT NULL, in_state INTEGER NOT NULL);
       CREATE TABLE verified (
         id TEXT UNIQUE, in_state INTEGER NOT NULL, parents TEXT NOT NULL, rank INTEGER, json TEXT NOT NULL)`);
@@ -31,10 +35,26 @@ export class JoinScratch {
   }
 
   /** The next commit's worth of what was received after a place. */
-  listReceived(after: number): { place: number; json: string; inState: number }[] {
+  listReceived(after: number): Received[] {
     return this.#firstChunk(
       `SELECT rowid AS place, json, in_state AS inState FROM received WHERE rowid > ? ORDER BY rowid`,
       after,
+    );
+  }
+
+  /** Those of these, in order, whose keys have not been looked for. */
+  listUnmetServers(names: string[]): string[] {
+    const rows = this.#sql.exec<{ value: string }>(
+      `SELECT value FROM json_each(?) WHERE value NOT IN (SELECT name FROM servers) ORDER BY key`,
+      JSON.stringify(names),
+    );
+    return Array.from(rows, ({ value }) => value);
+  }
+
+  addServers(names: string[]): void {
+    this.#sql.exec(
+      `INSERT OR IGNORE INTO servers SELECT value FROM json_each(?)`,
+      JSON.stringify(names),
     );
   }
 

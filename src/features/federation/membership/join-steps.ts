@@ -1,7 +1,10 @@
 // https://spec.matrix.org/v1.19/server-server-api/#joining-rooms
 import { JOIN_LIMITS } from "../../../platform/limits-joins.ts";
+import { TRUST_LIMITS } from "../../../platform/limits-trust.ts";
 import { MatrixError, matrixError } from "../../../protocol/errors.ts";
 import type { SignedEvent } from "../../../protocol/event-signing.ts";
+import { isUserId, serverNameOf } from "../../../protocol/identifiers.ts";
+import { isJsonObject, type Json } from "../../../protocol/json.ts";
 import { findRoomRules, type RoomRules } from "../../../protocol/room-versions.ts";
 import { RemoteError } from "../../../remote/errors.ts";
 import { path } from "../../../remote/federation.ts";
@@ -12,7 +15,7 @@ import type { Server } from "../../server.ts";
 import { parsePart } from "../rooms/outliers.ts";
 import { verifyPdus } from "../verify-pdus.ts";
 import { completeTemplate, type HandshakeRequest } from "./handshake.ts";
-import type { JoinScratch } from "./join-scratch.ts";
+import type { JoinScratch, Received } from "./join-scratch.ts";
 
 /** How far a join through one server has come, once that server has accepted it. */
 export interface JoinProgress {
@@ -20,6 +23,9 @@ export interface JoinProgress {
   event: WireEvent;
   stage: "verify" | "store" | "done";
   after: number;
+  acceptedAt: number;
+  /** How many servers' keys it has looked for. */
+  serversMet: number;
 }
 
 interface Joining {
@@ -69,7 +75,7 @@ async function shakeHands(
       throw new RemoteError(destination, "malformed");
     if (field === "event") returned = text;
     if (field !== "state" && field !== "auth_chain") continue;
-    if (++counts[field] > JOIN_LIMITS[field]) {
+    if (++counts[field] > JOIN_LIMITS.events[field]) {
       throw matrixError(502, "M_TOO_LARGE", "The room is too large for this server to join");
     }
     scratch.addReceived(text, field === "state");
@@ -83,7 +89,14 @@ async function shakeHands(
       : [],
   )[0];
   if (!join) throw new RemoteError(destination, "malformed");
-  return { version: rules.version, event: toWire(join), stage: "verify", after: 0 };
+  return {
+    version: rules.version,
+    event: toWire(join),
+    stage: "verify",
+    after: 0,
+    acceptedAt: Date.now(),
+    serversMet: 0,
+  };
 }
 
 /** Events that cannot be verified, as when their server is dead, are left out. */
@@ -91,29 +104,49 @@ async function verifySome(
   { server, request, scratch }: Joining,
   progress: JoinProgress,
 ): Promise<JoinProgress> {
-  const rows = scratch.listReceived(progress.after);
-  const last = rows.at(-1);
+  const { items, newServers } = nextToVerify(scratch, progress.after);
+  const last = items.at(-1);
   if (!last) {
     scratch.rank();
     return { ...progress, stage: "store", after: 0 };
   }
   const rules = findRoomRules(progress.version) as RoomRules;
+  // A dead server is waited for once, however long the join takes.
+  const keyRetryMs = Date.now() - progress.acceptedAt + TRUST_LIMITS.keyRetryMs;
   const verified = await verifyPdus(
     server,
     rules,
-    rows.map(({ json }) => parsePart(json)[0] ?? null),
+    items.map(({ pdu }) => pdu),
+    keyRetryMs,
   );
   for (const [index, each] of verified.entries()) {
-    if (
-      !("event" in each) ||
-      each.event.roomId !== request.roomId ||
-      each.event.id === progress.event.id
-    )
+    if (!("event" in each)) continue;
+    const { id, roomId, pdu } = each.event;
+    if (roomId !== request.roomId || id === progress.event.id || pdu.state_key === undefined)
       continue;
-    if (each.event.pdu.state_key !== undefined)
-      scratch.addVerified(each.event, rows[index]?.inState === 1);
+    scratch.addVerified(each.event, items[index]?.inState === 1);
   }
-  return { ...progress, after: last.place };
+  scratch.addServers(newServers);
+  return { ...progress, after: last.place, serversMet: progress.serversMet + newServers.length };
+}
+
+/** The next chunk of the reply, cut short if it comes from too many servers that are new to us. */
+function nextToVerify(
+  scratch: JoinScratch,
+  after: number,
+): { items: (Received & { pdu: Json })[]; newServers: string[] } {
+  const items = scratch
+    .listReceived(after)
+    .map((row) => ({ ...row, pdu: parsePart(row.json)[0] ?? null }));
+  const origins = items.map(({ pdu }) =>
+    isJsonObject(pdu) && isUserId(pdu.sender) ? serverNameOf(pdu.sender) : "",
+  );
+  const unmet = scratch.listUnmetServers([...new Set(origins)]);
+  const firstTooMany = unmet[JOIN_LIMITS.newServersPerStep];
+  return {
+    items: firstTooMany === undefined ? items : items.slice(0, origins.indexOf(firstTooMany)),
+    newServers: unmet.slice(0, JOIN_LIMITS.newServersPerStep),
+  };
 }
 
 /** Stages events where no client sees them. When none is left, one commit makes them the room. */

@@ -1,3 +1,4 @@
+import { JOIN_LIMITS } from "../../../platform/limits-joins.ts";
 import { logFailure } from "../../../platform/log.ts";
 import { MatrixError, type Refusal, unavailable } from "../../../protocol/errors.ts";
 import type { EventId } from "../../../protocol/identifiers.ts";
@@ -85,7 +86,9 @@ export class Joiner {
   /** Returns nothing if it has left the rest to an alarm. */
   async #takeSteps(): Promise<JoinOutcome | undefined> {
     let delay = 0;
+    let serversMet = 0;
     for (let steps = 0; steps < STEPS_PER_INVOCATION && delay === 0; steps++) {
+      if (serversMet >= JOIN_LIMITS.newServersPerStep) break;
       const state = this.#state as State;
       if (state.attempts >= MOST_ATTEMPTS) {
         return { refusal: unavailable("The join kept failing here. Try again").refusal };
@@ -96,6 +99,7 @@ export class Joiner {
       const next = await this.#step(begun);
       if (!("request" in next)) return next;
       this.#storage.kv.put("state", next);
+      if (next.progress) serversMet += next.progress.serversMet - (state.progress?.serversMet ?? 0);
       if (next.attempts > 0 && next.attempts < MOST_ATTEMPTS)
         delay = FIRST_RETRY_MS * 4 ** state.attempts;
     }

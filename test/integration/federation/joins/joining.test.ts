@@ -102,6 +102,35 @@ test("F8: members whose servers are dead are left out, and each server is asked 
     expect(each.requestsTo("/_matrix/key/v2/server")).toHaveLength(1);
 });
 
+test("F8: more dead servers than one invocation could look for", async () => {
+  const { peer, alice, room } = await setUp();
+  const strangers = Array.from({ length: 510 }, (_, index) => {
+    const [serverName, content] = [`dead-${index}.localhost`, { membership: "join" }];
+    const sender = `@ghost:${serverName}`;
+    const key = { ...peer.key, serverName };
+    return room.build({ type: "m.room.member", sender, stateKey: sender, content, key }).pdu;
+  });
+  distortReply(peer, room, (reply) => ({ ...reply, state: [...strangers, ...reply.state] }));
+  await ok(join(alice, room, [peer]));
+  expect(await membersOf(alice, room)).toEqual([alice.userId, room.user].toSorted());
+  expect(
+    await server.query("SELECT 1 FROM key_failures WHERE server_name LIKE 'dead-%'"),
+  ).toHaveLength(510);
+}, 120_000);
+
+test("a server that was down a minute before the join is asked again", async () => {
+  const { peer, alice, room } = await setUp();
+  for (let index = 0; index < 60; index++)
+    room.setMembership(peer.userId(`member-${index}`), "join");
+  await server.query(
+    "INSERT OR REPLACE INTO key_failures VALUES (?, ?)",
+    peer.name,
+    Date.now() - 60_000,
+  );
+  await ok(join(alice, room, [peer]));
+  expect(await membersOf(alice, room)).toHaveLength(62);
+});
+
 test("F8: the join outlives a client that gives up", async () => {
   const { peer, alice, room } = await setUp();
   const hold = await server.meter.fault({ sql: STAGING, effect: "hold" });
