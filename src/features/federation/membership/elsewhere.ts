@@ -85,14 +85,18 @@ async function candidatesFor(
       .filter((user) => power.user(user) >= power.needed("invite"))
       .map(serverNameOf),
   );
+  // What we remember of a room that we have left is a guess, for a client that has none better.
+  const clientKnows = !head?.localJoined && via.some((name) => name !== server.name);
+  const guesses = [
+    ...remembered.filter((name) => able.has(name)),
+    ...remembered,
+    findRoomServerName(roomId),
+  ];
   const names = [
     ...(own ? [serverNameOf(own.pdu.sender)] : []),
     ...via,
     ...(current?.via ? [current.via] : []),
-    ...remembered.filter((name) => able.has(name)),
-    ...remembered,
-    // A room's ID says only where it began, so it is a guess for when the client has none.
-    ...(via.length === 0 ? [findRoomServerName(roomId)] : []),
+    ...(clientKnows ? [] : guesses),
   ];
   return [...new Set(names.filter(isServerName))]
     .filter((name) => name !== server.name)

@@ -341,6 +341,13 @@ test("servers are tried in turn, whatever stage each fails at", async () => {
   );
 });
 
+test("a room's own server is asked only if the client names no other", async () => {
+  const { peer, alice, room } = await setUp({ version: "10" });
+  expect(await join(alice, room, [await startPeer()])).toBeRefused(404, "M_NOT_FOUND");
+  expect(peer.requestsTo(MAKE_JOIN)).toEqual([]);
+  await ok(join(alice, room, []));
+});
+
 test("a refusal says more than a dead server does", async () => {
   const { peer, alice, room } = await setUp();
   const dead = await startPeer();
