@@ -50,30 +50,30 @@ const documents = fc
     };
   });
 
-test("any cut of any object gives its parts, in their exact text", () => {
+test("any cut of any object gives its parts, in their exact text", async () => {
   const property = fc.property(documents, cuts, ({ text, parts }, at) => {
     expect(JSON.parse(text)).toBeTypeOf("object");
     expect(split(text, at)).toEqual({ parts, complete: true });
     expect(split(text, [...Array(text.length).keys()])).toEqual({ parts, complete: true });
   });
-  fc.assert(property, SEEDED);
+  await fc.assert(property, SEEDED);
 });
 
-test("an object that is cut short is incomplete, and gives no half of a part", () => {
+test("an object that is cut short is incomplete, and gives no half of a part", async () => {
   const property = fc.property(documents, fc.nat(), ({ text, parts }, length) => {
     const found = split(text.slice(0, length % text.length));
     expect(found).toEqual({ parts: parts.slice(0, found.parts.length), complete: false });
   });
-  fc.assert(property, SEEDED);
+  await fc.assert(property, SEEDED);
 });
 
-test("junk throws nothing, and reads the same however it is cut", () => {
+test("junk throws nothing, and reads the same however it is cut", async () => {
   const property = fc.property(awkward, awkward, cuts, (one, two, at) => {
     for (const text of [one, `{${one}`, `{"a":[${one}${two}]}`]) {
       expect(split(text, at)).toEqual(split(text));
     }
   });
-  fc.assert(property, SEEDED);
+  await fc.assert(property, SEEDED);
 });
 
 test.for([
@@ -97,7 +97,7 @@ test("numbers keep their spelling, and nothing after the object is read", () => 
   ]);
 });
 
-test("an over-long part is skipped, and its neighbours are kept", () => {
+test("an over-long part is skipped, and its neighbours are kept", async () => {
   const lengths = fc.constantFrom(
     LONGEST_PART - 1,
     LONGEST_PART,
@@ -111,5 +111,5 @@ test("an over-long part is skipped, and its neighbours are kept", () => {
     expect(parts.map(({ text }) => text.length)).toEqual([1, ...kept, 1, 1]);
     expect(complete).toBe(true);
   });
-  fc.assert(property, { ...SEEDED, numRuns: 20 });
+  await fc.assert(property, { ...SEEDED, numRuns: 20 });
 });

@@ -156,7 +156,7 @@ test("nothing shows before the last commit, and events sent meanwhile follow it"
   const create = room.state("m.room.create").id;
   expect((await alice.get(path`/rooms/${room.id}/state`)).status).toBe(403);
   expect((await alice.get(path`/rooms/${room.id}/event/${create}`)).status).toBe(404);
-  expect((await peer.to(server).get(path`/v1/event/${create}`)).status).toBe(403);
+  expect((await peer.to(server).get(path`/v1/event/${create}`)).status).toBe(404);
 
   const early = room.say("Welcome");
   const sending = peer.send(server, [early]);
