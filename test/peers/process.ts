@@ -1,4 +1,4 @@
-import { spawn } from "node:child_process";
+import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { rmSync } from "node:fs";
 import { mkdtemp, open, readFile, rm } from "node:fs/promises";
@@ -14,6 +14,10 @@ export interface Homeserver {
   url: string;
   /** What the process has printed so far. */
   log(): Promise<string>;
+  /** Ends the process as a power cut would, and keeps its data. */
+  kill(): Promise<void>;
+  /** Runs a killed server again, on the same data and ports. */
+  restart(): Promise<void>;
   /** Ends the process and deletes its data. */
   stop(): Promise<void>;
 }
@@ -34,11 +38,10 @@ export async function startHomeserver(
   const directory = await mkdtemp(join(tmpdir(), "homeserver-"));
   const { program, args } = await prepare(directory);
   const logPath = join(directory, "output.log");
-  const output = await open(logPath, "w");
-  const child = spawn(program, args, { stdio: ["ignore", output.fd, output.fd] });
-  const closed = new Promise((resolve) => child.once("close", resolve));
+  let child: ChildProcess | undefined;
+  let closed: Promise<unknown> | undefined;
   const abandon = (): void => {
-    child.kill();
+    child?.kill();
     rmSync(directory, { recursive: true, force: true, maxRetries: 3 });
   };
   process.once("exit", abandon);
@@ -46,10 +49,28 @@ export async function startHomeserver(
   const server: Homeserver = {
     url: `http://127.0.0.1:${port}`,
     log: () => readFile(logPath, "utf8"),
+    async kill() {
+      child?.kill("SIGKILL");
+      await closed;
+    },
+    async restart() {
+      await using output = await open(logPath, "a");
+      const started = spawn(program, args, { stdio: ["ignore", output.fd, output.fd] });
+      child = started;
+      closed = new Promise((resolve) => started.once("close", resolve));
+      await once(started, "spawn");
+      const deadline = AbortSignal.timeout(START_TIMEOUT_MS);
+      while (!(await answers(server.url, deadline))) {
+        if (deadline.aborted || started.exitCode !== null || started.signalCode !== null) {
+          throw new Error(`${args.join(" ")} did not start:\n${await server.log()}`);
+        }
+        await sleep(100);
+      }
+    },
     async stop() {
       process.off("exit", abandon);
-      child.kill();
-      const force = setTimeout(() => child.kill("SIGKILL"), STOP_TIMEOUT_MS);
+      child?.kill();
+      const force = setTimeout(() => child?.kill("SIGKILL"), STOP_TIMEOUT_MS);
       await closed;
       clearTimeout(force);
       await rm(directory, { recursive: true, force: true });
@@ -57,20 +78,11 @@ export async function startHomeserver(
   };
 
   try {
-    await once(child, "spawn");
-    const deadline = AbortSignal.timeout(START_TIMEOUT_MS);
-    while (!(await answers(server.url, deadline))) {
-      if (deadline.aborted || child.exitCode !== null || child.signalCode !== null) {
-        throw new Error(`${args.join(" ")} did not start:\n${await server.log()}`);
-      }
-      await sleep(100);
-    }
+    await server.restart();
     return server;
   } catch (error) {
     await server.stop();
     throw error;
-  } finally {
-    await output.close();
   }
 }
 

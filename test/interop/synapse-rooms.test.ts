@@ -1,0 +1,168 @@
+import { randomBytes, randomUUID } from "node:crypto";
+import { describe, expect, test } from "vitest";
+import { Account, bodiesOf, escape } from "../peers/account.ts";
+import { DIRECTIONS, usePair } from "../peers/pair.ts";
+import type { Json } from "../support/client.ts";
+
+const pair = usePair();
+
+describe.for(DIRECTIONS)("in a room made on $host", ({ host, guest }) => {
+  const meet = () => Promise.all([host, guest, guest].map((side) => Account.register(pair[side])));
+
+  /** Each can see and download what the other sends. */
+  async function exchangeFiles(roomId: string, sender: Account, receiver: Account) {
+    const bytes = randomBytes(100_000);
+    const file = new Blob([bytes], { type: "application/octet-stream" });
+    const { content_uri: url } = await sender.call("POST", "/_matrix/media/v3/upload", file);
+    const sent = await sender.say(roomId, "A file", { msgtype: "m.file", url });
+    const { content } = await receiver.untilEvent(roomId, sent);
+    const download = await receiver.fetch(
+      "GET",
+      content.url.replace("mxc://", "/_matrix/client/v1/media/download/"),
+    );
+    expect(download.status).toBe(200);
+    expect(bytes.equals(await download.bytes())).toBe(true);
+  }
+
+  test.for(["1", "5", "10", "11", "12"])(
+    "version %s: join, backfill, messages, media, redaction, invite and ban",
+    async (version) => {
+      const [alice, bob, carol] = await meet();
+      const roomId = await alice.createRoom({ room_version: version, preset: "public_chat" });
+      const earlier = ["One", "Zwei, drü", '三 😀 \u2028"\\'];
+      for (const body of earlier) await alice.say(roomId, body);
+
+      await bob.enter("join", roomId, alice.home);
+      await alice.untilMembership(roomId, bob, "join");
+      await expect.poll(async () => bodiesOf(await bob.history(roomId))).toEqual(earlier);
+
+      for (const [sender, receiver] of [
+        [alice, bob],
+        [bob, alice],
+      ]) {
+        await exchangeFiles(roomId, sender, receiver);
+        const regretted = await sender.say(roomId, "A secret");
+        expect((await receiver.untilEvent(roomId, regretted)).content.body).toBe("A secret");
+        await sender.inRoom("PUT", roomId, `/redact/${escape(regretted)}/${randomUUID()}`, {});
+        const read = () => receiver.inRoom("GET", roomId, `/event/${escape(regretted)}`);
+        await expect.poll(async () => (await read()).content).toEqual({});
+      }
+
+      // To a server that is in the room.
+      await alice.moderate("invite", roomId, carol);
+      await carol.untilSync((sync) => sync.rooms?.invite?.[roomId]);
+      await bob.untilMembership(roomId, carol, "invite");
+      await carol.enter("join", roomId);
+      await alice.untilMembership(roomId, carol, "join");
+
+      await alice.moderate("ban", roomId, bob);
+      await carol.untilMembership(roomId, bob, "ban");
+      expect((await bob.fetch("POST", `/join/${escape(roomId)}`, {})).status).toBe(403);
+      expect(await carol.state(roomId)).toEqual(await alice.state(roomId));
+
+      // To one that is not.
+      const privateId = await alice.createRoom({
+        room_version: version,
+        name: "Private",
+        invite: [bob.userId],
+      });
+      const invite = await bob.untilSync((sync) => sync.rooms?.invite?.[privateId]);
+      expect(invite.invite_state.events).toContainEqual(
+        expect.objectContaining({ content: { name: "Private" } }),
+      );
+      await bob.enter("join", privateId);
+      await alice.untilEvent(privateId, await bob.say(privateId, "Thank you"));
+    },
+  );
+
+  test("an invite is turned down, and another is taken back", async () => {
+    const [alice, bob, carol] = await meet();
+    const roomId = await alice.createRoom({ invite: [bob.userId, carol.userId] });
+    await bob.untilSync((sync) => sync.rooms?.invite?.[roomId]);
+    await bob.inRoom("POST", roomId, "/leave", {});
+    await alice.untilMembership(roomId, bob, "leave");
+
+    const since = await carol.untilSync((sync) => sync.rooms?.invite?.[roomId] && sync.next_batch);
+    await alice.moderate("kick", roomId, carol);
+    await carol.untilSync((sync) => sync.rooms?.leave?.[roomId], since);
+  });
+
+  test("a server leaves, and joins again by alias", async () => {
+    const [alice, bob] = await meet();
+    const alias = randomUUID();
+    const roomId = await alice.createRoom({ preset: "public_chat", room_alias_name: alias });
+    await bob.enter("join", roomId, alice.home);
+    await bob.inRoom("POST", roomId, "/leave", {});
+    await alice.untilMembership(roomId, bob, "leave");
+    await alice.say(roomId, "While you were out");
+    await alice.setState(roomId, "m.room.topic", { topic: "New" });
+
+    await bob.enter("join", `#${alias}:${alice.home.name}`);
+    await alice.untilEvent(roomId, await bob.say(roomId, "Back"));
+    expect(await bob.state(roomId)).toEqual(await alice.state(roomId));
+    await expect
+      .poll(async () => bodiesOf(await bob.history(roomId)))
+      .toEqual(["While you were out", "Back"]);
+  });
+
+  const withJoinRule = (content: object) => ({
+    room_version: "12",
+    name: "Club",
+    initial_state: [{ type: "m.room.join_rules", state_key: "", content }],
+  });
+
+  test("a knock is taken back, and another is answered", async () => {
+    const [alice, bob, carol] = await meet();
+    const roomId = await alice.createRoom(withJoinRule({ join_rule: "knock" }));
+    for (const knocker of [bob, carol]) {
+      await knocker.enter("knock", roomId, alice.home);
+      await alice.untilMembership(roomId, knocker, "knock");
+      const { knock_state: shown } = await knocker.untilSync((sync) => sync.rooms?.knock?.[roomId]);
+      expect(shown.events).toContainEqual(expect.objectContaining({ content: { name: "Club" } }));
+    }
+    await carol.inRoom("POST", roomId, "/leave", {});
+    expect((await carol.sync()).rooms?.knock?.[roomId]).toBeUndefined();
+    // Synapse tells no other server that a knock was taken back.
+    if (guest === "myelin") await alice.untilMembership(roomId, carol, "leave");
+    await alice.moderate("invite", roomId, bob);
+    await bob.untilSync((sync) => sync.rooms?.invite?.[roomId]);
+    await bob.enter("join", roomId);
+    await alice.untilEvent(roomId, await bob.say(roomId, "Thank you"));
+  });
+
+  test("a restricted room lets in the members of another, and nobody else", async () => {
+    const [alice, bob, carol] = await meet();
+    const lobby = await alice.createRoom({ preset: "public_chat" });
+    const allow = [{ type: "m.room_membership", room_id: lobby }];
+    const roomId = await alice.createRoom(withJoinRule({ join_rule: "restricted", allow }));
+    await expect(carol.enter("join", roomId, alice.home)).rejects.toThrow(/403/);
+
+    await bob.enter("join", lobby, alice.home);
+    await bob.enter("join", roomId, alice.home);
+    await alice.untilEvent(roomId, await bob.say(roomId, "In"));
+    const member = await alice.inRoom("GET", roomId, `/state/m.room.member/${escape(bob.userId)}`);
+    expect(member.join_authorised_via_users_server).toBe(alice.userId);
+  });
+
+  test("typing and receipts cross", async () => {
+    const [alice, bob] = await meet();
+    const roomId = await alice.createRoom({ preset: "public_chat" });
+    await bob.enter("join", roomId, alice.home);
+    const latest = await alice.say(roomId, "Read this");
+    await bob.untilEvent(roomId, latest);
+    const ephemeral = (type: string, holds: (content: Json) => unknown) =>
+      alice.untilSync((sync) =>
+        sync.rooms?.join?.[roomId]?.ephemeral?.events.some(
+          (event: Json) => event.type === type && holds(event.content),
+        ),
+      );
+
+    await bob.inRoom("PUT", roomId, `/typing/${escape(bob.userId)}`, {
+      typing: true,
+      timeout: 30_000,
+    });
+    await ephemeral("m.typing", ({ user_ids }) => user_ids.includes(bob.userId));
+    await bob.inRoom("POST", roomId, `/receipt/m.read/${escape(latest)}`, {});
+    await ephemeral("m.receipt", (content) => content[latest]?.["m.read"]?.[bob.userId]);
+  });
+});
