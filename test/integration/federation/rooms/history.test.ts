@@ -68,8 +68,9 @@ test("an event that races our join does not make news of its parent", async () =
 });
 
 test("history that is sent again is not news", async () => {
-  const { room, push, join, watch } = await host();
+  const { peer, room, push, join, watch } = await host();
   const old = numbered("Old", 4).map((body) => room.say(body));
+  peer.on("POST", "/v1/get_missing_events/:roomId", () => ({ events: [old[1]!.pdu] }));
   await join();
   const news = await watch();
   await push(old[2]);
