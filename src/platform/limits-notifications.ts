@@ -8,4 +8,6 @@ export const NOTIFICATION_LIMITS = {
   contentPatternCharacters: 5000,
   /** The distinct lists of actions kept with one event. Past this they lose all but `highlight`. */
   actionCharactersPerEvent: 4000,
+  /** The push rules and ignore lists of a room's members. Past this the largest count as defaults. */
+  settingsBytesPerRoom: 10_000_000,
 } as const;

@@ -1,4 +1,5 @@
 // What decides a local user's notifications: their push rules and whom they ignore.
+import { NOTIFICATION_LIMITS } from "../platform/limits-notifications.ts";
 import type { RoomId, UserId } from "../protocol/identifiers.ts";
 import { parseJsonObject } from "../protocol/json.ts";
 import type { RuleChanges } from "../protocol/push/rule-changes.ts";
@@ -18,11 +19,23 @@ export interface PushSettings {
 const contentOf = (type: string): Sql => sql`(
   SELECT content FROM account_data WHERE user_key = u.user_key AND room_id = '' AND type = ${type})`;
 
-/** Leaves out those of the users `u` who have never changed anything. */
+const sizeOf = (type: string): Sql => sql`coalesce((
+  SELECT octet_length(content) FROM account_data
+  WHERE user_key = u.user_key AND room_id = '' AND type = ${type}), 0)`;
+
+/**
+ * Leaves out those of the users `u` who have never changed anything. If the rest have too much to
+ * read at once, it leaves out the largest too, so that a few members cannot stop a room.
+ */
 const listSettings = (users: Sql, displayName: Sql): Query<PushSettings[]> =>
   sql`SELECT user_id AS userId, ${contentOf("m.push_rules")} AS rules,
-        ${contentOf("m.ignored_user_list")} AS ignores, ${displayName} AS displayName
-      FROM ${users} WHERE rules IS NOT NULL OR ignores IS NOT NULL`
+        ${contentOf("m.ignored_user_list")} AS ignores, displayName
+      FROM (
+        SELECT *, sum(bytes) OVER (ORDER BY bytes, user_key) AS total FROM (
+          SELECT u.user_key, user_id, ${displayName} AS displayName,
+            ${sizeOf("m.push_rules")} + ${sizeOf("m.ignored_user_list")} AS bytes
+          FROM ${users} WHERE bytes > 0)
+      ) AS u WHERE total <= ${NOTIFICATION_LIMITS.settingsBytesPerRoom}`
     .all<{ userId: UserId; rules: string | null; ignores: string | null; displayName: unknown }>()
     .map((rows) =>
       rows.map(({ rules, ignores, ...user }) => ({
