@@ -40,17 +40,15 @@ test("r0 is an alias of v3", async () => {
   );
 });
 
-test.each([
-  "/_matrix/client/unstable/org.matrix.msc2965/auth_issuer",
-  "/_matrix/client/v3/unknown",
-  "/_matrix/unknown",
-  "/.well-known/matrix/unknown",
-])("L6: %s is a 404 in JSON", async (target) => {
-  const reply = await server.anonymous.get(target);
+test.each(["/_matrix/client/v3/unknown", "/_matrix/unknown", "/.well-known/matrix/unknown"])(
+  "L6: %s is a 404 in JSON",
+  async (target) => {
+    const reply = await server.anonymous.get(target);
 
-  expect(reply).toBeRefused(404, "M_UNRECOGNIZED");
-  expect(reply.headers.get("Content-Type")).toBe("application/json");
-});
+    expect(reply).toBeRefused(404, "M_UNRECOGNIZED");
+    expect(reply.headers.get("Content-Type")).toBe("application/json");
+  },
+);
 
 test.each(["/_matrix/client/versions", "/capabilities", "/_matrix/client/r0/capabilities"])(
   "the wrong method for %s is a 405",

@@ -21,10 +21,8 @@ const EXPECTED_REFUSALS = [
   // A new account has neither of these.
   /^404 GET .*\/room_keys\/version$/,
   /^404 GET .*\/org\.matrix\.msc3814\.v1\/dehydrated_device$/,
-  // An early draft of OAuth discovery. Without it, Element uses passwords.
-  /^404 GET .*\/org\.matrix\.msc2965\/auth_issuer$/,
   // Myelin does not serve these, and Element carries on without them.
-  /^404 GET .*\/(pushers|thirdparty\/protocols|voip\/turnServer)$/,
+  /^404 GET .*\/(thirdparty\/protocols|voip\/turnServer)$/,
   /^404 POST .*\/user_directory\/search$/,
 ];
 
