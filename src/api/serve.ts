@@ -2,6 +2,7 @@ import type { Context } from "hono";
 import { authenticate } from "../features/accounts/authenticate.ts";
 import { authenticateBrowser, notSignedIn } from "../features/accounts/browser-sessions.ts";
 import { verifyRequest } from "../features/federation/trust/verify-request.ts";
+import { heardFrom } from "../features/outbox/heard-from.ts";
 import { openCurrentServer, type Server } from "../features/server.ts";
 import type { Env } from "../platform/bindings.ts";
 import { LIMITS, RATES } from "../platform/limits.ts";
@@ -86,7 +87,7 @@ async function admit(route: Route, context: HttpContext, address: string): Promi
 
 async function admitServer(
   route: Route,
-  { env, req }: HttpContext,
+  { env, req, executionCtx }: HttpContext,
   address: string,
 ): Promise<Admitted> {
   const { server } = await openCurrentServer(env, known(undefined));
@@ -100,6 +101,7 @@ async function admitServer(
     body: text,
     beforeSearch: () => throttle(server, "unknownKey", networkOf(address)),
   });
+  executionCtx.waitUntil(heardFrom(env, origin));
   return { server, origin, text };
 }
 

@@ -1,18 +1,15 @@
 import { DurableObject } from "cloudflare:workers";
 import { Announcer } from "../features/rooms/write/announcer.ts";
-import type { ReceiveWrite } from "../features/rooms/write/remote/writes.ts";
 import { RoomWriter } from "../features/rooms/write/room-writer.ts";
 import { WriteQueue } from "../features/rooms/write/write-queue.ts";
 import type { RoomWrite, WriteOutcome } from "../features/rooms/write/writes.ts";
 import { refusalFor } from "../features/failures.ts";
-import { heardFrom } from "../features/outbox/heard-from.ts";
 import { openServer } from "../features/server.ts";
 import { RoomAlarm } from "../features/typing/room-alarm.ts";
 import { type TypingNotice, Typists } from "../features/typing/typists.ts";
 import type { Env } from "../platform/bindings.ts";
 import type { Refusal } from "../protocol/errors.ts";
-import { type RoomId, serverNameOf } from "../protocol/identifiers.ts";
-import { parsePdu } from "../store/events.ts";
+import type { RoomId } from "../protocol/identifiers.ts";
 
 /**
  * One per room, named by its ID, and the only writer of its events. The room itself is in D1. All
@@ -42,7 +39,7 @@ export class RoomObject extends DurableObject<Env> {
 
   async write(write: RoomWrite, stamp: string): Promise<WriteOutcome> {
     this.#stamp = stamp;
-    if (write.kind === "receive") void this.#onReceiving(write);
+    if (write.kind === "receive") this.#announcer.expectOthers();
     try {
       return await this.#queue.submit(write);
     } catch (error) {
@@ -60,10 +57,5 @@ export class RoomObject extends DurableObject<Env> {
       this.#alarm.ifAnnouncerWaits(() => this.#announcer.onAlarm(() => this.#queue.busy)),
       this.#typists.onAlarm(),
     ]);
-  }
-
-  async #onReceiving({ event }: ReceiveWrite): Promise<void> {
-    this.#announcer.expectOthers();
-    await heardFrom(this.env, serverNameOf(parsePdu(event.json).sender));
   }
 }
