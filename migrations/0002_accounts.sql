@@ -5,8 +5,8 @@ CREATE TABLE users (
   admin INTEGER NOT NULL DEFAULT 0,
   created_at INTEGER NOT NULL,
   deactivated_at INTEGER,
-  -- The user asked that people who join a room later do not see what they wrote in it.
-  erased INTEGER NOT NULL DEFAULT 0
+  -- The stream position at which the user asked that those who join later do not see their words.
+  erased_position INTEGER
 ) STRICT;
 
 CREATE TABLE devices (

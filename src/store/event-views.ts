@@ -40,14 +40,18 @@ export interface EventView {
 
 const idOf = (key: Sql): Sql => sql`(SELECT event_id FROM events WHERE event_key = ${key})`;
 
-const bySomeoneErased = (key: Sql): Sql =>
-  sql`(SELECT erased FROM events CROSS JOIN users ON user_id = sender WHERE event_key = ${key})`;
-
 /**
  * The columns of an `EventView`, for a row `e` of the events table. Every read of events for a
  * client selects these.
  */
 export function viewColumns({ userId, userKey, deviceKey }: Viewer): Sql {
+  /** Whether a sender was erased before the viewer's latest stay in the room began. */
+  const isErased = (sender: Sql): Sql => sql`(
+    SELECT 1 FROM users WHERE user_id = ${sender} AND erased_position IS NOT NULL AND NOT EXISTS (
+      SELECT 1 FROM memberships WHERE user_key = ${userKey} AND room_key = e.room_key
+        AND joined_since BETWEEN 1 AND erased_position))`;
+  const bySomeoneErased = (key: Sql): Sql =>
+    sql`(SELECT ${isErased(sql`other.sender`)} FROM events AS other WHERE other.event_key = ${key})`;
   return sql`
     e.event_id AS id, coalesce(e.position, e.event_key) AS position,
     coalesce(e.backfill_offset, 0) AS offset, e.follows_gap AS followsGap,
@@ -58,7 +62,7 @@ export function viewColumns({ userId, userKey, deviceKey }: Viewer): Sql {
     ${membershipBefore(sql`${userId}`)} AS membership,
     coalesce((SELECT iif(forgotten, -1, joined_until) FROM memberships
       WHERE user_key = ${userKey} AND room_key = e.room_key), 0) AS joinedUntil,
-    (SELECT erased FROM users WHERE user_id = e.sender) AS senderErased,
+    ${isErased(sql`e.sender`)} AS senderErased,
     (SELECT txn_id FROM transactions
       WHERE event_key = e.event_key AND device_key = ${deviceKey}) AS txnId,
     ${idOf(sql`e.replaces`)} AS replacedId,

@@ -126,7 +126,7 @@ export function findEventJsonFor(
       WHERE room_key = ${keyOfRoom(roomId)} AND type = 'm.room.member' AND ${isTheirs(sql`state_key`)})
     SELECT ${jsonOf(sql`e.event_key`)} AS json, CASE
       WHEN e.visibility IN ('shared', 'world_readable')
-        AND NOT EXISTS (SELECT 1 FROM users WHERE user_id = e.sender AND erased) THEN 0
+        AND NOT EXISTS (SELECT 1 FROM users WHERE user_id = e.sender AND erased_position IS NOT NULL) THEN 0
       WHEN ${isTheirs(sql`e.sender`)} THEN 0
       WHEN e.type = 'm.room.member' AND ${isTheirs(sql`e.state_key`)} THEN 0
       WHEN EXISTS (SELECT 1 FROM room_state AS s WHERE ${current} AND s.event_key = e.event_key) THEN 0

@@ -1,5 +1,6 @@
 import type { UserId } from "../protocol/identifiers.ts";
 import { each, guard, type Query, type Sql, sql } from "./sql.ts";
+import { HEAD } from "./stream.ts";
 
 export interface User {
   userKey: number;
@@ -55,5 +56,5 @@ export const setPasswordHash = (userKey: number, passwordHash: string): Query<nu
 export const markDeactivated = (userKey: number, { erase }: { erase: boolean }): Query<number> =>
   sql`UPDATE users
       SET deactivated_at = coalesce(deactivated_at, ${Date.now()}), password_hash = NULL,
-        erased = max(erased, ${erase})
+        erased_position = coalesce(erased_position, iif(${erase}, ${HEAD}, NULL))
       WHERE user_key = ${userKey}`.changes();

@@ -58,7 +58,8 @@ test.each([false, true])("deactivation with erase %s closes the account", async 
   const username = user.userId.slice(1, user.userId.indexOf(":"));
   expect(await registerAs(server, { username })).toBeRefused(400, "M_USER_IN_USE");
   const [stored] = await server.query(
-    `SELECT erased, password_hash, user_key IN (SELECT user_key FROM profiles) AS profile,
+    `SELECT erased_position IS NOT NULL AS erased, password_hash,
+       user_key IN (SELECT user_key FROM profiles) AS profile,
       user_key IN (SELECT user_key FROM account_data) AS data FROM users WHERE user_id = ?`,
     user.userId,
   );

@@ -239,12 +239,14 @@ test("an erased account's messages stay only with those who were there", async (
   const dave = await server.register("dave");
   const roomId = await publicRoom(alice, [dave]);
   const id = await dave.send(roomId, "Forget me");
+  await carol.join(roomId);
   const identifier = { type: "m.id.user", user: dave.userId };
   const auth = { type: "m.login.password", identifier, password: dave.password };
   await ok(dave.post("/account/deactivate", { auth, erase: true }));
   await bob.join(roomId);
 
   expect(bodiesOf(await pageAll(alice, roomId))).toEqual(["Forget me"]);
+  expect(bodiesOf(await pageAll(carol, roomId))).toEqual(["Forget me"]);
   const seen = [
     await ok(getEvent(bob, roomId, id)),
     await ok(getContext(bob, roomId, id)),
