@@ -110,10 +110,12 @@ function withoutSupersededState(
   upTo: number,
 ): Timeline {
   const final = new Map(versions.filter(holdsAt(upTo)).map((seen) => [keyOf(seen), seen.view]));
-  const ids = new Set(timeline.events.map(({ view }) => view.id));
+  const told = new Map(timeline.events.map(({ view }) => [view.id, view.position]));
   const cut = timeline.events.findLastIndex((seen) => {
     const winner = seen.pdu.state_key === undefined ? undefined : final.get(keyOf(seen));
-    return winner !== undefined && winner.since > seen.view.position && !ids.has(winner.id);
+    // Resolution can bring back an event that the timeline has, but earlier on.
+    const { position } = seen.view;
+    return winner !== undefined && winner.since > position && (told.get(winner.id) ?? 0) < position;
   });
   return cut < 0 ? timeline : { events: timeline.events.slice(cut + 1), limited: true };
 }

@@ -16,7 +16,7 @@ import {
   type PeerRoom,
   useServer,
 } from "../../../support/index.ts";
-import { bodiesOf, idsOf, numbered, onlyRoom, scrollBack, stateIdsOf, useScenes } from "./scene.ts";
+import { bodiesOf, idsOf, numbered, scrollBack, stateIdsOf, useScenes } from "./scene.ts";
 
 const server = useServer({ federate: true });
 const { joined } = useScenes(server);
@@ -72,7 +72,8 @@ test("F11: resolution can take a local user out of a room, and put them back", a
   await push(set("m.room.power_levels", { users: {} }, { prev }));
   const after = (await news({ use_state_after: true })).join[room.id].state_after;
   expect(idsOf(after.events)).toContain(entry.id);
-  const { state } = (await news(onlyRoom(room.id, 1))).join[room.id];
+  const { state, timeline } = (await news()).join[room.id];
+  expect(timeline.events.map(({ state_key }) => state_key)).not.toContain(alice.userId);
   expect(idsOf(state.events)).toContain(entry.id);
   await alice.send(room.id, "Back");
 
