@@ -4,7 +4,7 @@ import { isMembership, type Membership, type Pdu } from "../../../protocol/event
 import { matchesFilter, type RoomEventFilter } from "../../../protocol/filters.ts";
 import type { UserId } from "../../../protocol/identifiers.ts";
 import { type JsonObject, parseJson } from "../../../protocol/json.ts";
-import { redact } from "../../../protocol/redaction.ts";
+import { redact, redactionTarget } from "../../../protocol/redaction.ts";
 import { findRoomRules } from "../../../protocol/room-versions.ts";
 import { maySee, maySeeEvent } from "../../../protocol/visibility.ts";
 import type { EventView, Viewer } from "../../../store/event-views.ts";
@@ -106,7 +106,7 @@ export function toClientEvent(seen: SeenEvent): ClientEvent {
   const isOwnMember = pdu.type === "m.room.member" && pdu.state_key === seen.viewer;
   const membership = isOwnMember ? pdu.content.membership : view.membership;
   return {
-    ...commonFields(pdu),
+    ...commonFields(pdu, view),
     event_id: view.id,
     room_id: view.roomId,
     unsigned: {
@@ -122,7 +122,7 @@ export function toClientEvent(seen: SeenEvent): ClientEvent {
           prev_sender: view.replacedSender,
         }),
       redacted_because: redaction && {
-        ...commonFields(redaction),
+        ...commonFields(redaction, view),
         event_id: view.redactionId,
         room_id: view.roomId,
         unsigned: { age: ageOf(redaction) },
@@ -146,18 +146,13 @@ function sawStateBefore({ view, pdu }: SeenEvent): boolean {
 
 const ageOf = (pdu: Pdu): number => Date.now() - pdu.origin_server_ts;
 
-function commonFields({
-  type,
-  sender,
-  state_key,
-  origin_server_ts,
-  content,
-  redacts,
-}: Pdu): JsonObject {
+function commonFields(pdu: Pdu, { version }: EventView): JsonObject {
+  const { type, sender, state_key, origin_server_ts, content } = pdu;
   const fields = { type, sender, state_key, origin_server_ts, content };
   if (type !== "m.room.redaction") return fields;
   // Version 11 moved `redacts` into the content. Clients look in either place, so fill both.
-  const target = redacts ?? content.redacts;
+  const rules = findRoomRules(version);
+  const target = rules && redactionTarget(pdu, rules);
   return { ...fields, redacts: target, content: { ...content, redacts: target } };
 }
 
