@@ -15,7 +15,7 @@ function split(text: string, cuts: number[] = []) {
 }
 
 const cuts = fc.array(fc.nat(), { maxLength: 30 });
-const awkward = fc.string({ unit: fc.constantFrom(...'"\\{}[],: \n/aé', "😀") });
+const awkward = fc.string({ unit: fc.constantFrom(...Array.from('"\\{}[],: \n/aé😀')) });
 const space = fc.constantFrom("", "", " ", "\r\n\t");
 const escapeAll = (text: string) =>
   `"${text.replaceAll(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)}"`;

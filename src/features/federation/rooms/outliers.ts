@@ -65,7 +65,7 @@ export const authParentsOf = (roomId: RoomId, { id, pdu }: SignedEvent): EventId
   [...authEventIds(pdu), `$${roomId.slice(1)}` as EventId].filter((parent) => parent !== id);
 
 /** Splits events, in order, into lists that are each fit for one commit. */
-export function* inOutlierChunks<Event extends { json: string }>(
+function* inOutlierChunks<Event extends { json: string }>(
   events: Iterable<Event>,
 ): Generator<Event[]> {
   let chunk: Event[] = [];
