@@ -58,7 +58,7 @@ export const usersShownIn = (events: readonly SeenEvent[]): Set<string> =>
   );
 
 /** A lazy client keeps its member list for as long as its timeline has no gap. */
-export const followsMembers = (plan: SlidingPlan, limited: boolean): boolean =>
+const followsMembers = (plan: SlidingPlan, limited: boolean): boolean =>
   loadsLazily(plan) && plan.sent !== undefined && !limited;
 
 export function searchesForMembers(
