@@ -46,6 +46,8 @@ export interface Rate {
 export const RATES = {
   /** Any request but a GET, per user or else per address, unless its route names another rate. */
   write: { burst: 300, perSecond: 30 },
+  /** A POST, but a read, which must not use up a user's allowance of writes. */
+  slidingSync: { burst: 300, perSecond: 50 },
   createRoom: { burst: 30, perSecond: 0.5 },
   /** Events from one sender, counted by the room itself. */
   roomEvent: { burst: 60, perSecond: 3 },

@@ -122,6 +122,7 @@ export const slidingSyncRoutes: Route[] = [
   route({
     method: "POST",
     path: "/_matrix/client/unstable/org.matrix.simplified_msc3575/sync",
+    rate: "slidingSync",
     access: "user",
     query: z.object({
       pos: z.string().optional(),

@@ -1,10 +1,9 @@
 // The account data extension (MSC3959).
 import type { JsonObject } from "../../protocol/json.ts";
-import { rulesetOf } from "../../protocol/push/rule-changes.ts";
 import { listAccountDataAfter } from "../../store/account-data-views.ts";
 import type { AccountDataEvent } from "../../store/account-data.ts";
 import { known, type Query } from "../../store/sql.ts";
-import { PUSH_RULES } from "../user-data/account-data.ts";
+import { withPushRules } from "../user-data/account-data.ts";
 import type { Extension } from "./extension.ts";
 import { inScope, type SlidingPlan } from "./plan.ts";
 import type { SlidingRequest } from "./request.ts";
@@ -18,13 +17,7 @@ export function readMissedGlobalData({
 }: SlidingRequest): Query<AccountDataEvent[] | undefined> {
   if (!wishes.accountData || after === "live") return known(undefined);
   return listAccountDataAfter(viewer.userKey, [{ roomId: undefined, after: after ?? 0 }]).map(
-    (events) => {
-      // Only a user's changes to their push rules are stored, and everyone has rules.
-      const changes = events.find(({ type }) => type === PUSH_RULES.type);
-      if (!changes && after !== undefined) return events;
-      const content = { global: rulesetOf(viewer.userId, changes?.content ?? {}) };
-      return [...events.filter((event) => event !== changes), { ...PUSH_RULES, content }];
-    },
+    (events) => withPushRules(viewer.userId, events, after),
   );
 }
 

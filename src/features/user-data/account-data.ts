@@ -46,14 +46,21 @@ export const readAccountDataForSync = (
   { userId, userKey }: LocalUser,
   since: number | undefined,
 ): Query<AccountDataEvent[]> =>
-  listAccountDataSince(userKey, since ?? 0).map((events) => {
-    const changes = events.find(isPushRules);
-    if (!changes && since !== undefined) return events;
-    return [
-      ...events.filter((event) => event !== changes),
-      { ...PUSH_RULES, content: pushRulesContent(userId, changes?.content) },
-    ];
-  });
+  listAccountDataSince(userKey, since ?? 0).map((events) => withPushRules(userId, events, since));
+
+/** Puts the whole ruleset in place of a user's stored changes to it, or into any first read. */
+export function withPushRules(
+  userId: UserId,
+  events: AccountDataEvent[],
+  since: number | undefined,
+): AccountDataEvent[] {
+  const changes = events.find(isPushRules);
+  if (!changes && since !== undefined) return events;
+  return [
+    ...events.filter((event) => event !== changes),
+    { ...PUSH_RULES, content: pushRulesContent(userId, changes?.content) },
+  ];
+}
 
 /** Everything that the user has stored for these rooms, however long ago. */
 export const readRoomAccountData = (
