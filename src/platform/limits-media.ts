@@ -11,6 +11,8 @@ export const MEDIA_LIMITS = {
   thumbnailSourceBytes: 20_000_000,
   /** To fetch a whole file from another server, beyond the wait for a pending upload. */
   remoteFetchMs: 120_000,
+  /** Requests for another server's files that have no copy here, per user or else per address. */
+  remoteFetches: { burst: 200, perSecond: 1 },
   /** Each of the preamble, the metadata and the file's headers in another server's reply. */
   multipartTextBytes: 65_536,
   /** How long an upload may take before the sweep removes what it has written. */

@@ -11,17 +11,20 @@ export type Download = StoredFile & FileLabel;
 const FIRST_PAUSE_MS = 50;
 const LONGEST_PAUSE_MS = 1000;
 
-/** Finds media, waiting up to `waitMs` if its upload is pending, here or at its origin. */
+/**
+ * Finds media, waiting up to `waitMs` if its upload is pending, here or at its origin. Another
+ * server's is found only with `remoteFor`, the user or the network that a fetch counts against.
+ */
 export async function requireMedia(
   server: Server,
   mxc: Mxc,
-  { waitMs, allowRemote = false }: { waitMs: number; allowRemote?: boolean },
+  { waitMs, remoteFor }: { waitMs: number; remoteFor?: string },
 ): Promise<Media> {
   if (mxc.origin === server.name) return requireLocalMedia(server, mxc, waitMs);
-  if (!allowRemote) throw notFound("No such media");
+  if (remoteFor === undefined) throw notFound("No such media");
   let media = await server.db.run(findMedia(mxc));
   if (!media) {
-    await cacheRemoteMedia(server, mxc, waitMs);
+    await cacheRemoteMedia(server, mxc, { waitMs, caller: remoteFor });
     media = await server.db.run(findMedia(mxc));
   }
   if (!media || media.sha256 === null) throw unavailable("The file could not be kept. Try again");

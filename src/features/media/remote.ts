@@ -1,3 +1,5 @@
+import { MEDIA_LIMITS } from "../../platform/limits-media.ts";
+import { RateLimiter } from "../../platform/rate-limiter.ts";
 import { type MatrixError, matrixError, notFound } from "../../protocol/errors.ts";
 import type { Mxc } from "../../protocol/media.ts";
 import { relayError, RemoteError } from "../../remote/errors.ts";
@@ -7,8 +9,16 @@ import type { Server } from "../server.ts";
 import { storeFile } from "./store.ts";
 import { maxFileBytes } from "./upload.ts";
 
+const limiter = new RateLimiter();
+
 /** Copies another server's file into R2. If two requests race, the first copy stands. */
-export async function cacheRemoteMedia(server: Server, mxc: Mxc, waitMs: number): Promise<void> {
+export async function cacheRemoteMedia(
+  server: Server,
+  mxc: Mxc,
+  { waitMs, caller }: { waitMs: number; caller: string },
+): Promise<void> {
+  // Copies count towards no quota.
+  if (server.settings.RATE_LIMITS === "on") limiter.take(caller, MEDIA_LIMITS.remoteFetches);
   const maxBytes = maxFileBytes(server);
   const checkSize = (size: number): void => {
     if (size > maxBytes) throw new RemoteError(mxc.origin, "too-large");

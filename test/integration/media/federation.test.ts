@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { beforeAll, beforeEach, describe, expect, inject, test } from "vitest";
+import { MEDIA_LIMITS } from "../../../src/platform/limits-media.ts";
 import { refuse, startPeer, startServer, useServer } from "../../support/index.ts";
 import {
   create,
@@ -255,4 +256,24 @@ test("neither an mxc URI, a Location part nor a redirect leads to a private addr
     expect(await download(user, "mxc://example.net:8448/id")).toBeRefused(502, "M_UNKNOWN");
   }
   expect(peer.received.map(({ url }) => url.host)).toEqual(Array(2).fill("example.net:8448"));
+});
+
+test("fetches are rate-limited for each caller, and copies are not", async () => {
+  await server.restart({ vars: { RATE_LIMITS: "on", UNAUTHENTICATED_MEDIA: "true" } });
+  answer(() => multipart(parts("A: b", "Hello")));
+  await expectFile(alice, mxc, Buffer.from("Hello"));
+
+  const { burst } = MEDIA_LIMITS.remoteFetches;
+  // No host has this port, so each miss fails without a request.
+  const nowhere = "mxc://localhost:99999/id";
+  const anonymously = () => server.anonymous.get(`/_matrix/media/v3/download${pathOf(nowhere)}`);
+  for (const miss of [() => download(alice, nowhere), anonymously]) {
+    let misses = 0;
+    let reply = await miss();
+    while (reply.status === 502 && ++misses < 2 * burst) reply = await miss();
+    expect(reply).toBeRefused(429, "M_LIMIT_EXCEEDED");
+    expect(misses).toBeGreaterThanOrEqual(burst - 1);
+  }
+  await expectFile(alice, mxc, Buffer.from("Hello"));
+  expect(await download(await server.register("carol"), nowhere)).toBeRefused(502, "M_UNKNOWN");
 });

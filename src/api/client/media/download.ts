@@ -1,8 +1,10 @@
 /** https://spec.matrix.org/v1.19/client-server-api/#content-repository */
 import type * as z from "zod";
+import type { Requester } from "../../../features/accounts/authenticate.ts";
 import { openOriginal, requireMedia } from "../../../features/media/download.ts";
 import { openThumbnail } from "../../../features/media/thumbnails.ts";
 import type { Server } from "../../../features/server.ts";
+import { networkOf } from "../../../platform/network.ts";
 import { notFound } from "../../../protocol/errors.ts";
 import type { Media } from "../../../store/media.ts";
 import { type Route, route } from "../../route.ts";
@@ -11,14 +13,18 @@ import { fileReply, parseRange, unsatisfiableRangeReply } from "./replies.ts";
 
 interface MediaCall<Query = z.output<typeof downloadQuery>> {
   server: Server;
+  requester: Requester | undefined;
+  address: string;
   params: { serverName: string; mediaId: string; fileName?: string };
   query: Query;
   request: Request;
   waitUntil: (work: Promise<unknown>) => void;
 }
 
-function requestedMedia({ server, params, query, waitUntil }: MediaCall): Promise<Media> {
-  const options = { waitMs: query.timeout_ms, allowRemote: query.allow_remote };
+function requestedMedia(call: MediaCall): Promise<Media> {
+  const { server, requester, address, params, query, waitUntil } = call;
+  const caller = requester?.userId ?? networkOf(address);
+  const options = { waitMs: query.timeout_ms, remoteFor: query.allow_remote ? caller : undefined };
   const finding = requireMedia(server, parseMxc(params), options);
   // A copy from another server is finished for the next client, even if this one goes away.
   if (params.serverName !== server.name) waitUntil(Promise.allSettled([finding]));
