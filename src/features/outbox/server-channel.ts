@@ -3,7 +3,7 @@ import { DELIVERY_LIMITS } from "../../platform/limits-delivery.ts";
 import { ROOM_FEDERATION_LIMITS } from "../../platform/limits-rooms.ts";
 import { logFailure } from "../../platform/log.ts";
 import { randomLetters } from "../../platform/random.ts";
-import type { RemoteError } from "../../remote/errors.ts";
+import { RemoteError } from "../../remote/errors.ts";
 import { sendTransaction } from "../../remote/transactions.ts";
 import { findPduTexts } from "../../store/outgoing.ts";
 import {
@@ -32,6 +32,10 @@ interface Sized {
   place: number;
   bytes: number;
 }
+
+/** A firewall in front of a server answers so to a message that looks to it like an attack. */
+const isFiltered = (error: unknown): error is RemoteError =>
+  error instanceof RemoteError && [403, 406].includes(error.status ?? 0);
 
 /** Delivers PDUs and EDUs to another homeserver, in order, one transaction at a time. */
 export class ServerChannel implements Channel {
@@ -115,14 +119,14 @@ export class ServerChannel implements Channel {
       this.#mostItems = Math.min(this.#mostItems * 2, MOST_ITEMS);
       this.#close(sealed);
     } catch (error) {
-      if (!isRefusal(error)) throw error;
-      this.#onRefusal(sealed, error);
+      if (!isRefusal(error) && !isFiltered(error)) throw error;
+      await this.#onRefusal(server, sealed, error);
     }
     return true;
   }
 
   /** PDUs take at most half of the bytes, so that a backlog of them cannot starve EDUs. */
-  #seal({ epoch }: Server, offered: readonly Sized[]): Sealed | undefined {
+  #seal(server: Server, offered: readonly Sized[]): Sealed | undefined {
     const { transactionBytes } = DELIVERY_LIMITS;
     const pdus = fitting(offered, transactionBytes / 2);
     const edus = fitting(
@@ -134,15 +138,13 @@ export class ServerChannel implements Channel {
       { atLeastOne: pdus.places.length === 0 },
     );
     if (pdus.places.length + edus.places.length === 0) return undefined;
-    const ts = Date.now();
-    const id = `${epoch}-${ts}-${randomLetters(8)}`;
-    const sealed = { id, ts, pdus: pdus.places, edus: edus.places, refusals: 0 };
+    const sealed = { ...newTransaction(server), pdus: pdus.places, edus: edus.places, refusals: 0 };
     this.#queue.pinEdus(sealed.edus);
     this.#storage.put(KEY, sealed);
     return sealed;
   }
 
-  #onRefusal(sealed: Sealed, error: RemoteError): void {
+  async #onRefusal(server: Server, sealed: Sealed, error: RemoteError): Promise<void> {
     const size = sealed.pdus.length + sealed.edus.length;
     if (size > 1) {
       this.#mostItems = Math.ceil(size / 2);
@@ -152,10 +154,12 @@ export class ServerChannel implements Channel {
     if (sealed.refusals + 1 < DELIVERY_LIMITS.refusals) {
       this.#storage.put(KEY, { ...sealed, refusals: sealed.refusals + 1 });
     } else {
+      // If even an empty transaction fails, what was sent is not to blame, and is kept.
+      const empty = { ...newTransaction(server), pdus: [], edus: [] };
+      await sendTransaction(server, this.#destination, empty);
       logFailure("dropped what a server keeps refusing", error, { transaction: sealed.id });
       this.#close(sealed);
     }
-    // Backing off even now stops a server that refuses everything from draining the queue.
     throw error;
   }
 
@@ -163,6 +167,11 @@ export class ServerChannel implements Channel {
     this.#queue.remove(sealed);
     this.#storage.delete(KEY);
   }
+}
+
+function newTransaction({ epoch }: Server): Pick<Sealed, "id" | "ts"> {
+  const ts = Date.now();
+  return { id: `${epoch}-${ts}-${randomLetters(8)}`, ts };
 }
 
 /** The first items that fit in a number of bytes. */

@@ -235,10 +235,10 @@ describe("a peer in trouble", () => {
     expect((await peer.untilEvent(secret)).pdu.content).toEqual({});
   });
 
-  test("only what it refuses for good is dropped", async () => {
+  test.each([400, 403])("only what it refuses for good with %i is dropped", async (status) => {
     const { alice, peer, roomId } = await sharedRoom();
     peer.on("PUT", SEND, ({ body }) =>
-      JSON.stringify(body).includes("Poison") ? refuse(400, "M_BAD_JSON") : undefined,
+      JSON.stringify(body).includes("Poison") ? refuse(status, "M_UNKNOWN") : undefined,
     );
     const mend = breakDown(peer);
     for (const text of ["One", "Two", "Poison", "Three", "Four"]) await alice.send(roomId, text);
@@ -246,6 +246,16 @@ describe("a peer in trouble", () => {
     mend();
     await retryUntil(peer, () => summary(peer).includes("Four"));
     expect(summary(peer)).toEqual(["One", "Two", "Three", "Four"]);
+  });
+
+  test("nothing is dropped while it refuses everything", async () => {
+    const { alice, peer, roomId } = await sharedRoom();
+    const mend = peer.on("PUT", SEND, () => refuse(400, "M_UNKNOWN"));
+    for (const text of ["One", "Two"]) await alice.send(roomId, text);
+    await retryUntil(peer, () => peer.requestsTo(SEND).length >= 6);
+    mend();
+    await retryUntil(peer, () => summary(peer).includes("Two"));
+    expect(summary(peer)).toEqual(["One", "Two"]);
   });
 
   test("its silence delays neither a send nor another server", async () => {
