@@ -18,6 +18,8 @@ export const TRUST_LIMITS = {
   serversPerAlias: 100,
   keyFetchMs: 4000,
   keyDocumentBytes: 16_384,
+  /** Past this, the keys of a server whose validity ends first are forgotten. */
+  keysPerServer: 200,
   notaryMs: 15_000,
   notaryBytes: 4_000_000,
   /** How long a server is left alone after it failed to give us a key. */

@@ -60,6 +60,17 @@ export const saveKeyDocuments = (
           valid_until = excluded.valid_until, retired = excluded.retired
         WHERE ${firstHand} OR (NOT retired AND (excluded.retired OR excluded.valid_until > valid_until))`,
     ),
+    // A server can list new keys each time that it is asked, and all of its keys are read together.
+    inChunks(
+      [...new Set(documents.map(({ serverName }) => serverName))],
+      (names) => sql`
+        DELETE FROM server_keys WHERE (server_name, key_id) IN (
+          SELECT server_name, key_id FROM (
+            SELECT server_name, key_id,
+              row_number() OVER (PARTITION BY server_name ORDER BY valid_until DESC) AS nth
+            FROM ${names} CROSS JOIN server_keys ON server_name = value)
+          WHERE nth > ${TRUST_LIMITS.keysPerServer})`,
+    ),
     inChunks(
       documents.map((found) => [found.serverName, found.validUntil, JSON.stringify(found.signed)]),
       (rows) => sql`

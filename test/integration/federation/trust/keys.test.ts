@@ -1,4 +1,5 @@
 import { beforeAll, beforeEach, describe, expect, test } from "vitest";
+import { TRUST_LIMITS } from "../../../../src/platform/limits-trust.ts";
 import { canonicalJson } from "../../../../src/protocol/canonical-json.ts";
 import { signEvent } from "../../../../src/protocol/event-signing.ts";
 import {
@@ -112,6 +113,23 @@ describe("this server", () => {
 });
 
 describe("events", () => {
+  test("a server that keeps making keys loses its oldest, and no other server does", async () => {
+    await server.query(
+      `INSERT INTO server_keys SELECT ?, 'ed25519:' || value, '', value, 1 FROM json_each(?)
+       UNION ALL SELECT 'other.example', 'ed25519:0', '', 0, 1`,
+      peer.name,
+      JSON.stringify(Array.from({ length: TRUST_LIMITS.keysPerServer }, (_, index) => index)),
+    );
+    expect(await accepted([hello(peer)])).toEqual([true]);
+    const held = (name: string) =>
+      server.query(
+        "SELECT count(*) AS keys, min(valid_until) AS oldest FROM server_keys WHERE server_name = ?",
+        name,
+      );
+    expect(await held(peer.name)).toEqual([{ keys: TRUST_LIMITS.keysPerServer, oldest: 1 }]);
+    expect(await held("other.example")).toEqual([{ keys: 1, oldest: 0 }]);
+  });
+
   test("each gets its own result, in order", async () => {
     const room = peer.createRoom();
     const [good, altered] = [room.say("Good"), room.say("Original")];
