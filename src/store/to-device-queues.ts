@@ -150,25 +150,27 @@ export class ToDeviceQueues {
   /**
    * Drops the oldest tenth of the messages from the sender with the largest share. Refusing would
    * let one abandoned device block its room's senders, and dropping the oldest of all would let a
-   * flood push out other people's room keys.
+   * flood push out other people's room keys. A server can make up senders, so servers are weighed
+   * first, and the heaviest loses at least a hundredth, or each new message would cost a scan.
    */
   #makeRoom(deviceKey: number, { messages }: Queue): Queue {
-    const heaviest = this.#sql
-      .exec<{ sender: string; messages: number }>(
-        `SELECT sender, count(*) AS messages FROM to_device_messages WHERE device_key = ?
-         GROUP BY sender ORDER BY iif(?, count(*), sum(bytes)) DESC LIMIT 1`,
-        deviceKey,
-        Number(messages > SIGNAL_LIMITS.toDeviceMessagesPerDevice),
-      )
-      .one();
     const deleted = this.#sql.exec<{ bytes: number }>(
-      `DELETE FROM to_device_messages WHERE device_key = ?1 AND position IN (
-         SELECT position FROM to_device_messages WHERE device_key = ?1 AND sender = ?2
-         ORDER BY position LIMIT ?3)
+      `WITH queued AS (
+         SELECT position, sender, substr(sender, instr(sender, ':')) AS server,
+           iif(?2, 1, bytes) AS weight
+         FROM to_device_messages WHERE device_key = ?1),
+       theirs AS (
+         SELECT position, count(*) OVER () AS of_server, count(*) OVER own AS of_sender,
+           sum(weight) OVER own AS share
+         FROM queued
+         WHERE server = (SELECT server FROM queued GROUP BY server ORDER BY sum(weight) DESC LIMIT 1)
+         WINDOW own AS (PARTITION BY sender))
+       DELETE FROM to_device_messages WHERE device_key = ?1 AND position IN (
+         SELECT position FROM theirs ORDER BY share DESC, position LIMIT (
+           SELECT max((of_sender + 9) / 10, of_server / 100) FROM theirs ORDER BY share DESC LIMIT 1))
        RETURNING bytes`,
       deviceKey,
-      heaviest.sender,
-      Math.ceil(heaviest.messages / 10),
+      Number(messages > SIGNAL_LIMITS.toDeviceMessagesPerDevice),
     );
     return this.#deduct(deviceKey, deleted.toArray());
   }
