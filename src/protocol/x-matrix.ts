@@ -26,9 +26,12 @@ export function signRequest(request: SignedRequest, key: SigningKey): string {
   return `X-Matrix origin="${request.origin}",destination="${request.destination}",key="${key.keyId}",sig="${signature}"`;
 }
 
-/** One parameter, after the scheme if it is the first of its header. */
+/**
+ * One parameter, after the scheme if it is the first of its header. A bare value cannot be empty,
+ * or the blanks on either side of it would take quadratic time to match.
+ */
 const PARAMETER =
-  /(X-Matrix +)?([\w!#$%&'*+.^`|~-]+)[ \t]*=[ \t]*(?:"((?:[^"\\]|\\.)*)"|([^\s",]*))[ \t]*(?:,[ \t,]*|$)/giy;
+  /(X-Matrix +)?([\w!#$%&'*+.^`|~-]+)[ \t]*=[ \t]*(?:"((?:[^"\\]|\\.)*)"|([^\s",]+))[ \t]*(?:,[ \t,]*|$)/giy;
 
 /**
  * Empty unless all of the value is well formed. A server with several keys may send a header for

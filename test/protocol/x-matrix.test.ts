@@ -32,6 +32,11 @@ test.each([
   'X-Matrix origin="a/b",key=k,sig=s',
   'X-Matrix origin=a,key=k,sig="s',
   "X-Matrix origin=a,key=k,sig=s,stray",
+  "X-Matrix origin=a,key=k,sig=s,empty=",
 ])("refuses %j", (header) => {
   expect(parseXMatrix(header)).toEqual([]);
+});
+
+test("refuses a long run of blanks without trying every way to split it", () => {
+  expect(parseXMatrix(`X-Matrix origin=${" ".repeat(500_000)}"`)).toEqual([]);
 });
