@@ -58,7 +58,8 @@ export const saveKeyDocuments = (
         SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4 FROM ${rows} WHERE true
         ON CONFLICT DO UPDATE SET public_key = excluded.public_key,
           valid_until = excluded.valid_until, retired = excluded.retired
-        WHERE ${firstHand} OR (NOT retired AND (excluded.retired OR excluded.valid_until > valid_until))`,
+        WHERE ${firstHand} OR (NOT retired AND public_key = excluded.public_key
+          AND (excluded.retired OR excluded.valid_until > valid_until))`,
     ),
     // A server can list new keys each time that it is asked, and all of its keys are read together.
     inChunks(

@@ -7,6 +7,7 @@ import type { HandOver } from "./hand-over.ts";
 
 /** Well inside one invocation's limits. */
 const SENDS_PER_ALARM = 50;
+const SENDING_MS = 600_000;
 const KEY = "outage";
 
 /** A queue, and the way to deliver it to one kind of destination. */
@@ -66,7 +67,8 @@ export class Courier {
     let server: Server | undefined;
     try {
       server = await openServer();
-      for (let sends = 0; sends < SENDS_PER_ALARM; sends++) {
+      const deadline = Date.now() + SENDING_MS;
+      for (let sends = 0; sends < SENDS_PER_ALARM && Date.now() < deadline; sends++) {
         if (!(await channel.sendNext(server))) return;
         if (this.#outage) this.#storage.delete(KEY);
       }
