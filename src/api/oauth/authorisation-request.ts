@@ -62,8 +62,9 @@ export function parseAuthorisationRequest(callback: Callback): AuthorisationRequ
     if (parameters[name]) throw oauthError(`${name}_not_supported`, `${name} is not supported`);
   }
   const prompts = parameters.prompt?.split(" ") ?? [];
-  if (prompts.includes("none") && prompts.length > 1)
-    throw invalidParam("prompt=none stands alone");
+  if (prompts.includes("none")) {
+    throw oauthError("interaction_required", "Every sign-in needs the user's consent");
+  }
   const scope = parseScope(parameters.scope).text;
   return {
     asked: { clientId: client.client_id, redirectUri, scope, challenge: code_challenge, nonce },

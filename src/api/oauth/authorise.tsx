@@ -88,11 +88,6 @@ export const authorisationPages = [
     access: "visitor",
     handle: ({ session, ...call }) =>
       withRequest(call, (callback, { prompts, maxAgeMs = Infinity, hint }) => {
-        // Consent is asked for every time, so a silent request can never succeed.
-        if (prompts.includes("none")) {
-          const error = session ? "consent_required" : "login_required";
-          return { redirect: answerUrl(callback, { error }) };
-        }
         const next = resumeUrl(callback);
         if (prompts.includes("create")) return { redirect: signUpUrl(next) };
         const isFresh = session && isRecent(session) && session.signedInAt + maxAgeMs > Date.now();

@@ -35,7 +35,6 @@ const metadataOf = ({ settings }: Server, issuer: string): object => ({
   token_endpoint_auth_methods_supported: ["none"],
   revocation_endpoint_auth_methods_supported: ["none"],
   prompt_values_supported: [
-    "none",
     "login",
     "consent",
     ...(settings.REGISTRATION === "closed" ? [] : ["create"]),

@@ -131,12 +131,18 @@ test.each([
   expect(answerOf(page)).toMatchObject({ error, state: "some state" });
 });
 
+test("prompt=none redirects nobody, and does not say who is signed in", async () => {
+  const silent = (await newApp(server)).url({ prompt: "none" });
+  for (const visitor of [browser, new Browser(server)]) {
+    const page = await visitor.request(silent);
+    expect(page).toMatchObject({ status: 400, location: "" });
+    expect(answerOf(page).error).toBe("interaction_required");
+  }
+});
+
 test("prompt, max_age and login_hint choose the first page", async () => {
   const app = await newApp(server);
   const own = await signIn(server, alice);
-  const silent = app.url({ prompt: "none" });
-  expect(answerOf(await own.open(silent)).error).toBe("consent_required");
-  expect(answerOf(await new Browser(server).open(silent)).error).toBe("login_required");
   expect((await own.open(app.url({ max_age: "0" }))).title).toBe("Sign in");
 
   const again = await own.open(app.url({ prompt: "login", login_hint: "mxid:@bob:example.org" }));
