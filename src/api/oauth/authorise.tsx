@@ -15,7 +15,7 @@ import {
   parseAuthorisationRequest,
   requireCallback,
 } from "./authorisation-request.ts";
-import { Consent, decisionForm } from "./consent.tsx";
+import { Consent, decisionForm, findReplacedDevice } from "./consent.tsx";
 import { asOAuthRefusal } from "./refusals.ts";
 
 /** A phone opens an app only for a link that was tapped, and not for a redirect. */
@@ -87,16 +87,22 @@ export const authorisationPages = [
     path: "/oauth/authorize",
     access: "visitor",
     handle: ({ session, ...call }) =>
-      withRequest(call, (callback, { prompts, maxAgeMs = Infinity, hint }) => {
+      withRequest(call, async (callback, { asked, prompts, maxAgeMs = Infinity, hint }) => {
         const next = resumeUrl(callback);
         if (prompts.includes("create")) return { redirect: signUpUrl(next) };
         const isFresh = session && isRecent(session) && session.signedInAt + maxAgeMs > Date.now();
         if (!isFresh || prompts.includes("login")) return { redirect: signInUrl(next, hint) };
+        const replaced = await findReplacedDevice(call.server, session, asked.scope);
         return {
           title: "Allow access to your account?",
           formLeadsTo: needsTap(callback) ? undefined : new URL(callback.redirectUri).protocol,
           content: (
-            <Consent client={callback.client} session={session} switchUrl={signInUrl(next)}>
+            <Consent
+              client={callback.client}
+              session={session}
+              replaced={replaced}
+              switchUrl={signInUrl(next)}
+            >
               <p class="hint">Allow this only if you have just started signing in to this app.</p>
             </Consent>
           ),

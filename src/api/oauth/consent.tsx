@@ -2,15 +2,26 @@ import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
 import * as z from "zod";
 import { hostOfClient, nameOfClient } from "../../features/oauth/clients.ts";
+import { parseScope } from "../../features/oauth/scope.ts";
+import type { Server } from "../../features/server.ts";
 import type { BrowserSession } from "../../store/browser-sessions.ts";
+import { type Device, findDevice } from "../../store/devices.ts";
 import type { OAuthClient } from "../../store/oauth-clients.ts";
-import { Form, Identity } from "../pages/components.tsx";
+import { Form, Identity, Notice } from "../pages/components.tsx";
 
 export const decisionForm = z.object({ decision: z.enum(["allow", "deny"]) });
+
+/** A client picks its own device ID, and anybody who shares a room can read the user's. */
+export const findReplacedDevice = (
+  { db }: Server,
+  { userKey }: BrowserSession,
+  scope: string,
+): Promise<Device | undefined> => db.run(findDevice(userKey, parseScope(scope).deviceId));
 
 interface ConsentProps {
   client: OAuthClient;
   session: BrowserSession;
+  replaced: Device | undefined;
   /** Where to sign in as somebody else. */
   switchUrl: string;
   children?: Child;
@@ -23,7 +34,13 @@ const External = ({ href, children }: { href: string; children: Child }): JSX.El
 );
 
 /** The client's logo is left out: loading it would tell the client's site who is looking. */
-export const Consent = ({ client, session, switchUrl, children }: ConsentProps): JSX.Element => (
+export const Consent = ({
+  client,
+  session,
+  replaced,
+  switchUrl,
+  children,
+}: ConsentProps): JSX.Element => (
   <>
     <p>
       <strong>
@@ -42,6 +59,15 @@ export const Consent = ({ client, session, switchUrl, children }: ConsentProps):
         <li>Change your profile and settings</li>
       </ul>
     </div>
+    {replaced && (
+      <Notice kind="warning">
+        It will take the place of your device{" "}
+        <strong>
+          <bdi>{replaced.displayName || replaced.deviceId}</bdi>
+        </strong>
+        , which will be signed out. Cancel unless you are signing in again on that device.
+      </Notice>
+    )}
     {children}
     <Form>
       <div class="buttons">

@@ -5,7 +5,7 @@ import { Field, Notice } from "../pages/components.tsx";
 import type { View } from "../pages/layout.tsx";
 import { pathOf, signInUrl } from "../pages/locations.ts";
 import { attempt, page } from "../pages/page.tsx";
-import { Consent, decisionForm } from "./consent.tsx";
+import { Consent, decisionForm, findReplacedDevice } from "./consent.tsx";
 
 const query = z.object({ code: z.string().default("") });
 
@@ -39,10 +39,16 @@ export const linkPages = [
       if (typed === "") return codeView(typed);
       return attempt(codeView(typed), async () => {
         const { code, client } = await requireUserCode(server, session, { typed, address });
+        const replaced = await findReplacedDevice(server, session, code.scope);
         return {
           title: "Allow access to your account?",
           content: (
-            <Consent client={client} session={session} switchUrl={signInUrl(pathOf(request))}>
+            <Consent
+              client={client}
+              session={session}
+              replaced={replaced}
+              switchUrl={signInUrl(pathOf(request))}
+            >
               <Notice kind="warning">
                 Allow this only if a device in front of you shows{" "}
                 <strong class="code">{code.userCode}</strong>. If somebody sent you this code or

@@ -1,6 +1,6 @@
 import { beforeAll, expect, test } from "vitest";
 import { ok, type User, useServer } from "../../support/index.ts";
-import { answerOf, newApp, oauthError, scopeFor, whoami } from "./app.ts";
+import { answerOf, newApp, oauthError, postForm, scopeFor, whoami } from "./app.ts";
 import { Browser, buttonOf, signIn } from "./browser.ts";
 
 const server = useServer();
@@ -85,6 +85,23 @@ test("the unstable scope is granted as it was spelt, less what is unknown", asyn
   const tokens = await app.logIn(browser, { scope: `email ${scope}` });
   expect(tokens.scope).toBe(scope);
   expect((await ok(whoami(server, tokens))).device_id).toBe("a+b/c");
+});
+
+test("either grant's consent warns when the app names a device that the user has", async () => {
+  const app = await newApp(server);
+  const consentsFor = async (deviceId: string) => {
+    const scope = scopeFor(deviceId);
+    const codes = await ok(postForm(server, "/oauth/device", { client_id: app.clientId, scope }));
+    return [app.url({ scope }), codes.verification_uri_complete];
+  };
+  await ok(alice.put(`/devices/${alice.deviceId}`, { display_name: "Kitchen tablet" }));
+  for (const url of await consentsFor(alice.deviceId))
+    expect((await browser.open(url)).html).toMatch(/take the place of.*Kitchen tablet/);
+  for (const url of await consentsFor(app.deviceId)) {
+    const { title, html } = await browser.open(url);
+    expect(title).toBe("Allow access to your account?");
+    expect(html).not.toContain("take the place of");
+  }
 });
 
 test("cancelling tells the app, and gives it no code", async () => {
