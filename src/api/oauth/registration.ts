@@ -10,11 +10,12 @@ import { asOAuthRefusal } from "./refusals.ts";
 const text = optional(z.string());
 const list = optional(z.array(z.string()));
 
+/** Separators and direction controls can escape a `<bdi>`, and reverse the host shown after it. */
 const clientName = z
   .string()
   .trim()
   .max(OAUTH_LIMITS.clientNameLength)
-  .regex(/^\P{Cc}*$/u, "Expected printable text");
+  .regex(/^[^\p{Cc}\u2028-\u202E\u2066-\u2069]*$/u, "Expected printable text");
 
 export const clientRegistrationRoute = route({
   method: "POST",

@@ -104,6 +104,7 @@ test.each([
   { tos_uri: "javascript:alert(1)" },
   { policy_uri: "https://example.net/" },
   { client_name: "x".repeat(101) },
+  { client_name: "Chat\u2069\u202E" },
   { token_endpoint_auth_method: "client_secret_basic" },
   { grant_types: ["implicit"] },
   { response_types: ["token"] },
