@@ -23,7 +23,7 @@ const EXPECTED: [&str; 4] = [
     "404 GET /_matrix/client/v3/room_keys/version",
     // Messages and their keys come by separate connections. If the key is later, it tries the backup.
     "404 GET /_matrix/client/v3/room_keys/keys/",
-    // A request that is on its way may carry the replaced token. The SDK repeats it.
+    // A sync that waits through two refreshes has lost its token. The SDK refreshes and retries.
     "401 during a refresh,",
 ];
 
