@@ -62,12 +62,13 @@ async fn journey(stage: &Stage, refusals: &Refusals) -> Result<()> {
     step("refresh a token", refusals.during_refresh(session::refresh(&alice, &bob, &room))).await?;
 
     let key = step("set up recovery", recovery::enable(&alice)).await?;
+    // Asleep, it cannot back up new room keys, so the tablet has to be sent them.
+    alice.stop().await?;
     let tablet = step("sign in on a second device", Phone::sign_in(stage, "alice")).await?;
     step("recover keys and read the history", recovery::recover(&tablet, &bob, &room, &key))
         .await?;
     step("log out", session::log_out(stage, &tablet, &alice, &bob)).await?;
 
-    alice.stop().await?;
     bob.stop().await
 }
 
