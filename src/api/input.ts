@@ -1,6 +1,6 @@
 import type * as z from "zod";
-import { LIMITS } from "../platform/limits.ts";
-import { OAUTH_LIMITS } from "../platform/limits-oauth.ts";
+import { LIMITS } from "../platform/limits/requests.ts";
+import { OAUTH_LIMITS } from "../platform/limits/oauth.ts";
 import { badJson, invalidParam, matrixError, missingParam, tooLarge } from "../protocol/errors.ts";
 import { isEventId, isRoomAlias, isRoomId, isUserId } from "../protocol/identifiers.ts";
 import { isJsonObject, type JsonObject, parseUntrustedJson } from "../protocol/json.ts";

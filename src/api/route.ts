@@ -1,9 +1,9 @@
 import type * as z from "zod";
 import type { Requester } from "../features/accounts/authenticate.ts";
 import type { Server } from "../features/server.ts";
-import type { RateName } from "../platform/limits.ts";
-import type { OAUTH_RATES } from "../platform/limits-oauth.ts";
-import type { TRUST_RATES } from "../platform/limits-trust.ts";
+import type { RateName } from "../platform/limits/requests.ts";
+import type { OAUTH_RATES } from "../platform/limits/oauth.ts";
+import type { TRUST_RATES } from "../platform/limits/trust.ts";
 import type { Refusal } from "../protocol/errors.ts";
 import type { EventId, RoomAlias, RoomId, UserId } from "../protocol/identifiers.ts";
 import type { JsonObject } from "../protocol/json.ts";

@@ -1,6 +1,6 @@
 import { limitExceeded } from "../protocol/errors.ts";
 import { BoundedMap } from "./bounded-map.ts";
-import type { Rate } from "./limits.ts";
+import type { Rate } from "./limits/requests.ts";
 
 const TRACKED_KEYS = 10_000;
 

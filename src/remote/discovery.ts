@@ -1,6 +1,6 @@
 // https://spec.matrix.org/v1.19/server-server-api/#resolving-server-names
 import { BoundedMap } from "../platform/bounded-map.ts";
-import { TRUST_LIMITS } from "../platform/limits-trust.ts";
+import { TRUST_LIMITS } from "../platform/limits/trust.ts";
 import { isServerName } from "../protocol/identifiers.ts";
 import {
   deleteDiscovery,

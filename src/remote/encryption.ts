@@ -1,6 +1,6 @@
 // https://spec.matrix.org/v1.19/server-server-api/#end-to-end-encryption
 // What these return is unchecked.
-import { EDU_LIMITS } from "../platform/limits-edus.ts";
+import { EDU_LIMITS } from "../platform/limits/edus.ts";
 import { serverNameOf, type UserId } from "../protocol/identifiers.ts";
 import type { JsonObject } from "../protocol/json.ts";
 import { federationRequest, type Origin, path } from "./federation.ts";

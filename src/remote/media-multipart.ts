@@ -2,7 +2,7 @@
  * Reads the two parts of https://spec.matrix.org/v1.19/server-server-api/#content-repository
  * Multipart libraries for Workers gather each part in memory, and the second may be a large file.
  */
-import { MEDIA_LIMITS } from "../platform/limits-media.ts";
+import { MEDIA_LIMITS } from "../platform/limits/media.ts";
 import { RemoteError } from "./errors.ts";
 
 export interface Part {

@@ -1,6 +1,6 @@
 /** https://spec.matrix.org/v1.19/server-server-api/#content-repository */
 import { parse } from "content-disposition";
-import { MEDIA_LIMITS } from "../platform/limits-media.ts";
+import { MEDIA_LIMITS } from "../platform/limits/media.ts";
 import { type FileLabel, type Mxc, parseContentType } from "../protocol/media.ts";
 import { discover } from "./discovery.ts";
 import { RemoteError } from "./errors.ts";

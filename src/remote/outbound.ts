@@ -1,5 +1,5 @@
 import type { Env } from "../platform/bindings.ts";
-import { TRUST_LIMITS } from "../platform/limits-trust.ts";
+import { TRUST_LIMITS } from "../platform/limits/trust.ts";
 import type { Settings } from "../platform/settings.ts";
 import { isJsonObject, type JsonObject, parseUntrustedJson } from "../protocol/json.ts";
 import { isPrivateHost } from "./addresses.ts";

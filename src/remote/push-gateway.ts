@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/push-gateway-api/#post_matrixpushv1notify
-import { PUSHER_LIMITS } from "../platform/limits-delivery.ts";
+import { PUSHER_LIMITS } from "../platform/limits/delivery.ts";
 import { exactJson } from "../protocol/canonical-json.ts";
 import type { Json, JsonObject } from "../protocol/json.ts";
 import { ignoreRemoteError } from "./errors.ts";

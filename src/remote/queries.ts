@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/server-server-api/#querying-for-information
-import { TRUST_LIMITS } from "../platform/limits-trust.ts";
+import { TRUST_LIMITS } from "../platform/limits/trust.ts";
 import {
   isRoomId,
   isServerName,

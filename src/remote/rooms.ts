@@ -1,5 +1,5 @@
 // What we ask other servers about a room's graph. The events that come back are unverified.
-import { ROOM_FEDERATION_LIMITS as LIMITS } from "../platform/limits-rooms.ts";
+import { ROOM_FEDERATION_LIMITS as LIMITS } from "../platform/limits/federated-rooms.ts";
 import { type EventId, isEventId, type RoomId } from "../protocol/identifiers.ts";
 import type { Json, JsonObject } from "../protocol/json.ts";
 import {

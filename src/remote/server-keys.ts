@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/server-server-api/#retrieving-server-keys
-import { TRUST_LIMITS } from "../platform/limits-trust.ts";
+import { TRUST_LIMITS } from "../platform/limits/trust.ts";
 import { isJsonObject, type JsonObject } from "../protocol/json.ts";
 import { type KeyDocument, type KeyWant, verifyKeyDocument } from "../protocol/server-keys.ts";
 import { ignoreRemoteError } from "./errors.ts";

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { TRUST_LIMITS } from "../platform/limits-trust.ts";
+import { TRUST_LIMITS } from "../platform/limits/trust.ts";
 import { guardedFetch, readJsonReply, type Sender } from "./outbound.ts";
 
 /** The resolver behind Workers' own `node:dns`, which takes no time limit. */

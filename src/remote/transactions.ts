@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/server-server-api/#transactions
-import { DELIVERY_LIMITS } from "../platform/limits-delivery.ts";
+import { DELIVERY_LIMITS } from "../platform/limits/delivery.ts";
 import { parseJson } from "../protocol/json.ts";
 import { federationFetch, type Origin, path } from "./federation.ts";
 import { errorFrom } from "./outbound.ts";

@@ -1,4 +1,4 @@
-import { LIMITS } from "../platform/limits.ts";
+import { LIMITS } from "../platform/limits/requests.ts";
 import type { RoomId } from "../protocol/identifiers.ts";
 import { isJsonObject, type JsonObject, parseJsonObject } from "../protocol/json.ts";
 import { each, guard, type Query, type Sql, sql, together } from "./sql.ts";

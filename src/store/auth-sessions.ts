@@ -1,4 +1,4 @@
-import { LIMITS } from "../platform/limits.ts";
+import { LIMITS } from "../platform/limits/requests.ts";
 import { type Query, type Sql, sql, together } from "./sql.ts";
 
 /** A session answers only to the user and the operation that it was opened for. */

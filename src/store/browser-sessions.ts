@@ -1,4 +1,4 @@
-import { OAUTH_LIMITS } from "../platform/limits-oauth.ts";
+import { OAUTH_LIMITS } from "../platform/limits/oauth.ts";
 import type { UserId } from "../protocol/identifiers.ts";
 import { guard, type Query, sql, together } from "./sql.ts";
 import { keyOfUser } from "./users.ts";

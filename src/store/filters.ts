@@ -1,4 +1,4 @@
-import { LIMITS } from "../platform/limits.ts";
+import { LIMITS } from "../platform/limits/requests.ts";
 import type { JsonObject } from "../protocol/json.ts";
 import { type Query, sql, together } from "./sql.ts";
 

@@ -1,4 +1,4 @@
-import type { Rate } from "../platform/limits.ts";
+import type { Rate } from "../platform/limits/requests.ts";
 import { type Query, sql, together } from "./sql.ts";
 
 const intervalOf = ({ perSecond }: Rate): number => Math.round(1000 / perSecond);

@@ -1,5 +1,5 @@
 // A user's backup versions. Their totals are kept by backup-sessions.ts, with the rows they count.
-import { BACKUP_LIMITS } from "../platform/limits-key-backup.ts";
+import { BACKUP_LIMITS } from "../platform/limits/key-backup.ts";
 import { guard, type Query, type Sql, sql, together } from "./sql.ts";
 
 export interface BackupId {

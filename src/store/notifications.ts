@@ -1,4 +1,4 @@
-import { NOTIFICATION_LIMITS } from "../platform/limits-notifications.ts";
+import { NOTIFICATION_LIMITS } from "../platform/limits/notifications.ts";
 import type { RoomId, UserId } from "../protocol/identifiers.ts";
 import type { PushAction } from "../protocol/push/rules.ts";
 import { MAIN_TIMELINE } from "../protocol/receipts.ts";

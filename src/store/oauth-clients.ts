@@ -1,4 +1,4 @@
-import { OAUTH_LIMITS } from "../platform/limits-oauth.ts";
+import { OAUTH_LIMITS } from "../platform/limits/oauth.ts";
 import { type Query, sql, together } from "./sql.ts";
 
 /** https://spec.matrix.org/v1.19/client-server-api/#client-metadata */

@@ -1,4 +1,4 @@
-import { OAUTH_LIMITS } from "../platform/limits-oauth.ts";
+import { OAUTH_LIMITS } from "../platform/limits/oauth.ts";
 import { guard, type Query, sql, together } from "./sql.ts";
 
 export interface DeviceCode {

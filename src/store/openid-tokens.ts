@@ -1,4 +1,4 @@
-import { TRUST_LIMITS } from "../platform/limits-trust.ts";
+import { TRUST_LIMITS } from "../platform/limits/trust.ts";
 import type { UserId } from "../protocol/identifiers.ts";
 import { type Query, sql, together } from "./sql.ts";
 

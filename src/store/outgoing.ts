@@ -1,5 +1,5 @@
 // Reads what this server has to send to others.
-import { DELIVERY_LIMITS } from "../platform/limits-delivery.ts";
+import { DELIVERY_LIMITS } from "../platform/limits/delivery.ts";
 import type { EventId, RoomId, UserId } from "../protocol/identifiers.ts";
 import type { JsonObject } from "../protocol/json.ts";
 import { keyOfRoom } from "./commit.ts";

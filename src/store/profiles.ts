@@ -1,4 +1,4 @@
-import { LIMITS } from "../platform/limits.ts";
+import { LIMITS } from "../platform/limits/requests.ts";
 import type { UserId } from "../protocol/identifiers.ts";
 import { type Json, type JsonObject, parseJsonObject } from "../protocol/json.ts";
 import { each, type Query, sql } from "./sql.ts";

@@ -1,5 +1,5 @@
 // What decides a local user's notifications: their push rules and whom they ignore.
-import { NOTIFICATION_LIMITS } from "../platform/limits-notifications.ts";
+import { NOTIFICATION_LIMITS } from "../platform/limits/notifications.ts";
 import type { RoomId, UserId } from "../protocol/identifiers.ts";
 import { parseJsonObject } from "../protocol/json.ts";
 import type { RuleChanges } from "../protocol/push/rule-changes.ts";

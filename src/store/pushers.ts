@@ -1,4 +1,4 @@
-import { PUSHER_LIMITS } from "../platform/limits-delivery.ts";
+import { PUSHER_LIMITS } from "../platform/limits/delivery.ts";
 import { type Membership, MEMBERSHIPS } from "../protocol/events.ts";
 import type { RoomId, UserId } from "../protocol/identifiers.ts";
 import { keyOfRoom } from "./commit.ts";

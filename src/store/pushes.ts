@@ -1,5 +1,5 @@
 // Reads what is to be pushed.
-import { DELIVERY_LIMITS } from "../platform/limits-delivery.ts";
+import { DELIVERY_LIMITS } from "../platform/limits/delivery.ts";
 import type { EventId, RoomId, UserId } from "../protocol/identifiers.ts";
 import { keyOfRoom } from "./commit.ts";
 import { jsonOf } from "./event-json.ts";

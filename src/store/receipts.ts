@@ -1,4 +1,4 @@
-import { NOTIFICATION_LIMITS } from "../platform/limits-notifications.ts";
+import { NOTIFICATION_LIMITS } from "../platform/limits/notifications.ts";
 import type { EventId, RoomId, UserId } from "../protocol/identifiers.ts";
 import type { Receipt } from "../protocol/receipts.ts";
 import { keyOfRoom, type Slot, slot } from "./commit.ts";

@@ -1,5 +1,5 @@
 // Reads of the relations table for one viewer.
-import { RELATION_LIMITS } from "../platform/limits-relations.ts";
+import { RELATION_LIMITS } from "../platform/limits/relations.ts";
 import type { EventId, RoomId } from "../protocol/identifiers.ts";
 import { keyOfRoom } from "./commit.ts";
 import { type EventView, viewColumns, type Viewer } from "./event-views.ts";

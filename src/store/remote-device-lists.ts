@@ -1,4 +1,4 @@
-import { EDU_LIMITS } from "../platform/limits-edus.ts";
+import { EDU_LIMITS } from "../platform/limits/edus.ts";
 import type { UserId } from "../protocol/identifiers.ts";
 import { type JsonObject, parseJsonObject } from "../protocol/json.ts";
 import { unchangedSince } from "./device-list-changes.ts";

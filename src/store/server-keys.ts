@@ -1,4 +1,4 @@
-import { TRUST_LIMITS } from "../platform/limits-trust.ts";
+import { TRUST_LIMITS } from "../platform/limits/trust.ts";
 import { type JsonObject, parseJsonObject } from "../protocol/json.ts";
 import type { KeyDocument, ServerKey } from "../protocol/server-keys.ts";
 import { each, inChunks, known, type Query, sql, together } from "./sql.ts";

@@ -1,5 +1,5 @@
 // These tables are in an OutboxObject's own SQLite, and not in D1.
-import { DELIVERY_LIMITS } from "../platform/limits-delivery.ts";
+import { DELIVERY_LIMITS } from "../platform/limits/delivery.ts";
 import type { EventId, RoomId } from "../protocol/identifiers.ts";
 
 const SCHEMA = `

@@ -1,5 +1,5 @@
 // This table is in a UserSyncObject's own SQLite, and not in D1.
-import { SLIDING_LIMITS } from "../platform/limits-sliding-sync.ts";
+import { SLIDING_LIMITS } from "../platform/limits/sliding-sync.ts";
 
 const SCHEMA = `
   CREATE TABLE IF NOT EXISTS sliding_connections (

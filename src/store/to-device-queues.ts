@@ -1,5 +1,5 @@
 // These tables are in a UserSyncObject's own SQLite, and not in D1.
-import { SIGNAL_LIMITS } from "../platform/limits-signals.ts";
+import { SIGNAL_LIMITS } from "../platform/limits/signals.ts";
 
 const SCHEMA = `
   CREATE TABLE IF NOT EXISTS to_device_queues (

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { NOTIFICATION_LIMITS } from "../../src/platform/limits-notifications.ts";
+import { NOTIFICATION_LIMITS } from "../../src/platform/limits/notifications.ts";
 import type { RoomEvent } from "../../src/protocol/events.ts";
 import type { UserId } from "../../src/protocol/identifiers.ts";
 import type { JsonObject } from "../../src/protocol/json.ts";

@@ -1,6 +1,6 @@
 // https://element-hq.github.io/synapse/latest/usage/administration/admin_api/registration_tokens.html
 import * as z from "zod";
-import { LIMITS } from "../../platform/limits.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
 import { randomLetters } from "../../platform/random.ts";
 import { invalidParam, type MatrixError, notFound } from "../../protocol/errors.ts";
 import {

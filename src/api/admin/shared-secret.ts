@@ -1,7 +1,7 @@
 // https://element-hq.github.io/synapse/latest/admin_api/register_api.html
 import * as z from "zod";
 import { issueNonce, registerWithSecret } from "../../features/accounts/shared-secret.ts";
-import { LIMITS } from "../../platform/limits.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
 import { newPassword } from "../client/accounts/fields.ts";
 import { route } from "../route.ts";
 import { optional } from "../schemas.ts";

@@ -4,7 +4,7 @@ import { notePoll } from "../../features/presence/update.ts";
 import type { Server } from "../../features/server.ts";
 import { sync } from "../../features/sync/sync.ts";
 import { parseSyncToken } from "../../features/tokens.ts";
-import { LIMITS } from "../../platform/limits.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
 import { invalidParam } from "../../protocol/errors.ts";
 import { type SyncFilter, syncFilter } from "../../protocol/filters.ts";
 import { findFilter } from "../../store/filters.ts";

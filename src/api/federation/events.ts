@@ -10,7 +10,7 @@ import {
   serveState,
 } from "../../features/federation/rooms/serve.ts";
 import type { Server } from "../../features/server.ts";
-import { ROOM_FEDERATION_LIMITS as LIMITS } from "../../platform/limits-rooms.ts";
+import { ROOM_FEDERATION_LIMITS as LIMITS } from "../../platform/limits/federated-rooms.ts";
 import { missingParam } from "../../protocol/errors.ts";
 import { type EventId, isEventId } from "../../protocol/identifiers.ts";
 import { type Route, route } from "../route.ts";

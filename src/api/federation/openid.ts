@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { issueOpenIdToken, requireOpenIdSubject } from "../../features/federation/trust/openid.ts";
-import { TRUST_LIMITS } from "../../platform/limits-trust.ts";
+import { TRUST_LIMITS } from "../../platform/limits/trust.ts";
 import { matrixError } from "../../protocol/errors.ts";
 import { requireOwner } from "../client/user-data/owner.ts";
 import { type Route, route } from "../route.ts";

@@ -2,8 +2,8 @@
 import * as z from "zod";
 import { receiveEdus } from "../../features/federation/edus/receive-edus.ts";
 import { receivePdus } from "../../features/federation/rooms/receive-pdus.ts";
-import { ROOM_FEDERATION_LIMITS } from "../../platform/limits-rooms.ts";
-import { LIMITS } from "../../platform/limits.ts";
+import { ROOM_FEDERATION_LIMITS } from "../../platform/limits/federated-rooms.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
 import type { Json } from "../../protocol/json.ts";
 import { type Route, route } from "../route.ts";
 import { optional } from "../schemas.ts";

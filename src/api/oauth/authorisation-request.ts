@@ -5,7 +5,7 @@ import { oauthError } from "../../features/oauth/errors.ts";
 import { isRegisteredRedirect } from "../../features/oauth/redirect-uris.ts";
 import { parseScope } from "../../features/oauth/scope.ts";
 import type { Server } from "../../features/server.ts";
-import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import { OAUTH_LIMITS } from "../../platform/limits/oauth.ts";
 import { invalidParam } from "../../protocol/errors.ts";
 import type { OAuthClient } from "../../store/oauth-clients.ts";
 import type { CodeRequest } from "../../store/oauth-codes.ts";

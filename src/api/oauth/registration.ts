@@ -1,7 +1,7 @@
 // https://spec.matrix.org/v1.19/client-server-api/#dynamic-client-registration-flow
 import * as z from "zod";
 import { registerClient } from "../../features/oauth/clients.ts";
-import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import { OAUTH_LIMITS } from "../../platform/limits/oauth.ts";
 import { jsonReply, refusalReply } from "../replies.ts";
 import { route } from "../route.ts";
 import { optional } from "../schemas.ts";

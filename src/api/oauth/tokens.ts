@@ -4,7 +4,7 @@ import { exchangeCode } from "../../features/oauth/code-grant.ts";
 import { exchangeDeviceCode, issueDeviceCode } from "../../features/oauth/device-grant.ts";
 import { oauthError } from "../../features/oauth/errors.ts";
 import { refreshLogin, revokeToken } from "../../features/oauth/logins.ts";
-import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import { OAUTH_LIMITS } from "../../platform/limits/oauth.ts";
 import { invalidParam, missingParam } from "../../protocol/errors.ts";
 import { parseShape, readForm } from "../input.ts";
 import { route } from "../route.ts";

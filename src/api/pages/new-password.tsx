@@ -1,7 +1,7 @@
 import type { JSX } from "hono/jsx/jsx-runtime";
 import * as z from "zod";
-import { LIMITS } from "../../platform/limits.ts";
-import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
+import { OAUTH_LIMITS } from "../../platform/limits/oauth.ts";
 import { invalidParam } from "../../protocol/errors.ts";
 import { Field } from "./components.tsx";
 

@@ -1,6 +1,6 @@
 import { waitUntil } from "cloudflare:workers";
 import type { Env } from "../../platform/bindings.ts";
-import { LIMITS } from "../../platform/limits.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
 import { logFailure } from "../../platform/log.ts";
 import { type MatrixError, matrixError } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";

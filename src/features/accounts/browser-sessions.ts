@@ -1,5 +1,5 @@
 import type { Env } from "../../platform/bindings.ts";
-import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import { OAUTH_LIMITS } from "../../platform/limits/oauth.ts";
 import { randomToken } from "../../platform/random.ts";
 import { type MatrixError, matrixError } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";

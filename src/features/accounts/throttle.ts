@@ -1,4 +1,4 @@
-import { RATES } from "../../platform/limits.ts";
+import { RATES } from "../../platform/limits/requests.ts";
 import { limitExceeded } from "../../protocol/errors.ts";
 import { returnGuess, takeGuess } from "../../store/guesses.ts";
 import type { Server } from "../server.ts";

@@ -1,6 +1,6 @@
 // https://spec.matrix.org/v1.19/client-server-api/#post_matrixclientv3keysclaim
 import { objectStub } from "../../platform/bindings.ts";
-import { KEY_LIMITS } from "../../platform/limits-keys.ts";
+import { KEY_LIMITS } from "../../platform/limits/keys.ts";
 import { logFailure } from "../../platform/log.ts";
 import { tooLarge, unavailable } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";

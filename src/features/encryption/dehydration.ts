@@ -1,7 +1,7 @@
 // A device with no token, which receives messages while its user is logged out everywhere.
 // https://github.com/matrix-org/matrix-spec-proposals/pull/3814
 import { objectStub } from "../../platform/bindings.ts";
-import { KEY_LIMITS } from "../../platform/limits-keys.ts";
+import { KEY_LIMITS } from "../../platform/limits/keys.ts";
 import {
   badJson,
   forbidden,

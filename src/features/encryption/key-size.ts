@@ -1,4 +1,4 @@
-import { KEY_LIMITS } from "../../platform/limits-keys.ts";
+import { KEY_LIMITS } from "../../platform/limits/keys.ts";
 import { tooLarge } from "../../protocol/errors.ts";
 import type { SignedKey } from "../../protocol/signed-keys.ts";
 

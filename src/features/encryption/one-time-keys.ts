@@ -1,6 +1,6 @@
 // https://spec.matrix.org/v1.19/client-server-api/#one-time-and-fallback-keys
 import { objectStub } from "../../platform/bindings.ts";
-import { KEY_LIMITS } from "../../platform/limits-keys.ts";
+import { KEY_LIMITS } from "../../platform/limits/keys.ts";
 import { badJson, MatrixError, tooLarge } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import { isJsonObject, type Json, type JsonObject } from "../../protocol/json.ts";

@@ -1,4 +1,4 @@
-import { EDU_LIMITS } from "../../platform/limits-edus.ts";
+import { EDU_LIMITS } from "../../platform/limits/edus.ts";
 import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import { ignoreRemoteError } from "../../remote/errors.ts";

@@ -1,6 +1,6 @@
 // Keys as other servers give them. Each function returns undefined for one that is malformed.
-import { KEY_LIMITS } from "../../platform/limits-keys.ts";
-import { LIMITS } from "../../platform/limits.ts";
+import { KEY_LIMITS } from "../../platform/limits/keys.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import { isJsonObject, type Json, type JsonObject } from "../../protocol/json.ts";
 import {

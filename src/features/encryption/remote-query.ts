@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/server-server-api/#device-management
-import { EDU_LIMITS } from "../../platform/limits-edus.ts";
+import { EDU_LIMITS } from "../../platform/limits/edus.ts";
 import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import { isJsonObject, type Json, type JsonObject } from "../../protocol/json.ts";
 import { mergeSignatures } from "../../protocol/signed-keys.ts";

@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/client-server-api/#post_matrixclientv3keyssignaturesupload
-import { KEY_LIMITS } from "../../platform/limits-keys.ts";
+import { KEY_LIMITS } from "../../platform/limits/keys.ts";
 import {
   type ErrorBody,
   MatrixError,

@@ -1,4 +1,4 @@
-import { TRUST_LIMITS } from "../../platform/limits-trust.ts";
+import { TRUST_LIMITS } from "../../platform/limits/trust.ts";
 import type { SignedEvent } from "../../protocol/event-signing.ts";
 import type { EventId } from "../../protocol/identifiers.ts";
 import type { Json } from "../../protocol/json.ts";

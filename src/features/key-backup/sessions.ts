@@ -1,4 +1,4 @@
-import { BACKUP_LIMITS } from "../../platform/limits-key-backup.ts";
+import { BACKUP_LIMITS } from "../../platform/limits/key-backup.ts";
 import { matrixError, tooLarge } from "../../protocol/errors.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import {

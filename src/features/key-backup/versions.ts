@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/client-server-api/#server-side-key-backups
-import { BACKUP_LIMITS } from "../../platform/limits-key-backup.ts";
+import { BACKUP_LIMITS } from "../../platform/limits/key-backup.ts";
 import { invalidParam, notFound, tooLarge } from "../../protocol/errors.ts";
 import { type JsonObject, parseJson } from "../../protocol/json.ts";
 import { deleteBackups, sweepBackups } from "../../store/backup-sessions.ts";

@@ -1,4 +1,4 @@
-import { MEDIA_LIMITS } from "../../platform/limits-media.ts";
+import { MEDIA_LIMITS } from "../../platform/limits/media.ts";
 import { RateLimiter } from "../../platform/rate-limiter.ts";
 import { type MatrixError, matrixError, notFound } from "../../protocol/errors.ts";
 import type { Mxc } from "../../protocol/media.ts";

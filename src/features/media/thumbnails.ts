@@ -1,5 +1,5 @@
 /** https://spec.matrix.org/v1.19/client-server-api/#thumbnails */
-import { MEDIA_LIMITS } from "../../platform/limits-media.ts";
+import { MEDIA_LIMITS } from "../../platform/limits/media.ts";
 import { logFailure } from "../../platform/log.ts";
 import { type MatrixError, matrixError } from "../../protocol/errors.ts";
 import type { FileLabel, ImageType } from "../../protocol/media.ts";

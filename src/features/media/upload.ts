@@ -1,4 +1,4 @@
-import { MEDIA_LIMITS, MEGABYTE } from "../../platform/limits-media.ts";
+import { MEDIA_LIMITS, MEGABYTE } from "../../platform/limits/media.ts";
 import { randomLetters } from "../../platform/random.ts";
 import { forbidden, matrixError, notFound, tooLarge, unavailable } from "../../protocol/errors.ts";
 import type { FileLabel, Mxc } from "../../protocol/media.ts";

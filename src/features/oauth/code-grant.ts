@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/client-server-api/#authorisation-code-grant
-import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import { OAUTH_LIMITS } from "../../platform/limits/oauth.ts";
 import { logFailure } from "../../platform/log.ts";
 import { randomToken } from "../../platform/random.ts";
 import { unavailable } from "../../protocol/errors.ts";

@@ -1,6 +1,6 @@
 // https://spec.matrix.org/v1.19/client-server-api/#device-authorisation-grant
 import { randomInt } from "node:crypto";
-import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import { OAUTH_LIMITS } from "../../platform/limits/oauth.ts";
 import { networkOf } from "../../platform/network.ts";
 import { randomToken } from "../../platform/random.ts";
 import { type MatrixError, notFound } from "../../protocol/errors.ts";

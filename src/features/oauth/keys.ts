@@ -7,7 +7,7 @@ import {
   type JWTPayload,
   SignJWT,
 } from "jose";
-import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import { OAUTH_LIMITS } from "../../platform/limits/oauth.ts";
 import { insertOAuthKey, listOAuthKeys, type OAuthKey } from "../../store/oauth-keys.ts";
 import type { Server } from "../server.ts";
 

@@ -1,4 +1,4 @@
-import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import { OAUTH_LIMITS } from "../../platform/limits/oauth.ts";
 import type { MatrixError } from "../../protocol/errors.ts";
 import { exchangeRefreshToken, findTokenOwner, guardToken } from "../../store/access-tokens.ts";
 import { violates } from "../../store/database.ts";

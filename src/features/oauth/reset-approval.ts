@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/client-server-api/#oauth-authentication
-import { OAUTH_LIMITS } from "../../platform/limits-oauth.ts";
+import { OAUTH_LIMITS } from "../../platform/limits/oauth.ts";
 import { randomToken } from "../../platform/random.ts";
 import { MatrixError } from "../../protocol/errors.ts";
 import type { BrowserSession } from "../../store/browser-sessions.ts";

@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/client-server-api/#scope
-import { LIMITS } from "../../platform/limits.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
 import { oauthError } from "./errors.ts";
 
 /** The stable spelling, and the proposal's, which deployed clients still send. */

@@ -1,4 +1,4 @@
-import { LIMITS } from "../../platform/limits.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
 import { randomToken } from "../../platform/random.ts";
 import type { StoredTokens } from "../../store/access-tokens.ts";
 import type { OAuthLogin } from "../../store/oauth-logins.ts";

@@ -1,5 +1,5 @@
 import { Alarm } from "../../platform/alarm.ts";
-import { DELIVERY_LIMITS } from "../../platform/limits-delivery.ts";
+import { DELIVERY_LIMITS } from "../../platform/limits/delivery.ts";
 import { logFailure } from "../../platform/log.ts";
 import { RemoteError } from "../../remote/errors.ts";
 import type { Server } from "../server.ts";

@@ -1,4 +1,4 @@
-import { DELIVERY_LIMITS } from "../../platform/limits-delivery.ts";
+import { DELIVERY_LIMITS } from "../../platform/limits/delivery.ts";
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
 import type { Stretch } from "../../store/outgoing.ts";
 import type { OutgoingEdu } from "../../store/server-queue.ts";

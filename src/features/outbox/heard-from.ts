@@ -1,6 +1,6 @@
 import { type Env, objectStub } from "../../platform/bindings.ts";
 import { BoundedMap } from "../../platform/bounded-map.ts";
-import { DELIVERY_LIMITS } from "../../platform/limits-delivery.ts";
+import { DELIVERY_LIMITS } from "../../platform/limits/delivery.ts";
 import { logFailure } from "../../platform/log.ts";
 import { openServer } from "../server.ts";
 

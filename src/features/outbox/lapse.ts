@@ -1,4 +1,4 @@
-import { DELIVERY_LIMITS } from "../../platform/limits-delivery.ts";
+import { DELIVERY_LIMITS } from "../../platform/limits/delivery.ts";
 import { aclAllows } from "../../protocol/server-acl.ts";
 import { deleteLapsedServer, putLapsedServer } from "../../store/lapsed-servers.ts";
 import { listMissedRooms } from "../../store/outgoing.ts";

@@ -1,5 +1,5 @@
 import { objectStub } from "../../platform/bindings.ts";
-import { DELIVERY_LIMITS } from "../../platform/limits-delivery.ts";
+import { DELIVERY_LIMITS } from "../../platform/limits/delivery.ts";
 import { logFailure } from "../../platform/log.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
 import { type Server, stampOf } from "../server.ts";

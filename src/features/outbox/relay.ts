@@ -1,4 +1,4 @@
-import { DELIVERY_LIMITS } from "../../platform/limits-delivery.ts";
+import { DELIVERY_LIMITS } from "../../platform/limits/delivery.ts";
 import { type RoomId, serverNameOf } from "../../protocol/identifiers.ts";
 import { aclAllows } from "../../protocol/server-acl.ts";
 import { type OutgoingReceipt, readOutgoing, type Stretch } from "../../store/outgoing.ts";

@@ -1,6 +1,6 @@
 // https://spec.matrix.org/v1.19/server-server-api/#transactions
-import { DELIVERY_LIMITS } from "../../platform/limits-delivery.ts";
-import { ROOM_FEDERATION_LIMITS } from "../../platform/limits-rooms.ts";
+import { DELIVERY_LIMITS } from "../../platform/limits/delivery.ts";
+import { ROOM_FEDERATION_LIMITS } from "../../platform/limits/federated-rooms.ts";
 import { logFailure } from "../../platform/log.ts";
 import { randomLetters } from "../../platform/random.ts";
 import { RemoteError } from "../../remote/errors.ts";

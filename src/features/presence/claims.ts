@@ -1,5 +1,5 @@
 // What a device's word about its user's state does to the times that are stored for that user.
-import { SIGNAL_LIMITS } from "../../platform/limits-signals.ts";
+import { SIGNAL_LIMITS } from "../../platform/limits/signals.ts";
 import type { Presence, PresenceState, PresenceTimes } from "../../store/presence.ts";
 
 export interface Claim {

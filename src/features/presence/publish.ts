@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/server-server-api/#presence
-import { EDU_LIMITS } from "../../platform/limits-edus.ts";
+import { EDU_LIMITS } from "../../platform/limits/edus.ts";
 import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import { listPresence, type Presence, type PresenceTimes } from "../../store/presence.ts";
 import { groupUsersByServer } from "../../store/shared-servers.ts";

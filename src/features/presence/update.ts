@@ -1,6 +1,6 @@
 import { waitUntil } from "cloudflare:workers";
-import { SIGNAL_LIMITS } from "../../platform/limits-signals.ts";
-import { LIMITS } from "../../platform/limits.ts";
+import { SIGNAL_LIMITS } from "../../platform/limits/signals.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
 import { logFailure } from "../../platform/log.ts";
 import { RateLimiter } from "../../platform/rate-limiter.ts";
 import { MatrixError } from "../../protocol/errors.ts";

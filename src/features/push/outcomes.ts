@@ -1,4 +1,4 @@
-import { NOTIFICATION_LIMITS } from "../../platform/limits-notifications.ts";
+import { NOTIFICATION_LIMITS } from "../../platform/limits/notifications.ts";
 import { highlights } from "../../protocol/push/evaluate.ts";
 import type { PushAction } from "../../protocol/push/rules.ts";
 import type { Outcome } from "../../store/notifications.ts";

@@ -1,5 +1,5 @@
-import { LIMITS } from "../../platform/limits.ts";
-import { NOTIFICATION_LIMITS } from "../../platform/limits-notifications.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
+import { NOTIFICATION_LIMITS } from "../../platform/limits/notifications.ts";
 import { tooLarge } from "../../protocol/errors.ts";
 import {
   type Adjustment,

@@ -1,4 +1,4 @@
-import { PUSHER_LIMITS } from "../../platform/limits-delivery.ts";
+import { PUSHER_LIMITS } from "../../platform/limits/delivery.ts";
 import { logFailure } from "../../platform/log.ts";
 import type { EventId } from "../../protocol/identifiers.ts";
 import { notifyGateway } from "../../remote/push-gateway.ts";

@@ -1,6 +1,6 @@
 // https://spec.matrix.org/v1.19/client-server-api/#post_matrixclientv3pushersset
 import { objectStub } from "../../platform/bindings.ts";
-import { PUSHER_LIMITS } from "../../platform/limits-delivery.ts";
+import { PUSHER_LIMITS } from "../../platform/limits/delivery.ts";
 import { randomToken } from "../../platform/random.ts";
 import { invalidParam } from "../../protocol/errors.ts";
 import type { JsonObject } from "../../protocol/json.ts";

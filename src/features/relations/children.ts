@@ -1,4 +1,4 @@
-import { RELATION_LIMITS } from "../../platform/limits-relations.ts";
+import { RELATION_LIMITS } from "../../platform/limits/relations.ts";
 import { MatrixError } from "../../protocol/errors.ts";
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
 import { viewEvent, type Viewer } from "../../store/event-views.ts";

@@ -1,6 +1,6 @@
 // What a client holds. It is described relative to the stream position in its `pos`, so a response
 // that only moves that position on, as a message does, leaves nothing to save.
-import { SLIDING_LIMITS } from "../../platform/limits-sliding-sync.ts";
+import { SLIDING_LIMITS } from "../../platform/limits/sliding-sync.ts";
 import { type MatrixError, matrixError } from "../../protocol/errors.ts";
 import type { SavedConnection } from "../../store/sliding-connections.ts";
 import type { StatePattern } from "./required-state.ts";

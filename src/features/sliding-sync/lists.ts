@@ -1,5 +1,5 @@
 // Which rooms a request's lists and subscriptions select.
-import { SLIDING_LIMITS } from "../../platform/limits-sliding-sync.ts";
+import { SLIDING_LIMITS } from "../../platform/limits/sliding-sync.ts";
 import type { AccountDataEvent } from "../../store/account-data.ts";
 import { listDirectRooms, listSubscribedRooms, readRoomList } from "../../store/room-lists.ts";
 import { type Query, together } from "../../store/sql.ts";

@@ -1,4 +1,4 @@
-import { SLIDING_LIMITS } from "../../platform/limits-sliding-sync.ts";
+import { SLIDING_LIMITS } from "../../platform/limits/sliding-sync.ts";
 import type { SyncRoom } from "../../store/sync-rooms.ts";
 import type { RoomPlan } from "../sync/plan.ts";
 import { positionOf, type SentRoom } from "./connection.ts";

@@ -1,5 +1,5 @@
 import { objectStub } from "../../platform/bindings.ts";
-import { SLIDING_LIMITS } from "../../platform/limits-sliding-sync.ts";
+import { SLIDING_LIMITS } from "../../platform/limits/sliding-sync.ts";
 import { logFailure } from "../../platform/log.ts";
 import { randomLetters } from "../../platform/random.ts";
 import { tooLarge } from "../../protocol/errors.ts";

@@ -1,6 +1,6 @@
 // https://github.com/matrix-org/matrix-spec-proposals/blob/main/proposals/4186-simplified-sliding-sync.md
 import { createHash } from "node:crypto";
-import { SLIDING_LIMITS } from "../../platform/limits-sliding-sync.ts";
+import { SLIDING_LIMITS } from "../../platform/limits/sliding-sync.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import { Listener, READS_PER_REQUEST } from "../sync/listener.ts";
 import type { Subscription } from "../sync/signals.ts";

@@ -1,4 +1,4 @@
-import { SIGNAL_LIMITS } from "../../platform/limits-signals.ts";
+import { SIGNAL_LIMITS } from "../../platform/limits/signals.ts";
 import { matchesFilter } from "../../protocol/filters.ts";
 import {
   listPresenceChanges,

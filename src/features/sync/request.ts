@@ -1,4 +1,4 @@
-import { LIMITS } from "../../platform/limits.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
 import type { SyncFilter } from "../../protocol/filters.ts";
 import type { Requester } from "../accounts/authenticate.ts";
 import type { Server } from "../server.ts";

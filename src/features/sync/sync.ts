@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/client-server-api/#syncing
-import { SIGNAL_LIMITS } from "../../platform/limits-signals.ts";
+import { SIGNAL_LIMITS } from "../../platform/limits/signals.ts";
 import type { SyncFilter } from "../../protocol/filters.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import { formatSyncToken, type SyncToken } from "../tokens.ts";

@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/server-server-api/#send-to-device-messaging
-import { EDU_LIMITS } from "../../platform/limits-edus.ts";
+import { EDU_LIMITS } from "../../platform/limits/edus.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import { digest } from "../accounts/secrets.ts";

@@ -1,4 +1,4 @@
-import { SIGNAL_LIMITS } from "../../platform/limits-signals.ts";
+import { SIGNAL_LIMITS } from "../../platform/limits/signals.ts";
 import { badJson, invalidParam, tooLarge } from "../../protocol/errors.ts";
 import { isUserId, type UserId } from "../../protocol/identifiers.ts";
 import { isJsonObject, type Json, type JsonObject } from "../../protocol/json.ts";

@@ -1,6 +1,6 @@
 // https://spec.matrix.org/v1.19/client-server-api/#send-to-device-messaging
 import { objectStub } from "../../platform/bindings.ts";
-import { EDU_LIMITS } from "../../platform/limits-edus.ts";
+import { EDU_LIMITS } from "../../platform/limits/edus.ts";
 import { tooLarge } from "../../protocol/errors.ts";
 import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import type { Delivery } from "../../store/to-device-queues.ts";

@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/server-server-api/#typing-notifications
-import { EDU_LIMITS } from "../../platform/limits-edus.ts";
+import { EDU_LIMITS } from "../../platform/limits/edus.ts";
 import { logFailure } from "../../platform/log.ts";
 import { type RoomId, serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import { aclAllows } from "../../protocol/server-acl.ts";

@@ -1,4 +1,4 @@
-import { SIGNAL_LIMITS } from "../../platform/limits-signals.ts";
+import { SIGNAL_LIMITS } from "../../platform/limits/signals.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 
 /** Who is typing in a room, as the room told its members. */

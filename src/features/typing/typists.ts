@@ -1,5 +1,5 @@
 import { objectStub } from "../../platform/bindings.ts";
-import { SIGNAL_LIMITS } from "../../platform/limits-signals.ts";
+import { SIGNAL_LIMITS } from "../../platform/limits/signals.ts";
 import { logFailure } from "../../platform/log.ts";
 import { forbidden } from "../../protocol/errors.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";

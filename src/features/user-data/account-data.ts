@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/client-server-api/#client-config
-import { LIMITS } from "../../platform/limits.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
 import { limitExceeded, matrixError, notFound, tooLarge } from "../../protocol/errors.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import type { JsonObject } from "../../protocol/json.ts";

@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/client-server-api/#profiles
-import { LIMITS } from "../../platform/limits.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
 import {
   badJson,
   invalidParam,

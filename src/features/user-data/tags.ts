@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/client-server-api/#room-tagging
-import { LIMITS } from "../../platform/limits.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
 import { invalidParam } from "../../protocol/errors.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
 import { isJsonObject, type JsonObject } from "../../protocol/json.ts";

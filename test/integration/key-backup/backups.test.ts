@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { BACKUP_LIMITS } from "../../../src/platform/limits-key-backup.ts";
+import { BACKUP_LIMITS } from "../../../src/platform/limits/key-backup.ts";
 import { ok, useServer } from "../../support/index.ts";
 import { key, ROOM, SETTINGS, withBackup } from "./backups.ts";
 

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { beforeAll, beforeEach, describe, expect, inject, test } from "vitest";
-import { MEDIA_LIMITS } from "../../../src/platform/limits-media.ts";
+import { MEDIA_LIMITS } from "../../../src/platform/limits/media.ts";
 import { refuse, startPeer, startServer, useServer } from "../../support/index.ts";
 import {
   create,

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { NOTIFICATION_LIMITS } from "../../../src/platform/limits-notifications.ts";
+import { NOTIFICATION_LIMITS } from "../../../src/platform/limits/notifications.ts";
 import { type Json, ok, path, type User, useServer } from "../../support/index.ts";
 import { ignore, mentions, read, redact, relatesTo, roomOfTwo, text } from "../receipts/reading.ts";
 

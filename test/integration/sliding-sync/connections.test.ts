@@ -2,7 +2,7 @@ import { createClient } from "matrix-js-sdk";
 import { logger } from "matrix-js-sdk/lib/logger.js";
 import { SlidingSync, SlidingSyncEvent } from "matrix-js-sdk/lib/sliding-sync.js";
 import { expect, onTestFinished, test } from "vitest";
-import { SLIDING_LIMITS } from "../../../src/platform/limits-sliding-sync.ts";
+import { SLIDING_LIMITS } from "../../../src/platform/limits/sliding-sync.ts";
 import { type Json, ok, path, type User, useServer } from "../../support/index.ts";
 import { publicRoom, useCast } from "../rooms/requests.ts";
 import {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { LIMITS } from "../../../src/platform/limits.ts";
+import { LIMITS } from "../../../src/platform/limits/requests.ts";
 import { type Json, ok, path, type User, useServer } from "../../support/index.ts";
 
 const server = useServer();

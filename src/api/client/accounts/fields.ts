@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { LIMITS } from "../../../platform/limits.ts";
+import { LIMITS } from "../../../platform/limits/requests.ts";
 import { optional } from "../../schemas.ts";
 
 const text = optional(z.string());

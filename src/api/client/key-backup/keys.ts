@@ -3,7 +3,7 @@ import * as z from "zod";
 import { readKey, streamKeys } from "../../../features/key-backup/download.ts";
 import { deleteKeys, storeKeys } from "../../../features/key-backup/sessions.ts";
 import { backupId } from "../../../features/key-backup/versions.ts";
-import { BACKUP_LIMITS } from "../../../platform/limits-key-backup.ts";
+import { BACKUP_LIMITS } from "../../../platform/limits/key-backup.ts";
 import { jsonReply } from "../../replies.ts";
 import { type Route, route } from "../../route.ts";
 import { anyObject } from "../../schemas.ts";

@@ -8,7 +8,7 @@ import {
   readCurrentBackup,
   updateBackup,
 } from "../../../features/key-backup/versions.ts";
-import { BACKUP_LIMITS } from "../../../platform/limits-key-backup.ts";
+import { BACKUP_LIMITS } from "../../../platform/limits/key-backup.ts";
 import { invalidParam } from "../../../protocol/errors.ts";
 import { type Route, route } from "../../route.ts";
 import { anyObject, optional } from "../../schemas.ts";

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { MEDIA_LIMITS } from "../../../platform/limits-media.ts";
+import { MEDIA_LIMITS } from "../../../platform/limits/media.ts";
 import { invalidParam } from "../../../protocol/errors.ts";
 import { isServerName } from "../../../protocol/identifiers.ts";
 import { isMediaId, type Mxc } from "../../../protocol/media.ts";

@@ -1,7 +1,7 @@
 /** https://spec.matrix.org/v1.19/client-server-api/#content-repository */
 import * as z from "zod";
 import { createMedia, maxFileBytes, uploadMedia } from "../../../features/media/upload.ts";
-import { MEDIA_LIMITS } from "../../../platform/limits-media.ts";
+import { MEDIA_LIMITS } from "../../../platform/limits/media.ts";
 import { matrixError } from "../../../protocol/errors.ts";
 import { formatMxc, type Mxc, parseContentType } from "../../../protocol/media.ts";
 import { type Call, type Route, route } from "../../route.ts";

@@ -1,7 +1,7 @@
 // https://spec.matrix.org/v1.19/client-server-api/#push-notifications
 import * as z from "zod";
 import { setPusher } from "../../../features/pushers/set-pusher.ts";
-import { PUSHER_LIMITS } from "../../../platform/limits-delivery.ts";
+import { PUSHER_LIMITS } from "../../../platform/limits/delivery.ts";
 import { invalidParam } from "../../../protocol/errors.ts";
 import { type JsonObject, parseJson } from "../../../protocol/json.ts";
 import { deletePusher, listPushers } from "../../../store/pushers.ts";

@@ -1,7 +1,7 @@
 // https://spec.matrix.org/v1.19/client-server-api/#listing-notifications
 import * as z from "zod";
 import { listNotifications } from "../../../features/push/notifications.ts";
-import { NOTIFICATION_LIMITS } from "../../../platform/limits-notifications.ts";
+import { NOTIFICATION_LIMITS } from "../../../platform/limits/notifications.ts";
 import { type Route, route } from "../../route.ts";
 import { count } from "../../schemas.ts";
 

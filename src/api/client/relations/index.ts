@@ -2,7 +2,7 @@
 import * as z from "zod";
 import { readChildren } from "../../../features/relations/children.ts";
 import { readThreads } from "../../../features/relations/threads.ts";
-import { LIMITS } from "../../../platform/limits.ts";
+import { LIMITS } from "../../../platform/limits/requests.ts";
 import { type Route, route } from "../../route.ts";
 import { count, flag } from "../../schemas.ts";
 

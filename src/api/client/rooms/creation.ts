@@ -3,7 +3,7 @@ import * as z from "zod";
 import { createRoom } from "../../../features/rooms/create-room.ts";
 import { PRESETS, type RoomOptions } from "../../../features/rooms/first-events.ts";
 import { upgradeRoom } from "../../../features/rooms/upgrade.ts";
-import { LIMITS } from "../../../platform/limits.ts";
+import { LIMITS } from "../../../platform/limits/requests.ts";
 import { type Route, route } from "../../route.ts";
 import { anyObject, optional, userId } from "../../schemas.ts";
 import { refuseThirdPartyInvite } from "./membership.ts";

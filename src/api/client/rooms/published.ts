@@ -6,7 +6,7 @@ import {
   readDirectory,
 } from "../../../features/rooms/directory.ts";
 import type { Server } from "../../../features/server.ts";
-import { LIMITS } from "../../../platform/limits.ts";
+import { LIMITS } from "../../../platform/limits/requests.ts";
 import { isServerName } from "../../../protocol/identifiers.ts";
 import { type Route, route } from "../../route.ts";
 import { count, optional } from "../../schemas.ts";

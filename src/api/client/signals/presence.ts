@@ -2,7 +2,7 @@
 import * as z from "zod";
 import { readPresence } from "../../../features/presence/read.ts";
 import { setPresence } from "../../../features/presence/update.ts";
-import { SIGNAL_LIMITS } from "../../../platform/limits-signals.ts";
+import { SIGNAL_LIMITS } from "../../../platform/limits/signals.ts";
 import { PRESENCE_STATES } from "../../../store/presence.ts";
 import { type Route, route } from "../../route.ts";
 import { optional } from "../../schemas.ts";

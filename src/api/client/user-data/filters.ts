@@ -1,6 +1,6 @@
 // https://spec.matrix.org/v1.19/client-server-api/#filtering
 import { uploadFilter } from "../../../features/user-data/filters.ts";
-import { LIMITS } from "../../../platform/limits.ts";
+import { LIMITS } from "../../../platform/limits/requests.ts";
 import { notFound } from "../../../protocol/errors.ts";
 import { syncFilter } from "../../../protocol/filters.ts";
 import { findFilter } from "../../../store/filters.ts";

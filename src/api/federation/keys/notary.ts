@@ -1,7 +1,7 @@
 // https://spec.matrix.org/v1.19/server-server-api/#querying-keys-through-another-server
 import * as z from "zod";
 import { vouchForKeys } from "../../../features/federation/keys/notary.ts";
-import { TRUST_LIMITS } from "../../../platform/limits-trust.ts";
+import { TRUST_LIMITS } from "../../../platform/limits/trust.ts";
 import { invalidParam, tooLarge } from "../../../protocol/errors.ts";
 import { isServerName } from "../../../protocol/identifiers.ts";
 import type { KeyWant } from "../../../protocol/server-keys.ts";

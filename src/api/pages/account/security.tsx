@@ -4,7 +4,7 @@ import { changePassword } from "../../../features/accounts/change-password.ts";
 import { deactivate } from "../../../features/accounts/deactivate.ts";
 import { parseLoginName } from "../../../features/accounts/usernames.ts";
 import { approveReset } from "../../../features/oauth/reset-approval.ts";
-import { OAUTH_LIMITS } from "../../../platform/limits-oauth.ts";
+import { OAUTH_LIMITS } from "../../../platform/limits/oauth.ts";
 import { invalidParam } from "../../../protocol/errors.ts";
 import { localpartOf } from "../../../protocol/identifiers.ts";
 import type { BrowserSession } from "../../../store/browser-sessions.ts";

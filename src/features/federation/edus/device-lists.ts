@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/server-server-api/#device-management
-import { KEY_LIMITS } from "../../../platform/limits-keys.ts";
+import { KEY_LIMITS } from "../../../platform/limits/keys.ts";
 import type { UserId } from "../../../protocol/identifiers.ts";
 import type { JsonObject } from "../../../protocol/json.ts";
 import { replaceSigningKeys } from "../../../store/cross-signing.ts";

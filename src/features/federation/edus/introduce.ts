@@ -1,6 +1,6 @@
 // https://spec.matrix.org/v1.19/server-server-api/#device-management
 import { waitUntil } from "cloudflare:workers";
-import { EDU_LIMITS } from "../../../platform/limits-edus.ts";
+import { EDU_LIMITS } from "../../../platform/limits/edus.ts";
 import { logFailure } from "../../../platform/log.ts";
 import type { RoomId, UserId } from "../../../protocol/identifiers.ts";
 import { findPresence } from "../../../store/presence.ts";

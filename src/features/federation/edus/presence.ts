@@ -1,6 +1,6 @@
 // https://spec.matrix.org/v1.19/server-server-api/#presence
-import { EDU_LIMITS } from "../../../platform/limits-edus.ts";
-import { SIGNAL_LIMITS } from "../../../platform/limits-signals.ts";
+import { EDU_LIMITS } from "../../../platform/limits/edus.ts";
+import { SIGNAL_LIMITS } from "../../../platform/limits/signals.ts";
 import { isJsonObject, type JsonObject } from "../../../protocol/json.ts";
 import {
   PRESENCE_STATES,

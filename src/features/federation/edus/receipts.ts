@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/server-server-api/#receipts
-import { EDU_LIMITS } from "../../../platform/limits-edus.ts";
+import { EDU_LIMITS } from "../../../platform/limits/edus.ts";
 import { isEventId, isRoomId, type RoomId } from "../../../protocol/identifiers.ts";
 import type { Json, JsonObject } from "../../../protocol/json.ts";
 import { MAIN_TIMELINE, type Receipt } from "../../../protocol/receipts.ts";

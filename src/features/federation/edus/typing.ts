@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/server-server-api/#typing-notifications
-import { EDU_LIMITS } from "../../../platform/limits-edus.ts";
+import { EDU_LIMITS } from "../../../platform/limits/edus.ts";
 import { MatrixError } from "../../../protocol/errors.ts";
 import { isRoomId } from "../../../protocol/identifiers.ts";
 import type { JsonObject } from "../../../protocol/json.ts";

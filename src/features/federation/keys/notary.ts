@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/server-server-api/#querying-keys-through-another-server
-import { TRUST_LIMITS } from "../../../platform/limits-trust.ts";
+import { TRUST_LIMITS } from "../../../platform/limits/trust.ts";
 import type { JsonObject } from "../../../protocol/json.ts";
 import type { KeyWant } from "../../../protocol/server-keys.ts";
 import { signJson } from "../../../protocol/signing.ts";

@@ -1,4 +1,4 @@
-import { TRUST_LIMITS } from "../../../platform/limits-trust.ts";
+import { TRUST_LIMITS } from "../../../platform/limits/trust.ts";
 import type { JsonObject } from "../../../protocol/json.ts";
 import { buildKeyDocument, type ServerKey } from "../../../protocol/server-keys.ts";
 import { signingKeyFromSeed } from "../../../protocol/signing.ts";

@@ -1,6 +1,6 @@
 // Finding keys: in memory, then in D1, then from their servers and from trusted notaries.
 import { BoundedMap } from "../../../platform/bounded-map.ts";
-import { TRUST_LIMITS } from "../../../platform/limits-trust.ts";
+import { TRUST_LIMITS } from "../../../platform/limits/trust.ts";
 import type { JsonObject } from "../../../protocol/json.ts";
 import {
   isSignedBy,

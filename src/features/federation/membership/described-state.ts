@@ -1,6 +1,6 @@
 // How a room is described to someone who is invited to it or knocks on it.
-import { ROOM_FEDERATION_LIMITS } from "../../../platform/limits-rooms.ts";
-import { LIMITS } from "../../../platform/limits.ts";
+import { ROOM_FEDERATION_LIMITS } from "../../../platform/limits/federated-rooms.ts";
+import { LIMITS } from "../../../platform/limits/requests.ts";
 import type { Pdu } from "../../../protocol/events.ts";
 import { isUserId, type RoomId, type UserId } from "../../../protocol/identifiers.ts";
 import { isJsonObject, type Json } from "../../../protocol/json.ts";

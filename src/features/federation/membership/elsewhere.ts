@@ -1,5 +1,5 @@
 import { isPassingObjectFailure, objectStub } from "../../../platform/bindings.ts";
-import { ROOM_FEDERATION_LIMITS } from "../../../platform/limits-rooms.ts";
+import { ROOM_FEDERATION_LIMITS } from "../../../platform/limits/federated-rooms.ts";
 import { forbidden, MatrixError } from "../../../protocol/errors.ts";
 import {
   type EventId,

@@ -1,6 +1,6 @@
 // https://spec.matrix.org/v1.19/server-server-api/#joining-rooms
-import { JOIN_LIMITS } from "../../../platform/limits-joins.ts";
-import { TRUST_LIMITS } from "../../../platform/limits-trust.ts";
+import { JOIN_LIMITS } from "../../../platform/limits/joins.ts";
+import { TRUST_LIMITS } from "../../../platform/limits/trust.ts";
 import { MatrixError, matrixError } from "../../../protocol/errors.ts";
 import type { SignedEvent } from "../../../protocol/event-signing.ts";
 import { isUserId, serverNameOf } from "../../../protocol/identifiers.ts";

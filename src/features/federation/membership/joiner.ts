@@ -1,4 +1,4 @@
-import { JOIN_LIMITS } from "../../../platform/limits-joins.ts";
+import { JOIN_LIMITS } from "../../../platform/limits/joins.ts";
 import { logFailure } from "../../../platform/log.ts";
 import { MatrixError, type Refusal, unavailable } from "../../../protocol/errors.ts";
 import type { EventId } from "../../../protocol/identifiers.ts";

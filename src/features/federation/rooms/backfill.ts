@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/server-server-api/#backfilling-and-retrieving-missing-events
-import { ROOM_FEDERATION_LIMITS as LIMITS } from "../../../platform/limits-rooms.ts";
+import { ROOM_FEDERATION_LIMITS as LIMITS } from "../../../platform/limits/federated-rooms.ts";
 import { authEventIds, prevEventIds } from "../../../protocol/events.ts";
 import type { EventId, RoomId } from "../../../protocol/identifiers.ts";
 import type { UnverifiedEvent } from "../../../protocol/pdu-checks.ts";

@@ -1,5 +1,5 @@
-import { ROOM_FEDERATION_LIMITS } from "../../../platform/limits-rooms.ts";
-import { LIMITS } from "../../../platform/limits.ts";
+import { ROOM_FEDERATION_LIMITS } from "../../../platform/limits/federated-rooms.ts";
+import { LIMITS } from "../../../platform/limits/requests.ts";
 import { MatrixError } from "../../../protocol/errors.ts";
 import { sortTopologically } from "../../../protocol/event-order.ts";
 import type { SignedEvent } from "../../../protocol/event-signing.ts";

@@ -1,4 +1,4 @@
-import { ROOM_FEDERATION_LIMITS } from "../../../platform/limits-rooms.ts";
+import { ROOM_FEDERATION_LIMITS } from "../../../platform/limits/federated-rooms.ts";
 import { sortTopologically } from "../../../protocol/event-order.ts";
 import type { SignedEvent } from "../../../protocol/event-signing.ts";
 import { prevEventIds } from "../../../protocol/events.ts";

@@ -1,5 +1,5 @@
 // What other servers may read of a room.
-import { ROOM_FEDERATION_LIMITS as LIMITS } from "../../../platform/limits-rooms.ts";
+import { ROOM_FEDERATION_LIMITS as LIMITS } from "../../../platform/limits/federated-rooms.ts";
 import { exactJson } from "../../../protocol/canonical-json.ts";
 import { forbidden, notFound } from "../../../protocol/errors.ts";
 import type { EventId, RoomId } from "../../../protocol/identifiers.ts";

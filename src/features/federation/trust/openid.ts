@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/client-server-api/#openid
-import { TRUST_LIMITS } from "../../../platform/limits-trust.ts";
+import { TRUST_LIMITS } from "../../../platform/limits/trust.ts";
 import { randomToken } from "../../../platform/random.ts";
 import { matrixError } from "../../../protocol/errors.ts";
 import type { UserId } from "../../../protocol/identifiers.ts";

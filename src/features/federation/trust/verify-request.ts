@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/server-server-api/#request-authentication
-import { TRUST_LIMITS } from "../../../platform/limits-trust.ts";
+import { TRUST_LIMITS } from "../../../platform/limits/trust.ts";
 import { badJson, type MatrixError, matrixError } from "../../../protocol/errors.ts";
 import { parseJson } from "../../../protocol/json.ts";
 import { isKeyId, satisfies } from "../../../protocol/server-keys.ts";

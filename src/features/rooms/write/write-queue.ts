@@ -1,4 +1,4 @@
-import { LIMITS, RATES } from "../../../platform/limits.ts";
+import { LIMITS, RATES } from "../../../platform/limits/requests.ts";
 import { RateLimiter } from "../../../platform/rate-limiter.ts";
 import { limitExceeded } from "../../../protocol/errors.ts";
 import { goesAlone, type RoomWrite, type WriteOutcome } from "./writes.ts";

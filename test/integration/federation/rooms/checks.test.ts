@@ -264,14 +264,12 @@ test("an invite that cannot be checked does not lift a ban", async () => {
   await ok(alice.post(path`/rooms/${roomId}/ban`, { user_id: bob.userId }));
   const peer = await startPeer();
   const content = { membership: "invite" };
-  const invite = peer
-    .createRoom({ version: "10" })
-    .build({
-      type: "m.room.member",
-      stateKey: bob.userId,
-      content,
-      fields: { room_id: roomId, origin: peer.name },
-    });
+  const invite = peer.createRoom({ version: "10" }).build({
+    type: "m.room.member",
+    stateKey: bob.userId,
+    content,
+    fields: { room_id: roomId, origin: peer.name },
+  });
   const body = { room_version: "10", event: invite.pdu, invite_room_state: [] };
   await peer.to(server).put(path`/v2/invite/${roomId}/${invite.id}`, body);
   expect((await bob.sync()).rooms?.invite?.[roomId]).toBeUndefined();

@@ -1,5 +1,5 @@
 import { beforeAll, beforeEach, describe, expect, test } from "vitest";
-import { TRUST_LIMITS } from "../../../../src/platform/limits-trust.ts";
+import { TRUST_LIMITS } from "../../../../src/platform/limits/trust.ts";
 import { canonicalJson } from "../../../../src/protocol/canonical-json.ts";
 import { signEvent } from "../../../../src/protocol/event-signing.ts";
 import {

@@ -1,4 +1,4 @@
-import type { Rate } from "./limits.ts";
+import type { Rate } from "./requests.ts";
 
 const MINUTE = 60_000;
 const DAY = 24 * 60 * MINUTE;

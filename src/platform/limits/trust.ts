@@ -1,4 +1,4 @@
-import type { Rate } from "./limits.ts";
+import type { Rate } from "./requests.ts";
 
 /** The bounds on requests to other servers, and on what they may ask about keys. */
 export const TRUST_LIMITS = {
