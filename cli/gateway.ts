@@ -20,17 +20,62 @@ const NAME = "gateway";
 /** A smaller reply fits one packet as it is. */
 const COMPRESS_FROM_BYTES = 1400;
 
+/** workerd discards a smaller unread body by itself. */
+const RELAY_FROM_BYTES = 65_536;
+/** How long a refusal waits for the rest of its request. */
+const DISCARD_FOR_MS = 2000;
+
 // workerd gives the peer as "192.0.2.1:port", "[2001:db8::1]:port" or "[::ffff:192.0.2.1]:port".
 const script = String.raw`
 export default {
   async fetch(incoming, env) {
-    const request = new Request(incoming);
+    const upload = isLarge(incoming) ? relay(incoming) : undefined;
+    const request = new Request(incoming, upload && { body: upload.body });
     const address = incoming.cf.clientIp.replace(/^\[(::ffff:(?=\d+\.))?|\]?:\d+$/g, "");
     request.headers.set("CF-Connecting-IP", address);
     const response = await env.SERVER.fetch(request);
+    if (upload && response.status >= 400) await upload.discardRest();
     return isJson(response) && acceptsGzip(incoming) ? compress(response) : response;
   },
 };
+
+const isLarge = ({ body, headers }) =>
+  body !== null && Number(headers.get("Content-Length") ?? Infinity) > ${RELAY_FROM_BYTES};
+
+// workerd drops a connection whose body was left unread, and a client that is still sending then
+// gets a reset in place of the refusal.
+function relay({ body, headers }) {
+  const length = headers.get("Content-Length");
+  const { readable, writable } =
+    length === null ? new IdentityTransformStream() : new FixedLengthStream(BigInt(length));
+  const writer = writable.getWriter();
+  const reader = body.getReader({ mode: "byob" });
+  let wanted = true;
+  let stopWaiting;
+  const discard = () => {
+    wanted = false;
+    stopWaiting?.();
+  };
+  async function pump() {
+    for (;;) {
+      const { done, value } = await reader.read(new Uint8Array(${RELAY_FROM_BYTES}));
+      if (done) return void (wanted && writer.close().catch(() => {}));
+      if (!wanted) continue;
+      await new Promise((resolve) => {
+        stopWaiting = resolve;
+        writer.write(value).then(resolve, discard);
+      });
+    }
+  }
+  const pumped = pump().catch((error) => void writer.abort(error).catch(() => {}));
+  return {
+    body: readable,
+    discardRest() {
+      discard();
+      return Promise.race([pumped, scheduler.wait(${DISCARD_FOR_MS})]);
+    },
+  };
+}
 
 // A reply's length does not reach this Worker, so it reads far enough to tell a small one.
 async function compress(response) {
