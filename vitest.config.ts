@@ -1,7 +1,10 @@
+import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
 
 export default defineConfig({
   test: {
+    // A test file mostly waits for its server, so even a small machine has room for several.
+    maxWorkers: Math.max(availableParallelism(), 3),
     projects: [
       "test/protocol/vitest.config.*",
       {

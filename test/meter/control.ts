@@ -32,11 +32,15 @@ function commands({ env, exports, runScheduled }: Access) {
     reset() {
       clearFaults();
       latency.ms = 0;
+      ledger.span = undefined;
       ledger.inFlight.clear();
       ledger.requests.clear();
       return ledger.problems.splice(0);
     },
 
+    markSpan(open: boolean) {
+      ledger.span = open ? Symbol() : undefined;
+    },
     totals: () => ({ ...ledger.totals, logged: ledger.logged }),
     logOf: (cause: number) => ledger.log.filter((call) => call.cause === cause),
     logSince: (logged: number) =>

@@ -38,6 +38,8 @@ export const ledger = {
   /** The Worker's requests that have not replied yet. */
   requests: new Set<Invocation>(),
   problems: [] as string[],
+  /** Set while a test measures a span. */
+  span: undefined as symbol | undefined,
 };
 
 export function newInvocation(label: string, caller?: Invocation): Invocation {

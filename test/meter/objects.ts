@@ -11,6 +11,18 @@ interface Instance extends Host {
   starts: number;
   alarm?: Invocation;
   acceptedSockets: boolean;
+  /** The measured span in which its alarm was last set. */
+  armedIn?: symbol;
+}
+
+const LONGEST_HOLD_MS = 10_000;
+
+/** An alarm left from earlier work waits for a measured span to end, so as not to count towards it. */
+async function outsideOtherSpans(instance: Instance): Promise<void> {
+  const deadline = Date.now() + LONGEST_HOLD_MS;
+  while (ledger.span && ledger.span !== instance.armedIn && Date.now() < deadline) {
+    await scheduler.wait(5);
+  }
 }
 
 /** What the control commands may ask of an object. None of it is counted. */
@@ -52,6 +64,10 @@ function register(className: string, ctx: DurableObjectState): Instance {
   intercept(ctx, "acceptWebSocket", (accept, args) => {
     instance.acceptedSockets = true;
     return accept(...args);
+  });
+  intercept(ctx.storage, "setAlarm", (setAlarm, args) => {
+    instance.armedIn = ledger.span;
+    return setAlarm(...args);
   });
   return instance;
 }
@@ -108,7 +124,8 @@ export function meterObject(className: string, Product: ObjectClass): ObjectClas
         "webSocketError",
       ]) {
         if (!handlerOf(method)) continue;
-        Reflect.set(this.prototype, method, function (this: Metered, ...args: unknown[]) {
+        Reflect.set(this.prototype, method, async function (this: Metered, ...args: unknown[]) {
+          if (method === "alarm" && ledger.span) await outsideOtherSpans(this.#instance);
           const ticket = args[0] instanceof Request ? args[0].headers.get(TICKET_HEADER) : null;
           return this.#handle(method, args, ticket);
         });

@@ -32,6 +32,8 @@ export default defineProject({
   test: {
     name: "protocol",
     isolate: false,
+    // A group of its own, since the other projects set their number of workers.
+    sequence: { groupOrder: 1 },
     provide: { stateResolutionVectors: readStateResolutionVectors(process.env.MYELIN_TEST_DATA) },
   },
 });

@@ -42,18 +42,21 @@ export class Meter {
 
   /** Everything that `action` causes, including what goes on after its replies. */
   async measure<T>(action: () => Promise<T>): Promise<Totals & { log: Call[]; result: T }> {
+    await this.command("markSpan", true);
     await this.settle();
     const before = await this.command("totals");
     const result = await action();
     await this.settle();
     const after = await this.command("totals");
+    const log = await this.command("logSince", before.logged);
+    await this.command("markSpan", false);
     return {
       result,
       calls: after.calls - before.calls,
       parameterBytes: after.parameterBytes - before.parameterBytes,
       rowsRead: after.rowsRead - before.rowsRead,
       rowsWritten: after.rowsWritten - before.rowsWritten,
-      log: await this.command("logSince", before.logged),
+      log,
     };
   }
 

@@ -89,7 +89,7 @@ test("a device keeps its latest connections, and a logout ends their waits and d
   expect(await objectOf(dave).status()).toMatchObject({ pending: 0, webSockets: 2 });
   await ok(dave.post("/logout", {}));
   for (const reply of await Promise.all(waits)) expect(reply).toBeRefused(401, "M_UNKNOWN_TOKEN");
-  expect(await objectOf(dave).query("SELECT 1 FROM sliding_connections")).toEqual([]);
+  await expect.poll(() => objectOf(dave).query("SELECT 1 FROM sliding_connections")).toEqual([]);
 });
 
 test("an idle poll writes nothing, and with no timeout does not wait", async () => {
