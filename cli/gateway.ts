@@ -28,8 +28,8 @@ const DISCARD_FOR_MS = 2000;
 // workerd gives the peer as "192.0.2.1:port", "[2001:db8::1]:port" or "[::ffff:192.0.2.1]:port".
 const script = String.raw`
 export default {
-  async fetch(incoming, env) {
-    const upload = isLarge(incoming) ? relay(incoming) : undefined;
+  async fetch(incoming, env, context) {
+    const upload = isLarge(incoming) ? relay(incoming, context) : undefined;
     const request = new Request(incoming, upload && { body: upload.body });
     const address = incoming.cf.clientIp.replace(/^\[(::ffff:(?=\d+\.))?|\]?:\d+$/g, "");
     request.headers.set("CF-Connecting-IP", address);
@@ -39,15 +39,14 @@ export default {
   },
 };
 
+// Only a body of known length is relayed: any other would look whole to the Worker if it broke off.
 const isLarge = ({ body, headers }) =>
-  body !== null && Number(headers.get("Content-Length") ?? Infinity) > ${RELAY_FROM_BYTES};
+  body !== null && Number(headers.get("Content-Length")) > ${RELAY_FROM_BYTES};
 
 // workerd drops a connection whose body was left unread, and a client that is still sending then
 // gets a reset in place of the refusal.
-function relay({ body, headers }) {
-  const length = headers.get("Content-Length");
-  const { readable, writable } =
-    length === null ? new IdentityTransformStream() : new FixedLengthStream(BigInt(length));
+function relay({ body, headers }, context) {
+  const { readable, writable } = new FixedLengthStream(BigInt(headers.get("Content-Length")));
   const writer = writable.getWriter();
   const reader = body.getReader({ mode: "byob" });
   let wanted = true;
@@ -68,6 +67,8 @@ function relay({ body, headers }) {
     }
   }
   const pumped = pump().catch((error) => void writer.abort(error).catch(() => {}));
+  // If the client goes away, the Worker must still be told that the body broke off.
+  context.waitUntil(pumped);
   return {
     body: readable,
     discardRest() {

@@ -152,20 +152,23 @@ describe("limits", () => {
 });
 
 describe("a broken upload leaves nothing", () => {
-  test("when the client goes away", async () => {
-    const written = await server.meter.fault({ method: "uploadPart", effect: "hold-reply" });
-    const aborted = await server.meter.fault({ method: "abort", effect: "hold-reply" });
-    const client = new AbortController();
-    const endless = new ReadableStream({ start: (stream) => stream.enqueue(randomBytes(LARGE)) });
-    const uploading = tryUpload(alice, endless, { signal: client.signal });
-    await written.untilHit();
-    client.abort();
-    await expect(uploading).rejects.toThrow(/abort/);
-    await written.release();
-    await aborted.untilHit();
-    await aborted.release();
-    await expect.poll(() => holdings(server)).toEqual(before);
-  });
+  test.for([{}, { "content-length": String(2 * LARGE) }])(
+    "when the client goes away: %o",
+    async (headers) => {
+      const written = await server.meter.fault({ method: "uploadPart", effect: "hold-reply" });
+      const aborted = await server.meter.fault({ method: "abort", effect: "hold-reply" });
+      const client = new AbortController();
+      const endless = new ReadableStream({ start: (stream) => stream.enqueue(randomBytes(LARGE)) });
+      const uploading = tryUpload(alice, endless, { signal: client.signal, headers });
+      await written.untilHit();
+      client.abort();
+      await expect(uploading).rejects.toThrow(/abort/);
+      await written.release();
+      await aborted.untilHit();
+      await aborted.release();
+      await expect.poll(() => holdings(server)).toEqual(before);
+    },
+  );
 
   test.each([
     [{ method: "uploadPart", skip: 1, effect: "fail-before" }, LARGE],
