@@ -5,7 +5,7 @@ import { discover, doubtDiscovery } from "./discovery.ts";
 import { RemoteError } from "./errors.ts";
 import { guardedFetch, readJsonReply, type Sender } from "./outbound.ts";
 
-export { relayError, RemoteError } from "./errors.ts";
+export { RemoteError } from "./errors.ts";
 
 /** This server, as the origin of a request. */
 export interface Origin extends Sender {

@@ -64,7 +64,7 @@ export const each = (items: Iterable<unknown>): Sql =>
 const CHUNK_LENGTH = 300_000;
 
 /** A list of any size as tables like those of `each`, every one small enough to bind. */
-export function chunksOf(items: readonly unknown[]): Sql[] {
+function chunksOf(items: readonly unknown[]): Sql[] {
   const chunks: string[][] = [];
   let length = Infinity;
   for (const item of items) {

@@ -12,13 +12,16 @@ export const LARGE = 5_500_000;
 
 export const pathOf = (mxc) => mxc.slice("mxc:/".length);
 
-type Sending = { type?: string | null; filename?: string; signal?: AbortSignal };
+type Sending = { type?: string | null; filename?: string; signal?: AbortSignal; headers?: object };
 
-const sending = (raw, { type = "application/octet-stream", filename, signal }: Sending = {}) => ({
+const sending = (
+  raw,
+  { type = "application/octet-stream", filename, signal, headers }: Sending = {},
+) => ({
   raw,
   signal,
   query: { filename },
-  headers: { "content-type": type },
+  headers: { "content-type": type, ...headers },
 });
 
 export const tryUpload = (user, raw, options?) =>

@@ -20,5 +20,7 @@ test("a room reads only so much of its members' settings, the smallest first", a
   await alice.send(roomId, "Still here");
   const countOf = async (user) => (await ok(user.get("/notifications"))).notifications.length;
   expect(await countOf(bob)).toBe(0);
-  expect((await Promise.all(heavy.map(countOf))).toSorted()).toEqual([0, 0, 0, 0, 0, 1]);
+  expect((await Promise.all(heavy.map(countOf))).toSorted((a, b) => a - b)).toEqual([
+    0, 0, 0, 0, 0, 1,
+  ]);
 });

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { beforeAll, expect } from "vitest";
+import { expect } from "vitest";
 import { signEvent } from "../../../src/protocol/event-signing.ts";
 import { ROOM_VERSIONS } from "../../../src/protocol/room-versions.ts";
 import { buildKeyDocument, type ServerKey } from "../../../src/protocol/server-keys.ts";
@@ -177,12 +177,5 @@ export class Peer extends Listener {
 export async function startPeer(): Promise<Peer> {
   const peer = new Peer();
   await peer.start();
-  return peer;
-}
-
-/** One peer for all the tests in a file. */
-export function usePeer(): Peer {
-  const peer = new Peer();
-  beforeAll(() => peer.start());
   return peer;
 }

@@ -98,7 +98,7 @@ export async function storeOutliers(
 }
 
 /** Whether the same request might work later, as opposed to having been refused. */
-export const isPassing = ({ status, failure }: RemoteError): boolean =>
+const isPassing = ({ status, failure }: RemoteError): boolean =>
   failure === "unreachable" ||
   failure === "timeout" ||
   status === 429 ||

@@ -21,7 +21,10 @@ export async function meet(server: Server) {
     received,
     send: (...edus: Json[]) => ok(peer.send(server, [], edus)),
     /** The first EDU of a type that the peer gets, of those whose content matches. */
-    async until(type: string, matches: (content: Json) => unknown = () => true): Promise<Json> {
+    until: async (
+      type: string,
+      matches: (content: Json) => unknown = () => true,
+    ): Promise<Json> => {
       await expect.poll(() => received(type).find(matches), { timeout: 10_000 }).toBeDefined();
       return received(type).find(matches);
     },

@@ -63,12 +63,12 @@ export function useScenes(server: Server) {
       set: (type: string, content: object, draft: object = {}) =>
         room.add({ type, stateKey: "", content, ...draft }),
       /** A further user of the peer, whose join the server has been sent. */
-      async member(name: string) {
+      member: async (name: string) => {
         await push(room.setMembership(peer.userId(name), "join"));
         return peer.userId(name);
       },
       /** Returns a function that gives what has happened in the room since. */
-      async watch() {
+      watch: async () => {
         const { next_batch: since } = await alice.sync(onlyRoom(room.id, 1));
         return async (params: object = {}) => {
           const { rooms = {} } = await alice.sync({ ...onlyRoom(room.id), since, ...params });
@@ -81,7 +81,7 @@ export function useScenes(server: Server) {
       state: (type: string, key = "") => alice.get(path`/rooms/${room.id}/state/${type}/${key}`),
       outcomeOf: async ({ id }: PeerEvent) =>
         (await server.query("SELECT outcome FROM events WHERE event_id = ?", id))[0]?.outcome,
-      async extremities() {
+      extremities: async () => {
         const [row] = await server.query(
           "SELECT extremities FROM rooms WHERE room_id = ?",
           room.id,
