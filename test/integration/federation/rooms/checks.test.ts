@@ -244,8 +244,8 @@ test.each(["before", "after"])(
     const entry = room.setMembership(eve, "join", { prev: [second] });
     room.tips = room.tips.slice(0, 1);
     if (when === "before") {
-      const { authChain } = room;
-      room.authChain = (events) => [...authChain.call(room, events), second, entry];
+      const authChain = room.authChain.bind(room);
+      room.authChain = (events) => [...authChain(events), second, entry];
     }
     await join();
     const before = await stateIdsOf(alice, room.id);
