@@ -152,7 +152,7 @@ describe("limits", () => {
 });
 
 describe("a broken upload leaves nothing", () => {
-  test.for([{}, { "content-length": String(2 * LARGE) }])(
+  test.for([{}, { "content-length": String(LARGE + 100_000) }])(
     "when the client goes away: %o",
     async (headers) => {
       const written = await server.meter.fault({ method: "uploadPart", effect: "hold-reply" });
