@@ -1,14 +1,7 @@
 import * as z from "zod";
 import { isRoomId, isUserId, type RoomId, type UserId } from "../protocol/identifiers.ts";
 
-/** A field that may be absent. Some clients write an absent field as null. */
-export const optional = <Value>(
-  schema: z.ZodType<Value>,
-): z.ZodOptional<z.ZodType<Value | undefined>> =>
-  schema
-    .nullable()
-    .transform((value) => value ?? undefined)
-    .optional();
+export { optional } from "../protocol/optional-field.ts";
 
 /** Any JSON object. Its content is read from the call's `exactBody`. */
 export const anyObject = z.object({});

@@ -48,3 +48,8 @@ export const limitExceeded = (retryAfterMs: number): MatrixError =>
   });
 
 export const unavailable = (error: string): MatrixError => matrixError(503, "M_UNKNOWN", error);
+
+/** Throws anything but a 403 again. */
+export function ignoreForbidden(error: unknown): void {
+  if (!(error instanceof MatrixError) || error.refusal.status !== 403) throw error;
+}

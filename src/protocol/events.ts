@@ -55,6 +55,9 @@ export interface StateKey {
 export const stateKeyId = (type: string, stateKey: string): string =>
   `${type.length}:${type}${stateKey}`;
 
+export const stateKeyIdOf = ({ pdu }: Pick<RoomEvent, "pdu">): string =>
+  stateKeyId(pdu.type, pdu.state_key ?? "");
+
 export type StateLookup = (type: string, stateKey: string) => RoomEvent | undefined;
 
 export const MEMBERSHIPS = ["join", "invite", "knock", "leave", "ban"] as const;

@@ -2,19 +2,13 @@
 import * as z from "zod";
 import { isRoomId, isUserId } from "./identifiers.ts";
 import { isJsonObject, type JsonObject } from "./json.ts";
+import { optional } from "./optional-field.ts";
 import { parsePropertyPath } from "./property-paths.ts";
 
 // Every event that a request reads is compared with every entry, so lists are bounded.
 const MAX_PATTERNS = 100;
 const MAX_PATTERN_LENGTH = 255;
 const MAX_IDS = 1000;
-
-/** Some clients write an absent field as null. */
-const optional = <Value>(schema: z.ZodType<Value>): z.ZodOptional<z.ZodType<Value | undefined>> =>
-  schema
-    .nullable()
-    .transform((value) => value ?? undefined)
-    .optional();
 
 const flag = optional(z.boolean());
 const patterns = optional(z.array(z.string().max(MAX_PATTERN_LENGTH)).max(MAX_PATTERNS));

@@ -5,6 +5,9 @@ export type Json = null | boolean | number | string | RawJSON | Json[] | JsonObj
 
 export type JsonObject = { [key: string]: Json | undefined };
 
+export const textOrNothing = (value: unknown): string | undefined =>
+  typeof value === "string" && value !== "" ? value : undefined;
+
 export const isJsonObject = (value: unknown): value is JsonObject =>
   typeof value === "object" && value !== null && !Array.isArray(value) && !JSON.isRawJSON(value);
 

@@ -2,7 +2,7 @@
 import { LIMITS } from "../../platform/limits/requests.ts";
 import { invalidParam } from "../../protocol/errors.ts";
 import { isMxcUri, isRoomAlias, isRoomId } from "../../protocol/identifiers.ts";
-import { isJsonObject, type JsonObject } from "../../protocol/json.ts";
+import { isJsonObject, type JsonObject, textOrNothing } from "../../protocol/json.ts";
 import { federationRequest, RemoteError } from "../../remote/federation.ts";
 import { countPublishedRooms, listPublishedRooms } from "../../store/published-rooms.ts";
 import type { Server } from "../server.ts";
@@ -13,9 +13,6 @@ export type DirectoryRequest = {
   filter?: { generic_search_term?: string; room_types?: (string | null)[] };
   third_party_instance_id?: string;
 };
-
-const textOrNothing = (value: unknown): string | undefined =>
-  typeof value === "string" && value !== "" ? value : undefined;
 
 /** Keeps the fields that a client expects, where they have the form that it expects. */
 const entryOf = (room: Record<string, unknown>): JsonObject => ({

@@ -1,5 +1,5 @@
 // https://spec.matrix.org/v1.19/client-server-api/#room-upgrades
-import { forbidden, MatrixError } from "../../protocol/errors.ts";
+import { forbidden, ignoreForbidden } from "../../protocol/errors.ts";
 import type { StateLookup } from "../../protocol/events.ts";
 import type { RoomAlias, RoomId, UserId } from "../../protocol/identifiers.ts";
 import { isJsonObject, type JsonObject } from "../../protocol/json.ts";
@@ -102,6 +102,7 @@ export async function upgradeRoom(
     setPublished(replacement, published ?? false),
     setPublished(roomId, false),
   ]);
+  // What follows the tombstone is done as far as the sender's power goes.
   const canonical = contentOf("m.room.canonical_alias");
   if (canonical) {
     await set(replacement, "m.room.canonical_alias", onlyAliases(canonical, aliases)).catch(
@@ -118,11 +119,6 @@ export async function upgradeRoom(
     ignoreForbidden,
   );
   return replacement;
-}
-
-/** What follows the tombstone is done as far as the sender's power goes. */
-function ignoreForbidden(error: unknown): void {
-  if (!(error instanceof MatrixError) || error.refusal.status !== 403) throw error;
 }
 
 /** Aliases on other servers still lead to the old room. */

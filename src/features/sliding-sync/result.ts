@@ -1,5 +1,5 @@
 import type { StateKey } from "../../protocol/events.ts";
-import type { JsonObject } from "../../protocol/json.ts";
+import { type JsonObject, textOrNothing } from "../../protocol/json.ts";
 import { type SeenEvent, toClientEvent } from "../rooms/read/seen-events.ts";
 import { prevBatchOf } from "../sync/timeline.ts";
 import { totalUnread } from "../sync/unread.ts";
@@ -95,9 +95,6 @@ const isAt = (a: StateKey, b: StateKey): boolean => a.type === b.type && a.state
 const isWanted = (plan: SlidingPlan, key: StateKey): boolean =>
   matchesAny(plan.requiredState, key) || (key.type === MEMBER && loadsLazily(plan));
 
-const textOf = (value: unknown): string | undefined =>
-  typeof value === "string" && value !== "" ? value : undefined;
-
 /** A text from the room's state: undefined if it has not changed, and null if it has gone. */
 function fieldOf(
   { plan, state, removed }: RoomReading,
@@ -107,14 +104,14 @@ function fieldOf(
   const key = { type, stateKey: "" };
   const changed = state.find((seen) => isAt(key, keyOf(seen)) && seen.view.since > plan.after);
   if (!changed && !removed.some((gone) => isAt(key, gone))) return undefined;
-  return textOf(changed?.pdu.content[field]) ?? (plan.sent ? null : undefined);
+  return textOrNothing(changed?.pdu.content[field]) ?? (plan.sent ? null : undefined);
 }
 
 function heroOf({ state }: RoomReading, userId: string): JsonObject {
   const member = state.find((seen) => isAt({ type: MEMBER, stateKey: userId }, keyOf(seen)));
   return {
     user_id: userId,
-    displayname: textOf(member?.pdu.content.displayname),
-    avatar_url: textOf(member?.pdu.content.avatar_url),
+    displayname: textOrNothing(member?.pdu.content.displayname),
+    avatar_url: textOrNothing(member?.pdu.content.avatar_url),
   };
 }

@@ -1,5 +1,5 @@
 // The state that a room's result carries. It is always the state at the end of the room's window.
-import { type StateKey, stateKeyId } from "../../protocol/events.ts";
+import { type StateKey, stateKeyIdOf } from "../../protocol/events.ts";
 import type { StateSearch, StateView } from "../../store/state-views.ts";
 import type { SeenEvent } from "../rooms/read/seen-events.ts";
 import type { SlidingPlan } from "./plan.ts";
@@ -102,9 +102,7 @@ export function chooseState(
     if (key.type !== MEMBER) return false;
     return (follows && changed) || (shown.has(key.stateKey) && !held.has(memberMark(seen)));
   };
-  const distinct = new Map(
-    found.map((seen) => [stateKeyId(seen.pdu.type, seen.pdu.state_key ?? ""), seen]),
-  );
+  const distinct = new Map(found.map((seen) => [stateKeyIdOf(seen), seen]));
   const state = [...distinct.values()]
     .filter(isLacking)
     .sort((a, b) => a.view.since - b.view.since);

@@ -1,4 +1,4 @@
-import { stateKeyId } from "../../protocol/events.ts";
+import { stateKeyIdOf } from "../../protocol/events.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import { type Query, together } from "../../store/sql.ts";
 import {
@@ -73,8 +73,6 @@ export function readStateRows(
   ]).map((parts) => byRoom(parts.flat()));
 }
 
-const keyOf = ({ pdu }: SeenEvent): string => stateKeyId(pdu.type, pdu.state_key ?? "");
-
 const holdsAt =
   (position: number): ((seen: SeenEvent<StateView>) => boolean) =>
   ({ view }) =>
@@ -94,9 +92,11 @@ export function chooseState(
   const told = appliesTimeline ? withoutSupersededState(timeline, versions, upTo) : timeline;
   const start = startOf(told, upTo);
   const inTimeline = new Set(
-    told.events.filter(({ pdu }) => appliesTimeline && pdu.state_key !== undefined).map(keyOf),
+    told.events
+      .filter(({ pdu }) => appliesTimeline && pdu.state_key !== undefined)
+      .map(stateKeyIdOf),
   );
-  const state = [...Map.groupBy(versions, keyOf)]
+  const state = [...Map.groupBy(versions, stateKeyIdOf)]
     .flatMap(([key, group]) => group.find(holdsAt(inTimeline.has(key) ? start : upTo)) ?? [])
     .filter((seen) => passesFilter(seen, request.filter.room?.state))
     .sort((a, b) => a.view.since - b.view.since);
@@ -109,10 +109,12 @@ function withoutSupersededState(
   versions: readonly SeenEvent<StateView>[],
   upTo: number,
 ): Timeline {
-  const final = new Map(versions.filter(holdsAt(upTo)).map((seen) => [keyOf(seen), seen.view]));
+  const final = new Map(
+    versions.filter(holdsAt(upTo)).map((seen) => [stateKeyIdOf(seen), seen.view]),
+  );
   const told = new Map(timeline.events.map(({ view }) => [view.id, view.position]));
   const cut = timeline.events.findLastIndex((seen) => {
-    const winner = seen.pdu.state_key === undefined ? undefined : final.get(keyOf(seen));
+    const winner = seen.pdu.state_key === undefined ? undefined : final.get(stateKeyIdOf(seen));
     // Resolution can bring back an event that the timeline has, but earlier on.
     const { position } = seen.view;
     return winner !== undefined && winner.since > position && (told.get(winner.id) ?? 0) < position;

@@ -1,8 +1,6 @@
-import { type RoomEvent, type StateKey, stateKeyId } from "../events.ts";
+import { type RoomEvent, type StateKey, stateKeyId, stateKeyIdOf } from "../events.ts";
 import type { EventId } from "../identifiers.ts";
 import type { AuthNode, Fork, KnownEvent, ResolutionSource } from "./source.ts";
-
-export const keyOf = ({ pdu }: RoomEvent): string => stateKeyId(pdu.type, pdu.state_key ?? "");
 
 /** What one resolution has read so far. It makes no call for what it already has. */
 export class Reader {
@@ -42,7 +40,7 @@ export class Reader {
     }
     if (wanted.length === 0) return;
     for (const event of await this.source.unconflicted(wanted)) {
-      this.unconflicted.set(keyOf(event), event);
+      this.unconflicted.set(stateKeyIdOf(event), event);
     }
   }
 

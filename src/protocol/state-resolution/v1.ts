@@ -4,10 +4,10 @@ import { createHash } from "node:crypto";
 import { authorise } from "../authorisation/index.ts";
 import { authEventKeys } from "../authorisation/selection.ts";
 import { byCodePoint } from "../canonical-json.ts";
-import { type RoomEvent, stateKeyId } from "../events.ts";
+import { type RoomEvent, stateKeyId, stateKeyIdOf } from "../events.ts";
 import type { EventId } from "../identifiers.ts";
 import type { RoomRules } from "../room-versions.ts";
-import { keyOf, type Reader } from "./reader.ts";
+import type { Reader } from "./reader.ts";
 import type { Fork, Resolution } from "./source.ts";
 
 /** The events that compete for one key, by ascending depth and then descending SHA-1 of the ID. */
@@ -52,8 +52,8 @@ export async function resolveV1(
       .filter(([first]) => passOf(first) === pass)
       .map((conflict) => choose(conflict, allows));
     for (const winner of winners) {
-      state.set(keyOf(winner), winner);
-      resolution.set(keyOf(winner), winner.id);
+      state.set(stateKeyIdOf(winner), winner);
+      resolution.set(stateKeyIdOf(winner), winner.id);
     }
   }
   return resolution;
@@ -83,7 +83,7 @@ async function loadAuthState(
   await Promise.all([reader.loadEvents(ids), reader.loadUnconflicted(keys)]);
   const accepted = reader.findEvents(ids).filter(({ rejected }) => !rejected);
   const found = [reader.source.createEvent, ...reader.unconflicted.values(), ...accepted];
-  return new Map(found.map((event) => [keyOf(event), event]));
+  return new Map(found.map((event) => [stateKeyIdOf(event), event]));
 }
 
 function passOf({ pdu }: RoomEvent): (typeof PASSES)[number] {

@@ -3,12 +3,18 @@
 import { authorise } from "../authorisation/index.ts";
 import { authEventKeys } from "../authorisation/selection.ts";
 import { byTimeAndId, sortTopologically } from "../event-order.ts";
-import { authEventIds, type RoomEvent, stateKeyId, type StateLookup } from "../events.ts";
+import {
+  authEventIds,
+  type RoomEvent,
+  stateKeyId,
+  stateKeyIdOf,
+  type StateLookup,
+} from "../events.ts";
 import type { EventId } from "../identifiers.ts";
 import { readPowerLevels } from "../power-levels.ts";
 import type { RoomRules } from "../room-versions.ts";
 import { findFullConflictedSet, reachableFrom } from "./conflicted-set.ts";
-import { keyOf, type Reader } from "./reader.ts";
+import type { Reader } from "./reader.ts";
 import type { Fork, KnownEvent, Resolution } from "./source.ts";
 
 type PartialState = Map<string, RoomEvent>;
@@ -58,7 +64,7 @@ async function startingState(
 /** Synapse adds the create event, and passes over power levels and join rules with a state key. */
 function isPowerEvent(event: RoomEvent): boolean {
   const { type, sender, state_key: target, content } = event.pdu;
-  if (type !== "m.room.member") return POWER_KEYS.includes(keyOf(event));
+  if (type !== "m.room.member") return POWER_KEYS.includes(stateKeyIdOf(event));
   return (content.membership === "leave" || content.membership === "ban") && sender !== target;
 }
 
@@ -132,7 +138,7 @@ function applyAuthChecks(
     const cited = lookupAmong(authEvents, reader);
     const lookup: StateLookup = (type, stateKey) =>
       state.get(stateKeyId(type, stateKey)) ?? cited(type, stateKey);
-    if (authorise(event, lookup, rules).allowed) state.set(keyOf(event), event);
+    if (authorise(event, lookup, rules).allowed) state.set(stateKeyIdOf(event), event);
   }
 }
 

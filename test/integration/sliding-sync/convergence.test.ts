@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { type Json, ok, path, type User, useServer } from "../../support/index.ts";
+import { picker } from "../../support/picker.ts";
 import { publicRoom, putMessage, putState, stateOf, useCast } from "../rooms/requests.ts";
 import { Connection, firstSync, idsOf } from "./connection.ts";
 
@@ -8,14 +9,6 @@ let alice: User, carol: User;
 useCast(server, (users) => ([alice, , carol] = users));
 
 const STEPS = 70;
-
-/** Park and Miller's generator, so that a failure repeats. */
-function picker(seed: number) {
-  return <Item>(items: readonly Item[]): Item => {
-    seed = (seed * 48_271) % 2_147_483_647;
-    return items[seed % items.length];
-  };
-}
 
 const keyOf = (event: Json) => `${event.type} ${event.state_key}`;
 

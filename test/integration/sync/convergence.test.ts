@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { type Json, path, type User, useServer } from "../../support/index.ts";
+import { picker } from "../../support/picker.ts";
 import {
   moderate,
   publicRoom,
@@ -15,14 +16,6 @@ let alice: User, bob: User, carol: User;
 useCast(server, (users) => ([alice, bob, carol] = users));
 
 const STEPS = 60;
-
-/** Park and Miller's generator, so that a failure repeats. */
-function picker(seed: number) {
-  return <Item>(items: readonly Item[]): Item => {
-    seed = (seed * 48_271) % 2_147_483_647;
-    return items[seed % items.length];
-  };
-}
 
 const keyOf = (event: Json) => `${event.type} ${event.state_key}`;
 

@@ -1,6 +1,6 @@
 // https://spec.matrix.org/v1.19/server-server-api/#typing-notifications
 import { EDU_LIMITS } from "../../../platform/limits/edus.ts";
-import { MatrixError } from "../../../protocol/errors.ts";
+import { ignoreForbidden } from "../../../protocol/errors.ts";
 import { isRoomId } from "../../../protocol/identifiers.ts";
 import type { JsonObject } from "../../../protocol/json.ts";
 import type { Server } from "../../server.ts";
@@ -28,10 +28,6 @@ export async function receiveTyping(
   );
   await fanOut(
     [...latest.values()].filter(({ roomId }) => open.has(roomId)),
-    ({ roomId, ...notice }) => setTyping(server, roomId, notice).catch(ignoreNonMember),
+    ({ roomId, ...notice }) => setTyping(server, roomId, notice).catch(ignoreForbidden),
   );
-}
-
-function ignoreNonMember(error: unknown): void {
-  if (!(error instanceof MatrixError) || error.refusal.status !== 403) throw error;
 }

@@ -8,6 +8,7 @@ import {
   type RoomEvent,
   type StateKey,
   stateKeyId,
+  stateKeyIdOf,
 } from "../../../protocol/events.ts";
 import {
   type EventId,
@@ -241,6 +242,5 @@ export function remember(
   found: readonly StoredEvent[],
 ): void {
   for (const { type, stateKey } of asked) entries.set(stateKeyId(type, stateKey), null);
-  for (const event of found)
-    entries.set(stateKeyId(event.pdu.type, event.pdu.state_key ?? ""), event);
+  for (const event of found) entries.set(stateKeyIdOf(event), event);
 }
