@@ -3,6 +3,9 @@ CREATE TABLE users (
   user_id TEXT NOT NULL UNIQUE,
   password_hash TEXT,
   admin INTEGER NOT NULL DEFAULT 0,
+  guest INTEGER NOT NULL DEFAULT 0,
+  locked INTEGER NOT NULL DEFAULT 0,
+  suspended INTEGER NOT NULL DEFAULT 0,
   created_at INTEGER NOT NULL,
   deactivated_at INTEGER,
   -- The stream position at which the user asked that those who join later do not see their words.

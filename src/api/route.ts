@@ -1,19 +1,22 @@
 import type * as z from "zod";
 import type { Requester } from "../features/accounts/authenticate.ts";
 import type { Server } from "../features/server.ts";
-import type { RateName } from "../platform/limits/requests.ts";
-import type { OAUTH_RATES } from "../platform/limits/oauth.ts";
-import type { TRUST_RATES } from "../platform/limits/trust.ts";
 import type { Refusal } from "../protocol/errors.ts";
 import type { EventId, RoomAlias, RoomId, UserId } from "../protocol/identifiers.ts";
 import type { JsonObject } from "../protocol/json.ts";
 import type { BrowserSession } from "../store/browser-sessions.ts";
+import type { Rate } from "./rates.ts";
 
-/** Who may open a page: any browser, or one that is signed in. Declare pages with `page`. */
-export type PageAccess = "visitor" | "browser";
+/** Who may open a page: any browser, a signed-in one, or an admin's. Declare pages with `page`. */
+export type PageAccess = "visitor" | SignedIn;
 
-/** Who may call a route: anyone, a user, a server admin, or a homeserver that signs its request. */
-type Access = "public" | "user" | "admin" | "server" | PageAccess;
+export type SignedIn = "browser" | "console";
+
+/**
+ * Who may call a route: anyone, anyone but with the token checked if there is one, a user, a server
+ * admin, or a homeserver that signs its request.
+ */
+type Access = "public" | "optional" | "user" | "admin" | "server" | PageAccess;
 
 /** Path parameters with these names are checked against the identifier grammar. */
 export interface IdentifierParams {
@@ -40,10 +43,14 @@ type Params<Path> = {
 
 export interface Call<Path = string, Who = Access, Body = unknown, Query = unknown> {
   server: Server;
-  requester: Who extends "user" | "admin" ? Requester : undefined;
+  requester: Who extends "user" | "admin"
+    ? Requester
+    : Who extends "optional"
+      ? Requester | undefined
+      : undefined;
   /** The homeserver that signed the request. */
   origin: Who extends "server" ? string : undefined;
-  session: Who extends "browser"
+  session: Who extends SignedIn
     ? BrowserSession
     : Who extends "visitor"
       ? BrowserSession | undefined
@@ -68,8 +75,13 @@ export interface Definition<Path, Who, Body, Query> {
   /** Other paths for the same endpoint, such as its unstable name. */
   aliases?: readonly string[];
   access: Who;
+  /** A guest may call it too. */
+  guests?: true;
+  whileLocked?: true;
+  /** A suspended user may call it, as they may any GET. */
+  whileSuspended?: true;
   /** Defaults to `federation` for a server. For others it is `write`, and no limit on a GET. */
-  rate?: RateName | keyof typeof OAUTH_RATES | keyof typeof TRUST_RATES;
+  rate?: Rate;
   /** The first value of each query parameter, as text. */
   query?: z.ZodType<Query>;
   /** The JSON body. Without this the body is left unread. */

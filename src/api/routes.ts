@@ -14,6 +14,18 @@ import { serverKeyRoutes } from "./federation/keys/index.ts";
 import { federatedRoomRoutes } from "./federation/index.ts";
 import { oauthRoutes } from "./oauth/index.ts";
 import { pageRoutes } from "./pages/index.ts";
+import { setUpRoutes } from "./set-up/index.ts";
+import { adminRoutes } from "./admin/index.ts";
+import { moderationRoutes } from "./admin/moderation/index.ts";
+import { backupRoutes } from "./admin/backup/index.ts";
+import { consolePages } from "./pages/admin/index.ts";
+import { bridgeRoutes } from "./client/bridges/index.ts";
+import { callRoutes } from "./client/calls/index.ts";
+import { signOnRoutes } from "./sign-on/index.ts";
+import { findingRoutes } from "./client/finding/index.ts";
+import { thirdPartyRoutes } from "./client/third-party/index.ts";
+import { peekingRoutes } from "./client/peeking/index.ts";
+import { previewRoutes } from "./client/previews.ts";
 import type { Route } from "./route.ts";
 
 /** Every endpoint that the server has. */
@@ -34,4 +46,16 @@ export const ROUTES: readonly Route[] = [
   ...mediaRoutes,
   ...serverKeyRoutes,
   ...federatedRoomRoutes,
+  ...setUpRoutes,
+  ...adminRoutes,
+  ...moderationRoutes,
+  ...backupRoutes,
+  ...consolePages,
+  ...bridgeRoutes,
+  ...callRoutes,
+  ...signOnRoutes,
+  ...findingRoutes,
+  ...thirdPartyRoutes,
+  ...peekingRoutes,
+  ...previewRoutes,
 ];

@@ -1,35 +1,13 @@
-import type { Context } from "hono";
-import { authenticate } from "../features/accounts/authenticate.ts";
-import { authenticateBrowser, notSignedIn } from "../features/accounts/browser-sessions.ts";
-import { verifyRequest } from "../features/federation/trust/verify-request.ts";
-import { heardFrom } from "../features/outbox/heard-from.ts";
-import { openCurrentServer, type Server } from "../features/server.ts";
-import type { Env } from "../platform/bindings.ts";
-import { LIMITS, RATES } from "../platform/limits/requests.ts";
-import { OAUTH_RATES } from "../platform/limits/oauth.ts";
-import { TRUST_RATES } from "../platform/limits/trust.ts";
+import { LIMITS } from "../platform/limits/requests.ts";
 import { networkOf } from "../platform/network.ts";
-import { RateLimiter } from "../platform/rate-limiter.ts";
-import { forbidden, invalidParam, matrixError } from "../protocol/errors.ts";
+import { invalidParam } from "../protocol/errors.ts";
 import { relayError, RemoteError } from "../remote/errors.ts";
-import { known } from "../store/sql.ts";
+import { admit, type HttpContext } from "./admit.ts";
 import { withoutUnsoundItems } from "./federation/separable.ts";
 import { checkParams, parseJsonInput, parseShape, readText } from "./input.ts";
-import { readBrowserToken } from "./pages/cookie.ts";
+import { throttle } from "./rates.ts";
 import { jsonReply } from "./replies.ts";
 import type { Call, Route } from "./route.ts";
-
-export type HttpContext = Context<{ Bindings: Env }>;
-
-interface Admitted extends Partial<Pick<Call, "requester" | "origin" | "session">> {
-  server: Server;
-  /** The body, if it had to be read to check a signature. */
-  text?: string;
-}
-
-const ALL_RATES = { ...RATES, ...OAUTH_RATES, ...TRUST_RATES };
-
-const limiter = new RateLimiter();
 
 /** Takes a request through everything that its route declares, then calls the handler. */
 export async function serve(route: Route, context: HttpContext): Promise<Response> {
@@ -64,53 +42,6 @@ export async function serve(route: Route, context: HttpContext): Promise<Respons
 function defaultRate({ access, method }: Route): Route["rate"] {
   if (access === "server") return "federation";
   return method === "GET" ? undefined : "write";
-}
-
-function throttle({ settings }: Server, rate: keyof typeof ALL_RATES, caller: string): void {
-  if (settings.RATE_LIMITS === "on") limiter.take(`${rate} ${caller}`, ALL_RATES[rate]);
-}
-
-async function admit(route: Route, context: HttpContext, address: string): Promise<Admitted> {
-  const { access } = route;
-  if (access === "public") return openCurrentServer(context.env, known(undefined));
-  if (access === "server") return admitServer(route, context, address);
-  if (access === "visitor" || access === "browser") {
-    const visit = await authenticateBrowser(context.env, readBrowserToken(context.req.raw));
-    if (access === "browser" && !visit.session) throw notSignedIn();
-    return visit;
-  }
-  const admitted = await authenticate(context.env, { token: requireToken(context), address });
-  if (access === "admin" && !admitted.requester.admin)
-    throw forbidden("You are not a server admin");
-  return admitted;
-}
-
-async function admitServer(
-  route: Route,
-  { env, req, executionCtx }: HttpContext,
-  address: string,
-): Promise<Admitted> {
-  const { server } = await openCurrentServer(env, known(undefined));
-  const { method, url } = req.raw;
-  const text = await readText(req.raw, route.maxBodyBytes ?? LIMITS.bodyBytes);
-  const origin = await verifyRequest(server, {
-    method,
-    // Hono's own path is decoded.
-    uri: url.slice(url.indexOf("/", "https://".length)),
-    authorization: req.header("Authorization") ?? "",
-    body: text,
-    beforeSearch: () => throttle(server, "unknownKey", networkOf(address)),
-  });
-  executionCtx.waitUntil(heardFrom(env, origin));
-  return { server, origin, text };
-}
-
-/** https://spec.matrix.org/v1.19/client-server-api/#using-access-tokens */
-function requireToken({ req }: HttpContext): string {
-  const token =
-    /^Bearer +(\S+)$/i.exec(req.header("Authorization") ?? "")?.[1] ?? req.query("access_token");
-  if (!token) throw matrixError(401, "M_MISSING_TOKEN", "Missing access token");
-  return token;
 }
 
 async function readBody(

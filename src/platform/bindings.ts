@@ -9,6 +9,7 @@ import type { SettingName } from "./settings.ts";
 /** What wrangler.toml binds, and the variables and secrets that an operator may add. */
 export interface Env extends Partial<Record<SettingName, unknown>> {
   DB: D1Database;
+  SEARCH: D1Database;
   KV: KVNamespace;
   MEDIA: R2Bucket;
   IMAGES?: ImagesBinding;

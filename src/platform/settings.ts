@@ -14,18 +14,57 @@ const serverNames = z
   .transform((list) => list.split(/[\s,]+/).filter((name) => name !== ""))
   .refine((names) => names.every(isServerName), "Expected server names, separated by commas");
 
-/** Every setting, as the text that an operator writes. docs/settings.md describes them. */
-const SETTINGS = z.object({
-  REGISTRATION: z.enum(["token", "open", "closed"]).default("token"),
-  REGISTRATION_SHARED_SECRET: z.string().default(""),
-  RATE_LIMITS: z.enum(["on", "off"]).default("on"),
-  DEFAULT_ROOM_VERSION: z.enum(ROOM_VERSIONS).default("12"),
-  PRESENCE: z.enum(["local", "federated", "off"]).default("local"),
-  MAX_UPLOAD_MB: megabytes.default(100),
-  MEDIA_QUOTA_MB: megabytes.default(10_000),
-  UNAUTHENTICATED_MEDIA: toggle.default(false),
-  TRUSTED_KEY_SERVERS: serverNames.default(["matrix.org"]),
-  ALLOW_PRIVATE_ADDRESSES: toggle.default(false),
+/**
+ * Every setting, as the text that an operator writes. The console shows its `description`, and
+ * never the value of a `secret`.
+ */
+export const SETTINGS = z.object({
+  REGISTRATION: z
+    .enum(["token", "open", "closed"])
+    .default("token")
+    .meta({
+      description:
+        "Who may make an account: those with an invitation (token), anyone (open) or nobody (closed).",
+    }),
+  REGISTRATION_SHARED_SECRET: z
+    .string()
+    .default("")
+    .meta({ description: "Lets whoever knows it make accounts, admins included.", secret: true }),
+  RATE_LIMITS: z
+    .enum(["on", "off"])
+    .default("on")
+    .meta({ description: "Whether callers who make too many requests are slowed down." }),
+  DEFAULT_ROOM_VERSION: z
+    .enum(ROOM_VERSIONS)
+    .default("12")
+    .meta({ description: "The version of a new room, unless its creator picks another." }),
+  PRESENCE: z
+    .enum(["local", "federated", "off"])
+    .default("local")
+    .meta({
+      description:
+        "Who learns whether a user is online: this server's users, other servers too, or nobody.",
+    }),
+  MAX_UPLOAD_MB: megabytes.default(100).meta({ description: "The largest file, in megabytes." }),
+  MEDIA_QUOTA_MB: megabytes
+    .default(10_000)
+    .meta({ description: "How many megabytes each user may upload in all." }),
+  UNAUTHENTICATED_MEDIA: toggle
+    .default(false)
+    .meta({
+      description: "Whether files can be downloaded without signing in, as old clients need.",
+    }),
+  TRUSTED_KEY_SERVERS: serverNames
+    .default(["matrix.org"])
+    .meta({
+      description:
+        "Servers to ask for the keys of a server that cannot be reached, separated by commas.",
+    }),
+  ALLOW_PRIVATE_ADDRESSES: toggle
+    .default(false)
+    .meta({
+      description: "Whether the server may make requests to private and loopback addresses.",
+    }),
 });
 
 export type Settings = z.output<typeof SETTINGS>;

@@ -8,6 +8,9 @@ export interface TokenOwner {
   deviceId: string;
   deviceKey: number;
   admin: number;
+  guest: number;
+  locked: number;
+  suspended: number;
   expiresAt: number | null;
   lastSeenAt: number | null;
 }
@@ -20,7 +23,8 @@ export interface StoredTokens {
 
 export const findTokenOwner = (tokenHash: string): Query<TokenOwner | undefined> =>
   sql`SELECT user_id AS userId, user_key AS userKey, device_id AS deviceId,
-        device_key AS deviceKey, admin, expires_at AS expiresAt, last_seen_at AS lastSeenAt
+        device_key AS deviceKey, admin, guest, locked, suspended,
+        expires_at AS expiresAt, last_seen_at AS lastSeenAt
       FROM access_tokens JOIN devices USING (device_key) JOIN users USING (user_key)
       WHERE token_hash = ${tokenHash}`.first();
 

@@ -8,15 +8,20 @@ export interface BrowserSession {
   userId: UserId;
   userKey: number;
   signedInAt: number;
+  admin: boolean;
+  suspended: boolean;
 }
 
 const expiredBefore = (): number => Date.now() - OAUTH_LIMITS.browserSessionMs;
 
+/** A locked user's sessions are kept, and count for nothing until the lock is lifted. */
 export const findBrowserSession = (sessionHash: string): Query<BrowserSession | undefined> =>
   sql`SELECT session_hash AS sessionHash, user_id AS userId, user_key AS userKey,
-        signed_in_at AS signedInAt
+        signed_in_at AS signedInAt, admin, suspended
       FROM browser_sessions JOIN users USING (user_key)
-      WHERE session_hash = ${sessionHash} AND signed_in_at > ${expiredBefore()}`.first();
+      WHERE session_hash = ${sessionHash} AND signed_in_at > ${expiredBefore()} AND NOT locked`
+    .first<Omit<BrowserSession, "admin" | "suspended"> & { admin: number; suspended: number }>()
+    .map((row) => row && { ...row, admin: row.admin === 1, suspended: row.suspended === 1 });
 
 /** Also drops expired sessions, and the user's oldest beyond the limit. */
 export const insertBrowserSession = (sessionHash: string, userId: UserId): Query<unknown> =>

@@ -12,6 +12,14 @@ import serverKeys from "../../migrations/0011_server_keys.sql";
 import lapsedServers from "../../migrations/0012_lapsed_servers.sql";
 import oauth from "../../migrations/0013_oauth.sql";
 import pushers from "../../migrations/0014_pushers.sql";
+import admin from "../../migrations/0015_admin.sql";
+import reports from "../../migrations/0016_reports.sql";
+import moderation from "../../migrations/0017_moderation.sql";
+import bridges from "../../migrations/0018_bridges.sql";
+import delayedEvents from "../../migrations/0019_delayed_events.sql";
+import signOn from "../../migrations/0020_sign_on.sql";
+import directories from "../../migrations/0021_directories.sql";
+import addresses from "../../migrations/0022_addresses.sql";
 import { type Database, violates } from "./database.ts";
 import { Sql, sql } from "./sql.ts";
 
@@ -30,6 +38,14 @@ const MIGRATIONS: Record<string, string> = {
   "0012_lapsed_servers.sql": lapsedServers,
   "0013_oauth.sql": oauth,
   "0014_pushers.sql": pushers,
+  "0015_admin.sql": admin,
+  "0016_reports.sql": reports,
+  "0017_moderation.sql": moderation,
+  "0018_bridges.sql": bridges,
+  "0019_delayed_events.sql": delayedEvents,
+  "0020_sign_on.sql": signOn,
+  "0021_directories.sql": directories,
+  "0022_addresses.sql": addresses,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

@@ -43,6 +43,7 @@ export const discoveryRoutes: Route[] = [
     method: "GET",
     path: "/_matrix/client/v3/capabilities",
     access: "user",
+    guests: true,
     handle: ({ server }) => ({
       capabilities: {
         "m.room_versions": {

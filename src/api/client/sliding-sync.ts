@@ -124,6 +124,7 @@ export const slidingSyncRoutes: Route[] = [
     path: "/_matrix/client/unstable/org.matrix.simplified_msc3575/sync",
     rate: "slidingSync",
     access: "user",
+    whileSuspended: true,
     query: z.object({
       pos: z.string().optional(),
       timeout: count(LIMITS.syncTimeoutMs).default(0),

@@ -26,6 +26,7 @@ export const syncRoutes: Route[] = [
     method: "GET",
     path: "/_matrix/client/v3/sync",
     access: "user",
+    guests: true,
     query: z.object({
       since: z.string().optional(),
       filter: z.string().optional(),

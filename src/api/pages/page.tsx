@@ -2,7 +2,14 @@ import type * as z from "zod";
 import { isRecent, newBrowserToken } from "../../features/accounts/browser-sessions.ts";
 import { invalidParam, MatrixError, type Refusal } from "../../protocol/errors.ts";
 import { parseShape, readForm } from "../input.ts";
-import { type Call, type Definition, type PageAccess, type Route, route } from "../route.ts";
+import {
+  type Call,
+  type Definition,
+  type PageAccess,
+  type Route,
+  route,
+  type SignedIn,
+} from "../route.ts";
 import { csrfTokenFor, formatCookie, readBrowserToken, verifyFormOrigin } from "./cookie.ts";
 import { redirectReply, type View, viewReply } from "./layout.tsx";
 import { pathOf, signInUrl } from "./locations.ts";
@@ -16,7 +23,7 @@ interface Page<Who, Fields, Query> extends Pick<
 > {
   method: "GET" | "POST";
   /** For what grants access or is hard to undo: a browser that signed in a while ago must do so again. */
-  recentSignIn?: Who extends "browser" ? true : never;
+  recentSignIn?: Who extends SignedIn ? true : never;
   /** The fields of a POST. An empty one is absent. */
   form?: z.ZodType<Fields>;
   handle: (

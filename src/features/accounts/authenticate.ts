@@ -18,6 +18,9 @@ export interface Requester {
   deviceId: string;
   deviceKey: number;
   admin: boolean;
+  guest: boolean;
+  locked: boolean;
+  suspended: boolean;
   tokenHash: string;
 }
 
@@ -38,7 +41,7 @@ export async function authenticate(
     }),
   );
   if (!result.owner) throw unknownToken();
-  const { expiresAt, lastSeenAt, admin, ...identity } = result.owner;
+  const { expiresAt, lastSeenAt, admin, guest, locked, suspended, ...identity } = result.owner;
   if (expiresAt !== null && expiresAt <= Date.now()) {
     throw matrixError(401, "M_UNKNOWN_TOKEN", "The access token has expired", {
       soft_logout: true,
@@ -48,5 +51,11 @@ export async function authenticate(
     const marked = server.db.run(markDeviceSeen(identity.deviceKey, address));
     waitUntil(marked.catch((error: unknown) => logFailure("last-seen update failed", error)));
   }
-  return { server, requester: { ...identity, admin: admin === 1, tokenHash } };
+  const standing = {
+    admin: admin === 1,
+    guest: guest === 1,
+    locked: locked === 1,
+    suspended: suspended === 1,
+  };
+  return { server, requester: { ...identity, ...standing, tokenHash } };
 }

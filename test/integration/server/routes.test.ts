@@ -99,11 +99,13 @@ async function notRefused(client: Client, chosen: Route[], status: number) {
 }
 
 const guarded = () => routes.filter((route) => !PUBLIC.has(nameOf(route)));
-const guardedApi = () => guarded().filter(({ access }) => access !== "browser");
+const isPage = ({ access }: Route) => access === "browser" || access === "console";
+const guardedApi = () => guarded().filter((route) => !isPage(route));
 
 test("no route outside the public list is declared public", () => {
   expect(guarded().map(nameOf)).toContain("GET /_matrix/client/v3/sync");
-  expect(guarded().filter(({ access }) => access === "public" || access === "visitor")).toEqual([]);
+  const open = ["public", "optional", "visitor"];
+  expect(guarded().filter(({ access }) => open.includes(access))).toEqual([]);
 });
 
 test("every other route refuses a request with no credentials", async () => {
@@ -116,7 +118,7 @@ test("every other route refuses a token that was never issued", async () => {
 
 test("every other page sends a browser to sign in, even one with an access token", async () => {
   const user = await server.register("holder");
-  const pages = guarded().filter(({ access }) => access === "browser");
+  const pages = guarded().filter(isPage);
   expect(pages.length).toBeGreaterThan(0);
   for (const { method, path } of pages) {
     const { headers } = await user.request(method, server.url + path);

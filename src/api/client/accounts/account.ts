@@ -12,6 +12,7 @@ export const ownAccountRoutes = [
     method: "GET",
     path: "/_matrix/client/v3/account/whoami",
     access: "user",
+    guests: true,
     handle: ({ requester }) => ({
       user_id: requester.userId,
       device_id: requester.deviceId,
@@ -31,6 +32,7 @@ export const ownAccountRoutes = [
     method: "POST",
     path: "/_matrix/client/v3/account/password",
     access: "user",
+    whileSuspended: true,
     body: z.object({ auth, new_password: newPassword, logout_devices: optional(z.boolean()) }),
     async handle({ server, requester, body }) {
       await confirmIdentity(server, requester, body.auth, ["change-password"]);
@@ -46,6 +48,7 @@ export const ownAccountRoutes = [
     method: "POST",
     path: "/_matrix/client/v3/account/deactivate",
     access: "user",
+    whileSuspended: true,
     body: z.object({ auth, erase: optional(z.boolean()) }),
     async handle({ server, requester, body }) {
       // `erase` is no part of the operation: Element opens the session before it asks about that.

@@ -28,6 +28,7 @@ export const deviceRoutes = [
     method: "GET",
     path: "/_matrix/client/v3/devices",
     access: "user",
+    guests: true,
     async handle({ server, requester }) {
       const devices = await server.db.run(listDevices(requester.userKey));
       return { devices: devices.map(present) };
@@ -38,6 +39,7 @@ export const deviceRoutes = [
     method: "GET",
     path: "/_matrix/client/v3/devices/:deviceId",
     access: "user",
+    guests: true,
     async handle({ server, requester, params }) {
       return present(await requireDevice(server, requester, params.deviceId));
     },
@@ -47,6 +49,8 @@ export const deviceRoutes = [
     method: "PUT",
     path: "/_matrix/client/v3/devices/:deviceId",
     access: "user",
+    guests: true,
+    whileSuspended: true,
     body: z.object({ display_name: optional(deviceName) }),
     async handle({ server, requester, params, body }) {
       await renameDevice(server, requester, params.deviceId, body.display_name);
@@ -58,6 +62,7 @@ export const deviceRoutes = [
     method: "DELETE",
     path: "/_matrix/client/v3/devices/:deviceId",
     access: "user",
+    whileSuspended: true,
     body: z.object({ auth }),
     emptyBody: true,
     handle: (call) => confirmAndRemove(call, [call.params.deviceId]),
@@ -67,6 +72,7 @@ export const deviceRoutes = [
     method: "POST",
     path: "/_matrix/client/v3/delete_devices",
     access: "user",
+    whileSuspended: true,
     body: z.object({ auth, devices: z.array(z.string()) }),
     handle: (call) => confirmAndRemove(call, call.body.devices),
   }),

@@ -1,5 +1,3 @@
-import { registrationTokenRoutes } from "../../admin/registration-tokens.ts";
-import { sharedSecretRoutes } from "../../admin/shared-secret.ts";
 import type { Route } from "../../route.ts";
 import { ownAccountRoutes } from "./account.ts";
 import { deviceRoutes } from "./devices.ts";
@@ -11,6 +9,4 @@ export const accountRoutes: Route[] = [
   ...loginRoutes,
   ...ownAccountRoutes,
   ...deviceRoutes,
-  ...sharedSecretRoutes,
-  ...registrationTokenRoutes,
 ];

@@ -68,6 +68,9 @@ export const loginRoutes = [
     method: "POST",
     path: "/_matrix/client/v3/logout",
     access: "user",
+    guests: true,
+    whileLocked: true,
+    whileSuspended: true,
     async handle({ server, requester }) {
       await removeDevices(server, requester, { only: [requester.deviceId] });
       return {};
@@ -78,6 +81,9 @@ export const loginRoutes = [
     method: "POST",
     path: "/_matrix/client/v3/logout/all",
     access: "user",
+    guests: true,
+    whileLocked: true,
+    whileSuspended: true,
     async handle({ server, requester }) {
       await removeDevices(
         server,

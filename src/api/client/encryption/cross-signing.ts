@@ -26,6 +26,7 @@ export const crossSigningRoutes = [
     path: "/_matrix/client/v3/keys/device_signing/upload",
     aliases: ["/_matrix/client/unstable/keys/device_signing/upload"],
     access: "user",
+    whileSuspended: true,
     body: z.object({ auth }),
     async handle({ server, requester, body, exactBody, request }) {
       const keys = parseCrossSigningKeys(exactBody(), requester.userId);
@@ -41,6 +42,7 @@ export const crossSigningRoutes = [
     path: "/_matrix/client/v3/keys/signatures/upload",
     aliases: ["/_matrix/client/unstable/keys/signatures/upload"],
     access: "user",
+    whileSuspended: true,
     body: anyObject,
     async handle({ server, requester, exactBody }) {
       const uploads = [...parseShape(signedKeys, exactBody(), badJson)].flatMap(([owner, keys]) =>

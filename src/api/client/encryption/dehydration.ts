@@ -17,6 +17,7 @@ export const dehydrationRoutes = [
     method: "PUT",
     path: "/_matrix/client/unstable/org.matrix.msc3814.v1/dehydrated_device",
     access: "user",
+    whileSuspended: true,
     body: z.object({
       device_id: deviceId.min(1),
       initial_device_display_name: optional(deviceName),
@@ -42,6 +43,7 @@ export const dehydrationRoutes = [
     method: "DELETE",
     path: "/_matrix/client/unstable/org.matrix.msc3814.v1/dehydrated_device",
     access: "user",
+    whileSuspended: true,
     async handle({ server, requester }) {
       const device = await requireDehydratedDevice(server, requester.userId);
       await removeDevices(server, requester, { only: [device.deviceId] });
@@ -66,6 +68,7 @@ export const dehydrationRoutes = [
     method: "POST",
     path: "/_matrix/client/unstable/org.matrix.msc3814.v1/dehydrated_device/:deviceId/events",
     access: "user",
+    whileSuspended: true,
     body: z.object({ next_batch: optional(batchToken) }),
     emptyBody: true,
     async handle({ server, requester, params, body }) {

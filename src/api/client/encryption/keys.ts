@@ -14,6 +14,8 @@ export const keyRoutes = [
     method: "POST",
     path: "/_matrix/client/v3/keys/upload",
     access: "user",
+    guests: true,
+    whileSuspended: true,
     body: anyObject,
     handle: async ({ server, requester, exactBody }) => ({
       one_time_key_counts: await uploadKeys(server, requester, exactBody()),
@@ -24,6 +26,8 @@ export const keyRoutes = [
     method: "POST",
     path: "/_matrix/client/v3/keys/query",
     access: "user",
+    guests: true,
+    whileSuspended: true,
     body: z.object({
       device_keys: mapOf(userId, z.array(z.string())),
       timeout: optional(z.number()),
@@ -36,6 +40,8 @@ export const keyRoutes = [
     method: "POST",
     path: "/_matrix/client/v3/keys/claim",
     access: "user",
+    guests: true,
+    whileSuspended: true,
     body: z.object({
       one_time_keys: mapOf(userId, mapOf(z.string(), z.string())),
       timeout: optional(z.number()),
@@ -47,6 +53,7 @@ export const keyRoutes = [
     method: "GET",
     path: "/_matrix/client/v3/keys/changes",
     access: "user",
+    guests: true,
     query: z.object({ from: z.string(), to: z.string() }),
     handle: ({ server, requester, query }) =>
       readKeyChanges(server, requester, {

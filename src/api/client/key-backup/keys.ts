@@ -16,6 +16,7 @@ export const keyRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/room_keys/keys",
     access: "user",
+    whileSuspended: true,
     query: inVersion,
     body: anyObject,
     maxBodyBytes: BACKUP_LIMITS.uploadBytes,
@@ -26,6 +27,7 @@ export const keyRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/room_keys/keys/:roomId",
     access: "user",
+    whileSuspended: true,
     query: inVersion,
     body: anyObject,
     maxBodyBytes: BACKUP_LIMITS.uploadBytes,
@@ -40,6 +42,7 @@ export const keyRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/room_keys/keys/:roomId/:sessionId",
     access: "user",
+    whileSuspended: true,
     query: inVersion,
     body: anyObject,
     handle: ({ server, requester, params, query, exactBody }) =>
@@ -74,6 +77,7 @@ export const keyRoutes: Route[] = [
       "/_matrix/client/v3/room_keys/keys/:roomId/:sessionId",
     ],
     access: "user",
+    whileSuspended: true,
     query: inVersion,
     handle: ({ server, requester, params, query }) =>
       deleteKeys(server, backupId(requester, query.version), params),

@@ -20,6 +20,7 @@ export const versionRoutes: Route[] = [
     method: "POST",
     path: "/_matrix/client/v3/room_keys/version",
     access: "user",
+    whileSuspended: true,
     body: settings,
     maxBodyBytes: BACKUP_LIMITS.versionBytes,
     handle: async ({ server, requester, body, exactBody }) => ({
@@ -46,6 +47,7 @@ export const versionRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/room_keys/version/:version",
     access: "user",
+    whileSuspended: true,
     body: settings.extend({ version: optional(z.string()) }),
     maxBodyBytes: BACKUP_LIMITS.versionBytes,
     async handle({ server, requester, params, body, exactBody }) {
@@ -63,6 +65,7 @@ export const versionRoutes: Route[] = [
     method: "DELETE",
     path: "/_matrix/client/v3/room_keys/version/:version",
     access: "user",
+    whileSuspended: true,
     async handle({ server, requester, params }) {
       await deleteBackup(server, backupId(requester, params.version));
       return {};

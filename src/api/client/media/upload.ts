@@ -86,6 +86,7 @@ export const uploadRoutes: Route[] = [
     path: "/_matrix/client/v1/media/config",
     aliases: ["/_matrix/media/v3/config"],
     access: "user",
+    guests: true,
     handle: ({ server }) => ({ "m.upload.size": maxFileBytes(server) }),
   }),
 ];

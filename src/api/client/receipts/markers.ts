@@ -21,6 +21,8 @@ export const markerRoutes: Route[] = [
     method: "POST",
     path: "/_matrix/client/v3/rooms/:roomId/receipt/:receiptType/:eventId",
     access: "user",
+    guests: true,
+    whileSuspended: true,
     body: z.object({ thread_id: optional(z.unknown()) }),
     emptyBody: true,
     async handle({ server, requester, params: { roomId, receiptType, eventId }, body }) {
@@ -35,6 +37,8 @@ export const markerRoutes: Route[] = [
     method: "POST",
     path: "/_matrix/client/v3/rooms/:roomId/read_markers",
     access: "user",
+    guests: true,
+    whileSuspended: true,
     body: z.object({ "m.fully_read": marker, "m.read": marker, "m.read.private": marker }),
     async handle({ server, requester, params: { roomId }, body }) {
       await markRead(server, requester, { roomId, markers: body });

@@ -36,6 +36,7 @@ export const relationRoutes: Route[] = [
     method: "GET",
     path: "/_matrix/client/v1/rooms/:roomId/threads",
     access: "user",
+    guests: true,
     query: page.extend({ include: z.enum(["all", "participated"]).default("all") }),
     handle: ({ server, requester, params, query }) =>
       readThreads(server, requester, params.roomId, query),

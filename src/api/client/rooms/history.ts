@@ -20,6 +20,7 @@ export const historyRoutes: Route[] = [
     method: "GET",
     path: "/_matrix/client/v3/rooms/:roomId/messages",
     access: "user",
+    guests: true,
     query: page.extend({
       dir: z.enum(["b", "f"]).default("f"),
       from: z.string().optional(),
@@ -32,12 +33,14 @@ export const historyRoutes: Route[] = [
     method: "GET",
     path: "/_matrix/client/v3/rooms/:roomId/event/:eventId",
     access: "user",
+    guests: true,
     handle: ({ server, requester, params }) => readEvent(server, requester, params),
   }),
   route({
     method: "GET",
     path: "/_matrix/client/v3/rooms/:roomId/context/:eventId",
     access: "user",
+    guests: true,
     query: page,
     handle: ({ server, requester, params, query }) => readContext(server, requester, params, query),
   }),

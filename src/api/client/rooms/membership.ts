@@ -80,6 +80,7 @@ export const membershipRoutes: Route[] = [
     method: "POST",
     path: "/_matrix/client/v3/rooms/:roomId/join",
     access: "user",
+    guests: true,
     body: joinBody,
     emptyBody: true,
     handle: (call) => join(call, call.params),
@@ -88,6 +89,7 @@ export const membershipRoutes: Route[] = [
     method: "POST",
     path: "/_matrix/client/v3/join/:roomIdOrAlias",
     access: "user",
+    guests: true,
     body: joinBody,
     emptyBody: true,
     handle: async (call) => join(call, await resolveRoom(call)),
@@ -143,6 +145,8 @@ export const membershipRoutes: Route[] = [
     method: "POST",
     path: "/_matrix/client/v3/rooms/:roomId/leave",
     access: "user",
+    guests: true,
+    whileSuspended: true,
     body: withReason,
     emptyBody: true,
     async handle({ server, requester: { userId: sender }, params: { roomId }, body }) {
@@ -160,6 +164,7 @@ export const membershipRoutes: Route[] = [
     method: "POST",
     path: "/_matrix/client/v3/rooms/:roomId/forget",
     access: "user",
+    whileSuspended: true,
     body: anyObject,
     emptyBody: true,
     async handle({ server, requester, params }) {
@@ -174,6 +179,7 @@ export const membershipRoutes: Route[] = [
     method: "GET",
     path: "/_matrix/client/v3/joined_rooms",
     access: "user",
+    guests: true,
     async handle({ server, requester }) {
       const rooms = await server.db.run(listRoomsOf(requester.userKey, ["join"]));
       return { joined_rooms: rooms.map(({ roomId }) => roomId) };

@@ -58,6 +58,8 @@ export const publishedRoutes: Route[] = [
     method: "POST",
     path: "/_matrix/client/v3/publicRooms",
     access: "user",
+    guests: true,
+    whileSuspended: true,
     query: whose,
     body: search,
     handle: ({ server, query, body }) => list(server, query.server, body),

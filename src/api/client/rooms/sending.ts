@@ -14,6 +14,8 @@ export const sendingRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/rooms/:roomId/send/:eventType/:txnId",
     access: "user",
+    guests: true,
+    whileSuspended: true,
     query: undelayed,
     body: anyObject,
     async handle({ server, requester, params: { roomId, eventType: type, txnId }, exactBody }) {
@@ -31,6 +33,7 @@ export const sendingRoutes: Route[] = [
       "/_matrix/client/v3/rooms/:roomId/state/:eventType/",
     ],
     access: "user",
+    guests: true,
     query: undelayed,
     body: anyObject,
     async handle({ server, requester, params: { roomId, eventType: type, stateKey }, exactBody }) {
@@ -49,6 +52,7 @@ export const sendingRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/rooms/:roomId/redact/:eventId/:txnId",
     access: "user",
+    whileSuspended: true,
     body: z.object({ reason: optional(z.string()) }),
     async handle({
       server,

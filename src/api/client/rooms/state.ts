@@ -15,6 +15,7 @@ export const stateRoutes: Route[] = [
     method: "GET",
     path: "/_matrix/client/v3/rooms/:roomId/state",
     access: "user",
+    guests: true,
     handle: ({ server, requester, params }) => readState(server, requester, params.roomId),
   }),
   route({
@@ -25,6 +26,7 @@ export const stateRoutes: Route[] = [
       "/_matrix/client/v3/rooms/:roomId/state/:eventType/",
     ],
     access: "user",
+    guests: true,
     query: z.object({ format: z.enum(["content", "event"]).default("content") }),
     async handle({ server, requester, params: { roomId, eventType: type, stateKey }, query }) {
       const seen = await readStateEvent(server, requester, {
@@ -39,6 +41,7 @@ export const stateRoutes: Route[] = [
     method: "GET",
     path: "/_matrix/client/v3/rooms/:roomId/members",
     access: "user",
+    guests: true,
     query: z.object({
       at: z.string().optional(),
       membership: z.enum(MEMBERSHIPS).optional(),

@@ -10,6 +10,8 @@ export const toDeviceRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/sendToDevice/:eventType/:txnId",
     access: "user",
+    guests: true,
+    whileSuspended: true,
     body: z.object({ messages: anyObject }),
     async handle({ server, requester, params: { eventType: type, txnId }, exactBody }) {
       const messages = parseToDeviceMessages(exactBody().messages);

@@ -12,6 +12,7 @@ export const typingRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/rooms/:roomId/typing/:userId",
     access: "user",
+    guests: true,
     body: z.object({ typing: z.boolean(), timeout: optional(z.number()) }),
     async handle({ server, requester, params, body: { typing, timeout = DEFAULT_TIMEOUT_MS } }) {
       const { userId } = requireOwner(requester, params);

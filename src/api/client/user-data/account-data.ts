@@ -20,6 +20,7 @@ export const accountDataRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/user/:userId/account_data/:type",
     access: "user",
+    whileSuspended: true,
     body: anyObject,
     async handle({ server, requester, params, exactBody }) {
       const event = { roomId: undefined, type: params.type, content: exactBody() };
@@ -40,6 +41,7 @@ export const accountDataRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/user/:userId/rooms/:roomId/account_data/:type",
     access: "user",
+    whileSuspended: true,
     body: anyObject,
     async handle({ server, requester, params, exactBody }) {
       const event = { roomId: params.roomId, type: params.type, content: exactBody() };

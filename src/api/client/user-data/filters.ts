@@ -12,6 +12,8 @@ export const filterRoutes: Route[] = [
     method: "POST",
     path: "/_matrix/client/v3/user/:userId/filter",
     access: "user",
+    guests: true,
+    whileSuspended: true,
     body: syncFilter,
     maxBodyBytes: LIMITS.filterBytes,
     async handle({ server, requester, params, exactBody }) {
@@ -24,6 +26,7 @@ export const filterRoutes: Route[] = [
     method: "GET",
     path: "/_matrix/client/v3/user/:userId/filter/:filterId",
     access: "user",
+    guests: true,
     async handle({ server, requester, params }) {
       const { userKey } = requireOwner(requester, params);
       const filter = await server.db.run(findFilter(userKey, params.filterId));

@@ -50,6 +50,7 @@ export const pushRuleRoutes: Route[] = [
     path: "/_matrix/client/v3/pushrules/",
     aliases: ["/_matrix/client/v3/pushrules"],
     access: "user",
+    guests: true,
     handle: async ({ server, requester }) => ({ global: await readRuleset(server, requester) }),
   }),
 
@@ -72,6 +73,7 @@ export const pushRuleRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/pushrules/global/:kind/:ruleId",
     access: "user",
+    whileSuspended: true,
     query: z.object({ before: z.string().optional(), after: z.string().optional() }),
     body: z.object({
       actions: pushActions,
@@ -90,6 +92,7 @@ export const pushRuleRoutes: Route[] = [
     method: "DELETE",
     path: "/_matrix/client/v3/pushrules/global/:kind/:ruleId",
     access: "user",
+    whileSuspended: true,
     async handle({ server, requester, params }) {
       await deletePushRule(server, requester, parseName(params));
       return {};
@@ -107,6 +110,7 @@ export const pushRuleRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/pushrules/global/:kind/:ruleId/enabled",
     access: "user",
+    whileSuspended: true,
     body: z.object({ enabled: z.boolean() }),
     async handle({ server, requester, params, body }) {
       await adjustPushRule(server, requester, parseName(params), body);
@@ -125,6 +129,7 @@ export const pushRuleRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/pushrules/global/:kind/:ruleId/actions",
     access: "user",
+    whileSuspended: true,
     body: z.object({ actions: pushActions }),
     async handle({ server, requester, params, exactBody }) {
       const actions = exactBody().actions as PushAction[];

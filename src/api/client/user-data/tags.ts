@@ -19,6 +19,7 @@ export const tagRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/user/:userId/rooms/:roomId/tags/:tag",
     access: "user",
+    whileSuspended: true,
     body: z.object({ order: optional(z.number()) }),
     async handle({ server, requester, params, exactBody }) {
       const details = { ...exactBody(), order: exactBody().order ?? undefined };
@@ -31,6 +32,7 @@ export const tagRoutes: Route[] = [
     method: "DELETE",
     path: "/_matrix/client/v3/user/:userId/rooms/:roomId/tags/:tag",
     access: "user",
+    whileSuspended: true,
     async handle({ server, requester, params }) {
       await writeTag(server, requireOwner(requester, params), params, undefined);
       return {};
