@@ -12,32 +12,75 @@ export const Form = ({ action, children }: { action?: string; children: Child })
   </form>
 );
 
-type FieldProps = JSX.IntrinsicElements["input"] & { name: string; label: string; hint?: Child };
+interface Labels {
+  name: string;
+  label: Child;
+  hint?: Child;
+}
 
-/** Required, and left alone by a phone's keyboard, unless its attributes say otherwise. */
-export const Field = ({ label, hint, ...input }: FieldProps): JSX.Element => (
+const Labelled = ({ name, label, hint, children }: Labels & { children: Child }): JSX.Element => (
   <div class="field">
-    <label for={input.name}>{label}</label>
-    <input
-      id={input.name}
-      type="text"
-      required
-      autocapitalize="none"
-      spellcheck={false}
-      aria-describedby={hint ? `${input.name}-hint` : undefined}
-      {...input}
-    />
+    <label for={name}>{label}</label>
+    {children}
     {hint && (
-      <p class="hint" id={`${input.name}-hint`}>
+      <p class="hint" id={`${name}-hint`}>
         {hint}
       </p>
     )}
   </div>
 );
 
-export const Checkbox = (props: { name: string; label: string; hint: string }): JSX.Element => (
+const linksTo = ({ name, hint }: Omit<Labels, "label">): object => ({
+  id: name,
+  "aria-describedby": hint ? `${name}-hint` : undefined,
+});
+
+type PropsOf<Tag extends "input" | "select" | "textarea"> = JSX.IntrinsicElements[Tag] & Labels;
+
+/** Required, and left alone by a phone's keyboard, unless its attributes say otherwise. */
+export const Field = ({ label, hint, ...input }: PropsOf<"input">): JSX.Element => (
+  <Labelled name={input.name} label={label} hint={hint}>
+    <input
+      {...linksTo({ name: input.name, hint })}
+      type="text"
+      required
+      autocapitalize="none"
+      spellcheck={false}
+      {...input}
+    />
+  </Labelled>
+);
+
+export const TextArea = ({ label, hint, value, ...area }: PropsOf<"textarea">): JSX.Element => (
+  <Labelled name={area.name} label={label} hint={hint}>
+    <textarea {...linksTo({ name: area.name, hint })} required rows={5} {...area}>
+      {value}
+    </textarea>
+  </Labelled>
+);
+
+/** `options` pairs each value with its label. */
+export const Select = ({
+  label,
+  hint,
+  value,
+  options,
+  ...select
+}: PropsOf<"select"> & { options: readonly (readonly [string, string])[] }): JSX.Element => (
+  <Labelled name={select.name} label={label} hint={hint}>
+    <select {...linksTo({ name: select.name, hint })} {...select}>
+      {options.map(([option, text]) => (
+        <option value={option} selected={option === value}>
+          {text}
+        </option>
+      ))}
+    </select>
+  </Labelled>
+);
+
+export const Checkbox = (props: Labels & { checked?: boolean }): JSX.Element => (
   <label class="checkbox">
-    <input type="checkbox" name={props.name} value="true" />
+    <input type="checkbox" name={props.name} value="true" checked={props.checked} />
     <span>
       {props.label}
       <span class="hint">{props.hint}</span>

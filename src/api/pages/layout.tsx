@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { html, raw } from "hono/html";
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
+import { CONSOLE_STYLES } from "./admin/styles.ts";
 import { CsrfToken, Notice } from "./components.tsx";
 import { ICON, STYLES } from "./styles.ts";
 
@@ -13,6 +14,8 @@ export interface View {
   problem?: string;
   /** Links to the page's siblings. A page that has them is wider. */
   navigation?: Child;
+  /** Part of the admin console, whose navigation stands beside the page. */
+  inConsole?: true;
   /** A scheme, such as `https:`. Browsers hold the redirect after a form to the CSP as well. */
   formLeadsTo?: string;
 }
@@ -22,19 +25,24 @@ interface Frame {
   csrfToken: string;
 }
 
-const STYLES_HASH = createHash("sha256").update(STYLES).digest("base64");
+const stylesOf = ({ inConsole }: View): string => (inConsole ? STYLES + CONSOLE_STYLES : STYLES);
 
 const PRIVATE_HEADERS = { "Cache-Control": "no-store", "Referrer-Policy": "no-referrer" };
 
-const policyFor = ({ formLeadsTo }: View): string =>
+const policyFor = (view: View): string =>
   [
     "default-src 'none'",
-    `style-src 'sha256-${STYLES_HASH}'`,
+    `style-src 'sha256-${createHash("sha256").update(stylesOf(view)).digest("base64")}'`,
     "img-src data:",
-    formLeadsTo ? `form-action 'self' ${formLeadsTo}` : "form-action 'self'",
+    view.formLeadsTo ? `form-action 'self' ${view.formLeadsTo}` : "form-action 'self'",
     "base-uri 'none'",
     "frame-ancestors 'none'",
   ].join("; ");
+
+function bodyClass({ inConsole, navigation }: View): string | undefined {
+  if (inConsole) return "console";
+  return navigation ? "wide" : undefined;
+}
 
 const Layout = ({ view, siteName }: { view: View; siteName: string }): JSX.Element => (
   <html lang="en-GB">
@@ -45,9 +53,9 @@ const Layout = ({ view, siteName }: { view: View; siteName: string }): JSX.Eleme
       <meta name="robots" content="noindex" />
       <title>{`${view.title} · ${siteName}`}</title>
       <link rel="icon" href={ICON} />
-      <style>{raw(STYLES)}</style>
+      <style>{raw(stylesOf(view))}</style>
     </head>
-    <body class={view.navigation ? "wide" : undefined}>
+    <body class={bodyClass(view)}>
       <header>
         <img src={ICON} alt="" width="32" height="32" />
         {siteName}

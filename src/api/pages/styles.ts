@@ -47,11 +47,15 @@ nav a[aria-current] { background: var(--card); box-shadow: 0 0 0 1px var(--line)
 
 .field { display: grid; gap: .375rem; }
 .field label { font-size: .9375rem; font-weight: 600; }
-.field input {
+.field :is(input, select, textarea) {
   width: 100%; min-height: 2.875rem; padding: 0 .75rem; border: 1px solid var(--edge);
   border-radius: .5rem; background: none; color: inherit; font: inherit;
 }
-.field input:focus-visible { outline-offset: -1px; }
+.field select { background: var(--card); }
+.field textarea { padding: .625rem .75rem; resize: vertical; }
+.field textarea.code { font: .875rem/1.5 ui-monospace, monospace; white-space: pre; }
+.field :focus-visible { outline-offset: -1px; }
+.field :disabled { border-color: var(--line); color: var(--muted); }
 .checkbox { display: flex; gap: .75rem; cursor: pointer; }
 .checkbox input { flex: none; width: 1.25rem; height: 1.25rem; margin-top: .125rem; accent-color: var(--accent); }
 .hint { display: block; color: var(--muted); font-size: .875rem; font-weight: 400; }

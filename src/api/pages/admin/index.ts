@@ -1,3 +1,4 @@
 import type { Route } from "../../route.ts";
+import { logPages } from "./log.tsx";
 
-export const consolePages: Route[] = [];
+export const consolePages: Route[] = [...logPages];

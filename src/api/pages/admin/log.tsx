@@ -1,0 +1,39 @@
+import { listLogEntries } from "../../../store/admin-log.ts";
+import { page } from "../page.tsx";
+import { consoleView } from "./frame.tsx";
+import { Time, UserLink } from "./parts.tsx";
+import { listQuery, pageAt, PagedTable } from "./table.tsx";
+
+export const logPages = [
+  page({
+    method: "GET",
+    path: "/admin/log",
+    access: "console",
+    query: listQuery,
+    handle: async ({ server, request, query: { from } }) =>
+      consoleView(
+        "Log",
+        "Admin log",
+        <>
+          <p class="muted">Every change that an admin has made, here or through the admin API.</p>
+          <PagedTable
+            request={request}
+            from={from}
+            rows={await server.db.run(listLogEntries(pageAt(from)))}
+            empty="No admin has changed anything yet."
+            columns={{
+              Action: ({ action }) => action,
+              Target: ({ target, detail }) => (
+                <>
+                  <bdi>{target}</bdi>
+                  {detail && <bdi class="hint">{detail}</bdi>}
+                </>
+              ),
+              Admin: ({ admin }) => <UserLink userId={admin} />,
+              When: ({ loggedAt }) => <Time at={loggedAt} />,
+            }}
+          />
+        </>,
+      ),
+  }),
+];

@@ -1,0 +1,96 @@
+import type { Child } from "hono/jsx";
+import type { JSX } from "hono/jsx/jsx-runtime";
+import * as z from "zod";
+import { ADMIN_LIMITS } from "../../../platform/limits/admin.ts";
+import { count } from "../../schemas.ts";
+
+const { pageRows } = ADMIN_LIMITS;
+
+/** `columns` maps each heading to its cell. On a phone each row is a card, led by its first cell. */
+export const Table = <Row,>(props: {
+  rows: readonly Row[];
+  columns: Record<string, (row: Row) => Child>;
+  /** Shown in place of a table with no rows. */
+  empty: string;
+}): JSX.Element =>
+  props.rows.length === 0 ? (
+    <p class="empty">{props.empty}</p>
+  ) : (
+    <table>
+      <thead>
+        <tr>
+          {Object.keys(props.columns).map((heading) => (
+            <th scope="col">{heading}</th>
+          ))}
+        </tr>
+      </thead>
+      <tbody>
+        {props.rows.map((row) => (
+          <tr>
+            {Object.entries(props.columns).map(([heading, cell]) => (
+              <td data-heading={heading}>{cell(row)}</td>
+            ))}
+          </tr>
+        ))}
+      </tbody>
+    </table>
+  );
+
+/** The query of a page with a list: how many rows to skip, and what to look for. */
+export const listQuery = z.object({
+  from: count(1e9).default(0),
+  search: z.string().trim().max(255).default(""),
+});
+
+/** What to read for `PagedTable`: one row more than it shows, which says whether there are more. */
+export const pageAt = (from: number): { from: number; limit: number } => ({
+  from,
+  limit: pageRows + 1,
+});
+
+/** A table of the rows that `pageAt(from)` read. Its links keep the rest of the request's query. */
+export function PagedTable<Row>({
+  request,
+  from,
+  ...table
+}: Parameters<typeof Table<Row>>[0] & { request: Request; from: number }): JSX.Element {
+  const linkTo = (start: number, label: string): JSX.Element => {
+    const url = new URL(request.url);
+    url.searchParams.set("from", String(start));
+    return (
+      <a class="button quiet" href={url.pathname + url.search}>
+        {label}
+      </a>
+    );
+  };
+  const hasMore = table.rows.length > pageRows;
+  return (
+    <>
+      <Table {...table} rows={table.rows.slice(0, pageRows)} />
+      {(from > 0 || hasMore) && (
+        <div class="buttons">
+          {from > 0 && linkTo(Math.max(0, from - pageRows), "Previous")}
+          {hasMore && linkTo(from + pageRows, "Next")}
+        </div>
+      )}
+    </>
+  );
+}
+
+/** Fills in `search` of `listQuery`. Its children stand beside it. */
+export const Search = (props: { label: string; value: string; children?: Child }): JSX.Element => (
+  <div class="toolbar">
+    <form method="get" role="search">
+      <input
+        type="search"
+        name="search"
+        value={props.value}
+        aria-label={props.label}
+        placeholder={props.label}
+        autocapitalize="none"
+      />
+      <button class="quiet">Search</button>
+    </form>
+    {props.children}
+  </div>
+);

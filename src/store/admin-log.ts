@@ -1,0 +1,42 @@
+import { ADMIN_LIMITS } from "../platform/limits/admin.ts";
+import type { UserId } from "../protocol/identifiers.ts";
+import { type Query, sql, together } from "./sql.ts";
+
+/** Whoever acts: the requester of an API call, or the session of a console page. */
+export interface Admin {
+  userId: UserId;
+}
+
+/** Never holds a password, a token or the text of a message. */
+export interface AdminAction {
+  /** What was done, as the log shows it: "Blocked room". */
+  action: string;
+  /** What it was done to: a user ID, a room ID, a server's name, a setting's name. */
+  target?: string;
+  detail?: string;
+}
+
+export interface LogEntry {
+  admin: UserId;
+  action: string;
+  target: string | null;
+  detail: string | null;
+  loggedAt: number;
+}
+
+const cut = (text: string | undefined): string | undefined =>
+  text?.slice(0, ADMIN_LIMITS.logTextLength).toWellFormed();
+
+/** A feature puts this in the batch that makes its change, so that both happen or neither does. */
+export const logAction = (admin: Admin, { action, target, detail }: AdminAction): Query<unknown> =>
+  together([
+    sql`INSERT INTO admin_log (admin, action, target, detail, logged_at)
+        VALUES (${admin.userId}, ${action}, ${cut(target)}, ${cut(detail)}, ${Date.now()})`.changes(),
+    sql`DELETE FROM admin_log
+        WHERE entry_key <= (SELECT max(entry_key) FROM admin_log) - ${ADMIN_LIMITS.logEntries}`.changes(),
+  ]);
+
+/** The newest first. */
+export const listLogEntries = (page: { from: number; limit: number }): Query<LogEntry[]> =>
+  sql`SELECT admin, action, target, detail, logged_at AS loggedAt FROM admin_log
+      ORDER BY entry_key DESC LIMIT ${page.limit} OFFSET ${page.from}`.all();
