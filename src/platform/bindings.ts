@@ -13,6 +13,7 @@ export interface Env extends Partial<Record<SettingName, unknown>> {
   KV: KVNamespace;
   MEDIA: R2Bucket;
   IMAGES?: ImagesBinding;
+  EMAIL?: SendEmail;
   JOBS: DurableObjectNamespace<JobObject>;
   JOINS: DurableObjectNamespace<JoinObject>;
   OUTBOXES: DurableObjectNamespace<OutboxObject>;

@@ -19,13 +19,10 @@ const serverNames = z
  * never the value of a `secret`.
  */
 export const SETTINGS = z.object({
-  REGISTRATION: z
-    .enum(["token", "open", "closed"])
-    .default("token")
-    .meta({
-      description:
-        "Who may make an account: those with an invitation (token), anyone (open) or nobody (closed).",
-    }),
+  REGISTRATION: z.enum(["token", "open", "closed"]).default("token").meta({
+    description:
+      "Who may make an account: those with an invitation (token), anyone (open) or nobody (closed).",
+  }),
   REGISTRATION_SHARED_SECRET: z
     .string()
     .default("")
@@ -38,33 +35,38 @@ export const SETTINGS = z.object({
     .enum(ROOM_VERSIONS)
     .default("12")
     .meta({ description: "The version of a new room, unless its creator picks another." }),
-  PRESENCE: z
-    .enum(["local", "federated", "off"])
-    .default("local")
-    .meta({
-      description:
-        "Who learns whether a user is online: this server's users, other servers too, or nobody.",
-    }),
+  PRESENCE: z.enum(["local", "federated", "off"]).default("local").meta({
+    description:
+      "Who learns whether a user is online: this server's users, other servers too, or nobody.",
+  }),
   MAX_UPLOAD_MB: megabytes.default(100).meta({ description: "The largest file, in megabytes." }),
   MEDIA_QUOTA_MB: megabytes
     .default(10_000)
     .meta({ description: "How many megabytes each user may upload in all." }),
-  UNAUTHENTICATED_MEDIA: toggle
+  UNAUTHENTICATED_MEDIA: toggle.default(false).meta({
+    description: "Whether files can be downloaded without signing in, as old clients need.",
+  }),
+  TRUSTED_KEY_SERVERS: serverNames.default(["matrix.org"]).meta({
+    description:
+      "Servers to ask for the keys of a server that cannot be reached, separated by commas.",
+  }),
+  URL_PREVIEWS: toggle
     .default(false)
-    .meta({
-      description: "Whether files can be downloaded without signing in, as old clients need.",
-    }),
-  TRUSTED_KEY_SERVERS: serverNames
-    .default(["matrix.org"])
-    .meta({
-      description:
-        "Servers to ask for the keys of a server that cannot be reached, separated by commas.",
-    }),
-  ALLOW_PRIVATE_ADDRESSES: toggle
+    .meta({ description: "Whether the server fetches the links in messages to preview them." }),
+  GUEST_ACCESS: toggle
     .default(false)
-    .meta({
-      description: "Whether the server may make requests to private and loopback addresses.",
-    }),
+    .meta({ description: "Whether people with no account may look around as guests." }),
+  EMAIL_FROM: z
+    .union([z.literal(""), z.email()], "Expected an email address")
+    .default("")
+    .meta({ description: "The address that email is sent from. It needs the EMAIL binding too." }),
+  IDENTITY_SERVERS: serverNames.default([]).meta({
+    description:
+      "Identity servers that users may invite through and publish addresses on, separated by commas.",
+  }),
+  ALLOW_PRIVATE_ADDRESSES: toggle.default(false).meta({
+    description: "Whether the server may make requests to private and loopback addresses.",
+  }),
 });
 
 export type Settings = z.output<typeof SETTINGS>;

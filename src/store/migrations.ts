@@ -20,6 +20,7 @@ import delayedEvents from "../../migrations/0019_delayed_events.sql";
 import signOn from "../../migrations/0020_sign_on.sql";
 import directories from "../../migrations/0021_directories.sql";
 import addresses from "../../migrations/0022_addresses.sql";
+import previews from "../../migrations/0023_previews.sql";
 import { type Database, violates } from "./database.ts";
 import { Sql, sql } from "./sql.ts";
 
@@ -46,6 +47,7 @@ const MIGRATIONS: Record<string, string> = {
   "0020_sign_on.sql": signOn,
   "0021_directories.sql": directories,
   "0022_addresses.sql": addresses,
+  "0023_previews.sql": previews,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */
