@@ -39,6 +39,7 @@ async function startMyelin(): Promise<Homeserver> {
       program: process.execPath,
       args: [
         resolve(import.meta.dirname, "../cli/main.ts"),
+        "start",
         `--port=${port}`,
         `--data=${resolve(directory, "data")}`,
         "--var=REGISTRATION=open",

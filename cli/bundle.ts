@@ -4,7 +4,8 @@ import path from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import type { V4ModuleRule, V4WorkerOptionsShape } from "miniflare";
-import { cached, projectRoot } from "./cache.ts";
+import { cached } from "./cache.ts";
+import { projectRoot } from "./places.js";
 
 /** What wrangler.toml says, in Miniflare's terms. */
 interface WorkerConfig {

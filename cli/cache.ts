@@ -1,10 +1,9 @@
 import { createHash } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
+import { cacheDir, projectRoot } from "./places.js";
 
-export const projectRoot = path.dirname(import.meta.dirname);
-
-const buildsDir = path.join(projectRoot, ".cache", "builds");
+const buildsDir = path.join(cacheDir, "builds");
 const KEEP_UNUSED_MS = 24 * 60 * 60 * 1000;
 
 interface Build {

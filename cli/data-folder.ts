@@ -16,10 +16,47 @@ export function claimDataFolder(dataDir: string): () => void {
     fs.mkdirSync(dataDir, { recursive: true, mode: 0o700 });
     const lock = new DatabaseSync(path.join(dataDir, "lock"), { timeout: WAIT_MS });
     lock.exec("PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE");
+    fs.rmSync(runningFile(dataDir), { force: true });
     return () => lock.close();
   } catch (cause) {
     const { errcode, message } = cause as Error & { errcode?: number };
     const reason = errcode === SQLITE_BUSY ? "another instance is using it" : message;
     throw new Error(`Cannot keep data in ${dataDir}: ${reason}`, { cause });
+  }
+}
+
+/** How a command reaches the server that is running on a data folder. */
+export interface Running {
+  url: string;
+  /** Stands for an admin until the server stops. */
+  token: string;
+}
+
+const runningFile = (dataDir: string): string => path.join(dataDir, "running.json");
+
+/** Leaves word for commands, until the result is called. */
+export function announceRunning(dataDir: string, running: Running): () => void {
+  const file = runningFile(dataDir);
+  fs.writeFileSync(file, JSON.stringify(running), { mode: 0o600 });
+  return () => fs.rmSync(file, { force: true });
+}
+
+export function findRunning(dataDir: string): Running | undefined {
+  const file = runningFile(dataDir);
+  // A server that was killed leaves its file behind, and its port may now be another program's.
+  if (!fs.existsSync(file) || !isClaimed(dataDir)) return undefined;
+  return JSON.parse(fs.readFileSync(file, "utf8")) as Running;
+}
+
+function isClaimed(dataDir: string): boolean {
+  const lock = new DatabaseSync(path.join(dataDir, "lock"));
+  try {
+    lock.exec("PRAGMA schema_version");
+    return false;
+  } catch (error) {
+    if ((error as { errcode?: number }).errcode === SQLITE_BUSY) return true;
+    throw error;
+  } finally {
+    lock.close();
   }
 }

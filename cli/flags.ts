@@ -2,18 +2,19 @@ import { createPrivateKey, X509Certificate } from "node:crypto";
 import { lookup } from "node:dns/promises";
 import fs from "node:fs";
 import path from "node:path";
-import { getSystemErrorMessage, parseArgs } from "node:util";
+import { getSystemErrorMessage, type parseArgs } from "node:util";
 import { checkSetting } from "../src/platform/settings.ts";
 import { isServerName } from "../src/protocol/identifiers.ts";
-import { projectRoot } from "./cache.ts";
+import { parseArguments, underNpmStart } from "./command.ts";
+import { defaultDataDir } from "./places.js";
 
-export const help = `Usage: npm start -- [flags]
+export const flagsHelp = `Usage: ${underNpmStart ? "npm start --" : "myelin start"} [flags]
 
 Runs a Myelin homeserver on this machine until it is interrupted.
 
   --port N              Serve every API over HTTP on this port (default 8008; 0 picks one)
   --host H              Listen on this address (default 127.0.0.1)
-  --data DIR            Keep all state in this folder (default .data in the project)
+  --data DIR            Keep all state in this folder (default ${defaultDataDir})
   --server-name NAME    The part of user IDs after the colon; permanent (default localhost)
   --federation-port N   Also serve HTTPS on this port, with --tls-cert and --tls-key
   --tls-cert FILE       The certificate chain, as PEM
@@ -25,14 +26,13 @@ Runs a Myelin homeserver on this machine until it is interrupted.
 const options = {
   port: { type: "string", default: "8008" },
   host: { type: "string", default: "127.0.0.1" },
-  data: { type: "string", default: path.join(projectRoot, ".data") },
+  data: { type: "string", default: defaultDataDir },
   "server-name": { type: "string", default: "localhost" },
   "federation-port": { type: "string" },
   "tls-cert": { type: "string" },
   "tls-key": { type: "string" },
   ca: { type: "string" },
   var: { type: "string", multiple: true },
-  help: { type: "boolean", short: "h" },
 } as const;
 
 type Values = ReturnType<typeof parseArgs<{ options: typeof options }>>["values"];
@@ -50,10 +50,8 @@ export interface Flags {
 }
 
 /** Checks every flag and reads the files that they name. A refusal's message is one line. */
-export async function parseFlags(args: string[], workingDir: string): Promise<Flags | "help"> {
+export async function parseFlags(args: string[], workingDir: string): Promise<Flags> {
   const values = readValues(args);
-  if (values.help) return "help";
-
   const serverName = values["server-name"];
   if (!isServerName(serverName)) {
     throw new Error("--server-name takes a host name with an optional port, such as example.org");
@@ -75,23 +73,13 @@ export async function parseFlags(args: string[], workingDir: string): Promise<Fl
 }
 
 function readValues(args: string[]): Values {
-  let parsed;
-  try {
-    parsed = parseArgs({ args, options, allowPositionals: true });
-  } catch (cause) {
-    const [reason] = (cause as Error).message.split(/\.\s/);
-    throw new Error(`${reason}. See npm start -- --help`, { cause });
-  }
+  const { values, positionals } = parseArguments("start", args, options);
+  const [stray] = positionals;
+  if (stray === undefined) return values;
   // npm keeps for itself any flag that comes before "--", and passes on only the flag's value.
-  const [stray] = parsed.positionals;
-  if (stray !== undefined) {
-    throw new Error(
-      `Unexpected ${JSON.stringify(stray)}. Write flags as: npm start -- --port 8008`,
-    );
-  }
-  const empty = Object.entries(parsed.values).find(([, value]) => value === "");
-  if (empty) throw new Error(`--${empty[0]} needs a value`);
-  return parsed.values;
+  throw new Error(
+    `Unexpected ${JSON.stringify(stray)}. Write flags as: npm start -- --port 8008, or myelin start --port 8008`,
+  );
 }
 
 function parsePort(flag: string, text: string): number {

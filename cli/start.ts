@@ -1,29 +1,41 @@
+import { randomBytes } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
+import { LAUNCHER_PREFIX } from "../src/platform/operator-tokens.ts";
 import { bundle } from "./bundle.ts";
 import { scheduleCrons } from "./cron.ts";
-import { claimDataFolder } from "./data-folder.ts";
-import type { Flags } from "./flags.ts";
+import { announceRunning, claimDataFolder } from "./data-folder.ts";
+import { type Flags, flagsHelp, parseFlags } from "./flags.ts";
 import { isLoopback } from "./ports.ts";
 import type { Runtime } from "./runtime.ts";
 
+export const help = flagsHelp;
+
 /** Runs the server until a signal asks it to stop. */
-export async function start(flags: Flags): Promise<void> {
+export async function run(args: string[], workingDir: string): Promise<void> {
+  const flags = await parseFlags(args, workingDir);
   const { host, port, https, dataDir, serverName, ca, settings } = flags;
   const release = claimDataFolder(dataDir);
   if (ca) trustAuthority(ca, dataDir);
   // Imported late, because Miniflare reads the authorities to trust as it loads.
   const [built, { startRuntime }] = await Promise.all([bundle(), import("./runtime.ts")]);
 
-  const vars: Record<string, string> = { ...settings, SERVER_NAME: serverName };
+  const token = LAUNCHER_PREFIX + randomBytes(32).toString("base64url");
+  const vars: Record<string, string> = {
+    ...settings,
+    SERVER_NAME: serverName,
+    LAUNCHER_TOKEN: token,
+  };
   if (isLoopback(host)) vars.LOOPBACK_ONLY = "true";
   const runtime = await startRuntime({ bundle: built, dataDir, host, port, https, vars });
   try {
     await requireHealthy(runtime);
     const stopCrons = scheduleCrons(runtime.miniflare, built.config.crons);
     const stopped = stopSignal();
+    const withdraw = announceRunning(dataDir, { url: runtime.url, token });
     console.log(greeting(flags, runtime));
     await stopped;
+    withdraw();
     stopCrons();
   } finally {
     await runtime.miniflare.dispose();

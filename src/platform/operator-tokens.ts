@@ -1,0 +1,27 @@
+// Two secrets stand for whoever runs the server. Prefixes tell them from access tokens, so that a
+// client whose token has lapsed is not counted as guessing at one.
+
+/** Made by the launcher for one run, and kept in the data folder for the `myelin` command. */
+export const LAUNCHER_PREFIX = "myl_";
+
+export const SET_UP_PREFIX = "mys_";
+
+/** A person chooses the set-up token, so it may hold what a header cannot. */
+export const bearerOfSetUpToken = (token: string): string =>
+  SET_UP_PREFIX + Buffer.from(token.trim()).toString("base64url");
+
+const SHORTEST_SET_UP_TOKEN = 16;
+
+/** What people leave in a form, and the command that was meant to be run and not pasted. */
+const PLACEHOLDER = /example|(change|replace)[\W_]?(me|this)|your[\W_].*(token|secret)|openssl rand/i;
+
+/** Says why a value cannot serve as SETUP_TOKEN, or nothing if it can. */
+export function checkSetUpToken(value: string): string | undefined {
+  const token = value.trim();
+  if (token === "") return "SETUP_TOKEN is not set";
+  if (token.length < SHORTEST_SET_UP_TOKEN) {
+    return `SETUP_TOKEN is shorter than ${SHORTEST_SET_UP_TOKEN} characters`;
+  }
+  const isGuessable = PLACEHOLDER.test(token) || new Set(token).size < 5;
+  return isGuessable ? "SETUP_TOKEN is an example, or too easy to guess" : undefined;
+}
