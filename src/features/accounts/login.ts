@@ -16,6 +16,8 @@ export interface PasswordLogin {
   password: string;
 }
 
+export type Login = Credentials & { user_id: UserId };
+
 const wrongLogin = (): MatrixError => forbidden("Wrong username or password");
 
 /**
@@ -54,7 +56,7 @@ export const logIn = (
   server: Server,
   login: PasswordLogin,
   device: DeviceRequest,
-): Promise<Credentials & { user_id: UserId }> =>
+): Promise<Login> =>
   withPassword(server, "login", login, async (userId, unchanged) => ({
     user_id: userId,
     ...(await signInDevice(server, userId, device, unchanged)),

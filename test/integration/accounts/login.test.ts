@@ -9,7 +9,10 @@ const whoami = (token) => server.withToken(token).get("/account/whoami");
 
 test("password login is on offer", async () => {
   expect(await ok(server.anonymous.get("/login"))).toEqual({
-    flows: [{ type: "m.login.password" }],
+    flows: expect.arrayContaining([
+      { type: "m.login.password" },
+      { type: "m.login.token", get_login_token: true },
+    ]),
   });
 });
 
