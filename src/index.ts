@@ -1,6 +1,5 @@
 import { app } from "./api/app.ts";
-import { sweepMedia } from "./features/media/remove.ts";
-import { openServer } from "./features/server.ts";
+import { runUpkeep } from "./features/upkeep/run.ts";
 import type { Env } from "./platform/bindings.ts";
 
 export { JobObject } from "./objects/job.ts";
@@ -12,5 +11,5 @@ export { UserSyncObject } from "./objects/user-sync.ts";
 
 export default {
   fetch: app.fetch,
-  scheduled: async (_, env) => sweepMedia(await openServer(env)),
+  scheduled: (_, env) => runUpkeep(env),
 } satisfies ExportedHandler<Env>;

@@ -16,7 +16,7 @@ const isListed = (globs: Json | undefined, host: string): boolean =>
   globs.some((glob) => typeof glob === "string" && matchesGlob(glob.toLowerCase(), host));
 
 /** Goes back only to the latest `*`. A regular expression could take exponential time. */
-function matchesGlob(glob: string, text: string): boolean {
+export function matchesGlob(glob: string, text: string): boolean {
   let star = -1;
   let resumeAt = 0;
   let next = 0;

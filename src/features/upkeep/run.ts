@@ -1,0 +1,22 @@
+import type { Env } from "../../platform/bindings.ts";
+import { UPKEEP_LIMITS } from "../../platform/limits/upkeep.ts";
+import { logFailure } from "../../platform/log.ts";
+import { known } from "../../store/sql.ts";
+import { openCurrentServer, type Server } from "../server.ts";
+import { type Task, TASKS } from "./tasks.ts";
+
+/** Runs every task, one at a time. One that fails is logged, and tried again by the next run. */
+export async function runUpkeep(env: Env): Promise<void> {
+  const { server } = await openCurrentServer(env, known(undefined));
+  for (const [name, task] of Object.entries(TASKS)) {
+    await repeat(server, task).catch((error: unknown) =>
+      logFailure("upkeep failed", error, { task: name }),
+    );
+  }
+}
+
+async function repeat(server: Server, task: Task): Promise<void> {
+  for (let pass = 0; pass < UPKEEP_LIMITS.passesPerTask; pass++) {
+    if ((await task(server)) !== true) return;
+  }
+}

@@ -1,0 +1,23 @@
+import { UPKEEP_LIMITS } from "../../platform/limits/upkeep.ts";
+import { deleteSome, EXPIRED_ROWS } from "../../store/expired-rows.ts";
+import { markStream } from "../../store/stream-marks.ts";
+import { sweepMedia } from "../media/remove.ts";
+import type { Server } from "../server.ts";
+
+/**
+ * Does a bounded amount of work, and returns true if it should go on at once. It asks D1 whether
+ * anything is due before it calls an object.
+ */
+export type Task = (server: Server) => Promise<unknown>;
+
+const expiredRows = Object.entries(EXPIRED_ROWS).map(([name, rowsAt]): [string, Task] => [
+  name,
+  ({ db }) => db.run(deleteSome(rowsAt(Date.now()))),
+]);
+
+/** What the cron trigger does, in order. Deleting comes first, since a full database allows that. */
+export const TASKS: Record<string, Task> = {
+  ...Object.fromEntries(expiredRows),
+  "stream mark": ({ db }) => db.run(markStream(Date.now(), Date.now() - UPKEEP_LIMITS.oldNewsMs)),
+  "loose media": sweepMedia,
+};

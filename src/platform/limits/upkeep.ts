@@ -1,0 +1,32 @@
+export const DAY_MS = 86_400_000;
+
+export const UPKEEP_LIMITS = {
+  /** How often one run repeats a task that has more to do. The rest waits for the next run. */
+  passesPerTask: 10,
+  rowsPerPass: 5000,
+  filesPerPass: 100,
+  /** For so long, a repeated send is known for what it is. */
+  transactionMs: 7 * DAY_MS,
+  /** For so long, a client whose token has expired is told that it may keep its keys. */
+  expiredTokenMs: 30 * DAY_MS,
+  /** For what only a client that has been away still needs to hear. */
+  oldNewsMs: 30 * DAY_MS,
+  /** Retention reads and rewrites each of these. */
+  eventsExpiredPerStep: 200,
+} as const;
+
+export const PURGE_LIMITS = {
+  leavesPerStep: 20,
+  rowsPerStep: 2000,
+  eventsPerStep: 500,
+  /** How long a purge waits for the leaves to reach other servers, and how many of those it watches. */
+  deliveryChecks: 60,
+  deliveryPauseMs: 500,
+  watchedServers: 50,
+  /** How many members and aliases its report names. */
+  reportedNames: 2000,
+  /** How many pages of events may be deleted ahead of time, if the database is too full to begin. */
+  pagesToMakeSpace: 20,
+  /** How long the admin API's synchronous endpoint waits for the end. */
+  waitMs: 25_000,
+} as const;

@@ -1,0 +1,44 @@
+// Rows that mean nothing once their time has passed. Deleting them changes no reply that matters.
+import { EDU_LIMITS } from "../platform/limits/edus.ts";
+import { OAUTH_LIMITS } from "../platform/limits/oauth.ts";
+import { TRUST_LIMITS } from "../platform/limits/trust.ts";
+import { UPKEEP_LIMITS } from "../platform/limits/upkeep.ts";
+import { type Query, type Sql, sql } from "./sql.ts";
+import { positionAt } from "./stream-marks.ts";
+
+const { expiredTokenMs, oldNewsMs, rowsPerPass, transactionMs } = UPKEEP_LIMITS;
+
+/** By name, a table and the condition for its rows that have expired by `now`. */
+export const EXPIRED_ROWS: Record<string, (now: number) => Sql> = {
+  "access tokens": (now) =>
+    sql`access_tokens WHERE refresh_hash IS NULL AND expires_at < ${now - expiredTokenMs}`,
+  "auth sessions": (now) => sql`auth_sessions WHERE expires_at <= ${now}`,
+  "browser sessions": (now) =>
+    sql`browser_sessions WHERE signed_in_at <= ${now - OAUTH_LIMITS.browserSessionMs}`,
+  guesses: (now) => sql`guesses WHERE full_at <= ${now}`,
+  "OAuth consents": (now) => sql`oauth_consents WHERE expires_at <= ${now}`,
+  "OAuth device codes": (now) =>
+    sql`oauth_device_codes WHERE expires_at <= ${now - expiredTokenMs}`,
+  "OpenID tokens": (now) => sql`openid_tokens WHERE expires_at <= ${now}`,
+  "reset approvals": (now) => sql`reset_approvals WHERE expires_at <= ${now}`,
+  transactions: (now) => sql`transactions WHERE event_key <= ${positionAt(now - transactionMs)}`,
+  "key failures": (now) => sql`key_failures WHERE failed_at < ${now - TRUST_LIMITS.bulkKeyRetryMs}`,
+  "lapsed servers": (now) => sql`lapsed_servers WHERE expires_at <= ${now}`,
+  "remote device lists": (now) =>
+    sql`remote_device_lists WHERE fetched_at <= ${now - EDU_LIMITS.cachedDeviceListMs}`,
+  // A later change of the same kind tells a sync all that this one would.
+  "device list changes": (now) => sql`device_list_changes
+    WHERE position <= ${positionAt(now - oldNewsMs)} AND announced AND EXISTS (
+      SELECT 1 FROM device_list_changes AS later
+      WHERE later.user_id = device_list_changes.user_id
+        AND later.stream_id > device_list_changes.stream_id
+        AND later.announced AND later.kind = device_list_changes.kind
+        AND (later.kind != 'user-signature' OR later.subject = device_list_changes.subject))`,
+  "remote presence": (now) => sql`presence
+    WHERE position <= ${positionAt(now - oldNewsMs)} AND announced = 'offline'
+      AND NOT EXISTS (SELECT 1 FROM users WHERE users.user_id = presence.user_id)`,
+};
+
+/** Deletes some of the rows, and says whether there may be more. */
+export const deleteSome = (rows: Sql): Query<boolean> =>
+  sql`DELETE FROM ${rows} LIMIT ${rowsPerPass}`.changes().map((count) => count >= rowsPerPass);
