@@ -1,4 +1,4 @@
-import type { Server } from "../features/server.ts";
+import { isRateLimited, type Server } from "../features/server.ts";
 import { OAUTH_RATES } from "../platform/limits/oauth.ts";
 import { RATES } from "../platform/limits/requests.ts";
 import { TRUST_RATES } from "../platform/limits/trust.ts";
@@ -10,6 +10,6 @@ export type Rate = keyof typeof ALL_RATES;
 
 const limiter = new RateLimiter();
 
-export function throttle({ settings }: Server, rate: Rate, caller: string): void {
-  if (settings.RATE_LIMITS === "on") limiter.take(`${rate} ${caller}`, ALL_RATES[rate]);
+export function throttle(server: Server, rate: Rate, caller: string): void {
+  if (isRateLimited(server)) limiter.take(`${rate} ${caller}`, ALL_RATES[rate]);
 }

@@ -1,9 +1,11 @@
 import { type Env, locationHintFor, type Placement } from "../platform/bindings.ts";
 import { randomLetters, randomToken } from "../platform/random.ts";
 import { resolveSettings, type Settings } from "../platform/settings.ts";
+import type { Bridge } from "../protocol/bridges/bridge.ts";
 import { unavailable } from "../protocol/errors.ts";
 import { isServerName } from "../protocol/identifiers.ts";
 import { generateSeed, type SigningKey, signingKeyFromSeed } from "../protocol/signing.ts";
+import { listRegistrations } from "../store/bridges.ts";
 import { Database } from "../store/database.ts";
 import { migrate } from "../store/migrations.ts";
 import {
@@ -15,12 +17,16 @@ import {
   type ServerRow,
 } from "../store/server.ts";
 import { known, type Query } from "../store/sql.ts";
+import { loadBridges } from "./bridges/load.ts";
 
 /** This homeserver: who it is, how it is set, and its storage. */
 export interface Server extends ServerRow, Placement {
   db: Database;
   signingKey: SigningKey;
   settings: Settings;
+  bridges: readonly Bridge[];
+  /** Set for a request that carries a bridge's token: whose, and whether rate limits pass it over. */
+  caller?: { bridge: Bridge; unmetered: boolean };
 }
 
 type Identity = Omit<Server, "env" | "db">;
@@ -40,6 +46,9 @@ export async function openServer(env: Env, stamp?: string): Promise<Server> {
   return { ...cached, env, db };
 }
 
+export const isRateLimited = ({ settings, caller }: Server): boolean =>
+  settings.RATE_LIMITS === "on" && !caller?.unmetered;
+
 export const stampOf = ({ epoch, version }: ServerRow): string => `${epoch} ${version}`;
 
 /** The server with its current settings, checked in the same round trip that runs `query`. */
@@ -58,12 +67,13 @@ export async function openCurrentServer<Result>(
 
 async function loadIdentity(env: Env, db: Database): Promise<Identity> {
   const name = configuredName(env);
-  const { server, key, stored, region } = await db.batch({
+  const { server, key, stored, region, registrations } = await db.batch({
     initialised: name === undefined ? known(undefined) : initialise(name),
     server: findServer(),
     key: findSigningKey(),
     stored: listStoredSettings(),
     region: findRegion(),
+    registrations: listRegistrations(),
   });
   if (!server || !key) throw unavailable("This server has no name yet. Set SERVER_NAME");
   if (name !== undefined && name !== server.name) {
@@ -79,6 +89,7 @@ async function loadIdentity(env: Env, db: Database): Promise<Identity> {
     region: locationHintFor(region),
     signingKey: signingKeyFromSeed(server.name, key.keyId, key.seed),
     settings: resolved.settings,
+    bridges: loadBridges(env, server.name, registrations),
   };
 }
 

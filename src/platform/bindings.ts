@@ -23,6 +23,8 @@ export interface Env extends Partial<Record<SettingName, unknown>> {
   SERVER_NAME?: string;
   /** Set to "true" by the launcher when only this machine can reach the server. */
   LOOPBACK_ONLY?: string;
+  /** Set by the launcher to the registrations that `--appservice` names, as a JSON array. */
+  LAUNCHER_BRIDGES?: string;
 }
 
 /** What it takes to reach a Durable Object. */

@@ -36,6 +36,7 @@ export interface MembershipChange {
   sender: UserId;
   target: UserId;
   content?: JsonObject;
+  sentAt?: number;
   /** Servers that may be in the room, for when this one is not. */
   via?: string[];
   /** For changes that the server makes in a user's name. */
@@ -61,6 +62,7 @@ export async function changeMembership(
     sender,
     type: "m.room.member",
     stateKey: target,
+    sentAt: change.sentAt,
     content: JSON.stringify({ ...profiles?.get(target), ...content, membership }),
   };
   const metered = !change.unmetered;

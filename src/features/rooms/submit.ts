@@ -1,7 +1,7 @@
 import { objectStub } from "../../platform/bindings.ts";
 import { MatrixError } from "../../protocol/errors.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
-import { type Server, stampOf } from "../server.ts";
+import { isRateLimited, type Server, stampOf } from "../server.ts";
 import type { RoomWrite, WriteOutcome, WriteResult } from "./write/writes.ts";
 
 /** Hands a write to the room's object, and returns once it is durable. */
@@ -18,7 +18,7 @@ export function writerFor(
 ): <Write extends RoomWrite>(write: Write) => Promise<WriteResult<Write>> {
   const room = objectStub(server, "ROOMS", roomId);
   return async (write) => {
-    const metered = write.metered && server.settings.RATE_LIMITS === "on";
+    const metered = write.metered && isRateLimited(server);
     const outcome = (await room.write({ ...write, metered }, stampOf(server))) as WriteOutcome;
     if ("refusal" in outcome) throw new MatrixError(outcome.refusal);
     return outcome.result;

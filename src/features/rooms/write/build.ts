@@ -13,13 +13,15 @@ import { HISTORY_VISIBILITY, type WorkingRoom } from "./working-room.ts";
 import type { Draft } from "./writes.ts";
 
 /** The fields of an event that its sender chooses. */
-export type Intent = Pick<Pdu, "type" | "sender" | "state_key" | "content" | "redacts">;
+export type Intent = Pick<Pdu, "type" | "sender" | "state_key" | "content" | "redacts"> &
+  Partial<Pick<Pdu, "origin_server_ts">>;
 
-export const intentOf = ({ sender, type, stateKey, content }: Draft): Intent => ({
+export const intentOf = ({ sender, type, stateKey, content, sentAt }: Draft): Intent => ({
   type,
   sender,
   state_key: stateKey,
   content: parseJsonObject(content),
+  origin_server_ts: sentAt,
 });
 
 /** The state that adding an ordinary event reads, whatever the room's version. */
@@ -43,7 +45,7 @@ export async function buildEvent(room: WorkingRoom, intent: Intent): Promise<Sig
     {
       ...intent,
       room_id: room.id,
-      origin_server_ts: Date.now(),
+      origin_server_ts: intent.origin_server_ts ?? Date.now(),
       prev_events: room.extremities.map(({ id, reference }) => reference ?? id),
       depth: Math.min(
         Math.max(...room.extremities.map(({ depth }) => depth)) + 1,

@@ -11,6 +11,8 @@ export interface Draft {
   stateKey?: string;
   /** As JSON text, since the exact form of a number does not survive RPC. */
   content: string;
+  /** The time that a bridge gives it, in place of the present. */
+  sentAt?: number;
 }
 
 export type MembershipAction =
