@@ -70,3 +70,8 @@ CREATE TABLE guesses (
 ) STRICT, WITHOUT ROWID;
 
 CREATE INDEX guesses_by_expiry ON guesses (full_at);
+
+-- A set-up token that has made an admin never works again, even if that admin goes.
+CREATE TABLE spent_set_up_tokens (
+  token_hash TEXT PRIMARY KEY
+) STRICT, WITHOUT ROWID;

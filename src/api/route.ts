@@ -1,6 +1,7 @@
 import type * as z from "zod";
 import type { Requester } from "../features/accounts/authenticate.ts";
 import type { Server } from "../features/server.ts";
+import type { Env } from "../platform/bindings.ts";
 import type { Refusal } from "../protocol/errors.ts";
 import type { EventId, RoomAlias, RoomId, UserId } from "../protocol/identifiers.ts";
 import type { JsonObject } from "../protocol/json.ts";
@@ -68,6 +69,11 @@ export interface Call<Path = string, Who = Access, Body = unknown, Query = unkno
   waitUntil: (work: Promise<unknown>) => void;
 }
 
+/** All that there is of a request to a server that has no name yet. Its body is unread. */
+export interface UnnamedCall extends Pick<Call, "request" | "address"> {
+  env: Env;
+}
+
 export interface Definition<Path, Who, Body, Query> {
   method: "GET" | "POST" | "PUT" | "DELETE";
   /** In full. One under /_matrix/client/v3 is also served under r0. */
@@ -97,6 +103,8 @@ export interface Definition<Path, Who, Body, Query> {
   separableLists?: Who extends "server" ? readonly string[] : never;
   /** Returns the JSON of a 200 reply, or a Response. Refuses by throwing a MatrixError. */
   handle: (call: Call<Path, Who, Body, Query>) => Promise<object> | object;
+  /** Stands in for `handle` until the server has a name. Other routes answer 503 till then. */
+  whileUnnamed?: (call: UnnamedCall) => Promise<object> | object;
   /** Renders a refusal, for a caller that does not read Matrix's errors. */
   refuse?: (refusal: Refusal, request: Request) => Promise<Response> | Response;
 }

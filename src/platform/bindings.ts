@@ -21,6 +21,10 @@ export interface Env extends Partial<Record<SettingName, unknown>> {
   USER_KEYS: DurableObjectNamespace<UserKeysObject>;
   USER_SYNCS: DurableObjectNamespace<UserSyncObject>;
   SERVER_NAME?: string;
+  /** Opens the first-run page. */
+  SETUP_TOKEN?: string | number;
+  /** Set by the launcher, so that the `myelin` command can act as an admin. */
+  LAUNCHER_TOKEN?: string;
   /** Set to "true" by the launcher when only this machine can reach the server. */
   LOOPBACK_ONLY?: string;
   /** Set by the launcher to the registrations that `--appservice` names, as a JSON array. */

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { isServerName } from "../protocol/identifiers.ts";
+import { isServerName, isUserId } from "../protocol/identifiers.ts";
 import { ROOM_VERSIONS } from "../protocol/room-versions.ts";
 
 const toggle = z.stringbool({ truthy: ["true"], falsy: ["false"] });
@@ -8,6 +8,22 @@ const megabytes = z
   .string()
   .regex(/^\d{1,9}$/, "Expected a whole number of megabytes")
   .transform(Number);
+
+const contacts = z
+  .string()
+  .transform((list) => list.split(/[\s,]+/).filter((contact) => contact !== ""))
+  .refine(
+    (list) => list.every((contact) => isUserId(contact) || /^[^@:]+@[^@]+$/.test(contact)),
+    "Expected Matrix IDs or email addresses, separated by commas",
+  );
+
+const webAddress = z
+  .string()
+  .refine(
+    (text) => text === "" || (/^https?:\/\//i.test(text) && URL.canParse(text)),
+    "Expected an address that starts with https://",
+  )
+  .transform((text) => text && new URL(text).href);
 
 const serverNames = z
   .string()
@@ -19,6 +35,23 @@ const serverNames = z
  * never the value of a `secret`.
  */
 export const SETTINGS = z.object({
+  PUBLIC_URL: webAddress
+    .refine((url) => url === "" || url === `${URL.parse(url)?.origin}/`, "Expected no path")
+    .transform((url) => url.slice(0, -1))
+    .default("")
+    .meta({
+      description:
+        "Where apps and other servers are told to find this one. If empty, wherever they asked.",
+    }),
+  SUPPORT_CONTACTS: contacts.default([]).meta({
+    description: "The Matrix IDs or email addresses of this server's admins, for anyone to see.",
+  }),
+  SECURITY_CONTACTS: contacts
+    .default([])
+    .meta({ description: "The same, for reports of security problems." }),
+  SUPPORT_PAGE: webAddress
+    .default("")
+    .meta({ description: "The address of a page of help for this server's users." }),
   REGISTRATION: z.enum(["token", "open", "closed"]).default("token").meta({
     description:
       "Who may make an account: those with an invitation (token), anyone (open) or nobody (closed).",

@@ -1,4 +1,5 @@
 import { ROOM_VERSIONS } from "../../protocol/room-versions.ts";
+import { publicUrlOf } from "../public-url.ts";
 import { type Route, route } from "../route.ts";
 
 const LATEST_MINOR_VERSION = 19;
@@ -27,7 +28,9 @@ export const discoveryRoutes: Route[] = [
     method: "GET",
     path: "/.well-known/matrix/client",
     access: "public",
-    handle: ({ request }) => ({ "m.homeserver": { base_url: new URL(request.url).origin } }),
+    handle: ({ server, request }) => ({
+      "m.homeserver": { base_url: publicUrlOf(server, request) },
+    }),
   }),
 
   // https://spec.matrix.org/v1.19/client-server-api/#get_matrixclientversions

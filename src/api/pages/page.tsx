@@ -19,7 +19,7 @@ export type Outcome = View | { redirect: string; browserToken?: string };
 
 interface Page<Who, Fields, Query> extends Pick<
   Definition<string, Who, undefined, Query>,
-  "path" | "access" | "rate" | "query"
+  "path" | "whileUnnamed" | "access" | "rate" | "query"
 > {
   method: "GET" | "POST";
   /** For what grants access or is hard to undo: a browser that signed in a while ago must do so again. */
@@ -72,7 +72,7 @@ async function replyWith(
   return reply;
 }
 
-function explain({ body }: Refusal): string {
+export function explain({ body }: Refusal): string {
   if (typeof body.retry_after_ms === "number") {
     const seconds = Math.max(2, Math.ceil(body.retry_after_ms / 1000));
     return `Too many attempts. Try again in ${seconds} seconds.`;

@@ -8,7 +8,7 @@ import {
   isRegistrationTokenUsable,
   spendRegistrationToken,
 } from "../../store/registration-tokens.ts";
-import { known, together } from "../../store/sql.ts";
+import { known, type Query, together } from "../../store/sql.ts";
 import { guardPassword, insertUser, type NewUser } from "../../store/users.ts";
 import type { Server } from "../server.ts";
 import { openBrowserSession } from "./browser-sessions.ts";
@@ -28,6 +28,8 @@ interface NewAccount extends NewUser {
   displayName?: string;
   /** Spent with the account's creation, so that it is neither over-spent nor wasted. */
   registrationToken?: string;
+  /** Runs ahead in the same transaction, to guard what was checked. */
+  first?: Query<unknown>;
 }
 
 export type Registered = { user_id: UserId } & Partial<Credentials>;
@@ -112,11 +114,12 @@ export async function signUpBrowser(
 /** Creates a user, their profile and any first device, all or nothing. */
 export async function createAccount(
   server: Server,
-  { displayName, registrationToken, ...user }: NewAccount,
+  { displayName, registrationToken, first = known(undefined), ...user }: NewAccount,
   device: DeviceRequest | undefined,
 ): Promise<Registered> {
   const { userId } = user;
   const creation = together([
+    first,
     insertUser(user),
     createProfile(userId, { displayname: displayName ?? localpartOf(userId) }),
     registrationToken === undefined ? known(undefined) : spendRegistrationToken(registrationToken),

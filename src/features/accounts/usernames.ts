@@ -24,7 +24,7 @@ export function parseLoginName({ name }: Server, typed: string): UserId | undefi
 }
 
 /** https://spec.matrix.org/v1.19/appendices/#user-identifiers */
-export function parseNewUsername({ name }: Server, username: string): UserId {
+export function parseNewUsername({ name }: Pick<Server, "name">, username: string): UserId {
   const localpart = foldCase(username);
   const userId = `@${localpart}:${name}`;
   if (isNewLocalpart(localpart) && isUserId(userId)) return userId;

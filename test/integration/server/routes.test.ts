@@ -9,6 +9,13 @@ const server = useServer();
 const PUBLIC = new Set([
   "GET /.well-known/matrix/client",
   "GET /.well-known/matrix/server",
+  "GET /.well-known/matrix/support",
+  "GET /",
+  // These ask for the set-up token in a form.
+  "GET /setup",
+  "POST /setup",
+  // It only repeats what it was sent.
+  "GET /_matrix/federation/unstable/myelin/echo/*",
   "GET /_matrix/client/versions",
   "GET /_matrix/client/v3/login",
   "POST /_matrix/client/v3/login",

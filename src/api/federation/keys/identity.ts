@@ -2,6 +2,7 @@ import manifest from "../../../../package.json" with { type: "json" };
 import { publishKeys } from "../../../features/federation/keys/own-keys.ts";
 import { canonicalJson } from "../../../protocol/canonical-json.ts";
 import { parseJsonObject } from "../../../protocol/json.ts";
+import { publicUrlOf } from "../../public-url.ts";
 import { jsonReply } from "../../replies.ts";
 import { type Route, route } from "../../route.ts";
 
@@ -11,9 +12,9 @@ export const identityRoutes: Route[] = [
     method: "GET",
     path: "/.well-known/matrix/server",
     access: "public",
-    handle({ request }) {
+    handle({ server, request }) {
       // Without a port others would try 8448, on which Cloudflare does not listen.
-      const { hostname, port } = new URL(request.url);
+      const { hostname, port } = new URL(publicUrlOf(server, request));
       const reply = jsonReply({ "m.server": `${hostname}:${port || 443}` });
       reply.headers.set("Cache-Control", "public, max-age=86400");
       return reply;
