@@ -31,6 +31,9 @@ CREATE TABLE events (
   state_key TEXT,
   sender TEXT NOT NULL,
   contains_url INTEGER NOT NULL,
+  -- Its origin_server_ts, and whether that is far from when it took its place in the history.
+  sent_at INTEGER NOT NULL,
+  untimely INTEGER NOT NULL,
   -- An outlier has passed only the checks on its own auth events. An out-of-band event, such as an
   -- invite to a room that this server is not in, has passed none and is no part of the graph.
   outcome TEXT NOT NULL
@@ -58,6 +61,10 @@ CREATE TABLE events (
 
 CREATE INDEX events_in_history ON events (room_key, position, backfill_offset)
   WHERE position IS NOT NULL;
+
+-- The other events are in order of time already, so an ordinary message needs no entry here.
+CREATE INDEX untimely_events ON events (room_key, sent_at, position, backfill_offset)
+  WHERE untimely;
 
 CREATE TABLE event_json (
   event_key INTEGER PRIMARY KEY,

@@ -4,6 +4,7 @@ import { parseJsonObject } from "../protocol/json.ts";
 import type { HistoryVisibility } from "../protocol/visibility.ts";
 import { keyOfRoom, type Slot, slot } from "./commit.ts";
 import { jsonOf, putEventJson } from "./event-json.ts";
+import { forgetInSearch } from "./search-removals.ts";
 import { each, inChunks, known, type Query, sql, together } from "./sql.ts";
 
 /** An event as the room's writer knows it. */
@@ -42,6 +43,13 @@ export interface Redaction {
 
 export const parsePdu = (json: string): Pdu => parseJsonObject(json) as Pdu;
 
+/** How far an event's timestamp may be from its arrival before it needs an entry in an index. */
+export const TIMELY_MS = 60_000;
+
+const isUntimely = (pdu: Pdu, history: EventRow["history"]): boolean =>
+  history !== undefined &&
+  (history.offset !== 0 || Math.abs(Date.now() - pdu.origin_server_ts) > TIMELY_MS);
+
 const columnsOf = ({ key, id, pdu, before, history, ...row }: EventRow): unknown[] => [
   key,
   id,
@@ -60,6 +68,8 @@ const columnsOf = ({ key, id, pdu, before, history, ...row }: EventRow): unknown
   before?.senderMember,
   before?.replaces,
   before?.deltas.length ? before.deltas : undefined,
+  pdu.origin_server_ts,
+  isUntimely(pdu, history),
 ];
 
 export const putEvents = (roomId: RoomId, events: readonly EventRow[]): Query<unknown> =>
@@ -69,21 +79,23 @@ export const putEvents = (roomId: RoomId, events: readonly EventRow[]): Query<un
       (rows) => sql`
         INSERT INTO events (event_key, event_id, room_key, type, state_key, sender, contains_url,
           outcome, auth_ids, relay, position, backfill_offset, follows_gap,
-          state_base, visibility, sender_member, replaces, state_deltas)
+          state_base, visibility, sender_member, replaces, state_deltas, sent_at, untimely)
         SELECT ${slot(sql`value ->> 0`)}, value ->> 1, ${keyOfRoom(roomId)}, value ->> 2, value ->> 3,
           value ->> 4, value ->> 5, value ->> 6, value ->> 7, value ->> 8,
           ${slot(sql`value ->> 9`)}, value ->> 10, value ->> 11, ${slot(sql`value ->> 12`)},
           value ->> 13, ${slot(sql`value ->> 14`)}, ${slot(sql`value ->> 15`)},
           iif(value ->> 16 IS NULL, NULL, (
-            SELECT json_group_array(${slot(sql`delta.value`)}) FROM json_each(r.value ->> 16) AS delta))
+            SELECT json_group_array(${slot(sql`delta.value`)}) FROM json_each(r.value ->> 16) AS delta)),
+          value ->> 17, value ->> 18
         FROM ${rows} AS r WHERE TRUE
         ON CONFLICT (event_key) DO UPDATE SET
           (type, state_key, sender, outcome, auth_ids, relay, position, backfill_offset, follows_gap,
-            state_base, visibility, sender_member, replaces, state_deltas)
+            state_base, visibility, sender_member, replaces, state_deltas, sent_at, untimely)
           = (excluded.type, excluded.state_key, excluded.sender,
             excluded.outcome, excluded.auth_ids, excluded.relay, excluded.position,
             excluded.backfill_offset, excluded.follows_gap, excluded.state_base, excluded.visibility,
-            excluded.sender_member, excluded.replaces, excluded.state_deltas)`,
+            excluded.sender_member, excluded.replaces, excluded.state_deltas, excluded.sent_at,
+            excluded.untimely)`,
     ),
     putEventJson(events.flatMap(({ key, json }) => (json === undefined ? [] : { key, json }))),
   ]);
@@ -98,6 +110,11 @@ export const applyRedactions = (redactions: readonly Redaction[]): Query<unknown
         FROM ${rows} WHERE event_key = ${slot(sql`value ->> 0`)}`,
     ),
     putEventJson(redactions),
+    redactions.length === 0
+      ? known(undefined)
+      : forgetInSearch(
+          sql`SELECT ${slot(sql`value`)} FROM ${each(redactions.map(({ key }) => key))}`,
+        ),
   ]);
 
 export function findEvents(roomId: RoomId, ids: readonly EventId[]): Query<StoredEvent[]> {

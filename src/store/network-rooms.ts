@@ -1,0 +1,19 @@
+// https://spec.matrix.org/v1.19/application-service-api/#published-room-directories
+import type { RoomId } from "../protocol/identifiers.ts";
+import { keyOfRoom } from "./commit.ts";
+import { type Query, sql } from "./sql.ts";
+
+/** The `instance_id` by which clients ask for the rooms of one of a bridge's networks. */
+export const networkInstanceId = (appserviceId: string, networkId: string): string =>
+  `${appserviceId}|${networkId}`;
+
+/** Does nothing for a room that this server does not know. */
+export const setPublishedOnNetwork = (
+  { instanceId, roomId }: { instanceId: string; roomId: RoomId },
+  published: boolean,
+): Query<unknown> =>
+  published
+    ? sql`INSERT OR IGNORE INTO network_rooms (instance_id, room_key)
+          SELECT ${instanceId}, room_key FROM rooms WHERE room_id = ${roomId}`.changes()
+    : sql`DELETE FROM network_rooms
+          WHERE instance_id = ${instanceId} AND room_key = ${keyOfRoom(roomId)}`.changes();
