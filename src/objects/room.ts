@@ -51,6 +51,11 @@ export class RoomObject extends DurableObject<Env> {
     return this.#typists.set(notice).catch((error: unknown) => refusalFor(error, "typing"));
   }
 
+  /** Whether others have been told of every commit, as they must be before a purge deletes any. */
+  catchUp(): Promise<boolean> {
+    return this.#announcer.catchUp();
+  }
+
   override async alarm(): Promise<void> {
     this.#alarm.rang();
     await Promise.all([

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { isServerName, isUserId } from "../protocol/identifiers.ts";
 import { ROOM_VERSIONS } from "../protocol/room-versions.ts";
+import { isServerPattern } from "../protocol/server-patterns.ts";
 
 const toggle = z.stringbool({ truthy: ["true"], falsy: ["false"] });
 
@@ -25,10 +26,22 @@ const webAddress = z
   )
   .transform((text) => text && new URL(text).href);
 
-const serverNames = z
+const days = z
   .string()
-  .transform((list) => list.split(/[\s,]+/).filter((name) => name !== ""))
-  .refine((names) => names.every(isServerName), "Expected server names, separated by commas");
+  .regex(/^\d{1,5}$/, "Expected a whole number of days")
+  .transform(Number);
+
+const words = z.string().transform((list) => list.split(/[\s,]+/).filter((name) => name !== ""));
+
+const serverPatterns = words.refine(
+  (patterns) => patterns.every(isServerPattern),
+  "Expected server names such as example.org or *.example.org, separated by commas",
+);
+
+const serverNames = words.refine(
+  (names) => names.every(isServerName),
+  "Expected server names, separated by commas",
+);
 
 /**
  * Every setting, as the text that an operator writes. The console shows its `description`, and
@@ -96,6 +109,20 @@ export const SETTINGS = z.object({
   IDENTITY_SERVERS: serverNames.default([]).meta({
     description:
       "Identity servers that users may invite through and publish addresses on, separated by commas.",
+  }),
+  FEDERATION_ALLOW_LIST: serverPatterns.default([]).meta({
+    description: "If not empty, the only servers to federate with. A * stands for any text.",
+  }),
+  FEDERATION_DENY_LIST: serverPatterns.default([]).meta({
+    description: "Servers never to federate with, even if they are on the allow list.",
+  }),
+  MESSAGE_RETENTION_DAYS: days.default(0).meta({
+    description:
+      "How many days after its arrival a message is erased for good. 0 keeps it for ever.",
+  }),
+  REMOTE_MEDIA_RETENTION_DAYS: days.default(0).meta({
+    description:
+      "How many days a copy of another server's file is kept after its last use. 0 keeps it for ever.",
   }),
   ALLOW_PRIVATE_ADDRESSES: toggle.default(false).meta({
     description: "Whether the server may make requests to private and loopback addresses.",

@@ -65,14 +65,24 @@ export class Announcer implements CommitListener {
     await this.#finish();
     this.#host.storage.put(KEY, { epoch: this.#epoch, ...this.#cursors });
     const followers = [...this.#followers.values()];
-    const done =
-      followers.every(({ cursor = 0 }) => cursor >= (this.#head ?? Infinity)) &&
-      !this.#outboxes.areOwed;
+    const done = this.#isUpToDate && !this.#outboxes.areOwed;
     const isBusy = followers.some(({ isPaused }) => isPaused) || isCommitting();
     this.#failedAlarms = done || isBusy ? 0 : this.#failedAlarms + 1;
     if (done && !isBusy) return;
     const backOff = Math.min(CHECK_AFTER_MS * 2 ** (this.#failedAlarms - 1), LONGEST_BACK_OFF_MS);
     await this.#host.alarm.ringWithin(backOff);
+  }
+
+  /** Announces what it can, and says whether that was everything committed so far. */
+  async catchUp(): Promise<boolean> {
+    await this.#finish();
+    return this.#isUpToDate;
+  }
+
+  get #isUpToDate(): boolean {
+    return [...this.#followers.values()].every(
+      ({ cursor = 0 }) => cursor >= (this.#head ?? Infinity),
+    );
   }
 
   get #cursors(): Cursors {

@@ -2,7 +2,9 @@ import { MatrixError } from "../../../protocol/errors.ts";
 import type { StateKey } from "../../../protocol/events.ts";
 import type { EventId } from "../../../protocol/identifiers.ts";
 import type { StoredEvent } from "../../../store/events.ts";
+import type { Closure } from "../../../store/room-closures.ts";
 import { transactionId } from "../../../store/transactions.ts";
+import { refuseIfClosed } from "../../moderation/closure.ts";
 import { applyReceipts, stateNeededByReceipts } from "../../receipts/apply.ts";
 import { addEvent, intentOf, stateNeededBy } from "./build.ts";
 import { applyCreate } from "./create.ts";
@@ -33,6 +35,7 @@ export async function applyWrites(
   room: WorkingRoom,
   writes: readonly RoomWrite[],
   sent: Map<string, EventId>,
+  closure: Closure | undefined,
 ): Promise<WriteOutcome[]> {
   const received = writes.flatMap((write) =>
     write.kind === "receive" ? fromWire(room.id, write.event) : [],
@@ -45,6 +48,8 @@ export async function applyWrites(
   const outcomes: WriteOutcome[] = [];
   for (const write of writes) {
     try {
+      const closed = refuseIfClosed(closure, write);
+      if (closed) throw closed;
       const result = room.sealed ? DEFERRED : await applyWrite(room, write, sent);
       if (result === DEFERRED) break;
       outcomes.push({ result });

@@ -9,9 +9,11 @@ import type { EventId, RoomId } from "../../../protocol/identifiers.ts";
 import { findRoomRules, type RoomRules } from "../../../protocol/room-versions.ts";
 import { ALIAS_TAKEN } from "../../../store/aliases.ts";
 import { violates } from "../../../store/database.ts";
+import { type Closure, findClosure, guardOpen } from "../../../store/room-closures.ts";
 import { findCurrentState } from "../../../store/room-state.ts";
 import { findRoomHead, type RoomHead } from "../../../store/rooms.ts";
 import { findTransactions, type Transaction } from "../../../store/transactions.ts";
+import { refuseIfClosed } from "../../moderation/closure.ts";
 import type { Server } from "../../server.ts";
 import { applyWrites, stateNeededFor } from "./apply.ts";
 import { notInRoom } from "./membership.ts";
@@ -38,6 +40,14 @@ const aliasInUse = (): Error => matrixError(400, "M_ROOM_IN_USE", "That alias is
 interface Snapshot {
   head: RoomHead;
   entries: StateEntries;
+  closure: Closure | undefined;
+}
+
+interface Reading {
+  snapshot: Snapshot | undefined;
+  /** Also for a room that does not exist here. */
+  closure: Closure | undefined;
+  sent: Map<string, EventId>;
 }
 
 /**
@@ -82,7 +92,12 @@ export class RoomWriter {
 
     const snapshot = read ? read.snapshot : cached;
     const rules = rulesFor(writes[0], snapshot?.head);
-    if (!rules) return writes.map((write) => ({ refusal: misplaced(write) }));
+    const closure = (read ?? cached)?.closure;
+    if (!rules) {
+      return writes.map((write) => ({
+        refusal: refuseIfClosed(closure, write)?.refusal ?? misplaced(write),
+      }));
+    }
     const room = new WorkingRoom(server, {
       id: this.#roomId,
       rules,
@@ -90,14 +105,16 @@ export class RoomWriter {
       entries: snapshot?.entries ?? new Map(),
     });
 
-    const outcomes = await applyWrites(room, writes, read?.sent ?? new Map());
+    if (!snapshot && !isCreate && !closure) room.pending.statements.push(guardOpen(room.id));
+
+    const outcomes = await applyWrites(room, writes, read?.sent ?? new Map(), closure);
     const refused = writes.filter((_, index) => "refusal" in (outcomes[index] ?? {}));
     if (isCreate && refused.length > 0) return outcomes;
 
     // A refusal may rest on a stale cache, or answer the retry of a send that once succeeded.
     const unconfirmed = room.pending.slots === 0 || transactionsOf(refused).length > 0;
     if (!read && unconfirmed && !(await this.#confirm(room, refused))) return undefined;
-    if (room.pending.slots > 0) return (await this.#commit(room)) ? outcomes : undefined;
+    if (room.pending.slots > 0) return (await this.#commit(room, closure)) ? outcomes : undefined;
     this.#keep(snapshot);
     return outcomes;
   }
@@ -107,10 +124,11 @@ export class RoomWriter {
     server: Server,
     writes: readonly RoomWrite[],
     cached: Snapshot | undefined,
-  ): Promise<{ snapshot: Snapshot | undefined; sent: Map<string, EventId> } | "outdated"> {
+  ): Promise<Reading | "outdated"> {
     const entries: StateEntries = cached?.entries ?? new Map();
     const missing = missingFrom(entries, writes.flatMap(stateNeededFor));
-    const [head, found, sent] = await server.db.batch([
+    const [closure, head, found, sent] = await server.db.batch([
+      findClosure(this.#roomId),
       findRoomHead(this.#roomId),
       findCurrentState(this.#roomId, missing),
       findTransactions(this.#roomId, transactionsOf(writes)),
@@ -118,7 +136,7 @@ export class RoomWriter {
     if (cached && cached.head.revision !== head?.revision) return "outdated";
     this.#reloaded ||= !cached;
     remember(entries, missing, found);
-    return { snapshot: head && { head, entries }, sent };
+    return { snapshot: head && { head, entries, closure }, closure, sent };
   }
 
   async #confirm(room: WorkingRoom, refused: readonly RoomWrite[]): Promise<boolean> {
@@ -129,7 +147,7 @@ export class RoomWriter {
     return head?.revision === room.revision && sent.size === 0;
   }
 
-  async #commit(room: WorkingRoom): Promise<boolean> {
+  async #commit(room: WorkingRoom, closure: Closure | undefined): Promise<boolean> {
     await this.#listener.beforeCommit();
     const result = await commit(room).catch((error: unknown) => {
       this.#listener.afterCommit({ position: undefined, membersChanged: true });
@@ -141,7 +159,8 @@ export class RoomWriter {
     const membersChanged = room.pending.memberships.length > 0 || this.#reloaded;
     this.#listener.afterCommit({ position, membersChanged });
     this.#reloaded = false;
-    if (result.status === "committed") this.#keep({ head: result.head, entries: room.entries });
+    if (result.status === "committed")
+      this.#keep({ head: result.head, entries: room.entries, closure });
     return result.status !== "unknown";
   }
 
