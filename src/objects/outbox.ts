@@ -1,12 +1,12 @@
 import { DurableObject } from "cloudflare:workers";
-import { type Channel, Courier } from "../features/outbox/courier.ts";
+import { type Channel, Courier, type Outage } from "../features/outbox/courier.ts";
 import type { HandOver } from "../features/outbox/hand-over.ts";
 import { ServerChannel } from "../features/outbox/server-channel.ts";
 import { findPusherOfOutbox } from "../features/pushers/outbox-name.ts";
 import { PusherChannel } from "../features/pushers/pusher-channel.ts";
 import { openServer } from "../features/server.ts";
 import type { Env } from "../platform/bindings.ts";
-import type { OutgoingEdu } from "../store/server-queue.ts";
+import { type OutgoingEdu, ServerQueue } from "../store/server-queue.ts";
 
 /**
  * One per destination, which is another server or a pusher. Its queue, the request under way and
@@ -32,6 +32,11 @@ export class OutboxObject extends DurableObject<Env> {
     const channel = this.#channel;
     if (!(channel instanceof ServerChannel)) throw new TypeError("Only servers take EDUs");
     await this.#enqueue(stamp, () => channel.acceptEdus(edus));
+  }
+
+  /** For a server's outbox: how much is waiting, and how delivery is failing if it is. */
+  status(): { pdus: number; edus: number; outage: Outage | undefined } {
+    return { ...new ServerQueue(this.ctx.storage.sql).count(), outage: this.#courier.outage };
   }
 
   resetBackOff(): Promise<void> {

@@ -142,6 +142,15 @@ export class ServerQueue {
     this.#sql.exec(`DELETE FROM edus WHERE ${LISTED}`, JSON.stringify(edus));
   }
 
+  count(): { pdus: number; edus: number } {
+    return this.#sql
+      .exec<{ pdus: number; edus: number }>(
+        "SELECT (SELECT count(*) FROM pdus) AS pdus, (SELECT count(*) FROM edus WHERE expires_at > ?) AS edus",
+        Date.now(),
+      )
+      .one();
+  }
+
   dropExpiredEdus(): void {
     this.#sql.exec("DELETE FROM edus WHERE expires_at <= ?", Date.now());
   }

@@ -25,11 +25,14 @@ export const isRefusal = (error: unknown): error is RemoteError =>
   error instanceof RemoteError && [400, 413, 422].includes(error.status ?? 0);
 
 /** Its lengths are sums of waits, so time in which there was nothing to send does not count. */
-interface Outage {
+export interface Outage {
   lastedMs: number;
   /** The part since the last sign of life, which the back-off grows with. */
   silentMs: number;
   retryAt: number;
+  /** In our own words, never the destination's. */
+  lastError: string;
+  failedAt: number;
 }
 
 /** Empties a channel from the object's alarm, one request at a time, and backs off when it fails. */
@@ -42,18 +45,18 @@ export class Courier {
     this.#alarm = new Alarm(storage);
   }
 
-  get #outage(): Outage | undefined {
+  get outage(): Outage | undefined {
     return this.#storage.get(KEY);
   }
 
   /** There is something to send. Once this returns, it will be tried whatever befalls the object. */
   schedule(): Promise<void> {
-    return this.#alarm.ringWithin(Math.max((this.#outage?.retryAt ?? 0) - Date.now(), 0));
+    return this.#alarm.ringWithin(Math.max((this.outage?.retryAt ?? 0) - Date.now(), 0));
   }
 
   /** The destination has shown a sign of life. */
   async resetBackOff(): Promise<void> {
-    const outage = this.#outage;
+    const outage = this.outage;
     if (!outage) return;
     // One that can reach us but cannot be reached must not earn the quickest retries each time.
     const silentMs = Math.min(outage.silentMs, DELIVERY_LIMITS.heardFromEveryMs);
@@ -70,12 +73,12 @@ export class Courier {
       const deadline = Date.now() + SENDING_MS;
       for (let sends = 0; sends < SENDS_PER_ALARM && Date.now() < deadline; sends++) {
         if (!(await channel.sendNext(server))) return;
-        if (this.#outage) this.#storage.delete(KEY);
+        if (this.outage) this.#storage.delete(KEY);
       }
       await this.schedule();
     } catch (error) {
       if (!(error instanceof RemoteError)) logFailure("delivery failed", error);
-      const { lastedMs, retryAt } = this.#backOff();
+      const { lastedMs, retryAt } = this.#backOff(error);
       await this.#alarm.ringAt(retryAt);
       if (!server) return;
       await channel
@@ -84,15 +87,17 @@ export class Courier {
     }
   }
 
-  #backOff(): Outage {
+  #backOff(error: unknown): Outage {
     const { backOffShare, shortestBackOffMs, longestBackOffMs } = DELIVERY_LIMITS;
-    const { lastedMs = 0, silentMs = 0 } = this.#outage ?? {};
+    const { lastedMs = 0, silentMs = 0 } = this.outage ?? {};
     const share = Math.ceil(silentMs * backOffShare);
     const wait = Math.min(Math.max(share, shortestBackOffMs), longestBackOffMs);
     const outage = {
       lastedMs: lastedMs + wait,
       silentMs: silentMs + wait,
       retryAt: Date.now() + wait,
+      lastError: error instanceof RemoteError ? error.message : "A fault here. See the logs",
+      failedAt: Date.now(),
     };
     this.#storage.put(KEY, outage);
     return outage;
