@@ -1,5 +1,5 @@
 import { LIMITS } from "../platform/limits/requests.ts";
-import type { RoomId } from "../protocol/identifiers.ts";
+import type { RoomId, UserId } from "../protocol/identifiers.ts";
 import { isJsonObject, type JsonObject, parseJsonObject } from "../protocol/json.ts";
 import { each, guard, type Query, type Sql, sql, together } from "./sql.ts";
 import { advanceStream, HEAD } from "./stream.ts";
@@ -53,6 +53,15 @@ export const readIgnoredUsers = (userKey: number): Query<Set<string>> =>
   findAccountData(userKey, { roomId: undefined, type: "m.ignored_user_list" }).map((entry) =>
     ignoredUsersIn(entry?.content ?? {}),
   );
+
+/** https://spec.matrix.org/v1.19/client-server-api/#invite-permission */
+export const blocksInvites = (userKey: Sql): Sql => sql`EXISTS (
+  SELECT 1 FROM account_data AS config WHERE config.user_key = ${userKey} AND config.room_id = ''
+    AND config.type = 'm.invite_permission_config' AND config.content ->> '$.default_action' = 'block')`;
+
+export const anyBlocksInvites = (userIds: readonly UserId[]): Query<boolean> =>
+  sql`SELECT 1 FROM ${each(userIds)} CROSS JOIN users ON user_id = value
+      WHERE ${blocksInvites(sql`users.user_key`)}`.exists();
 
 /** Writes an entry at a new stream position, and says whether the user's quota had room for it. */
 export const saveAccountData = (

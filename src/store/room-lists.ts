@@ -1,5 +1,6 @@
 // The room lists of sliding sync. Conditions here are on a row `m` of memberships.
 import type { RoomId } from "../protocol/identifiers.ts";
+import { blocksInvites } from "./account-data.ts";
 import { jsonOf } from "./event-json.ts";
 import type { Viewer } from "./event-views.ts";
 import { inForce, NOW } from "./room-state.ts";
@@ -37,7 +38,7 @@ const accountData = (userKey: number, roomId: Sql, type: string): Sql => sql`(
 const mayHear = ({ userKey }: Viewer, { current }: HeldRooms): Sql => sql`CASE m.membership
   WHEN 'join' THEN TRUE
   WHEN 'knock' THEN TRUE
-  WHEN 'invite' THEN ${SENDER} NOT IN (
+  WHEN 'invite' THEN NOT ${blocksInvites(sql`m.user_key`)} AND ${SENDER} NOT IN (
     SELECT key FROM json_each(${accountData(userKey, sql`''`, "m.ignored_user_list")}, '$.ignored_users')
     WHERE key IS NOT NULL)
   ELSE ${isAmong(current)} OR NOT m.forgotten AND (m.membership = 'leave' OR m.joined_until > 0) END`;

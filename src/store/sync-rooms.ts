@@ -1,5 +1,6 @@
 import type { Membership } from "../protocol/events.ts";
 import type { RoomId, UserId } from "../protocol/identifiers.ts";
+import { blocksInvites } from "./account-data.ts";
 import { jsonOf } from "./event-json.ts";
 import { inForce, NOW } from "./room-state.ts";
 import { each, known, type Query, type Sql, sql } from "./sql.ts";
@@ -73,7 +74,8 @@ export const listSyncRooms = (
   also: readonly RoomId[] = [],
 ): Query<SyncRoom[]> =>
   sql`SELECT ${SYNC_ROOM_COLUMNS}
-      FROM ${since === undefined ? allRooms(userKey) : changedRooms(userKey, since, also)}`.all();
+      FROM ${since === undefined ? allRooms(userKey) : changedRooms(userKey, since, also)}
+      WHERE m.membership != 'invite' OR NOT ${blocksInvites(sql`m.user_key`)}`.all();
 
 /** Windows from a position to the head, on some changed rooms that the user was in throughout. */
 export const ongoingWindows = (userKey: number, since: number, limit: number): Sql => sql`(

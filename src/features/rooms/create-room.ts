@@ -8,6 +8,7 @@ import type { Server } from "../server.ts";
 import { parseLocalAlias } from "./aliases.ts";
 import { firstEvents, type RoomOptions } from "./first-events.ts";
 import { checkInvitees } from "./membership.ts";
+import { carrySettingsInto } from "./predecessor.ts";
 import { submitWrite } from "./submit.ts";
 import { signCreateEvent } from "./write/create.ts";
 import { ROOM_ID_TAKEN } from "./write/room-writer.ts";
@@ -50,6 +51,7 @@ export async function createRoom(
     published: options.visibility === "public",
     alias,
   });
+  if (options.creation_content?.predecessor) await carrySettingsInto(server, creator, roomId);
   for (const draft of followers.filter(isRemoteInvite)) {
     await inviteRemoteUser(server, roomId, { draft, metered: false });
   }

@@ -9,11 +9,13 @@ import {
 import type { JsonObject } from "../../protocol/json.ts";
 import { findMembership, forgetRoom } from "../../store/memberships.ts";
 import { listMemberProfiles } from "../../store/profiles.ts";
-import { known, type Query } from "../../store/sql.ts";
+import { known, type Query, together } from "../../store/sql.ts";
 import { listActiveUsers } from "../../store/users.ts";
 import { changeElsewhere } from "../federation/membership/elsewhere.ts";
 import { inviteRemoteUser } from "../federation/membership/invite.ts";
 import type { Server } from "../server.ts";
+import { checkInvitesWelcome } from "./invite-permission.ts";
+import { carrySettingsInto } from "./predecessor.ts";
 import { submitWrite } from "./submit.ts";
 import type { MembershipAction } from "./write/writes.ts";
 
@@ -50,6 +52,15 @@ export async function changeMembership(
   server: Server,
   change: MembershipChange,
 ): Promise<EventId | undefined> {
+  const eventId = await sendMemberEvent(server, change);
+  if (change.action === "join") await carrySettingsInto(server, change.target, change.roomId);
+  return eventId;
+}
+
+async function sendMemberEvent(
+  server: Server,
+  change: MembershipChange,
+): Promise<EventId | undefined> {
   const { roomId, action, sender, target, content = {}, via = [] } = change;
   const { membership = content.membership, showsProfile } = ACTIONS[action];
   const isOwn = sender === target;
@@ -76,7 +87,7 @@ export async function changeMembership(
     const wish = { roomId, userId: target, content: draft.content, via };
     const eventId = await changeElsewhere(server, wish, { membership, current });
     // Another local user got in meanwhile, which may or may not be enough to let this one in.
-    return eventId ?? changeMembership(server, change);
+    return eventId ?? sendMemberEvent(server, change);
   };
   if (action === "refresh-profile") return current?.membership === "join" ? here() : undefined;
   if (!isOwn) return here();
@@ -95,11 +106,11 @@ export async function changeMembership(
   }
 }
 
-/** Refuses, when it is run, to invite a local user who does not exist. */
+/** Refuses, when it is run, to invite a local user who does not exist or blocks invites. */
 export function checkInvitees(server: Server, invitees: readonly UserId[]): Query<void> {
   const local = invitees.filter((invitee) => serverNameOf(invitee) === server.name);
   if (local.length === 0) return known(undefined);
-  return listActiveUsers(local).map((active) => {
+  return together([listActiveUsers(local), checkInvitesWelcome(local)]).map(([active]) => {
     const unknown = local.find((invitee) => !active.includes(invitee));
     if (unknown) throw notFound(`There is no user ${unknown}`);
   });

@@ -12,6 +12,7 @@ import type { Server } from "../server.ts";
 import { createRoom, requireRoomRules } from "./create-room.ts";
 import { withoutCreators } from "./first-events.ts";
 import { writerFor } from "./submit.ts";
+import type { RoomWrite } from "./write/writes.ts";
 
 const TRANSFERRED = [
   "m.room.server_acl",
@@ -29,7 +30,9 @@ const WHEN_ABSENT: Record<string, JsonObject> = {
   "m.room.guest_access": { guest_access: "forbidden" },
 };
 
-const BANS_AT_ONCE = 100;
+const SPACE_LINKS = new Set(["m.space.child", "m.space.parent"]);
+
+const WRITES_AT_ONCE = 100;
 
 export interface Upgrade {
   roomId: RoomId;
@@ -89,7 +92,7 @@ export async function upgradeRoom(
     const draft = { sender, type, stateKey: "", content: JSON.stringify(content) };
     return writerFor(server, room)({ kind: "event", draft, metered: false });
   };
-  await carryBans(server, sender, { from: roomId, to: replacement });
+  await carryBansAndLinks(server, sender, { from: roomId, to: replacement });
   const creators = rules.privilegedCreators ? [sender, ...additional] : [];
   await set(replacement, "m.room.power_levels", withoutCreators(levels, creators));
 
@@ -173,28 +176,29 @@ function carryLevels(
 }
 
 /** Done before the tombstone tells anyone where the new room is. */
-async function carryBans(
+async function carryBansAndLinks(
   server: Server,
   sender: UserId,
   { from, to }: { from: RoomId; to: RoomId },
 ): Promise<void> {
-  const banned = (await server.db.run(listStateAt(from, NOW))).filter(
-    ({ membership }) => membership === "ban",
-  );
+  const state = await server.db.run(listStateAt(from, NOW));
+  const bans = state
+    .filter(({ membership }) => membership === "ban")
+    .map(({ type, stateKey }): RoomWrite => {
+      const draft = { sender, type, stateKey: stateKey as UserId, content: '{"membership":"ban"}' };
+      return { kind: "membership", action: "ban", draft, metered: false };
+    });
+  const linkKeys = state.filter(({ type }) => SPACE_LINKS.has(type));
+  const links = (await server.db.run(findCurrentState(from, linkKeys)))
+    .filter(({ pdu }) => Array.isArray(pdu.content.via))
+    .map(({ pdu: { type, state_key: stateKey, content } }): RoomWrite => {
+      const draft = { sender, type, stateKey, content: JSON.stringify(content) };
+      return { kind: "event", draft, metered: false };
+    });
+  const writes = [...bans, ...links];
   const write = writerFor(server, to);
-  for (let start = 0; start < banned.length; start += BANS_AT_ONCE) {
-    await Promise.all(
-      banned.slice(start, start + BANS_AT_ONCE).map(({ stateKey }) => {
-        const draft = {
-          sender,
-          type: "m.room.member",
-          stateKey: stateKey as UserId,
-          content: '{"membership":"ban"}',
-        };
-        return write({ kind: "membership", action: "ban", draft, metered: false }).catch(
-          ignoreForbidden,
-        );
-      }),
-    );
+  for (let start = 0; start < writes.length; start += WRITES_AT_ONCE) {
+    const some = writes.slice(start, start + WRITES_AT_ONCE);
+    await Promise.all(some.map((each) => write(each).catch(ignoreForbidden)));
   }
 }

@@ -53,7 +53,12 @@ export function readSelection({ viewer, wishes, connection }: SlidingRequest): Q
   });
 }
 
-const LISTING_TYPES = new Set(["m.direct", "m.tag", "m.ignored_user_list"]);
+const LISTING_TYPES = new Set([
+  "m.direct",
+  "m.tag",
+  "m.ignored_user_list",
+  "m.invite_permission_config",
+]);
 
 /**
  * Whether a request that is the same as the last would select the same rooms, judging only by what

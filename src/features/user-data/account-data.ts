@@ -100,7 +100,7 @@ export async function editAccountData(
   server: Server,
   user: LocalUser,
   key: AccountDataKey,
-  edit: (content: JsonObject) => JsonObject | Promise<JsonObject | undefined>,
+  edit: (content: JsonObject) => JsonObject | undefined | Promise<JsonObject | undefined>,
 ): Promise<void> {
   for (let attempt = 1; attempt <= EDIT_ATTEMPTS; attempt++) {
     const entry = await server.db.run(findAccountData(user.userKey, key));

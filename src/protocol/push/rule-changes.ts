@@ -1,6 +1,6 @@
 // https://spec.matrix.org/v1.19/client-server-api/#push-rules-api
 import { invalidParam, matrixError, notFound } from "../errors.ts";
-import { isRoomId, isUserId, type UserId } from "../identifiers.ts";
+import { isRoomId, isUserId, type RoomId, type UserId } from "../identifiers.ts";
 import { defaultRules, MASTER_RULE_ID } from "./default-rules.ts";
 import type { PushRule, RuleKind, Ruleset } from "./rules.ts";
 
@@ -87,6 +87,26 @@ export function removeRule(changes: RuleChanges, kind: RuleKind, rule: PushRule)
   if (rule.default) throw invalidParam("A default rule cannot be deleted. Disable it instead");
   const others = changes.added?.[kind]?.filter(({ rule_id }) => rule_id !== rule.rule_id);
   return withAdded(changes, kind, others ?? []);
+}
+
+/** Repeats for one room the rules that are named after another. Undefined if there are none to add. */
+export function copyRoomRules(
+  changes: RuleChanges,
+  { from, to }: { from: RoomId; to: RoomId },
+): RuleChanges | undefined {
+  let result: RuleChanges | undefined;
+  // Clients mute a room with an override rule, and set its other levels with a room rule.
+  for (const kind of ["override", "room"] as const) {
+    const rules = changes.added?.[kind] ?? [];
+    const rule = rules.find(({ rule_id }) => rule_id === from);
+    if (!rule || rules.some(({ rule_id }) => rule_id === to)) continue;
+    const conditions = rule.conditions?.map((each) =>
+      each.key === "room_id" && each.pattern === from ? { ...each, pattern: to } : each,
+    );
+    const copy = { ...rule, rule_id: to, conditions };
+    result = withAdded(result ?? changes, kind, rules.toSpliced(rules.indexOf(rule), 0, copy));
+  }
+  return result;
 }
 
 const withAdded = (changes: RuleChanges, kind: RuleKind, rules: PushRule[]): RuleChanges => ({

@@ -108,3 +108,57 @@ test("the directory lists published rooms, largest first, here and to other serv
   );
   expect(remote.chunk).toEqual([...first.chunk, ...second.chunk]);
 });
+
+test("an upgraded space keeps its children", async () => {
+  const old = await alice.createRoom({ creation_content: { type: "m.space" } });
+  await alice.setState(old, "m.space.child", { via: ["example.net"], order: "a" }, "!kept");
+  await alice.setState(old, "m.space.child", {}, "!removed");
+  const { replacement_room: fresh } = await ok(upgrade(alice, old, "12"));
+  const children = (await stateOf(alice, fresh)).filter(({ type }) => type === "m.space.child");
+  expect(children).toMatchObject([{ state_key: "!kept", content: { order: "a" } }]);
+});
+
+async function personalise(user: User, roomId: string) {
+  const conditions = [{ kind: "event_match", key: "room_id", pattern: roomId }];
+  await ok(user.put(path`/pushrules/global/override/${roomId}`, { actions: [], conditions }));
+  await ok(user.put(path`/pushrules/global/room/${roomId}`, { actions: ["notify"] }));
+  await ok(user.put(path`/user/${user.userId}/rooms/${roomId}/tags/m.favourite`, { order: 0.5 }));
+  await ok(user.put(path`/user/${user.userId}/account_data/m.direct`, { "@peer:x": [roomId] }));
+}
+
+test("whoever enters the new room, from any server, keeps their settings for the old", async () => {
+  const dave = await other.register("dave");
+  const old = await alice.createRoom({ preset: "public_chat" });
+  const enter = (user: User, roomId: string) =>
+    ok(user.post(path`/join/${roomId}`, {}, { query: { via: server.name } }));
+  for (const user of [bob, dave]) await enter(user, old);
+  for (const user of [alice, bob, dave]) await personalise(user, old);
+  const { replacement_room: fresh } = await ok(upgrade(alice, old, "12"));
+  const tombstone = path`/rooms/${old}/state/m.room.tombstone`;
+  await expect.poll(async () => (await dave.get(tombstone)).status).toBe(200);
+  for (const user of [bob, dave]) await enter(user, fresh);
+
+  for (const user of [alice, bob, dave]) {
+    expect(await ok(user.get(path`/pushrules/global/override/${fresh}`))).toMatchObject({
+      actions: [],
+      conditions: [{ pattern: fresh }],
+    });
+    expect((await ok(user.get(path`/pushrules/global/room/${fresh}`))).actions).toEqual(["notify"]);
+    expect(await ok(user.get(path`/user/${user.userId}/rooms/${fresh}/tags`))).toEqual({
+      tags: { "m.favourite": { order: 0.5 } },
+    });
+    expect(await ok(user.get(path`/user/${user.userId}/account_data/m.direct`))).toEqual({
+      "@peer:x": [old, fresh],
+    });
+  }
+});
+
+test("a room that only claims a predecessor inherits nothing from it", async () => {
+  const cherished = await bob.createRoom();
+  await personalise(bob, cherished);
+  const creation_content = { predecessor: { room_id: cherished } };
+  const impostor = await alice.createRoom({ preset: "public_chat", creation_content });
+  await bob.join(impostor);
+  expect(await ok(bob.get(path`/user/${bob.userId}/rooms/${impostor}/tags`))).toEqual({ tags: {} });
+  expect(await bob.get(path`/pushrules/global/room/${impostor}`)).toBeRefused(404, "M_NOT_FOUND");
+});

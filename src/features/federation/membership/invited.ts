@@ -15,6 +15,7 @@ import { findRoomRules, type RoomRules } from "../../../protocol/room-versions.t
 import { findEvents } from "../../../store/events.ts";
 import { findMembership } from "../../../store/memberships.ts";
 import { findUser } from "../../../store/users.ts";
+import { checkInvitesWelcome } from "../../rooms/invite-permission.ts";
 import { submitWrite } from "../../rooms/submit.ts";
 import { toWire } from "../../rooms/write/remote/writes.ts";
 import type { Server } from "../../server.ts";
@@ -47,6 +48,7 @@ export async function acceptInvite(server: Server, invitation: Invitation): Prom
   const [user, standing] = await server.db.batch([
     findUser(invitee),
     readServerStanding(roomId, origin),
+    checkInvitesWelcome([invitee]),
   ]);
   if (standing?.allowed === false) throw forbidden(BANNED_SERVER);
   if (!user || user.deactivated) throw forbidden("That user cannot be invited");

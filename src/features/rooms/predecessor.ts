@@ -1,0 +1,46 @@
+// https://spec.matrix.org/v1.19/client-server-api/#room-upgrades
+import { logFailure } from "../../platform/log.ts";
+import type { RoomId, UserId } from "../../protocol/identifiers.ts";
+import type { Json, JsonObject } from "../../protocol/json.ts";
+import { copyRoomRules } from "../../protocol/push/rule-changes.ts";
+import { findAccountData } from "../../store/account-data.ts";
+import { findTruePredecessor } from "../../store/predecessors.ts";
+import type { Server } from "../server.ts";
+import { editAccountData, PUSH_RULES } from "../user-data/account-data.ts";
+
+const DIRECT = { roomId: undefined, type: "m.direct" };
+
+/**
+ * Gives a user who has entered an upgraded room the push rules, tags and direct-chat mark that they
+ * had for the old one. The entry has succeeded by now, so a failure here does not fail it.
+ */
+export async function carrySettingsInto(server: Server, userId: UserId, to: RoomId): Promise<void> {
+  try {
+    const found = await server.db.run(findTruePredecessor(to, userId));
+    if (!found) return;
+    const { roomId: from, userKey } = found;
+    const user = { userId, userKey };
+    const tags = await server.db.run(findAccountData(userKey, { roomId: from, type: "m.tag" }));
+    await Promise.all([
+      editAccountData(server, user, PUSH_RULES, (changes) => copyRoomRules(changes, { from, to })),
+      editAccountData(server, user, DIRECT, (chats) => withDirectChat(chats, { from, to })),
+      editAccountData(server, user, { roomId: to, type: "m.tag" }, (own) =>
+        own.tags ? undefined : tags?.content,
+      ),
+    ]);
+  } catch (error) {
+    logFailure("carrying settings to an upgraded room failed", error, { roomId: to });
+  }
+}
+
+function withDirectChat(
+  chats: JsonObject,
+  { from, to }: { from: RoomId; to: RoomId },
+): JsonObject | undefined {
+  const changed = Object.entries(chats).flatMap(([peer, rooms]): [string, Json][] =>
+    Array.isArray(rooms) && rooms.includes(from) && !rooms.includes(to)
+      ? [[peer, [...rooms, to]]]
+      : [],
+  );
+  return changed.length > 0 ? { ...chats, ...Object.fromEntries(changed) } : undefined;
+}
