@@ -80,7 +80,13 @@ export function countersign<E extends RoomEvent & { json: string }>(
   rules: RoomRules,
   key: SigningKey,
 ): E {
-  const { signatures } = signJson(redact(event.pdu, rules), key);
+  return withSignatures(event, signJson(redact(event.pdu, rules), key).signatures);
+}
+
+export function withSignatures<E extends RoomEvent & { json: string }>(
+  event: E,
+  signatures: Pdu["signatures"],
+): E {
   const pdu = { ...event.pdu, signatures };
   return { ...event, pdu, json: serialise(pdu) };
 }

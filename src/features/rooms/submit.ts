@@ -2,6 +2,7 @@ import { objectStub } from "../../platform/bindings.ts";
 import { MatrixError } from "../../protocol/errors.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
 import { isRateLimited, type Server, stampOf } from "../server.ts";
+import { askPolicyServer } from "./policy-server.ts";
 import type { RoomWrite, WriteOutcome, WriteResult } from "./write/writes.ts";
 
 /** Hands a write to the room's object, and returns once it is durable. */
@@ -17,10 +18,12 @@ export function writerFor(
   roomId: RoomId,
 ): <Write extends RoomWrite>(write: Write) => Promise<WriteResult<Write>> {
   const room = objectStub(server, "ROOMS", roomId);
-  return async (write) => {
+  const submit = async (write: RoomWrite): Promise<WriteResult> => {
     const metered = write.metered && isRateLimited(server);
     const outcome = (await room.write({ ...write, metered }, stampOf(server))) as WriteOutcome;
     if ("refusal" in outcome) throw new MatrixError(outcome.refusal);
-    return outcome.result;
+    if ("result" in outcome) return outcome.result;
+    return submit(await askPolicyServer(server, roomId, { write, ...outcome }));
   };
+  return submit;
 }

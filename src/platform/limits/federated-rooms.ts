@@ -18,4 +18,5 @@ export const ROOM_FEDERATION_LIMITS = {
   handshakeServers: 20,
   backfillServers: 3,
   strippedStateEvents: 50,
+  policyServerMs: 10_000,
 } as const;

@@ -12,6 +12,7 @@ import { findRoomRules, type RoomRules } from "../../../protocol/room-versions.t
 import { relayError, RemoteError } from "../../../remote/errors.ts";
 import { path } from "../../../remote/federation.ts";
 import { ask, type RemoteRoom } from "../../../remote/rooms.ts";
+import { fetchApproval } from "../../rooms/policy-server.ts";
 import { submitWrite } from "../../rooms/submit.ts";
 import { fromWire } from "../../rooms/write/remote/writes.ts";
 import type { Draft } from "../../rooms/write/writes.ts";
@@ -31,8 +32,13 @@ export async function inviteRemoteUser(
     submitWrite(server, roomId, { kind: "propose", draft, metered }),
     server.db.run(describeRoom(roomId, draft.sender)),
   ]);
-  const { id, pdu } = fromWire(roomId, proposed);
-  const rules = findRoomRules(proposed.version) as RoomRules;
+  // The invitee must not hear of an invite that the room's policy server would refuse.
+  const { policy, version } = proposed;
+  const approved = policy
+    ? await fetchApproval(server, roomId, { event: proposed, version, policy })
+    : proposed;
+  const { id, pdu } = fromWire(roomId, approved);
+  const rules = findRoomRules(version) as RoomRules;
   const destination = serverNameOf(draft.stateKey);
   const reply = await sendInvite({ server, destination, roomId }, { id, pdu, rules, description });
 

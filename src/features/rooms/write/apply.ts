@@ -9,13 +9,14 @@ import { applyReceipts, stateNeededByReceipts } from "../../receipts/apply.ts";
 import { addEvent, intentOf, stateNeededBy } from "./build.ts";
 import { applyCreate } from "./create.ts";
 import { applyMembership, applyPropose } from "./membership.ts";
+import { ApprovalNeeded } from "./policy.ts";
 import { applyRedaction } from "./redaction.ts";
 import { applyBackfill } from "./remote/backfill.ts";
 import { applyJoined } from "./remote/joined.ts";
 import { stateKeysFor } from "./remote/judge.ts";
 import { applyOutOfBand } from "./remote/out-of-band.ts";
 import { applyOutliers } from "./remote/outliers.ts";
-import { applyReceive, idsReadFor } from "./remote/receive.ts";
+import { applyApproved, applyReceive, idsReadFor } from "./remote/receive.ts";
 import { fromWire } from "./remote/writes.ts";
 import type { WorkingRoom } from "./working-room.ts";
 import { DEFERRED, type RoomWrite, type WriteOutcome, type WriteResult } from "./writes.ts";
@@ -54,8 +55,9 @@ export async function applyWrites(
       if (result === DEFERRED) break;
       outcomes.push({ result });
     } catch (error) {
-      if (!(error instanceof MatrixError)) throw error;
-      outcomes.push({ refusal: error.refusal });
+      if (error instanceof ApprovalNeeded) outcomes.push({ unapproved: error.unapproved });
+      else if (error instanceof MatrixError) outcomes.push({ refusal: error.refusal });
+      else throw error;
     }
   }
   return outcomes;
@@ -67,11 +69,14 @@ async function applyWrite(
   sent: Map<string, EventId>,
 ): Promise<WriteResult | typeof DEFERRED> {
   /** Adds a local event, unless the write repeats a transaction. */
-  async function once(add: () => Promise<StoredEvent | undefined>): Promise<EventId | undefined> {
+  async function once(
+    add: () => Promise<StoredEvent | undefined | typeof DEFERRED>,
+  ): Promise<EventId | undefined | typeof DEFERRED> {
     const { transaction } = write;
     const earlier = transaction && sent.get(transactionId(transaction));
     if (earlier) return earlier;
     const event = await add();
+    if (event === DEFERRED) return event;
     if (event && transaction) {
       room.pending.transactions.push({ transaction, key: event.key });
       sent.set(transactionId(transaction), event.id);
@@ -88,6 +93,8 @@ async function applyWrite(
       return once(() => applyMembership(room, write));
     case "redaction":
       return once(() => applyRedaction(room, write));
+    case "approved":
+      return once(() => applyApproved(room, write));
     case "receipts":
       return applyReceipts(room, write);
     case "propose":

@@ -6,9 +6,11 @@ import { badJson, forbidden } from "../../../protocol/errors.ts";
 import { referenceTo, type SignedEvent, signEvent } from "../../../protocol/event-signing.ts";
 import type { Pdu, StateKey } from "../../../protocol/events.ts";
 import { parseJsonObject } from "../../../protocol/json.ts";
+import { POLICY } from "../../../protocol/policy-server.ts";
 import type { StoredEvent } from "../../../store/events.ts";
 import { checkRelation } from "../../relations/record.ts";
 import { checkContent } from "./content.ts";
+import { requireApproval } from "./policy.ts";
 import { HISTORY_VISIBILITY, type WorkingRoom } from "./working-room.ts";
 import type { Draft } from "./writes.ts";
 
@@ -31,6 +33,7 @@ export function stateNeededBy({ sender, type, stateKey }: Omit<Draft, "content">
     { type: "m.room.power_levels", stateKey: "" },
     { type: "m.room.member", stateKey: sender },
     HISTORY_VISIBILITY,
+    POLICY,
     ...(stateKey === undefined ? [] : [{ type, stateKey }]),
     ...(type === "m.room.member" ? [{ type: "m.room.join_rules", stateKey: "" }] : []),
   ];
@@ -87,5 +90,7 @@ export async function addEvent(room: WorkingRoom, intent: Intent): Promise<Store
   const repeats =
     current?.pdu.sender === intent.sender &&
     canonicalJson(current.pdu.content) === canonicalJson(intent.content);
-  return repeats ? current : room.append(event);
+  if (repeats) return current;
+  await requireApproval(room, event);
+  return room.append(event);
 }

@@ -2,6 +2,7 @@ import { forbidden, type MatrixError, matrixError, notFound } from "../../../pro
 import type { UserId } from "../../../protocol/identifiers.ts";
 import type { StoredEvent } from "../../../store/events.ts";
 import { addEvent, buildEvent, type Intent, intentOf, stateNeededBy } from "./build.ts";
+import { findUnmetPolicy } from "./policy.ts";
 import { findJoinAuthoriser } from "./restricted-join.ts";
 import type { WorkingRoom } from "./working-room.ts";
 import type { MembershipAction, MembershipWrite, WriteResult } from "./writes.ts";
@@ -45,7 +46,8 @@ export async function applyPropose(
     throw forbidden("This room is closed to users of other servers");
   }
   const event = await buildEvent(room, await withAuthoriser(room, intentOf(draft)));
-  return { ...toWire(event), version: room.rules.version };
+  const policy = await findUnmetPolicy(room, event.pdu);
+  return { ...toWire(event), version: room.rules.version, policy };
 }
 
 /** Our signature on an event that names an authoriser vouches for the join, so only we name one. */

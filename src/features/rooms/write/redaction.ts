@@ -3,6 +3,7 @@ import { serverNameOf } from "../../../protocol/identifiers.ts";
 import { readPowerLevels } from "../../../protocol/power-levels.ts";
 import type { StoredEvent } from "../../../store/events.ts";
 import { buildEvent, intentOf } from "./build.ts";
+import { requireApproval } from "./policy.ts";
 import { awaitTarget } from "./remote/redactions.ts";
 import type { WorkingRoom } from "./working-room.ts";
 import type { RedactionWrite } from "./writes.ts";
@@ -36,6 +37,7 @@ export async function applyRedaction(
     (write.byServerAdmin && author && serverNameOf(author) === room.server.name);
   if (!permitted) throw forbidden("You may not redact other people's events in this room");
 
+  await requireApproval(room, event);
   const redaction = room.append(event);
   if (target) await room.redact(target, redaction.key);
   else awaitTarget(room, { targetId: write.target, key: redaction.key, onlyFrom: null });

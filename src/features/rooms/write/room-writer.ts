@@ -108,7 +108,7 @@ export class RoomWriter {
     if (!snapshot && !isCreate && !closure) room.pending.statements.push(guardOpen(room.id));
 
     const outcomes = await applyWrites(room, writes, read?.sent ?? new Map(), closure);
-    const refused = writes.filter((_, index) => "refusal" in (outcomes[index] ?? {}));
+    const refused = writes.filter((_, index) => outcomes[index] && !("result" in outcomes[index]));
     if (isCreate && refused.length > 0) return outcomes;
 
     // A refusal may rest on a stale cache, or answer the retry of a send that once succeeded.

@@ -2,6 +2,7 @@ import type { Refusal } from "../../../protocol/errors.ts";
 import type { EventId, RoomAlias, UserId } from "../../../protocol/identifiers.ts";
 import type { Transaction } from "../../../store/transactions.ts";
 import type { ReceiptsWrite } from "../../receipts/write.ts";
+import type { Unapproved } from "./policy.ts";
 import type { RemoteWrites } from "./remote/writes.ts";
 
 /** An event that a local user wants to send. */
@@ -76,7 +77,10 @@ export type RoomWrite = Writes[keyof Writes][0];
 
 export type WriteResult<Write extends RoomWrite = RoomWrite> = Writes[Write["kind"]][1];
 
-export type WriteOutcome = { result: WriteResult } | { refusal: Refusal };
+export type WriteOutcome =
+  | { result: WriteResult }
+  | { refusal: Refusal }
+  | { unapproved: Unapproved };
 
 /** In place of a result: the write must be the first of its commit, and has done nothing. */
 export const DEFERRED = Symbol("deferred");

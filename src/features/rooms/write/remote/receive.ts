@@ -5,7 +5,8 @@ import type { SignedEvent } from "../../../../protocol/event-signing.ts";
 import { prevEventIds } from "../../../../protocol/events.ts";
 import type { EventId } from "../../../../protocol/identifiers.ts";
 import type { GraphEvent } from "../../../../store/event-graph.ts";
-import type { Outcome } from "../../../../store/events.ts";
+import type { Outcome, StoredEvent } from "../../../../store/events.ts";
+import { ApprovalNeeded, findUnmetPolicy } from "../policy.ts";
 import { findJoinAuthoriser } from "../restricted-join.ts";
 import { readersNeeds, type StoredLookup, type WorkingRoom } from "../working-room.ts";
 import { DEFERRED } from "../writes.ts";
@@ -22,7 +23,7 @@ import {
 } from "./state-before.ts";
 import { type RoomState, States, withEvent } from "./states.ts";
 import { storeEvent } from "./store.ts";
-import { fromWire, type ReceiveWrite, type Reception } from "./writes.ts";
+import { type ApprovedWrite, fromWire, type ReceiveWrite, type Reception } from "./writes.ts";
 
 /** The events that receiving one will look up. */
 export const idsReadFor = (room: WorkingRoom, event: SignedEvent): EventId[] => [
@@ -52,13 +53,27 @@ export async function applyReceive(
     return { status: "needs", auth, prevs, extremities: room.extremities.map(({ id }) => id) };
   }
 
+  const policy = await findUnmetPolicy(room, { ...event.pdu, signatures: sent.pdu.signatures });
+  if (policy && !write.policyAsked) throw new ApprovalNeeded(room, sent, policy);
+
   const states = new States(room);
-  const handshake = write.handshake ?? false;
-  if (extendsMainLine(room, event))
-    return place(room, states, { event, before: undefined, handshake });
+  const placing = { event, handshake: write.handshake ?? false, unapproved: policy !== undefined };
+  if (extendsMainLine(room, event)) return place(room, states, { ...placing, before: undefined });
   if (room.pending.slots > 0 || (await mergeIfCrowded(room))) return DEFERRED;
   const before = await stateAfterAll(room, states, { parents: prevEventIds(event.pdu), claims });
-  return place(room, states, { event, before, handshake });
+  return place(room, states, { ...placing, before });
+}
+
+/** The room may have moved on while the policy server was asked, as it may during a handshake. */
+export async function applyApproved(
+  room: WorkingRoom,
+  { event }: ApprovedWrite,
+): Promise<StoredEvent | undefined | typeof DEFERRED> {
+  const write = { event, handshake: true, policyAsked: true, metered: false } as const;
+  const reception = await applyReceive(room, { kind: "receive", ...write });
+  if (reception === DEFERRED) return reception;
+  if (reception.status === "accepted") return room.findEvent(event.id);
+  throw forbidden("reason" in reception ? reception.reason : "The room refused the event");
 }
 
 /** The answer for an event that has been judged before, or that cannot be. */
@@ -86,6 +101,8 @@ interface Placing {
   /** Undefined for an event that extends the main line. */
   before: RoomState | undefined;
   handshake: boolean;
+  /** The room's policy server has not signed it. */
+  unapproved?: boolean;
 }
 
 /** Applies the checks that depend on state, and stores the event with their outcome. */
@@ -94,7 +111,7 @@ export async function place(
   states: States,
   placing: Placing,
 ): Promise<Reception> {
-  const { event, handshake } = placing;
+  const { event, handshake, unapproved } = placing;
   const isForked =
     placing.before && (await states.compare([states.current, placing.before])).length > 0;
   const before = (isForked ? placing.before : undefined) ?? states.current;
@@ -106,8 +123,10 @@ export async function place(
   const now = inPlace.allowed ? authorise(event, room.state, room.rules) : inPlace;
   const branching =
     now.allowed && placing.before ? await branchingOf(room, states, event) : undefined;
-  if (handshake)
+  if (handshake) {
+    if (unapproved) throw forbidden("The room's policy server did not approve the event");
     await checkHandshake(room, event, now.allowed ? undefined : describeRejection(now.reason));
+  }
 
   const judged = { event, before, lookup };
   if (!inPlace.allowed) {
@@ -118,7 +137,7 @@ export async function place(
       await storeHidden(room, states, { ...judged, outcome });
     return { status: "rejected", reason: describeRejection(inPlace.reason) };
   }
-  if (!now.allowed || branching?.crowded) {
+  if (!now.allowed || unapproved || branching?.crowded) {
     await storeHidden(room, states, { ...judged, outcome: "soft-failed" });
     return { status: "soft-failed" };
   }

@@ -1,5 +1,6 @@
 import type { SignedEvent } from "../../../../protocol/event-signing.ts";
 import type { EventId, RoomId } from "../../../../protocol/identifiers.ts";
+import type { PolicyServer } from "../../../../protocol/policy-server.ts";
 import { parsePdu } from "../../../../store/events.ts";
 import type { Common, Draft } from "../writes.ts";
 
@@ -28,6 +29,14 @@ export interface ReceiveWrite extends Common {
    * then ours to send to the other servers.
    */
   handshake?: true;
+  /** The room's policy server has been asked for its signature, and need not be asked again. */
+  policyAsked?: true;
+}
+
+/** An event that was built here, and that the room's policy server has since signed. */
+export interface ApprovedWrite extends Common {
+  kind: "approved";
+  event: WireEvent;
 }
 
 export type Reception =
@@ -83,10 +92,11 @@ export interface ProposeWrite extends Common {
 
 export interface RemoteWrites {
   receive: [ReceiveWrite, Reception];
+  approved: [ApprovedWrite, EventId];
   outliers: [OutliersWrite, undefined];
   joined: [JoinedWrite, undefined];
   /** The result says whether the gap is any smaller. */
   backfill: [BackfillWrite, boolean];
   "out-of-band": [OutOfBandWrite, undefined];
-  propose: [ProposeWrite, WireEvent & { version: string }];
+  propose: [ProposeWrite, WireEvent & { version: string; policy: PolicyServer | undefined }];
 }
