@@ -53,6 +53,10 @@ CREATE TABLE auth_sessions (
   -- NULL if the caller has no account.
   user_key INTEGER,
   operation TEXT NOT NULL,
+  -- The operation's name, which a fallback page shows. NULL unless this is interactive auth.
+  purpose TEXT,
+  -- The `auth` object, less any password, with which a fallback page passed a stage.
+  passed TEXT,
   -- A JSON object of what the caller need not send again. Never a plain password.
   remembered TEXT NOT NULL,
   expires_at INTEGER NOT NULL

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { isServerName, isUserId } from "../protocol/identifiers.ts";
 import { ROOM_VERSIONS } from "../protocol/room-versions.ts";
+import { providerList } from "./provider-settings.ts";
 import { isServerPattern } from "../protocol/server-patterns.ts";
 
 const toggle = z.stringbool({ truthy: ["true"], falsy: ["false"] });
@@ -42,6 +43,24 @@ const serverNames = words.refine(
   (names) => names.every(isServerName),
   "Expected server names, separated by commas",
 );
+
+const turnUris = z
+  .string()
+  .transform((list) => list.split(/[\s,]+/).filter((uri) => uri !== ""))
+  .refine(
+    (uris) => uris.every((uri) => /^turns?:[^/]/.test(uri)),
+    "Expected URIs such as turn:turn.example.org:3478, separated by commas",
+  );
+
+/** A URL with no last slash, or nothing. */
+const serviceUrl = (scheme: "ws" | "http"): z.ZodType<string, string> =>
+  z
+    .string()
+    .refine(
+      (url) => url === "" || [`${scheme}:`, `${scheme}s:`].includes(URL.parse(url)?.protocol ?? ""),
+      `Expected a URL that starts with ${scheme}s://`,
+    )
+    .transform((url) => url.replace(/\/$/, ""));
 
 /**
  * Every setting, as the text that an operator writes. The console shows its `description`, and
@@ -127,6 +146,41 @@ export const SETTINGS = z.object({
   ALLOW_PRIVATE_ADDRESSES: toggle.default(false).meta({
     description: "Whether the server may make requests to private and loopback addresses.",
   }),
+  OIDC_PROVIDERS: providerList.default([]).meta({
+    description: "The OpenID Connect providers that users may sign in with, as a JSON list.",
+    secret: true,
+  }),
+  TURN_URIS: turnUris
+    .default([])
+    .meta({ description: "The addresses of your TURN server for calls, separated by commas." }),
+  TURN_SHARED_SECRET: z
+    .string()
+    .default("")
+    .meta({
+      description: "The secret that your TURN server checks credentials with.",
+      secret: true,
+    }),
+  TURN_CLOUDFLARE_KEY_ID: z
+    .string()
+    .regex(/^[\w-]*$/, "Expected the ID of a TURN key")
+    .default("")
+    .meta({ description: "The ID of a key for Cloudflare's TURN service, to use that instead." }),
+  TURN_CLOUDFLARE_API_TOKEN: z
+    .string()
+    .regex(/^[!-~]*$/, "Expected the API token of a TURN key")
+    .default("")
+    .meta({ description: "The API token of that key.", secret: true }),
+  LIVEKIT_URL: serviceUrl("ws")
+    .default("")
+    .meta({ description: "The wss:// address of the LiveKit server that carries group calls." }),
+  LIVEKIT_KEY: z.string().default("").meta({ description: "An API key of that LiveKit server." }),
+  LIVEKIT_SECRET: z
+    .string()
+    .default("")
+    .meta({ description: "The secret of that API key.", secret: true }),
+  LIVEKIT_SERVICE_URL: serviceUrl("http")
+    .default("")
+    .meta({ description: "A LiveKit token service to send clients to, instead of this server's." }),
 });
 
 export type Settings = z.output<typeof SETTINGS>;

@@ -47,7 +47,7 @@ export const discoveryRoutes: Route[] = [
     path: "/_matrix/client/v3/capabilities",
     access: "user",
     guests: true,
-    handle: ({ server }) => ({
+    handle: ({ server, requester }) => ({
       capabilities: {
         "m.room_versions": {
           default: server.settings.DEFAULT_ROOM_VERSION,
@@ -59,7 +59,7 @@ export const discoveryRoutes: Route[] = [
         "m.profile_fields": { enabled: true },
         "uk.tcpip.msc4133.profile_fields": { enabled: true },
         "m.3pid_changes": { enabled: false },
-        "m.get_login_token": { enabled: false },
+        "m.get_login_token": { enabled: !requester.guest },
         "m.forget_forced_upon_leave": { enabled: false },
       },
     }),

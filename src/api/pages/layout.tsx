@@ -18,6 +18,8 @@ export interface View {
   inConsole?: true;
   /** A scheme, such as `https:`. Browsers hold the redirect after a form to the CSP as well. */
   formLeadsTo?: string;
+  /** For the pages that must call back to the app that shows them. Never built from input. */
+  script?: string;
 }
 
 interface Frame {
@@ -29,10 +31,14 @@ const stylesOf = ({ inConsole }: View): string => (inConsole ? STYLES + CONSOLE_
 
 const PRIVATE_HEADERS = { "Cache-Control": "no-store", "Referrer-Policy": "no-referrer" };
 
+const hashOf = (source: string): string =>
+  `'sha256-${createHash("sha256").update(source).digest("base64")}'`;
+
 const policyFor = (view: View): string =>
   [
     "default-src 'none'",
-    `style-src 'sha256-${createHash("sha256").update(stylesOf(view)).digest("base64")}'`,
+    `style-src ${hashOf(stylesOf(view))}`,
+    ...(view.script ? [`script-src ${hashOf(view.script)}`, "connect-src 'self'"] : []),
     "img-src data:",
     view.formLeadsTo ? `form-action 'self' ${view.formLeadsTo}` : "form-action 'self'",
     "base-uri 'none'",
@@ -67,6 +73,7 @@ const Layout = ({ view, siteName }: { view: View; siteName: string }): JSX.Eleme
         {view.content}
       </main>
       <footer>A Matrix server, run with Myelin</footer>
+      {view.script && <script>{raw(view.script)}</script>}
     </body>
   </html>
 );
@@ -88,6 +95,6 @@ export async function viewReply(view: View, { siteName, csrfToken }: Frame): Pro
   });
 }
 
-/** Always a 303, since a 307 would have the browser send the form, password and all, again. */
-export const redirectReply = (location: string): Response =>
-  new Response(null, { status: 303, headers: { ...PRIVATE_HEADERS, Location: location } });
+/** Never a 307, which would have the browser send the form, password and all, again. */
+export const redirectReply = (location: string, status: 302 | 303 = 303): Response =>
+  new Response(null, { status, headers: { ...PRIVATE_HEADERS, Location: location } });

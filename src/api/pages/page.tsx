@@ -15,7 +15,7 @@ import { redirectReply, type View, viewReply } from "./layout.tsx";
 import { pathOf, signInUrl } from "./locations.ts";
 
 /** A page to show, or a place to go. `browserToken` replaces the one in the cookie. */
-export type Outcome = View | { redirect: string; browserToken?: string };
+export type Outcome = View | { redirect: string; status?: 302; browserToken?: string };
 
 interface Page<Who, Fields, Query> extends Pick<
   Definition<string, Who, undefined, Query>,
@@ -66,7 +66,7 @@ async function replyWith(
   const isRedirect = "redirect" in outcome;
   const token = (isRedirect ? outcome.browserToken : undefined) ?? held ?? newBrowserToken();
   const reply = isRedirect
-    ? redirectReply(outcome.redirect)
+    ? redirectReply(outcome.redirect, outcome.status)
     : await viewReply(outcome, { siteName: server.name, csrfToken: csrfTokenFor(token) });
   if (token !== held) reply.headers.set("Set-Cookie", formatCookie(request, token));
   return reply;
