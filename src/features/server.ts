@@ -2,7 +2,7 @@ import { type Env, locationHintFor, type Placement } from "../platform/bindings.
 import { randomLetters, randomToken } from "../platform/random.ts";
 import { resolveSettings, type Settings } from "../platform/settings.ts";
 import type { Bridge } from "../protocol/bridges/bridge.ts";
-import { unavailable } from "../protocol/errors.ts";
+import { invalidParam, MatrixError, unavailable } from "../protocol/errors.ts";
 import { isServerName } from "../protocol/identifiers.ts";
 import { generateSeed, type SigningKey, signingKeyFromSeed } from "../protocol/signing.ts";
 import { listRegistrations } from "../store/bridges.ts";
@@ -65,6 +65,28 @@ export async function openCurrentServer<Result>(
   return { server: { ...server, ...cached }, result };
 }
 
+class NoNameYet extends MatrixError {}
+
+const noNameYet = (): MatrixError =>
+  new NoNameYet(
+    unavailable("This server has no name yet. Open /setup in a browser, or set SERVER_NAME")
+      .refusal,
+  );
+
+export const isNoNameYet = (error: unknown): boolean => error instanceof NoNameYet;
+
+/** Gives the server its name and first key. It refuses if another name got there first. */
+export async function nameServer(env: Env, name: string): Promise<Server> {
+  if (!isServerName(name)) {
+    throw invalidParam("A server name is a host name with an optional port, such as example.org");
+  }
+  const [, stored] = await new Database(env.DB).batch([initialise(name), findServer()]);
+  if (stored?.name !== name) {
+    throw invalidParam(`This server is named "${stored?.name}". A server name cannot change`);
+  }
+  return openServer(env, stampOf(stored));
+}
+
 async function loadIdentity(env: Env, db: Database): Promise<Identity> {
   const name = configuredName(env);
   const { server, key, stored, region, registrations } = await db.batch({
@@ -75,7 +97,7 @@ async function loadIdentity(env: Env, db: Database): Promise<Identity> {
     region: findRegion(),
     registrations: listRegistrations(),
   });
-  if (!server || !key) throw unavailable("This server has no name yet. Set SERVER_NAME");
+  if (!server || !key) throw noNameYet();
   if (name !== undefined && name !== server.name) {
     throw unavailable(
       `This server's data belongs to "${server.name}", not "${name}". A server name cannot change`,

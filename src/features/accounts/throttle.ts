@@ -1,5 +1,6 @@
 import { RATES } from "../../platform/limits/requests.ts";
 import { limitExceeded } from "../../protocol/errors.ts";
+import type { Database } from "../../store/database.ts";
 import { returnGuess, takeGuess } from "../../store/guesses.ts";
 import type { Server } from "../server.ts";
 import { digest } from "./secrets.ts";
@@ -13,7 +14,15 @@ export async function throttled<Result>(
   subject: string,
   check: () => Promise<Result> | Result,
 ): Promise<Result> {
-  if (settings.RATE_LIMITS === "off") return check();
+  return settings.RATE_LIMITS === "off" ? check() : limitGuesses(db, subject, check);
+}
+
+/** The same, whatever the settings. */
+export async function limitGuesses<Result>(
+  db: Database,
+  subject: string,
+  check: () => Promise<Result> | Result,
+): Promise<Result> {
   const subjectHash = digest(subject);
   const wait = await db.run(takeGuess(subjectHash, RATES.wrongGuess));
   if (wait > 0) throw limitExceeded(wait);

@@ -1,0 +1,67 @@
+import type { JSX } from "hono/jsx/jsx-runtime";
+import { awaitsSetUp, setUpTokenProblem } from "../../features/set-up/token.ts";
+import type { Settings } from "../../platform/settings.ts";
+import { Notice } from "../pages/components.tsx";
+import { redirectReply } from "../pages/layout.tsx";
+import { page } from "../pages/page.tsx";
+import { publicUrlOf } from "../public-url.ts";
+
+const NEWCOMERS: Record<Settings["REGISTRATION"], string> = {
+  open: "Sign in, or create an account.",
+  token: "Sign in. If you have no account, ask whoever runs this server for an invitation.",
+  closed: "Sign in. If you have no account, ask whoever runs this server to make one.",
+};
+
+const Help = ({ settings }: { settings: Settings }): JSX.Element => (
+  <>
+    {settings.SUPPORT_CONTACTS.length > 0 && (
+      <p class="hint">This server is run by {settings.SUPPORT_CONTACTS.join(", ")}.</p>
+    )}
+    <p class="links">
+      <a href="/account">Your account</a>
+      {settings.REGISTRATION === "open" && <a href="/account/sign-up">Create an account</a>}
+      {settings.SUPPORT_PAGE && <a href={settings.SUPPORT_PAGE}>Help</a>}
+      <a href="/admin">Admin console</a>
+    </p>
+  </>
+);
+
+export const homePage = page({
+  method: "GET",
+  path: "/",
+  access: "visitor",
+  whileUnnamed: () => redirectReply("/setup"),
+  async handle({ server, request }) {
+    const { env, name, settings } = server;
+    // The launcher prints a link instead, with a token that nobody could type.
+    const asksForToken = !env.LAUNCHER_TOKEN && !setUpTokenProblem(env) && (await awaitsSetUp(env));
+    return {
+      title: `Chat on ${name}`,
+      content: (
+        <>
+          {asksForToken && (
+            <Notice kind="warning">
+              This server has no admin yet. If it is yours, <a href="/setup">set it up</a>.
+            </Notice>
+          )}
+          <p>
+            This is a <a href="https://matrix.org">Matrix</a> server. You use it through an app,
+            such as Element.
+          </p>
+          <ol class="points">
+            <li>
+              <a href="https://element.io/download">Get Element</a>, or{" "}
+              <a href="https://app.element.io/#/login">open it in your browser</a>.
+            </li>
+            <li>
+              On its sign-in screen, change the homeserver (or “account provider”) to{" "}
+              <strong>{publicUrlOf(server, request)}</strong>
+            </li>
+            <li>{NEWCOMERS[settings.REGISTRATION]}</li>
+          </ol>
+          <Help settings={settings} />
+        </>
+      ),
+    };
+  },
+});

@@ -1,0 +1,34 @@
+import type { Env } from "../../platform/bindings.ts";
+import { LAUNCHER_PREFIX, SET_UP_PREFIX } from "../../platform/operator-tokens.ts";
+import type { UserId } from "../../protocol/identifiers.ts";
+import { known } from "../../store/sql.ts";
+import { type Requester, unknownToken } from "../accounts/authenticate.ts";
+import { isSameSecret } from "../accounts/secrets.ts";
+import { openCurrentServer, type Server } from "../server.ts";
+import { type Presented, verifySetUpBearer } from "./token.ts";
+
+export const isOperatorToken = (token: string): boolean =>
+  token.startsWith(LAUNCHER_PREFIX) || token.startsWith(SET_UP_PREFIX);
+
+/** Admits whoever runs the server as an admin. They have no account, so this suits no other route. */
+export async function authenticateOperator(
+  env: Env,
+  presented: Presented,
+): Promise<{ server: Server; requester: Requester }> {
+  const { server } = await openCurrentServer(env, known(undefined));
+  if (presented.token.startsWith(SET_UP_PREFIX)) await verifySetUpBearer(env, presented);
+  else if (!isSameSecret(presented.token, env.LAUNCHER_TOKEN ?? "")) throw unknownToken();
+  const requester = {
+    // No account has an empty localpart, and no row has the key 0.
+    userId: `@:${server.name}` as UserId,
+    userKey: 0,
+    deviceId: "",
+    deviceKey: 0,
+    tokenHash: "",
+    admin: true,
+    guest: false,
+    locked: false,
+    suspended: false,
+  };
+  return { server, requester };
+}
