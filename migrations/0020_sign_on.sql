@@ -4,10 +4,9 @@ CREATE TABLE linked_identities (
   issuer TEXT NOT NULL,
   subject TEXT NOT NULL,
   user_key INTEGER NOT NULL REFERENCES users,
-  PRIMARY KEY (issuer, subject)
+  PRIMARY KEY (issuer, subject),
+  UNIQUE (user_key, issuer)
 ) STRICT, WITHOUT ROWID;
-
-CREATE INDEX linked_identities_by_user ON linked_identities (user_key);
 
 -- Each is good for one login, and ends with the device or the browser session that asked for it.
 CREATE TABLE login_tokens (

@@ -1,4 +1,5 @@
 import { LIMITS } from "../platform/limits/requests.ts";
+import type { UserId } from "../protocol/identifiers.ts";
 import { type Query, type Sql, sql, together } from "./sql.ts";
 
 /** A session answers only to the user and the operation that it was opened for. */
@@ -6,6 +7,20 @@ export interface AuthSession {
   sessionId: string;
   userKey: number | undefined;
   operation: string;
+  /** Only a session that has one can be reached through a fallback page. */
+  purpose?: string;
+}
+
+/** A stage that a fallback page has checked, with any registration token that is still to spend. */
+export interface PassedStage {
+  type: string;
+  token?: string;
+}
+
+/** A session as a fallback page sees it. */
+export interface OpenChallenge {
+  purpose: string;
+  userId: UserId | null;
 }
 
 const matches = ({ sessionId, userKey, operation }: AuthSession): Sql =>
@@ -16,8 +31,8 @@ const matches = ({ sessionId, userKey, operation }: AuthSession): Sql =>
 export const insertAuthSession = (session: AuthSession, remembered: object = {}): Query<unknown> =>
   together([
     sql`DELETE FROM auth_sessions WHERE expires_at <= ${Date.now()}`.changes(),
-    sql`INSERT INTO auth_sessions (session_id, user_key, operation, remembered, expires_at)
-        VALUES (${session.sessionId}, ${session.userKey}, ${session.operation},
+    sql`INSERT INTO auth_sessions (session_id, user_key, operation, purpose, remembered, expires_at)
+        VALUES (${session.sessionId}, ${session.userKey}, ${session.operation}, ${session.purpose},
           ${JSON.stringify(remembered)}, ${Date.now() + LIMITS.authSessionMs})`.changes(),
     sql`DELETE FROM auth_sessions WHERE user_key IS NULL AND session_key <=
           (SELECT max(session_key) FROM auth_sessions) - ${LIMITS.anonymousAuthSessions}`.changes(),
@@ -27,11 +42,34 @@ export const insertAuthSession = (session: AuthSession, remembered: object = {})
 export const resumeAuthSession = <Remembered extends object>(
   session: AuthSession,
   additions: Remembered,
-): Query<Remembered | undefined> =>
+): Query<{ remembered: Remembered; passed: PassedStage | undefined } | undefined> =>
   sql`UPDATE auth_sessions SET remembered = json_patch(remembered, ${JSON.stringify(additions)})
-      WHERE ${matches(session)} RETURNING remembered`
+      WHERE ${matches(session)} RETURNING remembered, passed`
+    .first<{ remembered: string; passed: string | null }>()
+    .map(
+      (row) =>
+        row && {
+          remembered: JSON.parse(row.remembered) as Remembered,
+          passed: row.passed === null ? undefined : (JSON.parse(row.passed) as PassedStage),
+        },
+    );
+
+/** What a live session remembers. */
+export const findRemembered = <Remembered>(session: AuthSession): Query<Remembered | undefined> =>
+  sql`SELECT remembered FROM auth_sessions WHERE ${matches(session)}`
     .first<{ remembered: string }>()
     .map((row) => row && (JSON.parse(row.remembered) as Remembered));
+
+const isChallenge = (sessionId: string): Sql =>
+  sql`session_id = ${sessionId} AND purpose IS NOT NULL AND expires_at > ${Date.now()}`;
+
+export const findChallenge = (sessionId: string): Query<OpenChallenge | undefined> =>
+  sql`SELECT purpose, user_id AS userId FROM auth_sessions LEFT JOIN users USING (user_key)
+      WHERE ${isChallenge(sessionId)}`.first();
+
+export const markStagePassed = (sessionId: string, passed: PassedStage): Query<boolean> =>
+  sql`UPDATE auth_sessions SET passed = ${JSON.stringify(passed)}
+      WHERE ${isChallenge(sessionId)} RETURNING 1`.exists();
 
 /** Ends a live session. Of any number of racers, one gets true. */
 export const spendAuthSession = (session: AuthSession): Query<boolean> =>

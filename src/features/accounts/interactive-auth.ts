@@ -2,10 +2,15 @@
 import { randomToken } from "../../platform/random.ts";
 import { type ErrorBody, forbidden, MatrixError, missingParam } from "../../protocol/errors.ts";
 import {
+  findChallenge,
   insertAuthSession,
+  markStagePassed,
+  type OpenChallenge,
+  type PassedStage,
   resumeAuthSession,
   spendAuthSession,
 } from "../../store/auth-sessions.ts";
+import { findSignInMethods } from "../../store/linked-identities.ts";
 import type { Server } from "../server.ts";
 import type { Requester } from "./authenticate.ts";
 import { checkPassword } from "./login.ts";
@@ -31,7 +36,7 @@ export interface Stage {
 
 interface Demand<Remembered> {
   userKey?: number;
-  /** What is being authorised, with any arguments that must not change along the way. */
+  /** The name of what is being authorised, then any arguments that must not change on the way. */
   operation: readonly unknown[];
   stages: readonly Stage[];
   /** Kept with the session, for clients that send only `auth` the second time. */
@@ -44,21 +49,28 @@ const unknownSession = (): MatrixError =>
 /**
  * Throws the 401 challenge until `auth` passes a stage, then ends the session and returns all that
  * it remembered. A client that knows the stage may attempt it at once, with no session.
+ * `passedWith` is `auth`, or stands in for it if the stage was passed on a fallback page.
  */
 export async function requireInteractiveAuth<Remembered extends object>(
   { db }: Server,
   auth: AuthData = {},
   { userKey, operation, stages, remember }: Demand<Remembered>,
-): Promise<Remembered> {
+): Promise<Remembered & { passedWith: AuthData }> {
   const session = {
     sessionId: auth.session || randomToken(24),
     userKey,
     operation: digest(JSON.stringify(operation)),
+    purpose: String(operation[0]),
   };
-  const remembered = auth.session ? await db.run(resumeAuthSession(session, remember)) : remember;
-  if (!remembered) throw unknownSession();
+  const resumed = auth.session
+    ? await db.run(resumeAuthSession(session, remember))
+    : { remembered: remember, passed: undefined };
+  if (!resumed) throw unknownSession();
+  const { remembered } = resumed;
+  // A fallback page does not know which stages are on offer.
+  const passed = stages.some(({ type }) => type === resumed.passed?.type) && resumed.passed;
 
-  const failure = await attempt(stages, auth);
+  const failure = passed ? undefined : await attempt(stages, auth);
   if (failure) {
     if (!auth.session) await db.run(insertAuthSession(session, remembered));
     const flows = stages.map(({ type }) => ({ stages: [type] }));
@@ -66,7 +78,22 @@ export async function requireInteractiveAuth<Remembered extends object>(
     throw new MatrixError({ status: 401, body });
   }
   if (auth.session && !(await db.run(spendAuthSession(session)))) throw unknownSession();
-  return remembered;
+  return { ...remembered, passedWith: passed || auth };
+}
+
+export async function requireChallenge({ db }: Server, sessionId: string): Promise<OpenChallenge> {
+  const challenge = await db.run(findChallenge(sessionId));
+  if (!challenge) throw unknownSession();
+  return challenge;
+}
+
+/** For a fallback page that has checked a stage. The client then sends only the session's ID. */
+export async function passStage(
+  { db }: Server,
+  sessionId: string,
+  stage: PassedStage,
+): Promise<void> {
+  if (!(await db.run(markStagePassed(sessionId, stage)))) throw unknownSession();
 }
 
 /** Returns what the challenge should say of a failed attempt, or nothing if a stage passed. */
@@ -87,10 +114,25 @@ export async function confirmIdentity(
   await requireInteractiveAuth(server, auth, {
     userKey: requester.userKey,
     operation,
-    stages: [passwordStage(server, requester)],
+    stages: await stagesFor(server, requester),
     remember: {},
   });
 }
+
+/** Each way that the user has of signing in. */
+async function stagesFor(server: Server, requester: Requester): Promise<Stage[]> {
+  const password = passwordStage(server, requester);
+  const providers = server.settings.OIDC_PROVIDERS;
+  if (providers.length === 0) return [password];
+  const { hasPassword, issuers } = await server.db.run(findSignInMethods(requester.userKey));
+  if (!providers.some(({ issuer }) => issuers.includes(issuer))) return [password];
+  return hasPassword ? [password, SIGN_ON_STAGE] : [SIGN_ON_STAGE];
+}
+
+const SIGN_ON_STAGE: Stage = {
+  type: "m.login.sso",
+  check: () => Promise.resolve("Complete this stage on its fallback page first"),
+};
 
 const passwordStage = (server: Server, { userId }: Requester): Stage => ({
   type: "m.login.password",

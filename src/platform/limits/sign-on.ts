@@ -7,7 +7,6 @@ export const SIGN_ON_LIMITS = {
   providerReplyBytes: 262_144,
   /** How far a provider's clock may be from ours. */
   clockSkewSeconds: 120,
-  identitiesPerUser: 20,
   redirectUrlLength: 2048,
   loginTokenMs: 120_000,
   /** Beyond this, a user's oldest login tokens are dropped. */
