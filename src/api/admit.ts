@@ -5,6 +5,7 @@ import { notForGuests, userLocked, userSuspended } from "../features/accounts/st
 import { verifyRequest } from "../features/federation/trust/verify-request.ts";
 import { heardFrom } from "../features/outbox/heard-from.ts";
 import { openCurrentServer, type Server } from "../features/server.ts";
+import { authenticateOperator, isOperatorToken } from "../features/set-up/operator.ts";
 import type { Env } from "../platform/bindings.ts";
 import { LIMITS } from "../platform/limits/requests.ts";
 import { networkOf } from "../platform/network.ts";
@@ -44,6 +45,9 @@ export async function admit(
     if (access === "optional") return openCurrentServer(context.env, known(undefined));
     throw matrixError(401, "M_MISSING_TOKEN", "Missing access token");
   }
+  if (access === "admin" && isOperatorToken(token)) {
+    return authenticateOperator(context.env, { token, address });
+  }
   const admitted = await authenticate(context.env, { token, address });
   checkStanding(route, admitted.requester);
   return admitted;
@@ -80,5 +84,5 @@ async function admitServer(
 }
 
 /** https://spec.matrix.org/v1.19/client-server-api/#using-access-tokens */
-const findToken = ({ req }: HttpContext): string | undefined =>
+export const findToken = ({ req }: HttpContext): string | undefined =>
   /^Bearer +(\S+)$/i.exec(req.header("Authorization") ?? "")?.[1] ?? req.query("access_token");

@@ -9,6 +9,7 @@ import { CORS_HEADERS, errorReply } from "./replies.ts";
 import type { Route } from "./route.ts";
 import { ROUTES } from "./routes.ts";
 import { serve } from "./serve.ts";
+import { serveUnnamed } from "./unnamed.ts";
 
 const pathsOf = ({ path, aliases = [] }: Route): string[] =>
   [path, ...aliases].flatMap((full) => [
@@ -31,7 +32,9 @@ for (const route of ROUTES) {
   app.on(route.method, pathsOf(route), async (context) => {
     try {
       if (route.method !== "GET") checkEscapes(context.req.url);
-      return await serve(route, context);
+      return await serve(route, context).catch((error: unknown) =>
+        serveUnnamed(route, context, error),
+      );
     } catch (error) {
       if (!route.refuse) throw error;
       return route.refuse(refusalFor(error, route.path), context.req.raw);

@@ -24,7 +24,7 @@ import previews from "../../migrations/0023_previews.sql";
 import { type Database, violates } from "./database.ts";
 import { Sql, sql } from "./sql.ts";
 
-const MIGRATIONS: Record<string, string> = {
+export const MIGRATIONS: Record<string, string> = {
   "0001_server.sql": server,
   "0002_accounts.sql": accounts,
   "0003_user_data.sql": userData,
