@@ -7,3 +7,28 @@ CREATE TABLE admin_log (
   detail TEXT,
   logged_at INTEGER NOT NULL
 ) STRICT;
+
+-- One row for each UTC day, kept up by the cron, so that the console never scans the events.
+CREATE TABLE activity (
+  -- Days since 1970.
+  day INTEGER PRIMARY KEY,
+  messages INTEGER NOT NULL,
+  -- The last event key that has been counted, and the size of the database at that time.
+  counted_to INTEGER NOT NULL,
+  database_bytes INTEGER NOT NULL
+) STRICT;
+
+-- The one room in which the server writes to a user.
+CREATE TABLE notice_rooms (
+  user_key INTEGER PRIMARY KEY REFERENCES users,
+  room_key INTEGER NOT NULL
+) STRICT;
+
+-- Notices to everybody that are still going out.
+CREATE TABLE broadcasts (
+  -- Never reused, since it is also the notice's transaction ID.
+  broadcast_key INTEGER PRIMARY KEY AUTOINCREMENT,
+  body TEXT NOT NULL,
+  -- The last user key that has the notice.
+  sent_to INTEGER NOT NULL DEFAULT 0
+) STRICT;

@@ -5,8 +5,12 @@ import { HEAD } from "./stream.ts";
 export interface User {
   userKey: number;
   deactivated: boolean;
+  locked: boolean;
   passwordHash: string | null;
 }
+
+/** What an admin may switch on and off for a user. */
+export type Flags = Record<"admin" | "locked" | "suspended", boolean>;
 
 export interface NewUser {
   userId: UserId;
@@ -19,14 +23,18 @@ export const keyOfUser = (userId: UserId): Sql =>
   sql`(SELECT user_key FROM users WHERE user_id = ${userId})`;
 
 export const findUser = (userId: UserId): Query<User | undefined> =>
-  sql`SELECT user_key AS userKey, deactivated_at AS deactivatedAt, password_hash AS passwordHash
+  sql`SELECT user_key AS userKey, deactivated_at AS deactivatedAt, locked,
+        password_hash AS passwordHash
       FROM users WHERE user_id = ${userId}`
-    .first<{ userKey: number; deactivatedAt: number | null; passwordHash: string | null }>()
+    .first<
+      Pick<User, "userKey" | "passwordHash"> & { deactivatedAt: number | null; locked: number }
+    >()
     .map(
       (row) =>
         row && {
           userKey: row.userKey,
           deactivated: row.deactivatedAt !== null,
+          locked: row.locked === 1,
           passwordHash: row.passwordHash,
         },
     );
@@ -58,3 +66,28 @@ export const markDeactivated = (userKey: number, { erase }: { erase: boolean }):
       SET deactivated_at = coalesce(deactivated_at, ${Date.now()}), password_hash = NULL,
         erased_position = coalesce(erased_position, iif(${erase}, ${HEAD}, NULL))
       WHERE user_key = ${userKey}`.changes();
+
+export const markReactivated = (userKey: number): Query<number> =>
+  sql`UPDATE users SET deactivated_at = NULL
+      WHERE user_key = ${userKey} AND erased_position IS NULL`.changes();
+
+/** A flag that is undefined stays as it is. */
+export const setFlags = (userKey: number, flags: Partial<Flags>): Query<number> =>
+  sql`UPDATE users
+      SET admin = coalesce(${flags.admin}, admin), locked = coalesce(${flags.locked}, locked),
+        suspended = coalesce(${flags.suspended}, suspended)
+      WHERE user_key = ${userKey}`.changes();
+
+/** Fails the batch unless the user is still an admin, so that two cannot remove each other at once. */
+export const guardAdmin = (userId: UserId): Query<number> =>
+  guard(sql`EXISTS (
+    SELECT 1 FROM users
+    WHERE user_id = ${userId} AND admin AND NOT locked AND NOT suspended AND deactivated_at IS NULL
+  )`);
+
+/** Fails the batch if the refresh token belongs to a locked user. */
+export const guardUnlockedRefresh = (refreshHash: string): Query<number> =>
+  guard(sql`NOT EXISTS (
+    SELECT 1 FROM access_tokens JOIN devices USING (device_key) JOIN users USING (user_key)
+    WHERE refresh_hash = ${refreshHash} AND locked
+  )`);

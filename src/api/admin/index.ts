@@ -1,5 +1,28 @@
-import type { Route } from "../route.ts";
+import manifest from "../../../package.json" with { type: "json" };
+import { administrationRoutes } from "../client/administration.ts";
+import { reportingRoutes } from "../client/reports.ts";
+import { type Route, route } from "../route.ts";
+import { userDeviceRoutes } from "./devices.ts";
+import { noticeRoutes } from "./notices.ts";
 import { registrationTokenRoutes } from "./registration-tokens.ts";
+import { reportRoutes } from "./reports.ts";
 import { sharedSecretRoutes } from "./shared-secret.ts";
+import { userRoutes } from "./users.ts";
 
-export const adminRoutes: Route[] = [...sharedSecretRoutes, ...registrationTokenRoutes];
+export const adminRoutes: Route[] = [
+  // https://element-hq.github.io/synapse/latest/admin_api/version_api.html
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/server_version",
+    access: "admin",
+    handle: () => ({ server_version: `Myelin ${manifest.version}` }),
+  }),
+  ...administrationRoutes,
+  ...sharedSecretRoutes,
+  ...registrationTokenRoutes,
+  ...userRoutes,
+  ...userDeviceRoutes,
+  ...noticeRoutes,
+  ...reportingRoutes,
+  ...reportRoutes,
+];

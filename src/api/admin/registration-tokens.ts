@@ -1,20 +1,20 @@
 // https://element-hq.github.io/synapse/latest/usage/administration/admin_api/registration_tokens.html
 import * as z from "zod";
-import { LIMITS } from "../../platform/limits/requests.ts";
-import { randomLetters } from "../../platform/random.ts";
-import { invalidParam, type MatrixError, notFound } from "../../protocol/errors.ts";
 import {
-  deleteRegistrationToken,
+  changeInvitation,
+  createInvitation,
+  deleteInvitation,
+  newInvitationToken,
+  noSuchInvitation,
+} from "../../features/admin/invitations.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
+import {
   findRegistrationToken,
-  insertRegistrationToken,
   listRegistrationTokens,
   type RegistrationToken,
-  updateRegistrationToken,
 } from "../../store/registration-tokens.ts";
 import { route } from "../route.ts";
 import { flag, optional } from "../schemas.ts";
-
-const GENERATED_LENGTH = 16;
 
 /** https://spec.matrix.org/v1.19/appendices/#opaque-identifiers */
 const tokenText = z
@@ -32,10 +32,8 @@ const limitFields = {
     .nullish(),
 };
 
-const noSuchToken = (): MatrixError => notFound("No such registration token");
-
 function present(found: RegistrationToken | undefined): object {
-  if (!found) throw noSuchToken();
+  if (!found) throw noSuchInvitation();
   return {
     token: found.token,
     uses_allowed: found.usesAllowed,
@@ -68,15 +66,13 @@ export const registrationTokenRoutes = [
       ...limitFields,
     }),
     emptyBody: true,
-    async handle({ server, body }) {
-      const token = body.token ?? randomLetters(body.length ?? GENERATED_LENGTH);
+    async handle({ server, requester, body }) {
+      const token = body.token ?? newInvitationToken(body.length);
       const limits = {
         usesAllowed: body.uses_allowed ?? null,
         expiresAt: body.expiry_time ?? null,
       };
-      const created = await server.db.run(insertRegistrationToken(token, limits));
-      if (!created) throw invalidParam("That registration token already exists");
-      return present(created);
+      return present(await createInvitation(server, requester, token, limits));
     },
   }),
 
@@ -93,9 +89,9 @@ export const registrationTokenRoutes = [
     path: "/_synapse/admin/v1/registration_tokens/:token",
     access: "admin",
     body: z.object(limitFields),
-    async handle({ server, params, body }) {
+    async handle({ server, requester, params, body }) {
       const limits = { usesAllowed: body.uses_allowed, expiresAt: body.expiry_time };
-      return present(await server.db.run(updateRegistrationToken(params.token, limits)));
+      return present(await changeInvitation(server, requester, params.token, limits));
     },
   }),
 
@@ -103,8 +99,8 @@ export const registrationTokenRoutes = [
     method: "DELETE",
     path: "/_synapse/admin/v1/registration_tokens/:token",
     access: "admin",
-    async handle({ server, params }) {
-      if (!(await server.db.run(deleteRegistrationToken(params.token)))) throw noSuchToken();
+    async handle({ server, requester, params }) {
+      await deleteInvitation(server, requester, params.token);
       return {};
     },
   }),

@@ -2,8 +2,11 @@ import { LIMITS } from "../../platform/limits/requests.ts";
 import { randomToken } from "../../platform/random.ts";
 import { matrixError } from "../../protocol/errors.ts";
 import { exchangeRefreshToken, type StoredTokens } from "../../store/access-tokens.ts";
+import { violates } from "../../store/database.ts";
+import { guardUnlockedRefresh } from "../../store/users.ts";
 import type { Server } from "../server.ts";
 import { digest } from "./secrets.ts";
+import { userLocked } from "./standing.ts";
 
 export interface Tokens {
   access_token: string;
@@ -36,10 +39,22 @@ export function mintTokens(kind: "lasting" | "expiring"): { tokens: Tokens; stor
  * old access token is left to expire, so requests already under way do not fail.
  * https://spec.matrix.org/v1.19/client-server-api/#refreshing-access-tokens
  */
-export async function refreshTokens({ db }: Server, refreshToken: string): Promise<Tokens> {
+export async function refreshTokens(server: Server, refreshToken: string): Promise<Tokens> {
   const { tokens, stored } = mintTokens("expiring");
   // OAuth's refresh tokens share the table, and must go to the endpoint that checks their client.
   const isLegacy = refreshToken.startsWith(PREFIXES.refresh);
-  if (isLegacy && (await db.run(exchangeRefreshToken(digest(refreshToken), stored)))) return tokens;
+  if (isLegacy && (await exchange(server, digest(refreshToken), stored))) return tokens;
   throw matrixError(401, "M_UNKNOWN_TOKEN", "Unknown refresh token", { soft_logout: false });
+}
+
+async function exchange({ db }: Server, hash: string, next: StoredTokens): Promise<boolean> {
+  try {
+    const [, exchanged] = await db.batch([
+      guardUnlockedRefresh(hash),
+      exchangeRefreshToken(hash, next),
+    ]);
+    return exchanged;
+  } catch (error) {
+    throw violates(error, "stale") ? userLocked() : error;
+  }
 }

@@ -7,4 +7,18 @@ export const ADMIN_LIMITS = {
   logEntries: 100_000,
   /** The target and the detail of a log entry are cut to this. */
   logTextLength: 1000,
+  reasonLength: 4000,
+  openReportsPerUser: 100,
+  noticeLength: 3000,
+  /** Users to whom one step of a job sends a notice for everybody. */
+  noticesPerStep: 5,
+  /** Days of activity that are kept and charted. */
+  activityDays: 30,
+  /** Stream positions that one count of activity covers. */
+  activitySpan: 200_000,
+  /** What D1 lets one database hold. */
+  databaseBytes: 10e9,
+  /** The console warns once the database is this full, or on course to fill within these days. */
+  warningShare: 0.7,
+  warningDays: 90,
 } as const;

@@ -1,0 +1,14 @@
+import * as z from "zod";
+import { ADMIN_LIMITS } from "../../platform/limits/admin.ts";
+import { count } from "../schemas.ts";
+
+/** How Synapse's admin API pages through a list. */
+export const pagingQuery = z.object({
+  from: count(1e9).default(0),
+  limit: count(ADMIN_LIMITS.replyRows).default(100),
+  dir: z.enum(["f", "b"]).optional(),
+});
+
+/** Where the next page starts, if there is one. */
+export const nextOffset = (from: number, returned: number, total: number): number | undefined =>
+  returned > 0 && from + returned < total ? from + returned : undefined;

@@ -1,0 +1,197 @@
+// https://element-hq.github.io/synapse/latest/admin_api/user_admin_api.html
+import * as z from "zod";
+import { putUser } from "../../features/admin/put-user.ts";
+import {
+  changeFlags,
+  deactivateUser,
+  requireAccount,
+  requireOpenAccount,
+  resetPassword,
+  signInAs,
+} from "../../features/admin/users.ts";
+import { listRoomsOf } from "../../store/memberships.ts";
+import { type Account, ACCOUNT_ORDERS, listAccounts } from "../../store/user-views.ts";
+import { newPassword } from "../client/accounts/fields.ts";
+import { jsonReply } from "../replies.ts";
+import { route } from "../route.ts";
+import { flag, optional } from "../schemas.ts";
+import { nextOffset, pagingQuery } from "./paging.ts";
+
+const choice = optional(z.boolean());
+
+/** Refused, where ignoring it would look like success. */
+const unsupported = z
+  .array(z.unknown())
+  .max(0, "This cannot be set through the admin API")
+  .nullish();
+
+const present = (account: Account): object => ({
+  name: account.userId,
+  displayname: account.displayName,
+  avatar_url: account.avatarUrl,
+  admin: account.admin,
+  is_guest: account.guest,
+  locked: account.locked,
+  suspended: account.suspended,
+  deactivated: account.deactivated,
+  erased: account.erased,
+  shadow_banned: false,
+  user_type: null,
+  creation_ts: account.createdAt,
+  last_seen_ts: account.lastSeenAt,
+});
+
+/** Synapse gives this time in seconds for one user, and in milliseconds in a list. */
+const presentOne = (account: Account): object => ({
+  ...present(account),
+  creation_ts: Math.floor(account.createdAt / 1000),
+});
+
+/** Synapse's filters say whom to add to the list, and not whom to pick. */
+const unless = (included: boolean): false | undefined => (included ? undefined : false);
+
+export const userRoutes = [
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v2/users",
+    access: "admin",
+    query: pagingQuery.extend({
+      name: z.string().optional(),
+      user_id: z.string().optional(),
+      admins: flag.optional(),
+      guests: flag.default(true),
+      deactivated: flag.default(false),
+      locked: flag.default(false),
+      order_by: z.keyof(z.object(ACCOUNT_ORDERS)).default("name"),
+    }),
+    async handle({ server, query: { from, limit, name, ...query } }) {
+      const { accounts, total } = await server.db.run(
+        listAccounts({
+          from,
+          limit,
+          name,
+          id: name ? undefined : query.user_id,
+          admin: query.admins,
+          guest: unless(query.guests),
+          deactivated: unless(query.deactivated),
+          locked: unless(query.locked),
+          order: query.order_by,
+          backwards: query.dir === "b",
+        }),
+      );
+      const next_token = nextOffset(from, accounts.length, total)?.toString();
+      return { users: accounts.map(present), total, next_token };
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v2/users/:userId",
+    access: "admin",
+    handle: async ({ server, params }) => presentOne(await requireAccount(server, params.userId)),
+  }),
+
+  route({
+    method: "PUT",
+    path: "/_synapse/admin/v2/users/:userId",
+    access: "admin",
+    body: z.object({
+      password: optional(newPassword),
+      logout_devices: choice,
+      displayname: z.string().nullish(),
+      avatar_url: z.string().nullish(),
+      admin: choice,
+      locked: choice,
+      deactivated: choice,
+      threepids: unsupported,
+      external_ids: unsupported,
+      user_type: z.null("This server has no types of user").optional(),
+    }),
+    async handle({ server, requester, params, body }) {
+      const { account, created } = await putUser(server, requester, params.userId, body);
+      return jsonReply(presentOne(account), created ? 201 : 200);
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/users/:userId/admin",
+    access: "admin",
+    handle: async ({ server, params }) => ({
+      admin: (await requireAccount(server, params.userId)).admin,
+    }),
+  }),
+
+  route({
+    method: "PUT",
+    path: "/_synapse/admin/v1/users/:userId/admin",
+    access: "admin",
+    body: z.object({ admin: z.boolean() }),
+    async handle({ server, requester, params, body }) {
+      await changeFlags(server, requester, await requireAccount(server, params.userId), body);
+      return {};
+    },
+  }),
+
+  route({
+    method: "PUT",
+    path: "/_synapse/admin/v1/suspend/:userId",
+    access: "admin",
+    body: z.object({ suspend: z.boolean() }),
+    async handle({ server, requester, params: { userId }, body: { suspend: suspended } }) {
+      await changeFlags(server, requester, await requireOpenAccount(server, userId), { suspended });
+      return { [`user_${userId}_suspended`]: suspended };
+    },
+  }),
+
+  route({
+    method: "POST",
+    path: "/_synapse/admin/v1/reset_password/:userId",
+    access: "admin",
+    body: z.object({ new_password: newPassword, logout_devices: choice }),
+    async handle({ server, requester, params, body }) {
+      await resetPassword(server, requester, await requireOpenAccount(server, params.userId), {
+        password: body.new_password,
+        logOut: body.logout_devices ?? true,
+      });
+      return {};
+    },
+  }),
+
+  route({
+    method: "POST",
+    path: "/_synapse/admin/v1/deactivate/:userId",
+    access: "admin",
+    body: z.object({ erase: choice }),
+    emptyBody: true,
+    async handle({ server, requester, params, body: { erase = false } }) {
+      await deactivateUser(server, requester, await requireAccount(server, params.userId), {
+        erase,
+      });
+      return { id_server_unbind_result: "success" };
+    },
+  }),
+
+  route({
+    method: "POST",
+    path: "/_synapse/admin/v1/users/:userId/login",
+    access: "admin",
+    body: z.object({ valid_until_ms: optional(z.int()) }),
+    emptyBody: true,
+    async handle({ server, requester, params, body }) {
+      const account = await requireOpenAccount(server, params.userId);
+      return { access_token: await signInAs(server, requester, account, body.valid_until_ms) };
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/users/:userId/joined_rooms",
+    access: "admin",
+    async handle({ server, params }) {
+      const { userKey } = await requireAccount(server, params.userId);
+      const rooms = await server.db.run(listRoomsOf(userKey, ["join"]));
+      return { joined_rooms: rooms.map(({ roomId }) => roomId), total: rooms.length };
+    },
+  }),
+];

@@ -1,0 +1,77 @@
+// https://spec.matrix.org/v1.19/client-server-api/#server-administration
+import * as z from "zod";
+import { changeFlags, requireAccount, requireOpenAccount } from "../../features/admin/users.ts";
+import { forbidden } from "../../protocol/errors.ts";
+import { type Device, listDevices } from "../../store/devices.ts";
+import type { Account } from "../../store/user-views.ts";
+import { type Call, route } from "../route.ts";
+
+async function requireTarget({
+  server,
+  requester,
+  params: { userId },
+}: Call<"/:userId", "admin">): Promise<Account> {
+  const account = await requireOpenAccount(server, userId);
+  if (account.admin && userId !== requester.userId) throw forbidden("That user is another admin");
+  return account;
+}
+
+const sessionsOf = ({ lastSeenAt, lastSeenAddress }: Device): object => {
+  const connection = { ip: lastSeenAddress ?? undefined, last_seen: lastSeenAt };
+  return { sessions: [{ connections: lastSeenAt === null ? [] : [connection] }] };
+};
+
+export const administrationRoutes = [
+  route({
+    method: "GET",
+    path: "/_matrix/client/v3/admin/whois/:userId",
+    aliases: ["/_synapse/admin/v1/whois/:userId"],
+    access: "user",
+    async handle({ server, requester, params: { userId } }) {
+      const isAdmin = requester.admin && !requester.suspended;
+      if (userId !== requester.userId && !isAdmin) throw forbidden("You are not a server admin");
+      const { userKey } = await requireAccount(server, userId);
+      const devices = await server.db.run(listDevices(userKey));
+      return {
+        user_id: userId,
+        devices: Object.fromEntries(devices.map((device) => [device.deviceId, sessionsOf(device)])),
+      };
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_matrix/client/v1/admin/lock/:userId",
+    access: "admin",
+    handle: async (call) => ({ locked: (await requireTarget(call)).locked }),
+  }),
+
+  route({
+    method: "PUT",
+    path: "/_matrix/client/v1/admin/lock/:userId",
+    access: "admin",
+    body: z.object({ locked: z.boolean() }),
+    async handle(call) {
+      await changeFlags(call.server, call.requester, await requireTarget(call), call.body);
+      return call.body;
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_matrix/client/v1/admin/suspend/:userId",
+    access: "admin",
+    handle: async (call) => ({ suspended: (await requireTarget(call)).suspended }),
+  }),
+
+  route({
+    method: "PUT",
+    path: "/_matrix/client/v1/admin/suspend/:userId",
+    access: "admin",
+    body: z.object({ suspended: z.boolean() }),
+    async handle(call) {
+      await changeFlags(call.server, call.requester, await requireTarget(call), call.body);
+      return call.body;
+    },
+  }),
+];

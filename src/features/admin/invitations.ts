@@ -1,0 +1,48 @@
+// An invitation is a registration token. The log never holds the token itself.
+import { randomLetters } from "../../platform/random.ts";
+import { invalidParam, type MatrixError, notFound } from "../../protocol/errors.ts";
+import { type Admin, logAction } from "../../store/admin-log.ts";
+import {
+  deleteRegistrationToken,
+  insertRegistrationToken,
+  type RegistrationToken,
+  type TokenLimits,
+  updateRegistrationToken,
+} from "../../store/registration-tokens.ts";
+import type { Server } from "../server.ts";
+
+export const noSuchInvitation = (): MatrixError => notFound("No such registration token");
+
+export const newInvitationToken = (length = 16): string => randomLetters(length);
+
+const describe = ({ usesAllowed, expiresAt }: TokenLimits): string =>
+  `Uses: ${usesAllowed ?? "any number"}. Expires: ${expiresAt === null ? "never" : new Date(expiresAt).toUTCString()}`;
+
+export async function createInvitation(
+  { db }: Server,
+  admin: Admin,
+  token: string,
+  limits: TokenLimits,
+): Promise<RegistrationToken> {
+  const created = await db.run(insertRegistrationToken(token, limits));
+  if (!created) throw invalidParam("That registration token already exists");
+  await db.run(logAction(admin, { action: "Created invitation", detail: describe(created) }));
+  return created;
+}
+
+export async function changeInvitation(
+  { db }: Server,
+  admin: Admin,
+  token: string,
+  limits: Partial<TokenLimits>,
+): Promise<RegistrationToken> {
+  const changed = await db.run(updateRegistrationToken(token, limits));
+  if (!changed) throw noSuchInvitation();
+  await db.run(logAction(admin, { action: "Changed invitation", detail: describe(changed) }));
+  return changed;
+}
+
+export async function deleteInvitation({ db }: Server, admin: Admin, token: string): Promise<void> {
+  if (!(await db.run(deleteRegistrationToken(token)))) throw noSuchInvitation();
+  await db.run(logAction(admin, { action: "Deleted invitation" }));
+}

@@ -1,0 +1,188 @@
+import { forbidden, invalidParam, notFound } from "../../protocol/errors.ts";
+import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
+import { type Admin, type AdminAction, logAction } from "../../store/admin-log.ts";
+import { deleteBrowserSessions } from "../../store/browser-sessions.ts";
+import { violates } from "../../store/database.ts";
+import { type Query, together } from "../../store/sql.ts";
+import { type Account, findAccount } from "../../store/user-views.ts";
+import {
+  type Flags,
+  guardAdmin,
+  markReactivated,
+  setFlags,
+  setPasswordHash,
+} from "../../store/users.ts";
+import { deactivate } from "../accounts/deactivate.ts";
+import { removeDevices, signInDevice } from "../accounts/devices.ts";
+import { createAccount } from "../accounts/register.ts";
+import { hashPassword } from "../accounts/secrets.ts";
+import { mintTokens } from "../accounts/tokens.ts";
+import { parseNewUsername } from "../accounts/usernames.ts";
+import type { Server } from "../server.ts";
+import { changeProfile } from "../user-data/profiles.ts";
+
+export async function findLocalAccount(
+  server: Server,
+  userId: UserId,
+): Promise<Account | undefined> {
+  if (serverNameOf(userId) !== server.name) throw invalidParam("That user is not of this server");
+  return server.db.run(findAccount(userId));
+}
+
+export async function requireAccount(server: Server, userId: UserId): Promise<Account> {
+  const account = await findLocalAccount(server, userId);
+  if (!account) throw notFound("No such user");
+  return account;
+}
+
+export async function requireOpenAccount(server: Server, userId: UserId): Promise<Account> {
+  const account = await requireAccount(server, userId);
+  if (account.deactivated) throw notFound("That account is deactivated");
+  return account;
+}
+
+/** `write` is given what to run in its transaction: the log's entries, and a check of the admin. */
+async function act<Result>(
+  admin: Admin,
+  { userId: target }: Account,
+  actions: readonly AdminAction[],
+  write: (first: Query<unknown>) => Promise<Result>,
+): Promise<Result> {
+  const entries = actions.map((action) => logAction(admin, { ...action, target }));
+  try {
+    return await write(together([guardAdmin(admin.userId), ...entries]));
+  } catch (error) {
+    throw violates(error, "stale") ? forbidden("You are no longer a server admin") : error;
+  }
+}
+
+/** Whatever the REGISTRATION setting. */
+export async function createUser(
+  server: Server,
+  admin: Admin,
+  wanted: { username: string; password: string | undefined; admin: boolean },
+): Promise<UserId> {
+  const userId = parseNewUsername(server, wanted.username);
+  const passwordHash = wanted.password && hashPassword(wanted.password);
+  const action = wanted.admin ? "Created admin" : "Created user";
+  const first = logAction(admin, { action, target: userId });
+  await createAccount(server, { userId, passwordHash, admin: wanted.admin, first }, undefined);
+  return userId;
+}
+
+const FLAG_ACTIONS: Record<keyof Flags, { on: string; off: string }> = {
+  admin: { on: "Made admin", off: "Removed admin rights" },
+  locked: { on: "Locked user", off: "Unlocked user" },
+  suspended: { on: "Suspended user", off: "Lifted suspension" },
+};
+
+/** No admin is ever locked or suspended, and none can step down, so one is always left. */
+export async function changeFlags(
+  { db }: Server,
+  admin: Admin,
+  account: Account,
+  wanted: Partial<Flags>,
+): Promise<void> {
+  const next = (flag: keyof Flags): boolean => wanted[flag] ?? account[flag];
+  const changed = (Object.keys(FLAG_ACTIONS) as (keyof Flags)[]).filter(
+    (flag) => next(flag) !== account[flag],
+  );
+  if (changed.length === 0) return;
+  if (account.userId === admin.userId) {
+    throw forbidden("You cannot lock or suspend yourself, or give up your own admin rights");
+  }
+  if (next("admin") && (next("locked") || next("suspended") || account.guest)) {
+    throw forbidden("An admin cannot be locked, suspended or a guest");
+  }
+  const actions = changed.map((flag) => ({
+    action: FLAG_ACTIONS[flag][next(flag) ? "on" : "off"],
+  }));
+  await act(admin, account, actions, (first) =>
+    db.batch([first, setFlags(account.userKey, wanted)]),
+  );
+}
+
+/** Browsers are always signed out, since each could sign a new device in. */
+export async function resetPassword(
+  server: Server,
+  admin: Admin,
+  account: Account,
+  { password, logOut }: { password: string; logOut: boolean },
+): Promise<void> {
+  const { userKey } = account;
+  const change = [setPasswordHash(userKey, hashPassword(password)), deleteBrowserSessions(userKey)];
+  await act(admin, account, [{ action: "Reset password" }], (first) =>
+    removeDevices(
+      server,
+      account,
+      logOut ? { except: [] } : { only: [] },
+      together([first, ...change]),
+    ),
+  );
+}
+
+export async function editProfile(
+  server: Server,
+  admin: Admin,
+  account: Account,
+  field: { name: "displayname" | "avatar_url"; value: string | null },
+): Promise<void> {
+  await changeProfile(server, account, field.name, field.value);
+  const entry = { action: "Changed profile", target: account.userId, detail: field.name };
+  await server.db.run(logAction(admin, entry));
+}
+
+export async function signOutDevices(
+  server: Server,
+  admin: Admin,
+  account: Account,
+  deviceIds: readonly string[],
+): Promise<void> {
+  await act(
+    admin,
+    account,
+    [{ action: "Signed out devices", detail: deviceIds.join(", ") }],
+    (first) => removeDevices(server, account, { only: deviceIds }, first),
+  );
+}
+
+/** Gives an access token for the user, on a device whose name tells them who made it. */
+export async function signInAs(
+  server: Server,
+  admin: Admin,
+  account: Account,
+  expiresAt: number | undefined,
+): Promise<string> {
+  const { tokens, stored } = mintTokens("lasting");
+  const granted = { tokens, stored: { ...stored, expiresAt }, record: together([]) };
+  const device = { displayName: `Signed in by ${admin.userId}`, address: "", granted };
+  await act(admin, account, [{ action: "Signed in as user" }], (first) =>
+    signInDevice(server, account.userId, device, first),
+  );
+  return tokens.access_token;
+}
+
+export async function deactivateUser(
+  server: Server,
+  admin: Admin,
+  account: Account,
+  { erase }: { erase: boolean },
+): Promise<void> {
+  if (account.userId === admin.userId)
+    throw forbidden("Another admin must deactivate your account");
+  await act(admin, account, [{ action: erase ? "Erased user" : "Deactivated user" }], (first) =>
+    deactivate(server, account, { erase }, first),
+  );
+}
+
+/** The account comes back with no password and no rooms. */
+export async function reactivateUser(
+  { db }: Server,
+  admin: Admin,
+  account: Account,
+): Promise<void> {
+  if (account.erased) throw forbidden("An erased account cannot be reactivated");
+  await act(admin, account, [{ action: "Reactivated user" }], (first) =>
+    db.batch([first, markReactivated(account.userKey)]),
+  );
+}
