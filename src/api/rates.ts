@@ -1,12 +1,20 @@
 import { isRateLimited, type Server } from "../features/server.ts";
 import { CALL_RATES } from "../platform/limits/calls.ts";
+import { FINDING_RATES } from "../platform/limits/finding.ts";
 import { OAUTH_RATES } from "../platform/limits/oauth.ts";
 import { RATES } from "../platform/limits/requests.ts";
 import { SIGN_ON_RATES } from "../platform/limits/sign-on.ts";
 import { TRUST_RATES } from "../platform/limits/trust.ts";
 import { RateLimiter } from "../platform/rate-limiter.ts";
 
-const ALL_RATES = { ...RATES, ...CALL_RATES, ...OAUTH_RATES, ...SIGN_ON_RATES, ...TRUST_RATES };
+const ALL_RATES = {
+  ...RATES,
+  ...CALL_RATES,
+  ...OAUTH_RATES,
+  ...SIGN_ON_RATES,
+  ...TRUST_RATES,
+  ...FINDING_RATES,
+};
 
 export type Rate = keyof typeof ALL_RATES;
 

@@ -100,6 +100,14 @@ export const SETTINGS = z.object({
     .enum(ROOM_VERSIONS)
     .default("12")
     .meta({ description: "The version of a new room, unless its creator picks another." }),
+  ROOM_DIRECTORY: z.enum(["public", "local"]).default("public").meta({
+    description:
+      "Who may list the published rooms: anyone, other servers included, or only this server's users.",
+  }),
+  ROOM_PUBLISHERS: z
+    .enum(["users", "admins"])
+    .default("users")
+    .meta({ description: "Who may put a room in the directory: any user, or only admins." }),
   PRESENCE: z.enum(["local", "federated", "off"]).default("local").meta({
     description:
       "Who learns whether a user is online: this server's users, other servers too, or nobody.",
@@ -153,13 +161,10 @@ export const SETTINGS = z.object({
   TURN_URIS: turnUris
     .default([])
     .meta({ description: "The addresses of your TURN server for calls, separated by commas." }),
-  TURN_SHARED_SECRET: z
-    .string()
-    .default("")
-    .meta({
-      description: "The secret that your TURN server checks credentials with.",
-      secret: true,
-    }),
+  TURN_SHARED_SECRET: z.string().default("").meta({
+    description: "The secret that your TURN server checks credentials with.",
+    secret: true,
+  }),
   TURN_CLOUDFLARE_KEY_ID: z
     .string()
     .regex(/^[\w-]*$/, "Expected the ID of a TURN key")
