@@ -49,6 +49,7 @@ export const discoveryRoutes: Route[] = [
     guests: true,
     handle: ({ server, requester }) => ({
       capabilities: {
+        "m.account_moderation": requester.admin ? { lock: true, suspend: true } : undefined,
         "m.room_versions": {
           default: server.settings.DEFAULT_ROOM_VERSION,
           available: Object.fromEntries(ROOM_VERSIONS.map((version) => [version, "stable"])),

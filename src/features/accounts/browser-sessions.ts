@@ -1,7 +1,7 @@
 import type { Env } from "../../platform/bindings.ts";
 import { OAUTH_LIMITS } from "../../platform/limits/oauth.ts";
 import { randomToken } from "../../platform/random.ts";
-import { type MatrixError, matrixError } from "../../protocol/errors.ts";
+import { forbidden, type MatrixError, matrixError } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import {
   type BrowserSession,
@@ -13,6 +13,7 @@ import { known, type Query } from "../../store/sql.ts";
 import { openCurrentServer, type Server } from "../server.ts";
 import { type PasswordLogin, withPassword } from "./login.ts";
 import { digest } from "./secrets.ts";
+import { isLocked } from "./standing.ts";
 import { parseLoginName } from "./usernames.ts";
 
 export const notSignedIn = (): MatrixError => matrixError(401, "M_UNAUTHORIZED", "Sign in first");
@@ -38,13 +39,15 @@ export async function authenticateBrowser(
  * what was checked.
  */
 export async function openBrowserSession(
-  { db }: Server,
+  server: Server,
   userId: UserId,
   replaced: BrowserSession | undefined,
   first: Query<unknown>,
 ): Promise<string> {
+  // Not the 401 that the API gives, which would only send the browser back to sign in.
+  if (await isLocked(server, userId)) throw forbidden("This account has been locked");
   const token = newBrowserToken();
-  await db.batch([
+  await server.db.batch([
     first,
     replaced ? deleteBrowserSession(replaced.sessionHash) : known(0),
     insertBrowserSession(digest(token), userId),

@@ -18,6 +18,7 @@ import { known, type Query, together } from "../../store/sql.ts";
 import { changeDeviceList } from "../encryption/device-lists.ts";
 import type { Server } from "../server.ts";
 import { wakeUser } from "../sync/wake.ts";
+import { isLocked, userLocked } from "./standing.ts";
 import { mintTokens, type Tokens } from "./tokens.ts";
 
 export interface DeviceRequest {
@@ -69,6 +70,7 @@ export async function signInDevice(
   request: DeviceRequest,
   first: Query<unknown>,
 ): Promise<Credentials> {
+  if (await isLocked(server, userId)) throw userLocked();
   if (request.deviceId !== undefined) await refuseReservedId(server, userId, request.deviceId);
   const { credentials, write } = prepareDevice(userId, request);
   const change = recordChanges(userId, [{ kind: "device", subject: credentials.device_id }]);

@@ -2,6 +2,7 @@ import { randomLetters } from "../../platform/random.ts";
 import { type MatrixError, matrixError } from "../../protocol/errors.ts";
 import { isNewLocalpart, isUserId, type UserId } from "../../protocol/identifiers.ts";
 import { findUser } from "../../store/users.ts";
+import { noticeSender } from "../notices/sender.ts";
 import type { Server } from "../server.ts";
 
 // `toLowerCase` alone would also turn the Kelvin sign into a "k".
@@ -27,6 +28,7 @@ export function parseLoginName({ name }: Server, typed: string): UserId | undefi
 export function parseNewUsername({ name }: Pick<Server, "name">, username: string): UserId {
   const localpart = foldCase(username);
   const userId = `@${localpart}:${name}`;
+  if (userId === noticeSender({ name })) throw userInUse();
   if (isNewLocalpart(localpart) && isUserId(userId)) return userId;
   throw matrixError(
     400,

@@ -6,7 +6,7 @@ import type { Server } from "../server.ts";
 export const ROOMS_PER_STEP = 20;
 
 /** A room that refuses would refuse again. Any other failure is worth another try. */
-const isRefusal = (error: unknown): boolean =>
+export const isRefusal = (error: unknown): boolean =>
   error instanceof MatrixError && error.refusal.status < 500 && error.refusal.status !== 429;
 
 /** Acts in one page of a user's rooms. Returns the room key to go on from, unless it was the last. */

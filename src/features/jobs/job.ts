@@ -11,6 +11,7 @@ interface Kinds {
     input: { userId: UserId; userKey: number };
     progress: { revision: number; after: number };
   };
+  "broadcast-notices": { input: object; progress: { broadcast: number } };
   "leave-all-rooms": {
     input: { userId: UserId; userKey: number };
     progress: { after: number };

@@ -1,3 +1,4 @@
+import { broadcastNotices } from "../notices/broadcast.ts";
 import type { Server } from "../server.ts";
 import { announceDevices } from "./announce-devices.ts";
 import type { Job, JobKind, Progress } from "./job.ts";
@@ -17,6 +18,7 @@ type Step<Kind extends JobKind> = (
 const STEPS: { [Kind in JobKind]: Step<Kind> } = {
   "announce-devices": announceDevices,
   "spread-profile": spreadProfile,
+  "broadcast-notices": broadcastNotices,
   "leave-all-rooms": leaveAllRooms,
 };
 

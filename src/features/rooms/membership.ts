@@ -13,6 +13,7 @@ import { known, type Query, together } from "../../store/sql.ts";
 import { listActiveUsers } from "../../store/users.ts";
 import { changeElsewhere } from "../federation/membership/elsewhere.ts";
 import { inviteRemoteUser } from "../federation/membership/invite.ts";
+import { checkNotRejectingNotices } from "../notices/rejection.ts";
 import type { Server } from "../server.ts";
 import { checkInvitesWelcome } from "./invite-permission.ts";
 import { carrySettingsInto } from "./predecessor.ts";
@@ -67,6 +68,9 @@ async function sendMemberEvent(
   const [profiles, current] = await server.db.batch([
     showsProfile ? listMemberProfiles([target]) : known(undefined),
     isOwn ? findMembership(target, roomId) : known(undefined),
+    isOwn && membership === "leave" && !change.unmetered
+      ? checkNotRejectingNotices(target, roomId)
+      : known(undefined),
     checkInvitees(server, membership === "invite" ? [target] : []),
   ]);
   const draft = {

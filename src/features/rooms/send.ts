@@ -2,6 +2,7 @@ import { badJson, invalidParam } from "../../protocol/errors.ts";
 import { type EventId, isEventId, isUserId, type RoomId } from "../../protocol/identifiers.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import type { Requester } from "../accounts/authenticate.ts";
+import { userSuspended } from "../accounts/standing.ts";
 import type { Server } from "../server.ts";
 import { checkCanonicalAlias } from "./aliases.ts";
 import { changeMembership } from "./membership.ts";
@@ -25,6 +26,7 @@ export function sendMessageEvent(
     if (!isEventId(target)) throw badJson("A redaction needs the ID of an event in redacts");
     return redactEvent(server, requester, { roomId, target, content, txnId, endpoint });
   }
+  if (requester.suspended) throw userSuspended();
   return submitWrite(server, roomId, {
     kind: "event",
     draft: { sender: requester.userId, type, content: JSON.stringify(content) },
@@ -35,7 +37,7 @@ export function sendMessageEvent(
 
 export const redactEvent = (
   server: Server,
-  { userId, deviceKey, admin }: Requester,
+  { userId, deviceKey, admin, suspended }: Requester,
   redaction: Omit<Sending, "type"> & { target: EventId; txnId: string; endpoint: string },
 ): Promise<WriteResult> =>
   submitWrite(server, redaction.roomId, {
@@ -43,6 +45,7 @@ export const redactEvent = (
     draft: { sender: userId, type: "m.room.redaction", content: JSON.stringify(redaction.content) },
     target: redaction.target,
     byServerAdmin: admin,
+    suspended,
     transaction: { deviceKey, endpoint: redaction.endpoint, txnId: redaction.txnId },
     metered: true,
   });

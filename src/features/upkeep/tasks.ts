@@ -1,6 +1,7 @@
 import { UPKEEP_LIMITS } from "../../platform/limits/upkeep.ts";
 import { deleteSome, EXPIRED_ROWS } from "../../store/expired-rows.ts";
 import { markStream } from "../../store/stream-marks.ts";
+import { recordActivity } from "../admin/overview.ts";
 import { sweepMedia } from "../media/remove.ts";
 import type { Server } from "../server.ts";
 
@@ -18,6 +19,7 @@ const expiredRows = Object.entries(EXPIRED_ROWS).map(([name, rowsAt]): [string, 
 /** What the cron trigger does, in order. Deleting comes first, since a full database allows that. */
 export const TASKS: Record<string, Task> = {
   ...Object.fromEntries(expiredRows),
+  activity: recordActivity,
   "stream mark": ({ db }) => db.run(markStream(Date.now(), Date.now() - UPKEEP_LIMITS.oldNewsMs)),
   "loose media": sweepMedia,
 };

@@ -1,7 +1,8 @@
 // https://spec.matrix.org/v1.19/client-server-api/#oauth-20-account-management
 import * as z from "zod";
+import { userSuspended } from "../../../features/accounts/standing.ts";
 import { changeProfile, requireLocalProfile } from "../../../features/user-data/profiles.ts";
-import type { UserId } from "../../../protocol/identifiers.ts";
+import type { BrowserSession } from "../../../store/browser-sessions.ts";
 import { Field, Form, Identity, Notice } from "../components.tsx";
 import type { View } from "../layout.tsx";
 import { localUrl } from "../locations.ts";
@@ -11,7 +12,10 @@ import { accountView } from "./frame.tsx";
 
 const text = z.string().optional();
 
-const profileView = (userId: UserId, { name, saved }: { name: string; saved?: boolean }): View =>
+const profileView = (
+  { userId, admin }: BrowserSession,
+  { name, saved }: { name: string; saved?: boolean },
+): View =>
   accountView(
     "Profile",
     "Your profile",
@@ -19,6 +23,7 @@ const profileView = (userId: UserId, { name, saved }: { name: string; saved?: bo
       {saved && <Notice kind="success">Your name has been saved.</Notice>}
       <Identity userId={userId}>
         <span class="hint">Your Matrix address</span>
+        {admin && <a href="/admin">Open the admin console</a>}
       </Identity>
       <Form action="/account">
         <Field
@@ -47,12 +52,12 @@ export const profilePages = [
     path: "/account",
     access: "browser",
     query: z.object({ action: z.string().default(""), device_id: text, saved: text }),
-    async handle({ server, session: { userId }, query: { action, device_id, saved } }) {
+    async handle({ server, session, query: { action, device_id, saved } }) {
       const path = pathOfAction(action);
       if (path && path !== "/account") return { redirect: localUrl(path, { device_id }) };
-      const { displayname } = await requireLocalProfile(server, userId);
+      const { displayname } = await requireLocalProfile(server, session.userId);
       const name = typeof displayname === "string" ? displayname : "";
-      return profileView(userId, { name, saved: saved !== undefined });
+      return profileView(session, { name, saved: saved !== undefined });
     },
   }),
 
@@ -62,7 +67,8 @@ export const profilePages = [
     access: "browser",
     form: z.object({ displayname: z.string().trim().default("") }),
     handle: ({ server, session, form }) =>
-      attempt(profileView(session.userId, { name: form.displayname }), async () => {
+      attempt(profileView(session, { name: form.displayname }), async () => {
+        if (session.suspended) throw userSuspended();
         await changeProfile(server, session, "displayname", form.displayname);
         return { redirect: "/account?saved=1" };
       }),

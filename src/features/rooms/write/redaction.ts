@@ -2,6 +2,7 @@ import { forbidden, notFound } from "../../../protocol/errors.ts";
 import { serverNameOf } from "../../../protocol/identifiers.ts";
 import { readPowerLevels } from "../../../protocol/power-levels.ts";
 import type { StoredEvent } from "../../../store/events.ts";
+import { userSuspended } from "../../accounts/standing.ts";
 import { buildEvent, intentOf } from "./build.ts";
 import { requireApproval } from "./policy.ts";
 import { awaitTarget } from "./remote/redactions.ts";
@@ -31,6 +32,7 @@ export async function applyRedaction(
   // Before version 11 this would erase the room's version and type.
   if (target?.pdu.type === "m.room.create") throw forbidden("The create event cannot be redacted");
   const author = target?.pdu.sender;
+  if (write.suspended && author !== intent.sender) throw userSuspended();
   const permitted =
     mayRedactAny ||
     author === intent.sender ||

@@ -61,6 +61,8 @@ export interface RedactionWrite extends Common {
   draft: Draft;
   target: EventId;
   byServerAdmin: boolean;
+  /** The sender is suspended, and so may redact only their own events. */
+  suspended?: boolean;
 }
 
 /** Each kind of write, and its result. A local one gives the event that it made or found. */
