@@ -22,6 +22,10 @@ export const DELAY_LIMITS = {
   /** Tries at an event that fails through no fault of its own. The wait between them doubles. */
   attempts: 7,
   firstRetryMs: 500,
+  /** The wait after D1 could not be reached. */
+  outageRetryMs: 5000,
+  /** Upkeep sets the alarms of events due within this, which is longer than its own period. */
+  rearmedAheadMs: 7_200_000,
   /** Users whose lost alarms one run of upkeep sets again. */
   rearmedAtOnce: 100,
 } as const;
