@@ -40,6 +40,10 @@ export class UserKeysObject extends DurableObject<Env> {
     return this.#change(() => this.#stock.claim(claims));
   }
 
+  count(deviceKeys: readonly number[]): ReturnType<KeyStock["count"]>[] {
+    return deviceKeys.map((deviceKey) => this.#stock.count(deviceKey));
+  }
+
   forgetDevices(deviceKeys: readonly number[]): void {
     this.#stock.forget(deviceKeys);
   }

@@ -106,20 +106,23 @@ export class KeyStock {
     return Object.fromEntries(rows.map(({ algorithm, count }) => [algorithm, count]));
   }
 
+  count(deviceKey: number): Omit<Counts, "revision"> {
+    return {
+      oneTimeKeys: this.countOneTimeKeys(deviceKey),
+      unusedFallbackAlgorithms: this.#run<{ algorithm: string }>(
+        "SELECT algorithm FROM fallback_keys WHERE device_key = ? AND NOT used",
+        deviceKey,
+      ).map(({ algorithm }) => algorithm),
+    };
+  }
+
   /** The counts that devices' syncs have yet to be told. */
   listUnreported(): { deviceKey: number; counts: Counts }[] {
     return this.#run<{ deviceKey: number; revision: number }>(
       "SELECT device_key AS deviceKey, revision FROM devices WHERE reported < revision",
     ).map(({ deviceKey, revision }) => ({
       deviceKey,
-      counts: {
-        revision,
-        oneTimeKeys: this.countOneTimeKeys(deviceKey),
-        unusedFallbackAlgorithms: this.#run<{ algorithm: string }>(
-          "SELECT algorithm FROM fallback_keys WHERE device_key = ? AND NOT used",
-          deviceKey,
-        ).map(({ algorithm }) => algorithm),
-      },
+      counts: { revision, ...this.count(deviceKey) },
     }));
   }
 

@@ -17,3 +17,7 @@ export const setPublishedOnNetwork = (
           SELECT ${instanceId}, room_key FROM rooms WHERE room_id = ${roomId}`.changes()
     : sql`DELETE FROM network_rooms
           WHERE instance_id = ${instanceId} AND room_key = ${keyOfRoom(roomId)}`.changes();
+
+export const deleteNetworkRooms = (appserviceId: string): Query<unknown> =>
+  sql`DELETE FROM network_rooms
+      WHERE instr(instance_id, ${networkInstanceId(appserviceId, "")}) = 1`.changes();
