@@ -21,15 +21,18 @@ import { parseLoginName } from "./usernames.ts";
 export interface AuthData {
   type?: string;
   session?: string;
-  identifier?: { type?: string; user?: string };
+  identifier?: { type?: string; user?: string; address?: string };
   user?: string;
   password?: string;
   token?: string;
+  threepid_creds?: { sid: string; client_secret: string };
 }
 
 /** One way for a caller to prove themselves. Each stage is a whole flow. */
 export interface Stage {
   type: string;
+  /** The code for a failed attempt, if not M_FORBIDDEN. */
+  errcode?: string;
   /** Says what is wrong with an attempt, or nothing if it passes. */
   check: (auth: AuthData) => Promise<string | undefined> | undefined;
 }
@@ -101,7 +104,7 @@ async function attempt(stages: readonly Stage[], auth: AuthData): Promise<ErrorB
   if (auth.type === undefined) return {};
   const stage = stages.find(({ type }) => type === auth.type);
   const error = stage ? await stage.check(auth) : "That type of authentication is not on offer";
-  return error === undefined ? undefined : { errcode: "M_FORBIDDEN", error };
+  return error === undefined ? undefined : { errcode: stage?.errcode ?? "M_FORBIDDEN", error };
 }
 
 /** Has a signed-in user prove again who they are, before an operation that is hard to undo. */

@@ -30,6 +30,8 @@ interface NewAccount extends NewUser {
   registrationToken?: string;
   /** Runs ahead in the same transaction, to guard what was checked. */
   first?: Query<unknown>;
+  /** Runs in the same transaction, once the user exists. */
+  last?: Query<unknown>;
 }
 
 export type Registered = { user_id: UserId } & Partial<Credentials>;
@@ -114,7 +116,7 @@ export async function signUpBrowser(
 /** Creates a user, their profile and any first device, all or nothing. */
 export async function createAccount(
   server: Server,
-  { displayName, registrationToken, first = known(undefined), ...user }: NewAccount,
+  { displayName, registrationToken, first = known(undefined), last, ...user }: NewAccount,
   device: DeviceRequest | undefined,
 ): Promise<Registered> {
   const { userId } = user;
@@ -123,6 +125,7 @@ export async function createAccount(
     insertUser(user),
     createProfile(userId, { displayname: displayName ?? localpartOf(userId) }),
     registrationToken === undefined ? known(undefined) : spendRegistrationToken(registrationToken),
+    last ?? known(undefined),
   ]);
   const login = device && prepareDevice(userId, device);
   try {

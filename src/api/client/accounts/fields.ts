@@ -14,10 +14,18 @@ export const deviceId = z
 export const deviceName = z.string().max(LIMITS.deviceNameLength);
 
 /** https://spec.matrix.org/v1.19/client-server-api/#identifier-types */
-export const identifier = optional(z.object({ type: text, user: text }));
+export const identifier = optional(z.object({ type: text, user: text, address: text }));
 
 export const auth = optional(
-  z.object({ type: text, session: text, identifier, user: text, password: text, token: text }),
+  z.object({
+    type: text,
+    session: text,
+    identifier,
+    user: text,
+    password: text,
+    token: text,
+    threepid_creds: optional(z.object({ sid: z.string(), client_secret: z.string() })),
+  }),
 );
 
 /** What a login or a registration says about its device. */
