@@ -28,8 +28,13 @@ app.options(
     }),
 );
 
-for (const route of ROUTES) {
-  app.on(route.method, pathsOf(route), async (context) => {
+const narrowestFirst = ROUTES.toSorted(
+  (a, b) => Number(!a.onlyWithQuery) - Number(!b.onlyWithQuery),
+);
+
+for (const route of narrowestFirst) {
+  app.on(route.method, pathsOf(route), async (context, next) => {
+    if (route.onlyWithQuery && context.req.query(route.onlyWithQuery) === undefined) return next();
     try {
       if (route.method !== "GET") checkEscapes(context.req.url);
       return await serve(route, context).catch((error: unknown) =>

@@ -80,6 +80,8 @@ export interface Definition<Path, Who, Body, Query> {
   path: Path;
   /** Other paths for the same endpoint, such as its unstable name. */
   aliases?: readonly string[];
+  /** Takes only the requests that have this query parameter, ahead of another route on its path. */
+  onlyWithQuery?: string;
   access: Who;
   /** A guest may call it too. */
   guests?: true;

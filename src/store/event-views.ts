@@ -2,6 +2,7 @@ import type { Membership } from "../protocol/events.ts";
 import type { EventId, RoomId, UserId } from "../protocol/identifiers.ts";
 import type { HistoryVisibility } from "../protocol/visibility.ts";
 import { keyOfRoom } from "./commit.ts";
+import { DELAY_DEVICE_KEY } from "./delayed-events.ts";
 import { jsonOf } from "./event-json.ts";
 import { each, known, type Query, type Sql, sql } from "./sql.ts";
 import { membershipBefore } from "./state-deltas.ts";
@@ -29,6 +30,7 @@ export interface EventView {
   joinedUntil: number;
   senderErased: number | null;
   txnId: string | null;
+  delayId: string | null;
   replacedId: EventId | null;
   replacedSender: UserId | null;
   replacedContent: string | null;
@@ -65,6 +67,8 @@ export function viewColumns({ userId, userKey, deviceKey }: Viewer): Sql {
     ${isErased(sql`e.sender`)} AS senderErased,
     (SELECT txn_id FROM transactions
       WHERE event_key = e.event_key AND device_key = ${deviceKey}) AS txnId,
+    iif(e.sender = ${userId}, (SELECT txn_id FROM transactions
+      WHERE event_key = e.event_key AND device_key = ${DELAY_DEVICE_KEY}), NULL) AS delayId,
     ${idOf(sql`e.replaces`)} AS replacedId,
     (SELECT sender FROM events WHERE event_key = e.replaces) AS replacedSender,
     ${jsonOf(sql`e.replaces`)} -> '$.content' AS replacedContent,

@@ -1,4 +1,5 @@
 // Rows that mean nothing once their time has passed. Deleting them changes no reply that matters.
+import { DELAY_LIMITS } from "../platform/limits/calls.ts";
 import { EDU_LIMITS } from "../platform/limits/edus.ts";
 import { OAUTH_LIMITS } from "../platform/limits/oauth.ts";
 import { TRUST_LIMITS } from "../platform/limits/trust.ts";
@@ -15,6 +16,9 @@ export const EXPIRED_ROWS: Record<string, (now: number) => Sql> = {
   "auth sessions": (now) => sql`auth_sessions WHERE expires_at <= ${now}`,
   "browser sessions": (now) =>
     sql`browser_sessions WHERE signed_in_at <= ${now - OAUTH_LIMITS.browserSessionMs}`,
+  "delayed events": (now) =>
+    sql`delayed_events WHERE finalised_at <= ${now - DELAY_LIMITS.finalisedMs}`,
+  "login tokens": (now) => sql`login_tokens WHERE expires_at <= ${now}`,
   guesses: (now) => sql`guesses WHERE full_at <= ${now}`,
   "OAuth consents": (now) => sql`oauth_consents WHERE expires_at <= ${now}`,
   "OAuth device codes": (now) =>

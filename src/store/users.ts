@@ -91,3 +91,7 @@ export const guardUnlockedRefresh = (refreshHash: string): Query<number> =>
     SELECT 1 FROM access_tokens JOIN devices USING (device_key) JOIN users USING (user_key)
     WHERE refresh_hash = ${refreshHash} AND locked
   )`);
+
+/** Whether a user is one of this server's, and locked or suspended. */
+export const isUserRestricted = (userId: UserId): Query<boolean> =>
+  sql`SELECT 1 FROM users WHERE user_id = ${userId} AND (locked OR suspended)`.exists();

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { signUpBrowser } from "../../features/accounts/register.ts";
 import type { Server } from "../../features/server.ts";
+import { ProviderButtons } from "../sign-on/provider-buttons.tsx";
 import { Field, Form } from "./components.tsx";
 import type { View } from "./layout.tsx";
 import { nextPath, signInUrl } from "./locations.ts";
@@ -29,6 +30,7 @@ function signUpView(
     title: "Create an account",
     content: (
       <>
+        <ProviderButtons providers={settings.OIDC_PROVIDERS} next={next} />
         <Form>
           <Field
             label="Username"

@@ -30,6 +30,8 @@ interface NewAccount extends NewUser {
   registrationToken?: string;
   /** Runs ahead in the same transaction, to guard what was checked. */
   first?: Query<unknown>;
+  /** Links the account to its owner's identity at a provider, in the same transaction. */
+  link?: Query<unknown>;
   /** Runs in the same transaction, once the user exists. */
   last?: Query<unknown>;
 }
@@ -69,20 +71,17 @@ export async function register(
   requireRegistrationEnabled(server);
   if (application.username !== undefined) await requireFreeUsername(server, application.username);
   const isOpen = server.settings.REGISTRATION === "open";
-  const { username, passwordHash, inhibitLogin, ...device } = await requireInteractiveAuth(
-    server,
-    auth,
-    {
+  const { username, passwordHash, inhibitLogin, passedWith, ...device } =
+    await requireInteractiveAuth(server, auth, {
       operation: ["register"],
       stages: [isOpen ? DUMMY_STAGE : tokenStage(server, application.address)],
       remember: { ...application, passwordHash: password && hashPassword(password) },
-    },
-  );
+    });
   const account = {
     userId: parseNewUsername(server, username ?? generateUsername()),
     passwordHash,
     admin: false,
-    registrationToken: isOpen ? undefined : auth?.token,
+    registrationToken: isOpen ? undefined : (passedWith.token ?? ""),
   };
   return createAccount(server, account, inhibitLogin ? undefined : device);
 }
@@ -116,13 +115,14 @@ export async function signUpBrowser(
 /** Creates a user, their profile and any first device, all or nothing. */
 export async function createAccount(
   server: Server,
-  { displayName, registrationToken, first = known(undefined), last, ...user }: NewAccount,
+  { displayName, registrationToken, first = known(undefined), link, last, ...user }: NewAccount,
   device: DeviceRequest | undefined,
 ): Promise<Registered> {
   const { userId } = user;
   const creation = together([
     first,
     insertUser(user),
+    link ?? known(undefined),
     createProfile(userId, { displayname: displayName ?? localpartOf(userId) }),
     registrationToken === undefined ? known(undefined) : spendRegistrationToken(registrationToken),
     last ?? known(undefined),

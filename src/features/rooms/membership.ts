@@ -10,6 +10,7 @@ import type { JsonObject } from "../../protocol/json.ts";
 import { findMembership, forgetRoom } from "../../store/memberships.ts";
 import { listMemberProfiles } from "../../store/profiles.ts";
 import { known, type Query, together } from "../../store/sql.ts";
+import type { Transaction } from "../../store/transactions.ts";
 import { listActiveUsers } from "../../store/users.ts";
 import { changeElsewhere } from "../federation/membership/elsewhere.ts";
 import { inviteRemoteUser } from "../federation/membership/invite.ts";
@@ -39,6 +40,7 @@ export interface MembershipChange {
   sender: UserId;
   target: UserId;
   content?: JsonObject;
+  transaction?: Transaction;
   sentAt?: number;
   /** Servers that may be in the room, for when this one is not. */
   via?: string[];
@@ -86,7 +88,13 @@ async function sendMemberEvent(
   }
 
   const here = (): Promise<EventId | undefined> =>
-    submitWrite(server, roomId, { kind: "membership", action, draft, metered });
+    submitWrite(server, roomId, {
+      kind: "membership",
+      action,
+      draft,
+      metered,
+      transaction: change.transaction,
+    });
   const elsewhere = async (): Promise<EventId | undefined> => {
     const wish = { roomId, userId: target, content: draft.content, via };
     const eventId = await changeElsewhere(server, wish, { membership, current });

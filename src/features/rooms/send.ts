@@ -52,12 +52,21 @@ export const redactEvent = (
 
 export async function sendStateEvent(
   server: Server,
-  { userId: sender }: Requester,
-  { roomId, type, stateKey, content }: Sending & { stateKey: string },
+  { userId: sender, deviceKey }: Requester,
+  { roomId, type, stateKey, txnId, content }: Sending & { stateKey: string; txnId?: string },
 ): Promise<WriteResult> {
+  // Only a state event that was delayed has one.
+  const transaction = txnId === undefined ? undefined : { deviceKey, endpoint: "state", txnId };
   if (type === "m.room.member") {
     if (!isUserId(stateKey)) throw invalidParam("A member event's state key must be a user ID");
-    return changeMembership(server, { roomId, action: "set", sender, target: stateKey, content });
+    return changeMembership(server, {
+      roomId,
+      action: "set",
+      sender,
+      target: stateKey,
+      transaction,
+      content,
+    });
   }
   if (type === "m.room.canonical_alias" && stateKey === "") {
     await checkCanonicalAlias(server, roomId, content);
@@ -65,6 +74,7 @@ export async function sendStateEvent(
   return submitWrite(server, roomId, {
     kind: "event",
     draft: { sender, type, stateKey, content: JSON.stringify(content) },
+    transaction,
     metered: true,
   });
 }

@@ -135,7 +135,7 @@ describe("a refused request changes nothing", () => {
     ["a message with no body", put("/send/m.room.message/t"), 400, "M_BAD_JSON"],
     ["a member event with no state key", put("/send/m.room.member/t"), 400, "M_BAD_JSON"],
     ["a redaction as state", put("/state/m.room.redaction"), 400, "M_BAD_JSON"],
-    ["a delayed event", put("/send/a/t?org.matrix.msc4140.delay=5"), 400, "M_INVALID_PARAM"],
+    ["a bad delay", put("/send/a/t?org.matrix.msc4140.delay=soon"), 400, "M_INVALID_PARAM"],
     ["a malformed room ID", () => putMessage(alice, "room", "Hi"), 400, "M_INVALID_PARAM"],
     ["an unknown room", () => putMessage(alice, "!no:example.org", "Hi"), 403, "M_FORBIDDEN"],
     ["a malformed event ID", get("/event/x"), 400, "M_INVALID_PARAM"],

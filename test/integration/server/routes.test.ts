@@ -50,6 +50,24 @@ const PUBLIC = new Set([
   "GET /account/sign-up",
   "POST /account/sign-up",
   "POST /account/sign-out",
+  "GET /_matrix/client/v3/login/sso/redirect",
+  "GET /_matrix/client/v3/login/sso/redirect/*",
+  "GET /_matrix/client/v3/auth/*/fallback/web",
+  "POST /_matrix/client/v3/auth/*/fallback/web",
+  "GET /_matrix/static/client/login/",
+  "GET /_matrix/static/client/login",
+  "GET /sign-on/start/*",
+  "GET /sign-on/callback/*",
+  "GET /sign-on/welcome",
+  "POST /sign-on/welcome",
+  // These have an OpenID token in their body.
+  "POST /livekit/jwt/get_token",
+  "POST /livekit/jwt/sfu/get",
+  // A delay's ID is its own credential.
+  "POST /_matrix/client/unstable/org.matrix.msc4140/delayed_events/*",
+  "POST /_matrix/client/unstable/org.matrix.msc4140/delayed_events/*/cancel",
+  "POST /_matrix/client/unstable/org.matrix.msc4140/delayed_events/*/restart",
+  "POST /_matrix/client/unstable/org.matrix.msc4140/delayed_events/*/send",
   // These prove knowledge of the shared secret in their body.
   "GET /_synapse/admin/v1/register",
   "POST /_synapse/admin/v1/register",
@@ -59,6 +77,7 @@ interface Route {
   method: string;
   path: string;
   aliases: string[];
+  onlyWithQuery?: string;
   access: string;
 }
 
@@ -141,7 +160,9 @@ test("an admin route refuses an ordinary user", async () => {
 
 test("no two routes claim the same method and path", () => {
   const names = routes.flatMap((route) =>
-    [route.path, ...route.aliases].map((path) => nameOf({ ...route, path })),
+    [route.path, ...route.aliases].map(
+      (path) => `${nameOf({ ...route, path })}?${route.onlyWithQuery ?? ""}`,
+    ),
   );
   expect(names.filter((name, index) => names.indexOf(name) !== index)).toEqual([]);
 });

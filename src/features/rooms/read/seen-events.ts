@@ -113,6 +113,7 @@ export function toClientEvent(seen: SeenEvent): ClientEvent {
       age: ageOf(pdu),
       membership: isMembership(membership) ? membership : "leave",
       transaction_id: view.txnId ?? undefined,
+      "org.matrix.msc4140.delay_id": view.delayId ?? undefined,
       "m.relations": seen.relations,
       replaces_state: view.replacedId ?? undefined,
       ...(view.replacedContent !== null &&

@@ -75,9 +75,11 @@ async function applyWrite(
     const { transaction } = write;
     const earlier = transaction && sent.get(transactionId(transaction));
     if (earlier) return earlier;
+    const { slots } = room.pending;
     const event = await add();
     if (event === DEFERRED) return event;
-    if (event && transaction) {
+    // State that is only repeated gives an earlier event, which may have a transaction of its own.
+    if (event && transaction && room.pending.slots > slots) {
       room.pending.transactions.push({ transaction, key: event.key });
       sent.set(transactionId(transaction), event.id);
     }

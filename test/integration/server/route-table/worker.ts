@@ -6,6 +6,12 @@ export * from "../../../../src/index.ts";
 export default {
   fetch: () =>
     Response.json(
-      ROUTES.map(({ method, path, aliases = [], access }) => ({ method, path, aliases, access })),
+      ROUTES.map(({ method, path, aliases = [], access, onlyWithQuery }) => ({
+        method,
+        path,
+        aliases,
+        access,
+        onlyWithQuery,
+      })),
     ),
 };
