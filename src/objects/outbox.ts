@@ -1,4 +1,6 @@
 import { DurableObject } from "cloudflare:workers";
+import { BridgeChannel } from "../features/bridges/bridge-channel.ts";
+import { type BridgeStatus, findBridgeOfOutbox } from "../features/bridges/outbox.ts";
 import { type Channel, Courier, type Outage } from "../features/outbox/courier.ts";
 import type { HandOver } from "../features/outbox/hand-over.ts";
 import { ServerChannel } from "../features/outbox/server-channel.ts";
@@ -6,11 +8,12 @@ import { findPusherOfOutbox } from "../features/pushers/outbox-name.ts";
 import { PusherChannel } from "../features/pushers/pusher-channel.ts";
 import { openServer } from "../features/server.ts";
 import type { Env } from "../platform/bindings.ts";
+import type { BridgeItem } from "../store/bridge-queue.ts";
 import { type OutgoingEdu, ServerQueue } from "../store/server-queue.ts";
 
 /**
- * One per destination, which is another server or a pusher. Its queue, the request under way and
- * its back-off all survive eviction. Callers only add to the queue: the alarm does the sending.
+ * One per destination, which is another server, a bridge or a pusher. Its queue, the request under
+ * way and its back-off all survive eviction. Callers only add to the queue: the alarm does the sending.
  */
 export class OutboxObject extends DurableObject<Env> {
   readonly #courier = new Courier(this.ctx.storage);
@@ -21,6 +24,11 @@ export class OutboxObject extends DurableObject<Env> {
   /** Opening it makes its tables, which a server that is only ever heard from has no need of. */
   get #channel(): Channel {
     return (this.#opened ??= openChannel(this.ctx.id.name ?? "", this.ctx.storage));
+  }
+
+  get #bridgeChannel(): BridgeChannel {
+    if (this.#channel instanceof BridgeChannel) return this.#channel;
+    throw new TypeError("This is not a bridge's outbox");
   }
 
   async handOver(handOver: HandOver, stamp: string): Promise<void> {
@@ -39,6 +47,19 @@ export class OutboxObject extends DurableObject<Env> {
     return { ...new ServerQueue(this.ctx.storage.sql).count(), outage: this.#courier.outage };
   }
 
+  async tellBridge(items: BridgeItem[], stamp: string): Promise<void> {
+    const channel = this.#bridgeChannel;
+    await this.#enqueue(stamp, () => channel.acceptItems(items));
+  }
+
+  bridgeStatus(): BridgeStatus {
+    return { ...this.#bridgeChannel.counts, outage: this.#courier.outage };
+  }
+
+  forgetBridge(): void {
+    this.#bridgeChannel.clear();
+  }
+
   resetBackOff(): Promise<void> {
     return this.#courier.resetBackOff();
   }
@@ -54,6 +75,8 @@ export class OutboxObject extends DurableObject<Env> {
 }
 
 function openChannel(name: string, storage: DurableObjectStorage): Channel {
+  const bridgeId = findBridgeOfOutbox(name);
+  if (bridgeId) return new BridgeChannel(bridgeId, storage);
   const pusherId = findPusherOfOutbox(name);
   return pusherId ? new PusherChannel(pusherId, storage.kv) : new ServerChannel(name, storage);
 }

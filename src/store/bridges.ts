@@ -1,5 +1,6 @@
+import { randomToken } from "../platform/random.ts";
 import type { Registration } from "../protocol/bridges/bridge.ts";
-import { type Query, sql } from "./sql.ts";
+import { type Query, sql, together } from "./sql.ts";
 
 export const listRegistrations = (): Query<Registration[]> =>
   sql`SELECT bridge_id AS id, as_token_hash AS asTokenHash, registration FROM bridges`
@@ -10,3 +11,20 @@ export const listRegistrations = (): Query<Registration[]> =>
         ...keys,
       })),
     );
+
+/** Has every isolate load the bridges again. */
+const renewVersion = (): Query<unknown> =>
+  sql`UPDATE server SET version = ${randomToken(9)}`.changes();
+
+/** Breaks the constraint `bridges.as_token_hash` if another bridge has the token. */
+export const saveRegistration = ({ id, asTokenHash, ...rest }: Registration): Query<unknown> =>
+  together([
+    sql`INSERT INTO bridges (bridge_id, as_token_hash, registration)
+        VALUES (${id}, ${asTokenHash}, ${JSON.stringify(rest)})
+        ON CONFLICT (bridge_id) DO UPDATE
+        SET as_token_hash = excluded.as_token_hash, registration = excluded.registration`.changes(),
+    renewVersion(),
+  ]);
+
+export const deleteRegistration = (bridgeId: string): Query<unknown> =>
+  together([sql`DELETE FROM bridges WHERE bridge_id = ${bridgeId}`.changes(), renewVersion()]);

@@ -2,12 +2,20 @@ import { waitUntil } from "cloudflare:workers";
 import type { Env } from "../../platform/bindings.ts";
 import { LIMITS } from "../../platform/limits/requests.ts";
 import { logFailure } from "../../platform/log.ts";
+import type { Bridge } from "../../protocol/bridges/bridge.ts";
 import { type MatrixError, matrixError } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
-import { findTokenOwner, revokeReplacedRefreshToken } from "../../store/access-tokens.ts";
+import {
+  findTokenOwner,
+  revokeReplacedRefreshToken,
+  type TokenOwner,
+} from "../../store/access-tokens.ts";
+import { findPuppet, provideSender } from "../../store/bridged-users.ts";
 import { markDeviceSeen } from "../../store/devices.ts";
 import { known, together } from "../../store/sql.ts";
-import { openCurrentServer, type Server } from "../server.ts";
+import { calledBy, findBridgeByToken } from "../bridges/callers.ts";
+import { type Assertion, assertIdentity, requireControl } from "../bridges/identity.ts";
+import { openCurrentServer, openServer, type Server, stampOf } from "../server.ts";
 import { digest } from "./secrets.ts";
 import { isExpiring } from "./tokens.ts";
 
@@ -15,6 +23,7 @@ import { isExpiring } from "./tokens.ts";
 export interface Requester {
   userId: UserId;
   userKey: number;
+  /** Empty if a bridge acts as the user with no device. */
   deviceId: string;
   deviceKey: number;
   admin: boolean;
@@ -27,12 +36,26 @@ export interface Requester {
 export const unknownToken = (): MatrixError =>
   matrixError(401, "M_UNKNOWN_TOKEN", "Unknown access token", { soft_logout: false });
 
+interface Presented {
+  token: string;
+  address: string;
+  /** Asked only if the token is a bridge's. */
+  readAssertion?: () => Assertion;
+}
+
+interface Authenticated {
+  server: Server;
+  requester: Requester;
+}
+
 /** One round trip, and never cached, so that a revoked token fails on its next request. */
-export async function authenticate(
-  env: Env,
-  { token, address }: { token: string; address: string },
-): Promise<{ server: Server; requester: Requester }> {
+export async function authenticate(env: Env, presented: Presented): Promise<Authenticated> {
+  const { token } = presented;
   const tokenHash = digest(token);
+  const lastKnown = await openServer(env);
+  const bridge = findBridgeByToken(lastKnown, tokenHash);
+  if (bridge) return authenticateBridge(lastKnown, bridge, presented);
+
   const { server, result } = await openCurrentServer(
     env,
     together({
@@ -40,14 +63,45 @@ export async function authenticate(
       revoked: isExpiring(token) ? revokeReplacedRefreshToken(tokenHash) : known(0),
     }),
   );
-  if (!result.owner) throw unknownToken();
-  const { expiresAt, lastSeenAt, admin, guest, locked, suspended, ...identity } = result.owner;
+  if (result.owner) return admitOwner(server, result.owner, { ...presented, tokenHash });
+  if (findBridgeByToken(server, tokenHash)) return authenticate(env, presented);
+  throw unknownToken();
+}
+
+/** https://spec.matrix.org/v1.19/application-service-api/#identity-assertion */
+async function authenticateBridge(
+  lastKnown: Server,
+  bridge: Bridge,
+  presented: Presented,
+): Promise<Authenticated> {
+  const { userId: named = bridge.sender, deviceId } = presented.readAssertion?.() ?? {};
+  const { server, result } = await openCurrentServer(lastKnown.env, findPuppet(named, deviceId));
+  // The bridge may have been changed or removed.
+  if (stampOf(server) !== stampOf(lastKnown)) return authenticate(server.env, presented);
+
+  const userId = requireControl(server, bridge, named);
+  const [, puppet] =
+    !result && userId === bridge.sender
+      ? await server.db.batch([provideSender(userId), findPuppet(userId, deviceId)])
+      : [undefined, result];
+  return admitOwner(calledBy(server, bridge, userId), assertIdentity(bridge, puppet, deviceId), {
+    ...presented,
+    tokenHash: bridge.registration.asTokenHash,
+  });
+}
+
+function admitOwner(
+  server: Server,
+  owner: TokenOwner,
+  { address, tokenHash }: { address: string; tokenHash: string },
+): Authenticated {
+  const { expiresAt, lastSeenAt, admin, guest, locked, suspended, ...identity } = owner;
   if (expiresAt !== null && expiresAt <= Date.now()) {
     throw matrixError(401, "M_UNKNOWN_TOKEN", "The access token has expired", {
       soft_logout: true,
     });
   }
-  if ((lastSeenAt ?? 0) + LIMITS.lastSeenMs <= Date.now()) {
+  if (identity.deviceId && (lastSeenAt ?? 0) + LIMITS.lastSeenMs <= Date.now()) {
     const marked = server.db.run(markDeviceSeen(identity.deviceKey, address));
     waitUntil(marked.catch((error: unknown) => logFailure("last-seen update failed", error)));
   }

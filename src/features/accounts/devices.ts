@@ -100,6 +100,22 @@ export async function requireDevice(
   return device;
 }
 
+/**
+ * For a bridge, which has no need of a token for it. Says whether the device is new.
+ * https://spec.matrix.org/v1.19/application-service-api/#creating-devices
+ */
+export async function provideDevice(
+  server: Server,
+  { userId, userKey }: Owner,
+  device: { deviceId: string; displayName: string | undefined; address: string },
+): Promise<boolean> {
+  if (await server.db.run(findDevice(userKey, device.deviceId))) return false;
+  await refuseReservedId(server, userId, device.deviceId);
+  const change = recordChanges(userId, [{ kind: "device", subject: device.deviceId }]);
+  await changeDeviceList(server, userId, together([upsertDevice(userId, device), change]));
+  return true;
+}
+
 /** Given no name, the device keeps the one that it has. */
 export async function renameDevice(
   server: Server,

@@ -10,6 +10,7 @@ import {
 } from "../../store/registration-tokens.ts";
 import { known, type Query, together } from "../../store/sql.ts";
 import { guardPassword, insertUser, type NewUser } from "../../store/users.ts";
+import { checkNamespace } from "../bridges/namespaces.ts";
 import type { Server } from "../server.ts";
 import { openBrowserSession } from "./browser-sessions.ts";
 import { type Credentials, type DeviceRequest, prepareDevice } from "./devices.ts";
@@ -119,6 +120,7 @@ export async function createAccount(
   device: DeviceRequest | undefined,
 ): Promise<Registered> {
   const { userId } = user;
+  checkNamespace(server, userId);
   const creation = together([
     first,
     insertUser(user),

@@ -2,6 +2,7 @@ import { randomLetters } from "../../platform/random.ts";
 import { type MatrixError, matrixError } from "../../protocol/errors.ts";
 import { isNewLocalpart, isUserId, type UserId } from "../../protocol/identifiers.ts";
 import { findUser } from "../../store/users.ts";
+import { checkNamespace } from "../bridges/namespaces.ts";
 import { noticeSender } from "../notices/sender.ts";
 import type { Server } from "../server.ts";
 
@@ -38,5 +39,7 @@ export function parseNewUsername({ name }: Pick<Server, "name">, username: strin
 }
 
 export async function requireFreeUsername(server: Server, username: string): Promise<void> {
-  if (await server.db.run(findUser(parseNewUsername(server, username)))) throw userInUse();
+  const userId = parseNewUsername(server, username);
+  checkNamespace(server, userId);
+  if (await server.db.run(findUser(userId))) throw userInUse();
 }

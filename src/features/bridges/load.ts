@@ -1,16 +1,13 @@
 import type { Env } from "../../platform/bindings.ts";
-import { Bridge, type Registration } from "../../protocol/bridges/bridge.ts";
+import { Bridge, findClash, type Registration } from "../../protocol/bridges/bridge.ts";
 
 /** The registrations that the launcher read from files. */
 export const launchedWith = (env: Env): Registration[] =>
   JSON.parse(env.LAUNCHER_BRIDGES ?? "[]") as Registration[];
 
-export const clashes = (one: Registration, other: Registration): boolean =>
-  one.id === other.id || one.asTokenHash === other.asTokenHash;
-
 /** A file given to the launcher overrides a stored registration, as a variable does a setting. */
 export function loadBridges(env: Env, serverName: string, stored: Registration[]): Bridge[] {
   const given = launchedWith(env);
-  const others = stored.filter((one) => !given.some((other) => clashes(one, other)));
+  const others = stored.filter((one) => !given.some((other) => findClash(one, other)));
   return [...given, ...others].map((registration) => new Bridge(registration, serverName));
 }

@@ -12,6 +12,8 @@ const KEY = "outage";
 
 /** A queue, and the way to deliver it to one kind of destination. */
 export interface Channel {
+  /** In place of the usual bound on the wait between attempts. */
+  readonly longestBackOffMs?: number;
   /** Queues what a room has for it, and says whether there may now be anything to send. */
   accept(handOver: HandOver): boolean;
   /** Delivers the head of the queue, and says whether there was one. A throw means: try later. */
@@ -78,7 +80,7 @@ export class Courier {
       await this.schedule();
     } catch (error) {
       if (!(error instanceof RemoteError)) logFailure("delivery failed", error);
-      const { lastedMs, retryAt } = this.#backOff(error);
+      const { lastedMs, retryAt } = this.#backOff(error, channel);
       await this.#alarm.ringAt(retryAt);
       if (!server) return;
       await channel
@@ -87,8 +89,11 @@ export class Courier {
     }
   }
 
-  #backOff(error: unknown): Outage {
-    const { backOffShare, shortestBackOffMs, longestBackOffMs } = DELIVERY_LIMITS;
+  #backOff(
+    error: unknown,
+    { longestBackOffMs = DELIVERY_LIMITS.longestBackOffMs }: Channel,
+  ): Outage {
+    const { backOffShare, shortestBackOffMs } = DELIVERY_LIMITS;
     const { lastedMs = 0, silentMs = 0 } = this.outage ?? {};
     const share = Math.ceil(silentMs * backOffShare);
     const wait = Math.min(Math.max(share, shortestBackOffMs), longestBackOffMs);

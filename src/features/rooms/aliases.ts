@@ -26,6 +26,8 @@ import {
 import { violates } from "../../store/database.ts";
 import { findCurrentState } from "../../store/room-state.ts";
 import type { Requester } from "../accounts/authenticate.ts";
+import { checkNamespace, controls, isReserved } from "../bridges/namespaces.ts";
+import { askForAlias } from "../bridges/queries.ts";
 import type { Server } from "../server.ts";
 import { readStanding } from "./standing.ts";
 import { submitWrite } from "./submit.ts";
@@ -35,10 +37,12 @@ const CANONICAL_ALIAS = { type: "m.room.canonical_alias", stateKey: "" };
 export const badAlias = (alias: RoomAlias): MatrixError =>
   matrixError(400, "M_BAD_ALIAS", `${alias} does not point to this room`);
 
+/** An alias that the caller may make here. */
 export function parseLocalAlias(server: Server, text: string): RoomAlias {
   if (!isRoomAlias(text) || /\s/.test(text)) throw invalidParam("That is not a valid room alias");
   if (serverNameOf(text) !== server.name)
     throw invalidParam(`An alias here must end in :${server.name}`);
+  checkNamespace(server, text);
   return text;
 }
 
@@ -51,7 +55,8 @@ export async function resolveAlias(
   alias: RoomAlias,
 ): Promise<{ roomId: RoomId; servers: string[] }> {
   if (serverNameOf(alias) !== server.name) return fetchAlias(server, alias);
-  const [row] = await server.db.run(findAliases([alias]));
+  let [row] = await server.db.run(findAliases([alias]));
+  if (!row && (await askForAlias(server, alias))) [row] = await server.db.run(findAliases([alias]));
   if (!row) throw notFound(`No room has the alias ${alias}`);
   const servers = await server.db.run(listRoomServers(row.roomId, SERVERS_PER_ALIAS));
   return { roomId: row.roomId, servers: [...new Set([server.name, ...servers])] };
@@ -65,7 +70,8 @@ export async function createAlias(
   parseLocalAlias(server, alias);
   const standing = await server.db.run(readStanding(requester.userId, roomId));
   if (!standing) throw notFound("No such room");
-  if (!standing.joined && !requester.admin) throw forbidden("You are not in that room");
+  if (!standing.joined && !requester.admin && !server.caller)
+    throw forbidden("You are not in that room");
   try {
     await server.db.run(insertAlias({ alias, roomId, creator: requester.userId }));
   } catch (error) {
@@ -74,7 +80,10 @@ export async function createAlias(
   }
 }
 
-/** Open to whoever made the alias, and to those who may choose the room's published aliases. */
+/**
+ * Open to whoever made the alias, to those who may choose the room's published aliases, and to a
+ * bridge whose namespace it is in. If that is exclusive, it is open to the bridge alone.
+ */
 export async function removeAlias(
   server: Server,
   requester: Requester,
@@ -86,7 +95,9 @@ export async function removeAlias(
     readStanding(requester.userId, row.roomId),
     findCurrentState(row.roomId, [CANONICAL_ALIAS]),
   ]);
-  if (row.creator !== requester.userId && !requester.admin && !standing?.mayPublish) {
+  if (isReserved(server, alias)) checkNamespace(server, alias);
+  const isBridges = server.caller && controls(server, server.caller.bridge, alias);
+  if (row.creator !== requester.userId && !requester.admin && !standing?.mayPublish && !isBridges) {
     throw forbidden("You may not delete that alias");
   }
   await server.db.run(deleteAlias(row));

@@ -13,23 +13,25 @@ interface Sending {
   roomId: RoomId;
   type: string;
   content: JsonObject;
+  /** The time that a bridge gives the event. */
+  sentAt?: number;
 }
 
 export function sendMessageEvent(
   server: Server,
   requester: Requester,
-  { roomId, type, content, txnId }: Sending & { txnId: string },
+  { roomId, type, content, sentAt, txnId }: Sending & { txnId: string },
 ): Promise<WriteResult> {
   const endpoint = `send/${type}`;
   if (type === "m.room.redaction") {
     const target = content.redacts;
     if (!isEventId(target)) throw badJson("A redaction needs the ID of an event in redacts");
-    return redactEvent(server, requester, { roomId, target, content, txnId, endpoint });
+    return redactEvent(server, requester, { roomId, target, content, sentAt, txnId, endpoint });
   }
   if (requester.suspended) throw userSuspended();
   return submitWrite(server, roomId, {
     kind: "event",
-    draft: { sender: requester.userId, type, content: JSON.stringify(content) },
+    draft: { sender: requester.userId, type, content: JSON.stringify(content), sentAt },
     transaction: { deviceKey: requester.deviceKey, endpoint, txnId },
     metered: true,
   });
@@ -42,7 +44,12 @@ export const redactEvent = (
 ): Promise<WriteResult> =>
   submitWrite(server, redaction.roomId, {
     kind: "redaction",
-    draft: { sender: userId, type: "m.room.redaction", content: JSON.stringify(redaction.content) },
+    draft: {
+      sender: userId,
+      type: "m.room.redaction",
+      content: JSON.stringify(redaction.content),
+      sentAt: redaction.sentAt,
+    },
     target: redaction.target,
     byServerAdmin: admin,
     suspended,
@@ -53,7 +60,14 @@ export const redactEvent = (
 export async function sendStateEvent(
   server: Server,
   { userId: sender, deviceKey }: Requester,
-  { roomId, type, stateKey, txnId, content }: Sending & { stateKey: string; txnId?: string },
+  {
+    roomId,
+    type,
+    stateKey,
+    txnId,
+    content,
+    sentAt,
+  }: Sending & { stateKey: string; txnId?: string },
 ): Promise<WriteResult> {
   // Only a state event that was delayed has one.
   const transaction = txnId === undefined ? undefined : { deviceKey, endpoint: "state", txnId };
@@ -66,6 +80,7 @@ export async function sendStateEvent(
       target: stateKey,
       transaction,
       content,
+      sentAt,
     });
   }
   if (type === "m.room.canonical_alias" && stateKey === "") {
@@ -73,7 +88,7 @@ export async function sendStateEvent(
   }
   return submitWrite(server, roomId, {
     kind: "event",
-    draft: { sender, type, stateKey, content: JSON.stringify(content) },
+    draft: { sender, type, stateKey, content: JSON.stringify(content), sentAt },
     transaction,
     metered: true,
   });

@@ -1,6 +1,6 @@
 export const BRIDGE_LIMITS = {
   bridges: 100,
-  registrationBytes: 65_536,
+  registrationBytes: 16_384,
   /** What one transaction may hold. A single item always fits. */
   transactionItems: 100,
   transactionBytes: 500_000,

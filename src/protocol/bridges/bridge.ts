@@ -95,3 +95,9 @@ export class Bridge {
     return matching(id.startsWith("@") ? this.#users : this.#aliases, id);
   }
 }
+
+/** Names a field that must tell two bridges apart and does not. */
+export function findClash(one: Registration, other: Registration): string | undefined {
+  if (one.id === other.id) return "id";
+  return one.asTokenHash === other.asTokenHash ? "as_token" : undefined;
+}

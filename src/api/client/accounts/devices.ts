@@ -1,11 +1,19 @@
 // https://spec.matrix.org/v1.19/client-server-api/#device-management
 import * as z from "zod";
-import { removeDevices, renameDevice, requireDevice } from "../../../features/accounts/devices.ts";
+import {
+  provideDevice,
+  removeDevices,
+  renameDevice,
+  requireDevice,
+} from "../../../features/accounts/devices.ts";
 import { type AuthData, confirmIdentity } from "../../../features/accounts/interactive-auth.ts";
+import { invalidParam } from "../../../protocol/errors.ts";
 import { type Device, listDevices } from "../../../store/devices.ts";
+import { parseShape } from "../../input.ts";
+import { jsonReply } from "../../replies.ts";
 import { type Call, route } from "../../route.ts";
 import { optional } from "../../schemas.ts";
-import { auth, deviceName } from "./fields.ts";
+import { auth, deviceId, deviceName } from "./fields.ts";
 
 const present = (device: Device): object => ({
   device_id: device.deviceId,
@@ -18,7 +26,9 @@ async function confirmAndRemove(
   { server, requester, body }: Call<string, "user", { auth?: AuthData }>,
   deviceIds: readonly string[],
 ): Promise<object> {
-  await confirmIdentity(server, requester, body.auth, ["delete-devices", deviceIds.toSorted()]);
+  const operation = ["delete-devices", deviceIds.toSorted()];
+  // https://spec.matrix.org/v1.19/application-service-api/#deleting-devices
+  if (!server.caller) await confirmIdentity(server, requester, body.auth, operation);
   await removeDevices(server, requester, { only: deviceIds });
   return {};
 }
@@ -52,7 +62,12 @@ export const deviceRoutes = [
     guests: true,
     whileSuspended: true,
     body: z.object({ display_name: optional(deviceName) }),
-    async handle({ server, requester, params, body }) {
+    async handle({ server, requester, params, body, address }) {
+      if (server.caller) {
+        const id = parseShape(deviceId, params.deviceId, invalidParam);
+        const device = { deviceId: id, displayName: body.display_name, address };
+        if (await provideDevice(server, requester, device)) return jsonReply({}, 201);
+      }
       await renameDevice(server, requester, params.deviceId, body.display_name);
       return {};
     },

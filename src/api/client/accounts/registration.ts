@@ -6,7 +6,9 @@ import {
   requireRegistrationEnabled,
 } from "../../../features/accounts/register.ts";
 import { requireFreeUsername } from "../../../features/accounts/usernames.ts";
-import { forbidden } from "../../../protocol/errors.ts";
+import { registerForBridge } from "../../../features/bridges/accounts.ts";
+import { forbidden, missingParam } from "../../../protocol/errors.ts";
+import { BRIDGE_LOGIN, requireBridgeToken } from "../../credentials.ts";
 import { route } from "../../route.ts";
 import { optional } from "../../schemas.ts";
 import { auth, deviceFields, newPassword } from "./fields.ts";
@@ -20,12 +22,15 @@ export const registrationRoutes = [
     query: z.object({ kind: z.enum(["user", "guest"]).default("user") }),
     body: z.object({
       auth,
+      type: optional(z.string()),
+      /** Older bridges' name for `username`. */
+      user: optional(z.string()),
       username: optional(z.string()),
       password: optional(newPassword),
       inhibit_login: optional(z.boolean()),
       ...deviceFields,
     }),
-    async handle({ server, query, body, address }) {
+    async handle({ server, query, body, request, address }) {
       if (query.kind === "guest") throw forbidden("This server has no guest accounts");
       const application = {
         username: body.username,
@@ -36,6 +41,13 @@ export const registrationRoutes = [
         refreshable: body.refresh_token,
         address,
       };
+      if (body.type === BRIDGE_LOGIN || body.auth?.type === BRIDGE_LOGIN) {
+        requireBridgeToken(server, request);
+        const username = body.username ?? body.user;
+        if (username === undefined) throw missingParam("username is required");
+        const device = body.inhibit_login ? undefined : application;
+        return { ...(await registerForBridge(server, username, device)), home_server: server.name };
+      }
       return { ...(await register(server, application, body.auth)), home_server: server.name };
     },
   }),

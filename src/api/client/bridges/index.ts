@@ -1,3 +1,43 @@
-import type { Route } from "../../route.ts";
+// https://spec.matrix.org/v1.19/application-service-api/#client-server-api-extensions
+import * as z from "zod";
+import { requireBridge } from "../../../features/bridges/callers.ts";
+import { pingBridge } from "../../../features/bridges/ping.ts";
+import { forbidden, notFound } from "../../../protocol/errors.ts";
+import { networkInstanceId, setPublishedOnNetwork } from "../../../store/network-rooms.ts";
+import { findPublished } from "../../../store/rooms.ts";
+import { type Route, route } from "../../route.ts";
+import { optional } from "../../schemas.ts";
+import { lookUpRoutes } from "./third-party.ts";
 
-export const bridgeRoutes: Route[] = [];
+export const bridgeRoutes: Route[] = [
+  ...lookUpRoutes,
+
+  route({
+    method: "POST",
+    path: "/_matrix/client/v1/appservice/:appserviceId/ping",
+    access: "user",
+    body: z.object({ transaction_id: optional(z.string()) }),
+    emptyBody: true,
+    async handle({ server, params, body }) {
+      const bridge = requireBridge(server);
+      if (bridge.id !== params.appserviceId) throw forbidden("That token is another bridge's");
+      return { duration_ms: await pingBridge(server, bridge, body.transaction_id) };
+    },
+  }),
+
+  route({
+    method: "PUT",
+    path: "/_matrix/client/v3/directory/list/appservice/:networkId/:roomId",
+    access: "user",
+    body: z.object({ visibility: z.enum(["public", "private"]) }),
+    async handle({ server, params: { networkId, roomId }, body }) {
+      const instanceId = networkInstanceId(requireBridge(server).id, networkId);
+      const [room] = await server.db.batch([
+        findPublished(roomId),
+        setPublishedOnNetwork({ instanceId, roomId }, body.visibility === "public"),
+      ]);
+      if (room === undefined) throw notFound("No such room");
+      return {};
+    },
+  }),
+];

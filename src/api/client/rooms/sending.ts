@@ -3,6 +3,7 @@ import * as z from "zod";
 import { redactEvent, sendMessageEvent, sendStateEvent } from "../../../features/rooms/send.ts";
 import { type Route, route } from "../../route.ts";
 import { anyObject, optional } from "../../schemas.ts";
+import { readTimestamp } from "../bridges/timestamp.ts";
 
 /** Sending at once what a client asked to delay would end its call as soon as it began. */
 const undelayed = z.object({
@@ -18,10 +19,23 @@ export const sendingRoutes: Route[] = [
     whileSuspended: true,
     query: undelayed,
     body: anyObject,
-    async handle({ server, requester, params: { roomId, eventType: type, txnId }, exactBody }) {
+    async handle({
+      server,
+      requester,
+      params: { roomId, eventType: type, txnId },
+      queries,
+      exactBody,
+    }) {
       const content = exactBody();
+      const sentAt = readTimestamp({ server, queries });
       return {
-        event_id: await sendMessageEvent(server, requester, { roomId, type, txnId, content }),
+        event_id: await sendMessageEvent(server, requester, {
+          roomId,
+          type,
+          txnId,
+          content,
+          sentAt,
+        }),
       };
     },
   }),
@@ -36,7 +50,13 @@ export const sendingRoutes: Route[] = [
     guests: true,
     query: undelayed,
     body: anyObject,
-    async handle({ server, requester, params: { roomId, eventType: type, stateKey }, exactBody }) {
+    async handle({
+      server,
+      requester,
+      params: { roomId, eventType: type, stateKey },
+      queries,
+      exactBody,
+    }) {
       const content = exactBody();
       return {
         event_id: await sendStateEvent(server, requester, {
@@ -44,6 +64,7 @@ export const sendingRoutes: Route[] = [
           type,
           stateKey: stateKey ?? "",
           content,
+          sentAt: readTimestamp({ server, queries }),
         }),
       };
     },

@@ -1,7 +1,11 @@
 import type { RoomId } from "../../../protocol/identifiers.ts";
 import { type Listener, listListeners } from "../../../store/memberships.ts";
-import { findRecentStart, involvesOthers } from "../../../store/outgoing.ts";
+import { findRecentStart, involvesOthers, type Stretch } from "../../../store/outgoing.ts";
 import { listRoomPushers, type RoomPusher } from "../../../store/pushers.ts";
+import { together } from "../../../store/sql.ts";
+import { planBridging, readRoomBridges, type RoomBridge } from "../../bridges/plan-bridging.ts";
+import { readWakeFilter } from "../../bridges/wakes.ts";
+import type { Slice } from "../../outbox/hand-over.ts";
 import type { Outboxes } from "../../outbox/outboxes.ts";
 import { planRelay } from "../../outbox/relay.ts";
 import { planPushes } from "../../pushers/plan-pushes.ts";
@@ -9,7 +13,7 @@ import { type Server, stampOf } from "../../server.ts";
 import { wakeUser } from "../../sync/wake.ts";
 import type { Pass, Planner } from "./follower.ts";
 
-export const PURPOSES = ["wake", "relay", "push"] as const;
+export const PURPOSES = ["wake", "relay", "push", "bridge"] as const;
 
 export type Purpose = (typeof PURPOSES)[number];
 
@@ -20,6 +24,7 @@ interface Audience {
   listeners: Listener[];
   hasOthers: boolean;
   pushers: RoomPusher[];
+  bridges: RoomBridge[];
 }
 
 /** Works out the calls that announce a stretch of a room. Having nobody to tell costs no call. */
@@ -28,7 +33,7 @@ export class Announcements {
   readonly #outboxes: Outboxes;
   readonly #cursors: () => Cursors;
   #audience: Promise<Audience> | undefined;
-  /** How the server stood when the audience was read. Every new pusher changes that. */
+  /** How the server stood when the audience was read. Every new pusher or bridge changes that. */
   #stamp: string | undefined;
   #expectsOthers = false;
 
@@ -52,22 +57,19 @@ export class Announcements {
     { after, upTo }: Parameters<Planner>[0],
   ): Promise<Pass> {
     const roomId = this.#roomId;
-    const { listeners, hasOthers, pushers } = await this.#readAudience(server);
+    const audience = await this.#readAudience(server);
     if (purpose === "wake") {
-      const calls = listeners
+      const calls = audience.listeners
         .filter(({ membership, position }) => membership === "join" || position > (after ?? 0))
         .map((listener) => () => wakeUser(server, listener.userId));
       return { position: upTo, calls };
     }
-    const isHeard = purpose === "relay" ? hasOthers || this.#expectsOthers : pushers.length > 0;
-    if (!isHeard) return { position: upTo, calls: [] };
+    const planSlice = this.#findPlanner(server, purpose, audience);
+    if (!planSlice) return { position: upTo, calls: [] };
 
     // After a restore there is no cursor, and the room's whole history must not go out again.
     after ??= await server.db.run(findRecentStart(roomId, upTo));
-    const stretch = { roomId, after, upTo };
-    const { position, items } = await (purpose === "relay"
-      ? planRelay(server, stretch)
-      : planPushes(server, stretch, pushers));
+    const { position, items } = await planSlice({ roomId, after, upTo });
     const calls = Array.from(items, ([name, own]) => async () => {
       await this.#outboxes.handOver(server, name, own);
       return true;
@@ -75,14 +77,33 @@ export class Announcements {
     return { position, calls };
   }
 
+  /** How to work out what goes to outboxes for a purpose, unless nobody is there to be told. */
+  #findPlanner(
+    server: Server,
+    purpose: Exclude<Purpose, "wake">,
+    { hasOthers, pushers, bridges }: Audience,
+  ): ((stretch: Stretch) => Promise<Slice>) | undefined {
+    if (purpose === "relay" && (hasOthers || this.#expectsOthers))
+      return (stretch) => planRelay(server, stretch);
+    if (purpose === "push" && pushers.length > 0)
+      return (stretch) => planPushes(server, stretch, pushers);
+    if (purpose === "bridge" && bridges.length > 0)
+      return (stretch) => planBridging(server, stretch, bridges);
+    return undefined;
+  }
+
   #readAudience(server: Server): Promise<Audience> {
     if (this.#stamp !== stampOf(server)) this.forgetAudience();
     this.#stamp = stampOf(server);
-    const { wake = 0, relay = 0, push = 0 } = this.#cursors();
+    const { wake = 0, relay = 0, push = 0, bridge = 0 } = this.#cursors();
     this.#audience ??= server.db.batch({
-      listeners: listListeners(this.#roomId, wake),
+      listeners: together([
+        listListeners(this.#roomId, wake),
+        readWakeFilter(server, this.#roomId),
+      ]).map(([all, maySync]) => all.filter(maySync)),
       hasOthers: involvesOthers(this.#roomId, relay),
       pushers: listRoomPushers(this.#roomId, push),
+      bridges: readRoomBridges(server, this.#roomId, bridge),
     });
     return this.#audience;
   }

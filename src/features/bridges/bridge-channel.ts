@@ -1,0 +1,113 @@
+// https://spec.matrix.org/v1.19/application-service-api/#pushing-events
+import { BRIDGE_LIMITS } from "../../platform/limits/bridges.ts";
+import { logFailure } from "../../platform/log.ts";
+import { randomLetters } from "../../platform/random.ts";
+import type { Bridge } from "../../protocol/bridges/bridge.ts";
+import { askBridge } from "../../remote/bridge.ts";
+import { RemoteError } from "../../remote/errors.ts";
+import { type BridgeItem, BridgeQueue } from "../../store/bridge-queue.ts";
+import type { Channel } from "../outbox/courier.ts";
+import { type HandOver, takeNew } from "../outbox/hand-over.ts";
+import { openCurrentServer, type Server } from "../server.ts";
+import { composeTransaction, type Part, readParts } from "./transaction.ts";
+
+const TRANSACTION = "transaction";
+const DROPPED = "dropped";
+
+/** It is stored whole before it is first sent, so that every attempt is the same to the byte. */
+interface Transaction {
+  id: string;
+  body: string;
+  items: number;
+}
+
+/** Delivers one bridge's transactions in order, and never gives up on one. */
+export class BridgeChannel implements Channel {
+  readonly longestBackOffMs = BRIDGE_LIMITS.longestBackOffMs;
+  readonly #bridgeId: string;
+  readonly #storage: SyncKvStorage;
+  readonly #queue: BridgeQueue;
+
+  constructor(bridgeId: string, storage: DurableObjectStorage) {
+    this.#bridgeId = bridgeId;
+    this.#storage = storage.kv;
+    this.#queue = new BridgeQueue(storage.sql);
+  }
+
+  get #transaction(): Transaction | undefined {
+    return this.#storage.get(TRANSACTION);
+  }
+
+  get counts(): { queued: number; dropped: number } {
+    return {
+      queued: this.#queue.count() + (this.#transaction?.items ?? 0),
+      dropped: this.#storage.get(DROPPED) ?? 0,
+    };
+  }
+
+  accept(handOver: HandOver): boolean {
+    return this.acceptItems(
+      takeNew(this.#storage, handOver).flatMap(({ eventId, edu }): BridgeItem[] => {
+        if (eventId) return [{ kind: "event", value: eventId }];
+        if (!edu) return [];
+        return [{ kind: "ephemeral", value: edu.json, key: edu.key, expiresInMs: edu.expiresInMs }];
+      }),
+    );
+  }
+
+  acceptItems(items: readonly BridgeItem[]): boolean {
+    const dropped = items.reduce((sum, item) => sum + this.#queue.add(item), 0);
+    if (dropped > 0) {
+      this.#storage.put(DROPPED, (this.#storage.get<number>(DROPPED) ?? 0) + dropped);
+      logFailure("a bridge's queue is full", `Dropped ${dropped}`, { bridge: this.#bridgeId });
+    }
+    return items.length > 0;
+  }
+
+  /** More is queued during each await here. */
+  async sendNext({ env }: Server): Promise<boolean> {
+    const waiting = this.#transaction;
+    const items = waiting ? [] : this.#queue.head();
+    if (!waiting && items.length === 0) return false;
+    // The bridge may have been moved or removed since anybody called this object.
+    const { server, result: parts } = await openCurrentServer(env, readParts(items));
+    const bridge = server.bridges.find(({ id }) => id === this.#bridgeId);
+    // Its queue is kept, since a launcher may have been started without its file by mistake.
+    if (!bridge?.isReachable) return false;
+
+    const transaction = waiting ?? (await this.#begin(server, bridge, parts));
+    if (transaction) await this.#send(server, bridge, transaction);
+    return true;
+  }
+
+  /** Forgets everything, for a bridge that has been removed. */
+  clear(): void {
+    this.#queue.clear();
+    for (const [key] of Array.from(this.#storage.list())) this.#storage.delete(key);
+  }
+
+  async #begin(server: Server, bridge: Bridge, parts: Part[]): Promise<Transaction | undefined> {
+    const transaction = {
+      // Bridges remember IDs, so none may come round again after a restore or a removal.
+      id: `${server.epoch}-${randomLetters(16)}`,
+      body: await composeTransaction(server, bridge, parts),
+      items: parts.filter(({ json }) => json !== undefined).length,
+    };
+    // With no await between them, these two writes are one.
+    this.#queue.removeUpTo(parts.at(-1)?.place ?? 0);
+    if (transaction.items === 0) return undefined;
+    this.#storage.put(TRANSACTION, transaction);
+    return transaction;
+  }
+
+  async #send({ env }: Server, bridge: Bridge, { id, body }: Transaction): Promise<void> {
+    const { ok, status } = await askBridge(env, bridge, {
+      method: "PUT",
+      path: `/transactions/${id}`,
+      body,
+      timeoutMs: BRIDGE_LIMITS.transactionMs,
+    });
+    if (!ok) throw new RemoteError(bridge.id, { status });
+    this.#storage.delete(TRANSACTION);
+  }
+}

@@ -1,0 +1,69 @@
+import { BRIDGE_LIMITS } from "../../platform/limits/bridges.ts";
+import { Bridge, findClash } from "../../protocol/bridges/bridge.ts";
+import { invalidParam, notFound } from "../../protocol/errors.ts";
+import { type Admin, logAction } from "../../store/admin-log.ts";
+import { provideSender } from "../../store/bridged-users.ts";
+import { deleteRegistration, saveRegistration } from "../../store/bridges.ts";
+import { violates } from "../../store/database.ts";
+import { deleteNetworkRooms } from "../../store/network-rooms.ts";
+import { findUser } from "../../store/users.ts";
+import { noticeSender } from "../notices/sender.ts";
+import type { Server } from "../server.ts";
+import { launchedWith } from "./load.ts";
+import { outboxOf } from "./outbox.ts";
+
+export const isFromLauncher = ({ env }: Server, bridgeId: string): boolean =>
+  launchedWith(env).some(({ id }) => id === bridgeId);
+
+export function requireBridgeById({ bridges }: Server, bridgeId: string): Bridge {
+  const bridge = bridges.find(({ id }) => id === bridgeId);
+  if (!bridge) throw notFound("There is no such bridge");
+  return bridge;
+}
+
+function refuseFromLauncher(server: Server, bridgeId: string): void {
+  if (!isFromLauncher(server, bridgeId)) return;
+  throw invalidParam(`${bridgeId} is loaded by --appservice, and can only be changed there`);
+}
+
+/** Adds a bridge from its registration file. One with the same ID is replaced, and keeps its queue. */
+export async function storeBridge(server: Server, admin: Admin, file: string): Promise<string> {
+  const { parseRegistrationFile } = await import("./registration-file.ts");
+  const registration = parseRegistrationFile(file);
+  const { id, sender } = new Bridge(registration, server.name);
+  refuseFromLauncher(server, id);
+  const others = server.bridges.filter((other) => other.id !== id);
+  const tokenInUse = invalidParam("as_token is already another bridge's");
+  if (others.some((other) => findClash(other.registration, registration))) throw tokenInUse;
+  if (others.length >= BRIDGE_LIMITS.bridges) {
+    throw invalidParam(`A server may have ${BRIDGE_LIMITS.bridges} bridges`);
+  }
+  const user = await server.db.run(findUser(sender));
+  if (user?.deactivated || sender === noticeSender(server)) {
+    throw invalidParam(`sender_localpart names ${sender}, which is not available`);
+  }
+
+  const action = others.length < server.bridges.length ? "Replaced bridge" : "Added bridge";
+  try {
+    await server.db.batch([
+      saveRegistration(registration),
+      provideSender(sender),
+      logAction(admin, { action, target: id }),
+    ]);
+  } catch (error) {
+    throw violates(error, "bridges.as_token_hash") ? tokenInUse : error;
+  }
+  return id;
+}
+
+/** Its token stops working and its queue is dropped. Its users, rooms and aliases stay. */
+export async function removeBridge(server: Server, admin: Admin, bridgeId: string): Promise<void> {
+  requireBridgeById(server, bridgeId);
+  refuseFromLauncher(server, bridgeId);
+  await server.db.batch([
+    deleteRegistration(bridgeId),
+    deleteNetworkRooms(bridgeId),
+    logAction(admin, { action: "Removed bridge", target: bridgeId }),
+  ]);
+  await outboxOf(server, bridgeId).forgetBridge();
+}

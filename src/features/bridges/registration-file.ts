@@ -1,0 +1,148 @@
+// https://spec.matrix.org/v1.19/application-service-api/#registration
+// The YAML parser is slow to load, so the Worker imports this module only when it has a file to read.
+import { LineCounter, parseAllDocuments } from "yaml";
+import * as z from "zod";
+import { BRIDGE_LIMITS } from "../../platform/limits/bridges.ts";
+import type { Registration } from "../../protocol/bridges/bridge.ts";
+import { compilePattern } from "../../protocol/bridges/pattern.ts";
+import { invalidParam } from "../../protocol/errors.ts";
+import { digest } from "../accounts/secrets.ts";
+
+/** Every scalar is read as text, so that a token such as `0123e4` stays as it was typed. */
+const isNull = (value: unknown): boolean =>
+  value === null || (typeof value === "string" && /^(?:|~|null)$/i.test(value));
+
+const orAbsent = <Shape>(schema: z.ZodType<Shape>): z.ZodType<Shape | undefined> =>
+  z.preprocess((value) => (isNull(value) ? undefined : value), schema.optional());
+
+const text = z.string("must be text").trim().min(1, "is empty");
+
+/** Bridges and Synapse read YAML 1.1, which has more ways to say it than 1.2. */
+const flag = z.stringbool({
+  truthy: ["true", "yes", "on"],
+  falsy: ["false", "no", "off"],
+  error: "must be true or false",
+});
+
+const token = text.regex(/^[!-~]+$/, "may hold only ASCII letters, digits and punctuation");
+
+function isBaseUrl(value: string): boolean {
+  const url = /^https?:\/\/[^\s?#]+$/i.test(value) ? URL.parse(value) : null;
+  return url !== null && url.username === "" && url.password === "";
+}
+
+const url = z
+  .string("must be a URL, or null")
+  .nullable()
+  .transform((value) => (isNull(value) ? null : value))
+  .refine(
+    (value) => value === null || isBaseUrl(value.trim()),
+    "must be null, or a URL such as http://localhost:29317 with no query or password",
+  );
+
+const regex = z
+  .string('must be text, in "quotes"')
+  .min(1, "is empty. One that starts with # needs quotes")
+  .check((context) => {
+    try {
+      compilePattern(context.value);
+    } catch (error) {
+      const message = `is not a regular expression: ${(error as Error).message}`;
+      context.issues.push({ code: "custom", input: context.value, message });
+    }
+  });
+
+const namespaces = orAbsent(
+  z.array(
+    z.object({ regex, exclusive: flag }, "must have a regex and exclusive"),
+    "must be a list, with a dash before each entry",
+  ),
+);
+
+const FILE = z.object(
+  {
+    id: text
+      .max(255, "is too long")
+      .regex(/^[^\p{Cc}\p{Cs}|]*$/u, "must be printable text, with no |"),
+    url,
+    as_token: token,
+    hs_token: token,
+    sender_localpart: text
+      .max(128, "is too long")
+      .regex(/^(?!@)[!-9;-~]*$/, "must be only the part of a user ID between the @ and the colon"),
+    namespaces: z.preprocess(
+      (value) => (isNull(value) ? {} : value),
+      z.object(
+        { users: namespaces, aliases: namespaces, rooms: namespaces },
+        "must hold users, aliases or rooms",
+      ),
+    ),
+    protocols: orAbsent(z.array(text, "must be a list")),
+    rate_limited: orAbsent(flag),
+    receive_ephemeral: orAbsent(flag),
+    "de.sorunome.msc2409.push_ephemeral": orAbsent(flag),
+    "org.matrix.msc3202": orAbsent(flag),
+  },
+  "is not a registration. It should have lines such as as_token: and hs_token:",
+);
+
+/** Reads a registration file. A refusal names the field or the line, and never quotes a token. */
+export function parseRegistrationFile(source: string): Registration {
+  if (Buffer.byteLength(source) > BRIDGE_LIMITS.registrationBytes) {
+    throw invalidParam(`A registration may take ${BRIDGE_LIMITS.registrationBytes} bytes`);
+  }
+  const parsed = FILE.safeParse(parseYaml(source), { reportInput: true });
+  if (!parsed.success) throw invalidParam(parsed.error.issues.map(describe).join("; "));
+  const file = parsed.data;
+  const { users = [], aliases = [], rooms = [] } = file.namespaces;
+  return {
+    id: file.id,
+    url: file.url && new URL(file.url).href.replace(/\/+$/, ""),
+    asTokenHash: digest(file.as_token),
+    hsToken: file.hs_token,
+    senderLocalpart: file.sender_localpart,
+    namespaces: { users, aliases, rooms },
+    protocols: [...new Set(file.protocols)],
+    rateLimited: file.rate_limited ?? true,
+    ephemeralFields: [
+      ...(file.receive_ephemeral ? ["ephemeral"] : []),
+      ...(file["de.sorunome.msc2409.push_ephemeral"] ? ["de.sorunome.msc2409.ephemeral"] : []),
+    ],
+    encryption: file["org.matrix.msc3202"] ?? false,
+  };
+}
+
+function describe({ path, input, message }: z.core.$ZodIssue): string {
+  const field = z.core.toDotPath(path) || "The file";
+  return `${field} ${input === undefined ? "is missing" : message}`;
+}
+
+const HINTS = new Map([
+  ["BAD_DQ_ESCAPE", "a backslash needs 'single quotes' round the value"],
+  ["BAD_SCALAR_START", "the value needs 'quotes'"],
+  ["DUPLICATE_KEY", "it is given twice"],
+  ["TAB_AS_INDENT", "indent with spaces, not tabs"],
+]);
+
+function parseYaml(source: string): unknown {
+  // Text that was copied from a web page may have no-break spaces, which YAML takes for letters.
+  const tidy = source.replaceAll(/\r\n?/g, "\n").replaceAll("\u00A0", " ");
+  const lineCounter = new LineCounter();
+  const options = { schema: "failsafe", merge: true, prettyErrors: false, lineCounter } as const;
+  const documents = parseAllDocuments(tidy, { ...options, logLevel: "silent" });
+  const [error] = documents.flatMap(({ errors }) => errors);
+  if (error) {
+    const { line } = lineCounter.linePos(error.pos[0]);
+    const [, key] = /^[\s-]*([\w.]+):/.exec(tidy.split("\n")[line - 1] ?? "") ?? [];
+    const hint = HINTS.get(error.code) ?? "check its indentation and quotes";
+    throw invalidParam(`Line ${line}${key ? ` (${key})` : ""} is not valid YAML: ${hint}`);
+  }
+  let values: unknown[];
+  try {
+    values = documents.map((document): unknown => document.toJS()).filter((each) => !isNull(each));
+  } catch {
+    throw invalidParam("A value that starts with * needs 'quotes', unless it names a YAML anchor");
+  }
+  if (values.length > 1) throw invalidParam("The file holds more than one registration");
+  return values[0] ?? null;
+}

@@ -1,0 +1,99 @@
+// https://spec.matrix.org/v1.19/application-service-api/#put_matrixappv1transactionstxnid
+import { objectStub } from "../../platform/bindings.ts";
+import { BRIDGE_LIMITS } from "../../platform/limits/bridges.ts";
+import type { Bridge } from "../../protocol/bridges/bridge.ts";
+import type { Pdu } from "../../protocol/events.ts";
+import { type Json, type JsonObject, parseJson } from "../../protocol/json.ts";
+import type { BridgeItem, QueuedItem } from "../../store/bridge-queue.ts";
+import { type BridgedEvent, NOBODY, viewBridgedEvents } from "../../store/bridged-rooms.ts";
+import type { Query } from "../../store/sql.ts";
+import type { RecipientDevice } from "../../store/to-device-recipients.ts";
+import { see, toClientEvent, toStrippedEvent } from "../rooms/read/seen-events.ts";
+import type { Server } from "../server.ts";
+import type { KeyCounts } from "../sync/signals.ts";
+import { STRIPPED_TYPES } from "../sync/stripped-state.ts";
+
+/** A queued item, as JSON text. One that has expired, or whose event is gone, has none. */
+export type Part = Pick<QueuedItem, "place" | "kind"> & { json: string | undefined };
+
+/** As many of the items, from the first, as fit in a transaction. */
+export function readParts(items: readonly QueuedItem[]): Query<Part[]> {
+  const ids = items.filter(({ kind }) => kind === "event").map(({ value }) => value);
+  return viewBridgedEvents(ids, STRIPPED_TYPES).map((events) => {
+    const parts: Part[] = [];
+    let bytes = 0;
+    for (const item of items) {
+      const json = jsonOf(item, events);
+      bytes += Buffer.byteLength(json ?? "");
+      if (bytes > BRIDGE_LIMITS.transactionBytes && parts.length > 0) break;
+      parts.push({ place: item.place, kind: item.kind, json });
+    }
+    return parts;
+  });
+}
+
+function jsonOf(
+  { kind, value, expiresAt }: QueuedItem,
+  events: ReadonlyMap<string, BridgedEvent>,
+): string | undefined {
+  if (expiresAt !== null && expiresAt <= Date.now()) return undefined;
+  if (kind === "device-list") return JSON.stringify(value);
+  if (kind !== "event") return value;
+  const event = events.get(value);
+  return event && JSON.stringify(present(event));
+}
+
+/** A bridge sees an event as a member of the room would, though it is no one member. */
+function present(view: BridgedEvent): JsonObject {
+  const event = toClientEvent(see({ ...view, membership: "join", joinedUntil: 0 }, NOBODY.userId));
+  const shown = view.inviteState === null ? undefined : (parseJson(view.inviteState) as Pdu[]);
+  const unsigned = { membership: undefined, invite_room_state: shown?.map(toStrippedEvent) };
+  return { ...event, unsigned: { ...event.unsigned, ...unsigned } };
+}
+
+/** The body of a transaction, with the fields that the bridge's registration asks for. */
+export async function composeTransaction(
+  server: Server,
+  { registration }: Bridge,
+  parts: readonly Part[],
+): Promise<string> {
+  const all = (wanted: BridgeItem["kind"]): Json[] =>
+    parts.flatMap(({ kind, json }) => (kind === wanted && json ? [parseJson(json)] : []));
+  const [toDevice, changed, ephemeral] = [all("to-device"), all("device-list"), all("ephemeral")];
+  const devices = all("key-counts") as unknown as RecipientDevice[];
+  return JSON.stringify({
+    events: all("event"),
+    ...Object.fromEntries(registration.ephemeralFields.map((field) => [field, ephemeral])),
+    ...(toDevice.length > 0 && { "de.sorunome.msc2409.to_device": toDevice }),
+    ...(changed.length > 0 && { "org.matrix.msc3202.device_lists": { changed, left: [] } }),
+    ...(devices.length > 0 && (await readKeyCounts(server, devices))),
+  });
+}
+
+async function readKeyCounts(server: Server, devices: readonly RecipientDevice[]): Promise<object> {
+  const users = await Promise.all(
+    Array.from(
+      Map.groupBy(devices, ({ userId }) => userId),
+      async ([userId, own]) => {
+        const keys = own.map(({ deviceKey }) => deviceKey);
+        return { userId, own, counts: await objectStub(server, "USER_KEYS", userId).count(keys) };
+      },
+    ),
+  );
+  const byDevice = (pick: (counts: Omit<KeyCounts, "revision"> | undefined) => unknown): object =>
+    Object.fromEntries(
+      users.map(({ userId, own, counts }) => [
+        userId,
+        Object.fromEntries(own.map(({ deviceId }, index) => [deviceId, pick(counts[index])])),
+      ]),
+    );
+  const oneTime = byDevice((counts) => ({ signed_curve25519: 0, ...counts?.oneTimeKeys }));
+  return {
+    "org.matrix.msc3202.device_one_time_keys_count": oneTime,
+    // The proposal's earlier name, which some frameworks still read.
+    "org.matrix.msc3202.device_one_time_key_counts": oneTime,
+    "org.matrix.msc3202.device_unused_fallback_key_types": byDevice(
+      (counts) => counts?.unusedFallbackAlgorithms,
+    ),
+  };
+}

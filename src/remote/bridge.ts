@@ -1,0 +1,68 @@
+// https://spec.matrix.org/v1.19/application-service-api/#homeserver---application-service-api
+import type { Env } from "../platform/bindings.ts";
+import { BRIDGE_LIMITS } from "../platform/limits/bridges.ts";
+import type { Bridge } from "../protocol/bridges/bridge.ts";
+import { RemoteError } from "./errors.ts";
+import { guardedFetch } from "./outbound.ts";
+
+export interface BridgeRequest {
+  method?: "PUT" | "POST";
+  /** Under /_matrix/app/v1, escaped, and with any query. */
+  path: string;
+  body?: string;
+  timeoutMs?: number;
+}
+
+export interface BridgeReply {
+  ok: boolean;
+  status: number;
+  text: string;
+}
+
+/** Resolves with a reply of any status, and throws a RemoteError if there was none. */
+export async function askBridge(
+  env: Env,
+  bridge: Bridge,
+  request: BridgeRequest,
+): Promise<BridgeReply> {
+  const reply = await send(env, bridge, "/_matrix/app/v1", request);
+  if (request.path === "/ping" || !isUnknownRoute(reply)) return reply;
+  // https://spec.matrix.org/v1.19/application-service-api/#legacy-routes
+  const prefix = request.path.startsWith("/thirdparty/") ? "/_matrix/app/unstable" : "";
+  const legacy = await send(env, bridge, prefix, request);
+  return legacy.ok ? legacy : reply;
+}
+
+/** A known route also answers 404, for a user or an alias that is not there, but does so in JSON. */
+const isUnknownRoute = ({ status, text }: BridgeReply): boolean =>
+  [404, 405, 501].includes(status) && (!/^\s*\{/.test(text) || text.includes("M_UNRECOGNIZED"));
+
+/**
+ * A bridge's address is the operator's choice and is often private, so the guard lets it be. Nobody
+ * else chooses where the request goes: what callers add is escaped, and no redirect is followed.
+ */
+async function send(
+  env: Env,
+  { id, registration: { url, hsToken } }: Bridge,
+  prefix: string,
+  { method, path, body, timeoutMs = BRIDGE_LIMITS.queryMs }: BridgeRequest,
+): Promise<BridgeReply> {
+  if (url === null) throw new RemoteError(id, "refused");
+  const sender = { env, settings: { ALLOW_PRIVATE_ADDRESSES: true } };
+  const response = await guardedFetch(sender, url + prefix + path, {
+    method,
+    headers: {
+      Authorization: `Bearer ${hsToken}`,
+      ...(body && { "Content-Type": "application/json" }),
+    },
+    body,
+    timeoutMs,
+    maxBytes: BRIDGE_LIMITS.replyBytes,
+    redirect: "manual",
+    destination: id,
+  });
+  const chunks: Uint8Array[] = [];
+  // Unlike `text`, this keeps the RemoteError with which the stream fails.
+  for await (const chunk of (response.body ?? []) as AsyncIterable<Uint8Array>) chunks.push(chunk);
+  return { ok: response.ok, status: response.status, text: Buffer.concat(chunks).toString() };
+}

@@ -1,0 +1,104 @@
+// These tables are in an OutboxObject's own SQLite, and not in D1.
+import { BRIDGE_LIMITS } from "../platform/limits/bridges.ts";
+
+const SCHEMA = `
+  CREATE TABLE IF NOT EXISTS items (
+    place INTEGER PRIMARY KEY AUTOINCREMENT,
+    kind TEXT NOT NULL,
+    value TEXT NOT NULL,
+    key TEXT,
+    expires_at INTEGER
+  ) STRICT;
+  CREATE UNIQUE INDEX IF NOT EXISTS items_by_key ON items (key) WHERE key IS NOT NULL;
+  CREATE TABLE IF NOT EXISTS taken (
+    nth INTEGER PRIMARY KEY,
+    fingerprint TEXT NOT NULL UNIQUE
+  ) STRICT`;
+
+/** Measuring the queue reads it all, so it is done only once in this many items. */
+const MEASURE_EVERY = 1000;
+
+export interface BridgeItem {
+  kind: "event" | "ephemeral" | "to-device" | "device-list" | "key-counts";
+  /** By kind: the event's ID, JSON, JSON, the user's ID, or the device as JSON. */
+  value: string;
+  /** It replaces a queued item with this key, and goes to the back of the queue. */
+  key?: string;
+  /** It is ignored if one with this fingerprint was taken lately. */
+  fingerprint?: string;
+  expiresInMs?: number;
+}
+
+export type QueuedItem = Pick<BridgeItem, "kind" | "value"> & {
+  place: number;
+  expiresAt: number | null;
+};
+
+/** What waits to go to one bridge, in order. */
+export class BridgeQueue {
+  readonly #sql: SqlStorage;
+
+  constructor(sql: SqlStorage) {
+    this.#sql = sql;
+    sql.exec(SCHEMA);
+  }
+
+  /** Returns how many of the oldest items were dropped to make room. */
+  add({ kind, value, key, fingerprint, expiresInMs }: BridgeItem): number {
+    if (fingerprint !== undefined && !this.#remember(fingerprint)) return 0;
+    const { place } = this.#sql
+      .exec<{ place: number }>(
+        "INSERT OR REPLACE INTO items (kind, value, key, expires_at) VALUES (?, ?, ?, ?) RETURNING place",
+        kind,
+        value,
+        key ?? null,
+        expiresInMs === undefined ? null : Date.now() + expiresInMs,
+      )
+      .one();
+    if (place % MEASURE_EVERY !== 0) return 0;
+    return this.#sql
+      .exec(
+        `DELETE FROM items WHERE place <= (SELECT place FROM items ORDER BY place DESC LIMIT 1 OFFSET ?)
+         RETURNING 1`,
+        BRIDGE_LIMITS.queuedItems,
+      )
+      .toArray().length;
+  }
+
+  head(): QueuedItem[] {
+    return this.#sql
+      .exec<QueuedItem>(
+        "SELECT place, kind, value, expires_at AS expiresAt FROM items ORDER BY place LIMIT ?",
+        BRIDGE_LIMITS.transactionItems,
+      )
+      .toArray();
+  }
+
+  removeUpTo(place: number): void {
+    this.#sql.exec("DELETE FROM items WHERE place <= ?", place);
+  }
+
+  count(): number {
+    return this.#sql.exec<{ count: number }>("SELECT count(*) AS count FROM items").one().count;
+  }
+
+  clear(): void {
+    this.#sql.exec("DELETE FROM items; DELETE FROM taken");
+  }
+
+  /** Says whether the fingerprint is new. */
+  #remember(fingerprint: string): boolean {
+    const [added] = this.#sql
+      .exec<{ nth: number }>(
+        "INSERT OR IGNORE INTO taken (fingerprint) VALUES (?) RETURNING nth",
+        fingerprint,
+      )
+      .toArray();
+    if (!added) return false;
+    this.#sql.exec(
+      "DELETE FROM taken WHERE nth <= ?",
+      added.nth - BRIDGE_LIMITS.rememberedMessages,
+    );
+    return true;
+  }
+}
