@@ -4,7 +4,9 @@ import fs from "node:fs";
 import path from "node:path";
 import { getSystemErrorMessage, type parseArgs } from "node:util";
 import { checkSetting } from "../src/platform/settings.ts";
+import type { Registration } from "../src/protocol/bridges/bridge.ts";
 import { isServerName } from "../src/protocol/identifiers.ts";
+import { readRegistrations } from "./appservices.ts";
 import { parseArguments, underNpmStart } from "./command.ts";
 import { defaultDataDir } from "./places.js";
 
@@ -20,6 +22,7 @@ Runs a Myelin homeserver on this machine until it is interrupted.
   --tls-cert FILE       The certificate chain, as PEM
   --tls-key FILE        Its private key, as PEM
   --ca FILE             Also trust this certificate authority for outbound requests
+  --appservice FILE     Load a bridge's registration file; repeatable
   --var NAME=VALUE      Set a setting; repeatable
   --help                Show this text`;
 
@@ -32,6 +35,7 @@ const options = {
   "tls-cert": { type: "string" },
   "tls-key": { type: "string" },
   ca: { type: "string" },
+  appservice: { type: "string", multiple: true },
   var: { type: "string", multiple: true },
 } as const;
 
@@ -46,6 +50,7 @@ export interface Flags {
   https?: { port: number; cert: string; key: string };
   /** PEM text. */
   ca?: string;
+  bridges?: Registration[];
   settings: Record<string, string>;
 }
 
@@ -67,6 +72,11 @@ export async function parseFlags(args: string[], workingDir: string): Promise<Fl
     serverName,
     dataDir: path.resolve(workingDir, values.data),
     ca: values.ca && readCertificates("ca", path.resolve(workingDir, values.ca)),
+    bridges:
+      values.appservice &&
+      readRegistrations(values.appservice, (file) =>
+        readFile("appservice", path.resolve(workingDir, file)),
+      ),
     settings: Object.fromEntries((values.var ?? []).map(parseSetting)),
     host: await resolveHost(values.host),
   };
@@ -110,7 +120,7 @@ function parseHttps(values: Values, workingDir: string): Flags["https"] {
     throw new Error("--federation-port, --tls-cert and --tls-key go together");
   }
   const cert = readCertificates("tls-cert", path.resolve(workingDir, certFile));
-  const key = readFile("tls-key", path.resolve(workingDir, keyFile));
+  const key = readFile("tls-key", path.resolve(workingDir, keyFile)).toString();
   if (!isKeyOf(cert, key)) {
     throw new Error(`--tls-key: ${keyFile} is not the certificate's key as unencrypted PEM`);
   }
@@ -126,7 +136,7 @@ function isKeyOf(cert: string, key: string): boolean {
 }
 
 function readCertificates(flag: string, file: string): string {
-  const text = readFile(flag, file);
+  const text = readFile(flag, file).toString();
   if (!isCertificate(text)) throw new Error(`--${flag}: ${file} is not a PEM certificate`);
   return text;
 }
@@ -139,9 +149,9 @@ function isCertificate(text: string): boolean {
   }
 }
 
-function readFile(flag: string, file: string): string {
+function readFile(flag: string, file: string): Buffer {
   try {
-    return fs.readFileSync(file, "utf8");
+    return fs.readFileSync(file);
   } catch (cause) {
     const { errno, message } = cause as NodeJS.ErrnoException;
     const reason = errno ? getSystemErrorMessage(errno) : message;

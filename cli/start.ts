@@ -24,6 +24,7 @@ export async function run(args: string[], workingDir: string): Promise<void> {
   const vars: Record<string, string> = {
     ...settings,
     SERVER_NAME: serverName,
+    LAUNCHER_BRIDGES: JSON.stringify(flags.bridges ?? []),
     LAUNCHER_TOKEN: token,
   };
   if (isLoopback(host)) vars.LOOPBACK_ONLY = "true";

@@ -2,6 +2,7 @@ import type { Context } from "hono";
 import { authenticate, type Requester } from "../features/accounts/authenticate.ts";
 import { authenticateBrowser, notSignedIn } from "../features/accounts/browser-sessions.ts";
 import { notForGuests, userLocked, userSuspended } from "../features/accounts/standing.ts";
+import { recogniseBridge } from "../features/bridges/callers.ts";
 import { verifyRequest } from "../features/federation/trust/verify-request.ts";
 import { heardFrom } from "../features/outbox/heard-from.ts";
 import { openCurrentServer, type Server } from "../features/server.ts";
@@ -9,8 +10,9 @@ import { authenticateOperator, isOperatorToken } from "../features/set-up/operat
 import type { Env } from "../platform/bindings.ts";
 import { LIMITS } from "../platform/limits/requests.ts";
 import { networkOf } from "../platform/network.ts";
-import { forbidden, type MatrixError, matrixError } from "../protocol/errors.ts";
+import { forbidden, type MatrixError } from "../protocol/errors.ts";
 import { known } from "../store/sql.ts";
+import { missingToken, readAssertion } from "./credentials.ts";
 import { readText } from "./input.ts";
 import { readBrowserToken } from "./pages/cookie.ts";
 import { throttle } from "./rates.ts";
@@ -31,7 +33,10 @@ export async function admit(
   address: string,
 ): Promise<Admitted> {
   const { access } = route;
-  if (access === "public") return openCurrentServer(context.env, known(undefined));
+  if (access === "public") {
+    const { server } = await openCurrentServer(context.env, known(undefined));
+    return { server: recogniseBridge(server, findToken(context)) };
+  }
   if (access === "server") return admitServer(route, context, address);
   if (access === "visitor" || access === "browser" || access === "console") {
     const visit = await authenticateBrowser(context.env, readBrowserToken(context.req.raw));
@@ -43,12 +48,16 @@ export async function admit(
   const token = findToken(context);
   if (!token) {
     if (access === "optional") return openCurrentServer(context.env, known(undefined));
-    throw matrixError(401, "M_MISSING_TOKEN", "Missing access token");
+    throw missingToken();
   }
   if (access === "admin" && isOperatorToken(token)) {
     return authenticateOperator(context.env, { token, address });
   }
-  const admitted = await authenticate(context.env, { token, address });
+  const admitted = await authenticate(context.env, {
+    token,
+    address,
+    readAssertion: () => readAssertion(context.req.raw),
+  });
   checkStanding(route, admitted.requester);
   return admitted;
 }

@@ -7,6 +7,7 @@ import type { UserId } from "../../protocol/identifiers.ts";
 import { type JsonObject, parseJson } from "../../protocol/json.ts";
 import { fetchOneTimeKeys } from "../../remote/encryption.ts";
 import { findDevicesById } from "../../store/devices.ts";
+import { bridgeClaims } from "../bridges/encryption.ts";
 import { field } from "../federation/edus/edu.ts";
 import type { Server } from "../server.ts";
 import type { Claim } from "../../store/key-stock.ts";
@@ -84,6 +85,7 @@ async function claimLocalKeys(server: Server, wanted: KeyClaims): Promise<Claime
     });
     await Promise.all(calls);
   }
+  await bridgeClaims(server, devices);
   if (users.length > 0 && answered === 0) throw unavailable("Keys are unavailable. Try again");
   return claimed;
 }

@@ -6,6 +6,7 @@ import { listDeviceKeys, saveDeviceKeys } from "../../store/device-keys.ts";
 import { recordChanges } from "../../store/device-list-changes.ts";
 import { together } from "../../store/sql.ts";
 import type { Requester } from "../accounts/authenticate.ts";
+import { requireDeviceId } from "../bridges/identity.ts";
 import type { Server } from "../server.ts";
 import { changeDeviceList } from "./device-lists.ts";
 import { checkKeySize } from "./key-size.ts";
@@ -17,6 +18,7 @@ export async function uploadKeys(
   device: Requester,
   body: JsonObject,
 ): Promise<Record<string, number>> {
+  requireDeviceId(device);
   const { userId, deviceId } = device;
   const upload = parseKeyUpload(body);
   const sent = body.device_keys ?? undefined;

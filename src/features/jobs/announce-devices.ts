@@ -3,6 +3,7 @@ import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import { type DueChange, listDueChanges, markAnnounced } from "../../store/device-list-changes.ts";
 import { listFollowers } from "../../store/device-list-views.ts";
 import { listServersSharingWith } from "../../store/shared-servers.ts";
+import { bridgeDeviceList } from "../bridges/encryption.ts";
 import { describeChanges } from "../encryption/publish.ts";
 import { sendEdus } from "../outbox/send-edus.ts";
 import type { Server } from "../server.ts";
@@ -44,6 +45,7 @@ export async function announceDevices(
     }
     const afterServer = await tellServers(server, userId, changes, progress?.afterServer ?? "");
     if (afterServer !== undefined) return { upTo, after: 0, afterServer };
+    await bridgeDeviceList(server, userId);
   }
   await forgetDeletedDevices(server, userId, changes);
   await server.db.run(markAnnounced(userId, upTo));

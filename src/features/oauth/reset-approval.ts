@@ -26,6 +26,8 @@ export async function confirmReset(
   requester: Requester,
   { auth, url }: { auth: AuthData | undefined; url: string },
 ): Promise<void> {
+  // https://spec.matrix.org/v1.19/application-service-api/#cross-signing
+  if (server.caller) return;
   if (!(await server.db.run(findOAuthLoginOfDevice(requester.deviceKey)))) {
     return confirmIdentity(server, requester, auth, ["replace-cross-signing-keys"]);
   }

@@ -16,6 +16,7 @@ import {
   renewPresence,
 } from "../../store/presence.ts";
 import type { Requester } from "../accounts/authenticate.ts";
+import { bridgePresence } from "../bridges/ephemeral.ts";
 import type { Server } from "../server.ts";
 import { fanOut } from "../sync/fan-out.ts";
 import { wakeUser } from "../sync/wake.ts";
@@ -81,7 +82,7 @@ async function applyPoll(
     const change = { ...next, statusMsg: before?.statusMsg ?? null, isNews };
     await db.run(changePresence(userId, change, { ifAt: before?.position ?? 0 }));
     if (isNews) changed.push(userId);
-    else await publishPresence(server, [userId]);
+    else await Promise.all([publishPresence(server, [userId]), bridgePresence(server, [userId])]);
   }
   if (anyLapsed) changed.push(...(await db.run(recordLapses(LAPSES_PER_POLL))));
   if (changed.length > 0) await announce(server, changed);
@@ -91,7 +92,7 @@ async function announce(server: Server, userIds: readonly UserId[]): Promise<voi
   await Promise.all([wakeAudience(server, userIds), publishPresence(server, userIds)]);
 }
 
-/** Wakes those who may see the presence of these users, of any server. */
+/** Wakes those who may see the presence of these users, of any server, and tells bridges. */
 export async function wakeAudience(server: Server, userIds: readonly UserId[]): Promise<void> {
   // A device that was last seen before this cannot be waiting in a sync.
   const seenAfter = Date.now() - LIMITS.lastSeenMs - LIMITS.syncTimeoutMs;
@@ -99,6 +100,7 @@ export async function wakeAudience(server: Server, userIds: readonly UserId[]): 
     listPresenceAudience(userIds, { seenAfter, limit: SIGNAL_LIMITS.wakesPerPresenceChange }),
   );
   await fanOut(audience, (userId) => wakeUser(server, userId));
+  await bridgePresence(server, userIds);
 }
 
 /** What is lost here, the next poll makes good. That includes a change refused for its rate. */

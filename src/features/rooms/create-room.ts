@@ -3,6 +3,7 @@ import { MatrixError, matrixError } from "../../protocol/errors.ts";
 import { type RoomId, serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import { findRoomRules, type RoomRules } from "../../protocol/room-versions.ts";
 import { listMemberProfiles } from "../../store/profiles.ts";
+import { askForUsers } from "../bridges/queries.ts";
 import { inviteRemoteUser } from "../federation/membership/invite.ts";
 import type { Server } from "../server.ts";
 import { parseLocalAlias } from "./aliases.ts";
@@ -36,6 +37,7 @@ export async function createRoom(
   const aliasName = options.room_alias_name;
   const alias = aliasName ? parseLocalAlias(server, `#${aliasName}:${server.name}`) : undefined;
   const invitees = [...new Set(options.invite)].filter((invitee) => invitee !== creator);
+  await askForUsers(server, invitees);
   const [profiles] = await server.db.batch([
     listMemberProfiles([creator, ...invitees]),
     checkInvitees(server, invitees),

@@ -12,6 +12,8 @@ import { listMemberProfiles } from "../../store/profiles.ts";
 import { known, type Query, together } from "../../store/sql.ts";
 import type { Transaction } from "../../store/transactions.ts";
 import { listActiveUsers } from "../../store/users.ts";
+import { isReserved } from "../bridges/namespaces.ts";
+import { askForUsers } from "../bridges/queries.ts";
 import { changeElsewhere } from "../federation/membership/elsewhere.ts";
 import { inviteRemoteUser } from "../federation/membership/invite.ts";
 import { checkNotRejectingNotices } from "../notices/rejection.ts";
@@ -67,6 +69,7 @@ async function sendMemberEvent(
   const { roomId, action, sender, target, content = {}, via = [] } = change;
   const { membership = content.membership, showsProfile } = ACTIONS[action];
   const isOwn = sender === target;
+  if (membership === "invite") await askForUsers(server, [target]);
   const [profiles, current] = await server.db.batch([
     showsProfile ? listMemberProfiles([target]) : known(undefined),
     isOwn ? findMembership(target, roomId) : known(undefined),
@@ -123,7 +126,8 @@ export function checkInvitees(server: Server, invitees: readonly UserId[]): Quer
   const local = invitees.filter((invitee) => serverNameOf(invitee) === server.name);
   if (local.length === 0) return known(undefined);
   return together([listActiveUsers(local), checkInvitesWelcome(local)]).map(([active]) => {
-    const unknown = local.find((invitee) => !active.includes(invitee));
+    // Most bridges register one of their users only on hearing that they have been invited.
+    const unknown = local.find((id) => !active.includes(id) && !isReserved(server, id));
     if (unknown) throw notFound(`There is no user ${unknown}`);
   });
 }

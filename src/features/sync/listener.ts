@@ -1,6 +1,8 @@
-import { objectStub, type Placement } from "../../platform/bindings.ts";
+import { objectStub } from "../../platform/bindings.ts";
 import { unavailable } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
+import { noteSync } from "../bridges/wakes.ts";
+import type { Server } from "../server.ts";
 import { type Resumption, type Signals, type Subscription, WAKE } from "./signals.ts";
 
 const SUBSCRIPTION_HEADER = "Subscription";
@@ -24,12 +26,9 @@ export class Listener {
   #onWake: (() => void) | undefined;
 
   /** Returns once the object has said what it holds for the subscription. */
-  static async open(
-    placement: Placement,
-    userId: UserId,
-    subscription: Subscription,
-  ): Promise<Listener> {
-    const { webSocket } = await objectStub(placement, "USER_SYNCS", userId).fetch("https://sync/", {
+  static async open(server: Server, userId: UserId, subscription: Subscription): Promise<Listener> {
+    await noteSync(server, userId);
+    const { webSocket } = await objectStub(server, "USER_SYNCS", userId).fetch("https://sync/", {
       headers: { Upgrade: "websocket", [SUBSCRIPTION_HEADER]: JSON.stringify(subscription) },
     });
     if (!webSocket) throw new Error("The sync object did not open a socket");

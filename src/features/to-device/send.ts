@@ -7,6 +7,7 @@ import type { Delivery } from "../../store/to-device-queues.ts";
 import { listRecipientDevices, type RecipientDevice } from "../../store/to-device-recipients.ts";
 import type { Requester } from "../accounts/authenticate.ts";
 import { digest } from "../accounts/secrets.ts";
+import { bridgeToDevice } from "../bridges/encryption.ts";
 import { sendEdus } from "../outbox/send-edus.ts";
 import type { Server } from "../server.ts";
 import { fanOut } from "../sync/fan-out.ts";
@@ -42,6 +43,7 @@ export async function deliverToLocalDevices(
 ): Promise<void> {
   const userIds = new Set(transactions.flatMap(({ messages }) => [...messages.keys()]));
   const devices = await server.db.run(listRecipientDevices([...userIds]));
+  await bridgeToDevice(server, transactions, devices);
   await fanOut([...Map.groupBy(devices, ({ userId }) => userId)], async ([userId, theirs]) => {
     const addressed = transactions
       .filter(({ messages }) => messages.has(userId))

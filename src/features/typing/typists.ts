@@ -6,6 +6,8 @@ import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { listListeners } from "../../store/memberships.ts";
 import { isJoined } from "../../store/shared-rooms.ts";
 import { FOREVER, readHead } from "../../store/stream.ts";
+import { bridgeTyping } from "../bridges/ephemeral.ts";
+import { readWakeFilter } from "../bridges/wakes.ts";
 import type { Server } from "../server.ts";
 import { fanOut } from "../sync/fan-out.ts";
 import { listTypingDestinations, TypingPublisher } from "./publish.ts";
@@ -162,13 +164,19 @@ export class Typists {
     }
   }
 
-  async #startPass({ db }: Server): Promise<Pass> {
+  async #startPass(server: Server): Promise<Pass> {
     const { roomId } = this.#host;
-    const [members, membersAt] = await db.batch([listListeners(roomId, FOREVER), readHead()]);
+    const [members, maySync, membersAt] = await server.db.batch([
+      listListeners(roomId, FOREVER),
+      readWakeFilter(server, roomId),
+      readHead(),
+    ]);
     const { until, revision } = this.#state;
+    const typing = { roomId, userIds: [...until.keys()], revision, membersAt };
+    await bridgeTyping(server, typing, members);
     return {
-      typing: { roomId, userIds: [...until.keys()], revision, membersAt },
-      remaining: members.map(({ userId }) => userId),
+      typing,
+      remaining: members.filter(maySync).map(({ userId }) => userId),
       failed: false,
     };
   }

@@ -15,7 +15,7 @@ export const ownAccountRoutes = [
     guests: true,
     handle: ({ requester }) => ({
       user_id: requester.userId,
-      device_id: requester.deviceId,
+      device_id: requester.deviceId || undefined,
       is_guest: false,
     }),
   }),

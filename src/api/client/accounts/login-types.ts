@@ -3,7 +3,9 @@ import * as z from "zod";
 import type { DeviceRequest } from "../../../features/accounts/devices.ts";
 import { logInWithToken } from "../../../features/accounts/login-tokens.ts";
 import { type Login, logIn } from "../../../features/accounts/login.ts";
+import { logInForBridge } from "../../../features/bridges/accounts.ts";
 import { forbidden, matrixError, missingParam } from "../../../protocol/errors.ts";
+import { BRIDGE_LOGIN, requireBridgeToken } from "../../credentials.ts";
 import type { Call } from "../../route.ts";
 import { optional } from "../../schemas.ts";
 import { deviceFields, identifier } from "./fields.ts";
@@ -48,6 +50,13 @@ export const LOGIN_TYPES: readonly LoginType[] = [
       const { password } = call.body;
       if (password === undefined) throw missingParam("password is required");
       return logIn(call.server, { name, password }, device);
+    },
+  },
+  {
+    type: BRIDGE_LOGIN,
+    async logIn(call, device) {
+      requireBridgeToken(call.server, call.request);
+      return logInForBridge(call.server, nameIn(call), device);
     },
   },
   {

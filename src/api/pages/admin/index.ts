@@ -1,4 +1,5 @@
 import type { Route } from "../../route.ts";
+import { bridgePages } from "./bridges.tsx";
 import { logPages } from "./log.tsx";
 
-export const consolePages: Route[] = [...logPages];
+export const consolePages: Route[] = [...bridgePages, ...logPages];

@@ -15,6 +15,7 @@ import { findRoomRules, type RoomRules } from "../../../protocol/room-versions.t
 import { findEvents } from "../../../store/events.ts";
 import { findMembership } from "../../../store/memberships.ts";
 import { findUser } from "../../../store/users.ts";
+import { askForUsers } from "../../bridges/queries.ts";
 import { checkInvitesWelcome } from "../../rooms/invite-permission.ts";
 import { submitWrite } from "../../rooms/submit.ts";
 import { toWire } from "../../rooms/write/remote/writes.ts";
@@ -45,6 +46,7 @@ export async function acceptInvite(server: Server, invitation: Invitation): Prom
   const invitee = received.pdu.state_key as UserId;
   if (serverNameOf(invitee) !== server.name)
     throw invalidParam("The invitee is not on this server");
+  await askForUsers(server, [invitee]);
   const [user, standing] = await server.db.batch([
     findUser(invitee),
     readServerStanding(roomId, origin),
