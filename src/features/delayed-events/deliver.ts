@@ -1,0 +1,77 @@
+import { DELAY_LIMITS } from "../../platform/limits/calls.ts";
+import { forbidden, type Refusal } from "../../protocol/errors.ts";
+import type { EventId, UserId } from "../../protocol/identifiers.ts";
+import { parseJsonObject } from "../../protocol/json.ts";
+import { relayError, RemoteError } from "../../remote/errors.ts";
+import {
+  claimDelay,
+  DELAY_DEVICE_KEY,
+  type DelayedEvent,
+  type DelaySender,
+  findNextDue,
+  markDelayFailed,
+  markDelaySent,
+} from "../../store/delayed-events.ts";
+import { userSuspended } from "../accounts/standing.ts";
+import { refusalFor } from "../failures.ts";
+import { sendMessageEvent, sendStateEvent } from "../rooms/send.ts";
+import type { Server } from "../server.ts";
+
+interface Claim {
+  event: DelayedEvent;
+  sender: DelaySender;
+}
+
+/** Takes the path of an event that is sent at once, so the same rules apply. */
+async function send(server: Server, { event, sender }: Claim): Promise<EventId | undefined> {
+  if (sender.deactivated || sender.locked) throw forbidden("The account is locked or deactivated");
+  if (sender.suspended) throw userSuspended();
+  const requester = {
+    userId: sender.userId,
+    userKey: event.userKey,
+    deviceId: "",
+    deviceKey: DELAY_DEVICE_KEY,
+    tokenHash: "",
+    admin: sender.admin === 1,
+    guest: sender.guest === 1,
+    locked: false,
+    suspended: false,
+  };
+  const { roomId, type, stateKey, delayId: txnId } = event;
+  const sending = { roomId, type, txnId, content: parseJsonObject(event.content) };
+  return stateKey === null
+    ? sendMessageEvent(server, requester, sending)
+    : sendStateEvent(server, requester, { ...sending, stateKey });
+}
+
+/** Returns why the event was not sent, if it was not. */
+export async function trySending(server: Server, claim: Claim): Promise<Refusal | undefined> {
+  try {
+    await server.db.run(markDelaySent(claim.event.delayId, await send(server, claim)));
+    return undefined;
+  } catch (error) {
+    return refusalFor(error instanceof RemoteError ? relayError(error) : error, "delayed event");
+  }
+}
+
+/** After any other failure, the event may have been sent all the same. */
+export const isCertain = ({ status }: Refusal): boolean => status < 500;
+
+/** Sends a user's due events in order, and returns how soon to look again, if at all. */
+export async function sendDueEvents(server: Server, userId: UserId): Promise<number | undefined> {
+  for (let count = 0; count < DELAY_LIMITS.sendsPerAlarm; count++) {
+    const next = await server.db.run(findNextDue(userId));
+    if (!next) return undefined;
+    if (next.dueAt > Date.now()) return next.dueAt - Date.now();
+    // It may be restarted or cancelled until it is claimed.
+    const claim = await server.db.run(claimDelay({ delayId: next.delayId }, Date.now()));
+    const refusal = claim && (await trySending(server, claim));
+    if (!refusal) continue;
+    const { attempts } = claim.event;
+    if (!isCertain(refusal) && attempts < DELAY_LIMITS.attempts) {
+      return DELAY_LIMITS.firstRetryMs * 2 ** (attempts - 1);
+    }
+    await server.db.run(markDelayFailed(next.delayId, refusal.body));
+  }
+  return 0;
+}

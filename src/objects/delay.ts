@@ -1,0 +1,39 @@
+import { DurableObject } from "cloudflare:workers";
+import { sendDueEvents } from "../features/delayed-events/deliver.ts";
+import { openCurrentServer } from "../features/server.ts";
+import { Alarm } from "../platform/alarm.ts";
+import type { Env } from "../platform/bindings.ts";
+import { DELAY_LIMITS } from "../platform/limits/calls.ts";
+import { logFailure } from "../platform/log.ts";
+import type { UserId } from "../protocol/identifiers.ts";
+import { known } from "../store/sql.ts";
+
+/**
+ * One per user who delays events, named by their ID. The events are in D1. All that is here is the
+ * alarm, which is never later than the first of them.
+ */
+export class DelayObject extends DurableObject<Env> {
+  readonly #alarm = new Alarm(this.ctx.storage);
+
+  async ringWithin(delayMs: number): Promise<void> {
+    await this.#alarm.ringWithin(delayMs);
+  }
+
+  override async alarm(): Promise<void> {
+    this.#alarm.rang();
+    // `ringWithin` may be called meanwhile, and the earlier of the two times stands.
+    const waitMs = await this.#sendDue();
+    if (waitMs !== undefined) await this.#alarm.ringWithin(waitMs);
+  }
+
+  /** Never throws, since the platform gives up on an alarm after a few tries. */
+  async #sendDue(): Promise<number | undefined> {
+    try {
+      const { server } = await openCurrentServer(this.env, known(undefined));
+      return await sendDueEvents(server, this.ctx.id.name as UserId);
+    } catch (error) {
+      logFailure("sending delayed events failed", error);
+      return DELAY_LIMITS.outageRetryMs;
+    }
+  }
+}
