@@ -2,6 +2,7 @@ import { app } from "./api/app.ts";
 import { runUpkeep } from "./features/upkeep/run.ts";
 import type { Env } from "./platform/bindings.ts";
 
+export { DelayObject } from "./objects/delay.ts";
 export { JobObject } from "./objects/job.ts";
 export { JoinObject } from "./objects/join.ts";
 export { OutboxObject } from "./objects/outbox.ts";

@@ -1,3 +1,4 @@
+import type { DelayObject } from "../objects/delay.ts";
 import type { JobObject } from "../objects/job.ts";
 import type { JoinObject } from "../objects/join.ts";
 import type { OutboxObject } from "../objects/outbox.ts";
@@ -14,6 +15,7 @@ export interface Env extends Partial<Record<SettingName, unknown>> {
   MEDIA: R2Bucket;
   IMAGES?: ImagesBinding;
   EMAIL?: SendEmail;
+  DELAYS: DurableObjectNamespace<DelayObject>;
   JOBS: DurableObjectNamespace<JobObject>;
   JOINS: DurableObjectNamespace<JoinObject>;
   OUTBOXES: DurableObjectNamespace<OutboxObject>;

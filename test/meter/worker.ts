@@ -3,6 +3,7 @@ import * as product from "../../src/index.ts";
 import { meterWorker } from "./handlers.ts";
 import { meterObject } from "./objects.ts";
 
+export const DelayObject = meterObject("DelayObject", product.DelayObject);
 export const JobObject = meterObject("JobObject", product.JobObject);
 export const JoinObject = meterObject("JoinObject", product.JoinObject);
 export const OutboxObject = meterObject("OutboxObject", product.OutboxObject);
