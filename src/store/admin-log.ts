@@ -1,11 +1,14 @@
 import { ADMIN_LIMITS } from "../platform/limits/admin.ts";
-import type { UserId } from "../protocol/identifiers.ts";
+import { localpartOf, type UserId } from "../protocol/identifiers.ts";
 import { type Query, sql, together } from "./sql.ts";
 
 /** Whoever acts: the requester of an API call, or the session of a console page. */
 export interface Admin {
   userId: UserId;
 }
+
+/** Whoever runs the server, acting by its own token and with no account. */
+export const isOperator = (admin: UserId): boolean => localpartOf(admin) === "";
 
 /** Never holds a password, a token or the text of a message. */
 export interface AdminAction {

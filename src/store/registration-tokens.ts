@@ -58,3 +58,11 @@ export const updateRegistrationToken = (
 
 export const deleteRegistrationToken = (token: string): Query<boolean> =>
   sql`DELETE FROM registration_tokens WHERE token = ${token} RETURNING 1`.exists();
+
+/** Those that can still be used come first. */
+export const pageRegistrationTokens = (page: {
+  from: number;
+  limit: number;
+}): Query<RegistrationToken[]> =>
+  sql`SELECT ${COLUMNS} FROM registration_tokens ORDER BY ${isUsable()} DESC, expires_at DESC, token
+      LIMIT ${page.limit} OFFSET ${page.from}`.all();

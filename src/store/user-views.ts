@@ -2,7 +2,7 @@
 import type { UserId } from "../protocol/identifiers.ts";
 import { type Query, type Sql, sql, together } from "./sql.ts";
 import { countOf } from "./count.ts";
-import type { Flags } from "./users.ts";
+import { type Flags, keyOfUser } from "./users.ts";
 
 type Facts = Flags & Record<"guest" | "deactivated" | "erased", boolean>;
 
@@ -107,3 +107,12 @@ export const listPeople = (page: {
 }): Query<Pick<Account, "userId" | "userKey">[]> =>
   sql`SELECT user_id AS userId, user_key AS userKey FROM users
       WHERE user_key > ${page.after} AND ${IS_PERSON} ORDER BY user_key LIMIT ${page.limit}`.all();
+
+export const listIdentitiesOf = (userId: UserId): Query<{ issuer: string; subject: string }[]> =>
+  sql`SELECT issuer, subject FROM linked_identities WHERE user_key = ${keyOfUser(userId)}`.all();
+
+export const findUserByIdentity = (issuer: string, subject: string): Query<UserId | undefined> =>
+  sql`SELECT user_id AS userId FROM linked_identities JOIN users USING (user_key)
+      WHERE issuer = ${issuer} AND subject = ${subject}`
+    .first<{ userId: UserId }>()
+    .map((row) => row?.userId);

@@ -3,6 +3,7 @@ import { administrationRoutes } from "../client/administration.ts";
 import { reportingRoutes } from "../client/reports.ts";
 import { type Route, route } from "../route.ts";
 import { userDeviceRoutes } from "./devices.ts";
+import { lookUpRoutes } from "./look-ups.ts";
 import { noticeRoutes } from "./notices.ts";
 import { registrationTokenRoutes } from "./registration-tokens.ts";
 import { reportRoutes } from "./reports.ts";
@@ -22,6 +23,7 @@ export const adminRoutes: Route[] = [
   ...registrationTokenRoutes,
   ...userRoutes,
   ...userDeviceRoutes,
+  ...lookUpRoutes,
   ...noticeRoutes,
   ...reportingRoutes,
   ...reportRoutes,

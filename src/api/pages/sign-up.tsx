@@ -44,7 +44,11 @@ function signUpView(
           {settings.REGISTRATION === "token" && (
             <Field
               label="Registration token"
-              hint="This server is by invitation. Ask whoever runs it for a token."
+              hint={
+                token
+                  ? "This is your invitation."
+                  : "This server is by invitation. Ask whoever runs it for a token."
+              }
               name="token"
               value={token}
               autocomplete="off"

@@ -1,15 +1,56 @@
+import * as z from "zod";
 import { checkSetting, type SettingName, SETTINGS } from "../../platform/settings.ts";
-import { invalidParam } from "../../protocol/errors.ts";
+import { forbidden, invalidParam } from "../../protocol/errors.ts";
 import { type Admin, logAction } from "../../store/admin-log.ts";
+import { listStoredSettings } from "../../store/server.ts";
 import { writeSettings } from "../../store/settings.ts";
+import { listIdentitiesOf } from "../../store/user-views.ts";
+import { findUser } from "../../store/users.ts";
 import type { Server } from "../server.ts";
 
-export const isSecret = (name: SettingName): boolean =>
-  SETTINGS.shape[name].meta()?.secret === true;
+const isSecret = (name: SettingName): boolean => SETTINGS.shape[name].meta()?.secret === true;
 
 /** A variable of the Worker wins over whatever is stored. */
 export const isOverridden = ({ env }: Server, name: SettingName): boolean =>
   env[name] !== undefined;
+
+export interface Setting {
+  name: SettingName;
+  description: string;
+  source: "variable" | "stored" | "default";
+  /** As an operator would write it. Undefined for a secret. */
+  text: string | undefined;
+  isSet: boolean;
+  /** All its possible values, if they are few. */
+  choices: readonly string[] | undefined;
+}
+
+function textOf(value: unknown): string {
+  if (Array.isArray(value)) return value.join(", ");
+  return typeof value === "string" ? value : JSON.stringify(value);
+}
+
+function choicesOf(server: Server, name: SettingName): readonly string[] | undefined {
+  if (typeof server.settings[name] === "boolean") return ["true", "false"];
+  const schema: unknown = SETTINGS.shape[name].unwrap();
+  return schema instanceof z.ZodEnum ? schema.options.map(String) : undefined;
+}
+
+export async function describeSettings(server: Server): Promise<Setting[]> {
+  const stored = await server.db.run(listStoredSettings());
+  return SETTINGS.keyof().options.map((name) => {
+    const text = textOf(server.env[name] ?? stored[name] ?? server.settings[name]);
+    const ownSource = stored[name] === undefined ? "default" : "stored";
+    return {
+      name,
+      description: SETTINGS.shape[name].meta()?.description ?? "",
+      source: isOverridden(server, name) ? "variable" : ownSource,
+      text: isSecret(name) ? undefined : text,
+      isSet: text !== "",
+      choices: choicesOf(server, name),
+    };
+  });
+}
 
 /**
  * Stores settings, as the text that an operator writes, and logs them. Undefined goes back to the
@@ -30,6 +71,7 @@ export async function storeSettings(
     const problem = value === undefined ? undefined : checkSetting(name, value);
     if (problem) throw invalidParam(problem);
   }
+  if ("OIDC_PROVIDERS" in changes) await refuseLockOut(server, admin, changes.OIDC_PROVIDERS);
   const entries = values.map(([name, value]) =>
     logAction(admin, {
       action: value === undefined ? "Reset setting" : "Changed setting",
@@ -38,4 +80,20 @@ export async function storeSettings(
     }),
   );
   await server.db.batch([writeSettings(values), ...entries]);
+}
+
+/** An admin with no password must keep a provider that they are linked to. */
+async function refuseLockOut(
+  { db }: Server,
+  admin: Admin,
+  text: string | undefined,
+): Promise<void> {
+  const providers = SETTINGS.shape.OIDC_PROVIDERS.parse(text?.trim());
+  const [user, identities] = await db.batch([
+    findUser(admin.userId),
+    listIdentitiesOf(admin.userId),
+  ]);
+  if (user?.passwordHash !== null) return;
+  if (providers.some(({ issuer }) => identities.some((linked) => linked.issuer === issuer))) return;
+  throw forbidden("You have no password, and without your provider you could not sign in again");
 }

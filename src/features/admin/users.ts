@@ -1,9 +1,9 @@
 import { forbidden, invalidParam, notFound } from "../../protocol/errors.ts";
 import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
-import { type Admin, type AdminAction, logAction } from "../../store/admin-log.ts";
+import { type Admin, type AdminAction, isOperator, logAction } from "../../store/admin-log.ts";
 import { deleteBrowserSessions } from "../../store/browser-sessions.ts";
 import { violates } from "../../store/database.ts";
-import { type Query, together } from "../../store/sql.ts";
+import { known, type Query, together } from "../../store/sql.ts";
 import { type Account, findAccount } from "../../store/user-views.ts";
 import {
   type Flags,
@@ -49,8 +49,9 @@ async function act<Result>(
   write: (first: Query<unknown>) => Promise<Result>,
 ): Promise<Result> {
   const entries = actions.map((action) => logAction(admin, { ...action, target }));
+  const check = isOperator(admin.userId) ? known(0) : guardAdmin(admin.userId);
   try {
-    return await write(together([guardAdmin(admin.userId), ...entries]));
+    return await write(together([check, ...entries]));
   } catch (error) {
     throw violates(error, "stale") ? forbidden("You are no longer a server admin") : error;
   }
@@ -154,8 +155,12 @@ export async function signInAs(
   expiresAt: number | undefined,
 ): Promise<string> {
   const { tokens, stored } = mintTokens("lasting");
-  const granted = { tokens, stored: { ...stored, expiresAt }, record: together([]) };
-  const device = { displayName: `Signed in by ${admin.userId}`, address: "", granted };
+  const granted = { tokens, stored: { ...stored, expiresAt }, record: known(undefined) };
+  const device = {
+    displayName: `Signed in by ${isOperator(admin.userId) ? "the operator" : admin.userId}`,
+    address: "",
+    granted,
+  };
   await act(admin, account, [{ action: "Signed in as user" }], (first) =>
     signInDevice(server, account.userId, device, first),
   );

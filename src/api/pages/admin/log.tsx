@@ -1,4 +1,4 @@
-import { listLogEntries } from "../../../store/admin-log.ts";
+import { isOperator, listLogEntries } from "../../../store/admin-log.ts";
 import { page } from "../page.tsx";
 import { consoleView } from "./frame.tsx";
 import { Time, UserLink } from "./parts.tsx";
@@ -29,7 +29,8 @@ export const logPages = [
                   {detail && <bdi class="hint">{detail}</bdi>}
                 </>
               ),
-              Admin: ({ admin }) => <UserLink userId={admin} />,
+              Admin: ({ admin }) =>
+                isOperator(admin) ? "The command line" : <UserLink userId={admin} />,
               When: ({ loggedAt }) => <Time at={loggedAt} />,
             }}
           />

@@ -39,6 +39,22 @@ time { white-space: nowrap; }
   background: none; color: inherit; font: inherit;
 }
 
+.pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(12rem, 1fr)); gap: 1.125rem; }
+blockquote { padding-left: 1rem; border-left: 3px solid var(--accent); white-space: pre-wrap; }
+.notice a { color: inherit; font-weight: 600; }
+
+.chart { display: grid; grid-template: 11rem auto / max-content minmax(0, 1fr); gap: .5rem .75rem; color: var(--muted); font-size: .8125rem; }
+.chart svg { width: 100%; height: 100%; overflow: visible; fill: var(--accent); }
+.chart path { stroke: var(--line); vector-effect: non-scaling-stroke; }
+.chart rect:hover { opacity: .7; }
+.chart div { display: flex; justify-content: space-between; }
+.chart .scale { flex-direction: column; line-height: 0; text-align: right; }
+.chart .dates { grid-column: 2; }
+progress { width: 100%; height: .625rem; overflow: hidden; border: 0; border-radius: 1rem; background: var(--line); appearance: none; }
+progress::-webkit-progress-bar { background: none; }
+progress::-webkit-progress-value { min-width: .625rem; border-radius: 1rem; background: var(--accent); }
+progress::-moz-progress-bar { min-width: .625rem; border-radius: 1rem; background: var(--accent); }
+
 table { width: 100%; border-collapse: collapse; font-size: .9375rem; font-variant-numeric: tabular-nums; }
 th { color: var(--muted); font-size: .8125rem; text-align: left; white-space: nowrap; }
 td:first-child { font-weight: 600; }

@@ -1,0 +1,27 @@
+// https://element-hq.github.io/synapse/latest/admin_api/user_admin_api.html
+import { notFound } from "../../protocol/errors.ts";
+import type { UserId } from "../../protocol/identifiers.ts";
+import { findUserByIdentity } from "../../store/user-views.ts";
+import { route } from "../route.ts";
+
+function present(userId: UserId | undefined): object {
+  if (!userId) throw notFound("No such user");
+  return { user_id: userId };
+}
+
+export const lookUpRoutes = [
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/auth_providers/:provider/users/:subject",
+    access: "admin",
+    async handle({ server, params }) {
+      // Synapse puts `oidc-` before the ID that an operator gives a provider.
+      const provider = server.settings.OIDC_PROVIDERS.find(({ id }) =>
+        [id, `oidc-${id}`].includes(params.provider),
+      );
+      return present(
+        provider && (await server.db.run(findUserByIdentity(provider.issuer, params.subject))),
+      );
+    },
+  }),
+];

@@ -1,0 +1,173 @@
+import type { JSX } from "hono/jsx/jsx-runtime";
+import * as z from "zod";
+import {
+  createInvitation,
+  deleteInvitation,
+  newInvitationToken,
+} from "../../../features/admin/invitations.ts";
+import type { Server } from "../../../features/server.ts";
+import {
+  findRegistrationToken,
+  pageRegistrationTokens,
+  type RegistrationToken,
+} from "../../../store/registration-tokens.ts";
+import { publicUrlOf } from "../../public-url.ts";
+import { count } from "../../schemas.ts";
+import { Field, Form, Notice, Select } from "../components.tsx";
+import { localUrl } from "../locations.ts";
+import { page } from "../page.tsx";
+import { consoleView } from "./frame.tsx";
+import { Action, Badge, Time } from "./parts.tsx";
+import { listQuery, pageAt, PagedTable } from "./table.tsx";
+
+const DAY = 86_400_000;
+
+const urlOf = (token: string): string => localUrl("/admin/invitation", { token });
+
+function Status({ invitation }: { invitation: RegistrationToken }): JSX.Element {
+  const { usesAllowed, completed, expiresAt } = invitation;
+  if (usesAllowed !== null && completed >= usesAllowed) return <Badge>Used up</Badge>;
+  if (expiresAt !== null && expiresAt <= Date.now()) return <Badge>Expired</Badge>;
+  return <Badge kind="success">Open</Badge>;
+}
+
+const REGISTRATION_NOTES = {
+  open: "Anybody can make an account here, with an invitation or without.",
+  closed: "Registration is closed, so invitations do not work.",
+  token: undefined,
+};
+
+function RegistrationNote({ server }: { server: Server }): JSX.Element | null {
+  const note = REGISTRATION_NOTES[server.settings.REGISTRATION];
+  return note ? (
+    <Notice kind="warning">
+      {note} <a href="/admin/setting?name=REGISTRATION">Change who may register</a>
+    </Notice>
+  ) : null;
+}
+
+const NewInvitation = (): JSX.Element => (
+  <Form action="/admin/invitations">
+    <div class="pair">
+      <Select
+        name="uses"
+        label="For"
+        value="1"
+        options={[
+          ["1", "One person"],
+          ["5", "Up to 5 people"],
+          ["25", "Up to 25 people"],
+          ["", "Any number of people"],
+        ]}
+      />
+      <Select
+        name="days"
+        label="Expires"
+        value="7"
+        options={[
+          ["1", "In a day"],
+          ["7", "In a week"],
+          ["30", "In 30 days"],
+          ["", "Never"],
+        ]}
+      />
+    </div>
+    <button>Create a link</button>
+  </Form>
+);
+
+export const invitationPages = [
+  page({
+    method: "GET",
+    path: "/admin/invitations",
+    access: "console",
+    query: listQuery,
+    handle: async ({ server, request, query: { from } }) =>
+      consoleView(
+        "Invitations",
+        "Invitations",
+        <>
+          <RegistrationNote server={server} />
+          <p class="muted">Whoever opens an invitation’s link can make an account.</p>
+          <NewInvitation />
+          <section>
+            <PagedTable
+              request={request}
+              from={from}
+              rows={await server.db.run(pageRegistrationTokens(pageAt(from)))}
+              empty="There are no invitations yet."
+              columns={{
+                Invitation: ({ token }) => <a href={urlOf(token)}>{token}</a>,
+                Status: (invitation) => <Status invitation={invitation} />,
+                Used: ({ completed, usesAllowed }) =>
+                  `${completed} of ${usesAllowed ?? "any number"}`,
+                Expires: ({ expiresAt }) => <Time at={expiresAt} />,
+                "": ({ token }) => (
+                  <Action url="/admin/invitation/delete" label="Delete" fields={{ token }} />
+                ),
+              }}
+            />
+          </section>
+        </>,
+      ),
+  }),
+
+  page({
+    method: "POST",
+    path: "/admin/invitations",
+    access: "console",
+    form: z.object({ uses: count(1e9).optional(), days: count(36_500).optional() }),
+    async handle({ server, session, form: { uses, days } }) {
+      const { token } = await createInvitation(server, session, newInvitationToken(), {
+        usesAllowed: uses ?? null,
+        expiresAt: days === undefined ? null : Date.now() + days * DAY,
+      });
+      return { redirect: urlOf(token) };
+    },
+  }),
+
+  page({
+    method: "GET",
+    path: "/admin/invitation",
+    access: "console",
+    query: z.object({ token: z.string() }),
+    async handle({ server, request, query: { token } }) {
+      const invitation = await server.db.run(findRegistrationToken(token));
+      if (!invitation) return { redirect: "/admin/invitations" };
+      return consoleView(
+        "Invitations",
+        "Invitation link",
+        <>
+          <RegistrationNote server={server} />
+          <Field
+            label={
+              <>
+                Send this link <Status invitation={invitation} />
+              </>
+            }
+            hint={`An app that asks for a registration token needs only ${token}.`}
+            name="link"
+            value={publicUrlOf(server, request) + localUrl("/account/sign-up", { token })}
+            readonly
+          />
+          <div class="buttons">
+            <a class="button quiet" href="/admin/invitations">
+              Back to invitations
+            </a>
+          </div>
+        </>,
+      );
+    },
+  }),
+
+  page({
+    method: "POST",
+    path: "/admin/invitation/delete",
+    access: "console",
+    form: z.object({ token: z.string() }),
+    async handle({ server, session, form }) {
+      await deleteInvitation(server, session, form.token);
+      return { redirect: "/admin/invitations" };
+    },
+  }),
+];

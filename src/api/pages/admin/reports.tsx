@@ -1,0 +1,119 @@
+import type { JSX } from "hono/jsx/jsx-runtime";
+import * as z from "zod";
+import { closeReport, requireReport } from "../../../features/admin/reports.ts";
+import type { Server } from "../../../features/server.ts";
+import { serverNameOf, type UserId } from "../../../protocol/identifiers.ts";
+import { listReports, type Report } from "../../../store/reports.ts";
+import { count } from "../../schemas.ts";
+import { localUrl } from "../locations.ts";
+import { page } from "../page.tsx";
+import { consoleView } from "./frame.tsx";
+import { Action, Facts, Time, UserLink } from "./parts.tsx";
+import { listQuery, pageAt, PagedTable } from "./table.tsx";
+
+const EXCERPT_LENGTH = 140;
+
+const query = z.object({ id: count(Number.MAX_SAFE_INTEGER) });
+
+const urlOf = ({ id }: Report): string => `/admin/report?id=${id}`;
+
+function subjectOf({ eventId, roomId, roomName, userId }: Report): string {
+  if (eventId) return `A message from ${userId}`;
+  return roomId ? `The room ${roomName || roomId}` : `The user ${userId}`;
+}
+
+const excerpt = (text: string): string =>
+  text.length > EXCERPT_LENGTH ? `${text.slice(0, EXCERPT_LENGTH).toWellFormed()}…` : text;
+
+const AnyUser = ({ server, userId }: { server: Server; userId: UserId }): JSX.Element =>
+  serverNameOf(userId) === server.name ? <UserLink userId={userId} /> : <bdi>{userId}</bdi>;
+
+function Message({ pdu: { type, content } }: { pdu: NonNullable<Report["pdu"]> }): JSX.Element {
+  if (Object.keys(content).length === 0) return <p class="muted">It has been removed.</p>;
+  if (type === "m.room.encrypted")
+    return <p class="muted">It is encrypted, so the server cannot read it.</p>;
+  return (
+    <>
+      {typeof content.body === "string" && <blockquote dir="auto">{content.body}</blockquote>}
+      <pre>{JSON.stringify({ type, content }, undefined, 2)}</pre>
+    </>
+  );
+}
+
+export const reportPages = [
+  page({
+    method: "GET",
+    path: "/admin/reports",
+    access: "console",
+    query: listQuery,
+    handle: async ({ server, request, query: { from } }) =>
+      consoleView(
+        "Reports",
+        "Reports",
+        <PagedTable
+          request={request}
+          from={from}
+          rows={(await server.db.run(listReports(pageAt(from)))).reports}
+          empty="Nothing is waiting. What users report from their apps appears here."
+          columns={{
+            Report: (report) => (
+              <>
+                <a href={urlOf(report)}>{subjectOf(report)}</a>
+                <bdi class="hint">{excerpt(report.reason)}</bdi>
+              </>
+            ),
+            From: ({ reporter }) => <UserLink userId={reporter} />,
+            When: ({ reportedAt }) => <Time at={reportedAt} />,
+          }}
+        />,
+      ),
+  }),
+
+  page({
+    method: "GET",
+    path: "/admin/report",
+    access: "console",
+    query,
+    async handle({ server, query: { id } }) {
+      const report = await requireReport(server, id);
+      const { userId, roomId, eventId, pdu } = report;
+      const roomUrl = localUrl("/admin/room", { room_id: roomId ?? undefined });
+      return consoleView(
+        "Reports",
+        "Report",
+        <>
+          <Facts
+            of={{
+              ...(userId && {
+                [eventId ? "Sender" : "User"]: <AnyUser server={server} userId={userId} />,
+              }),
+              ...(roomId && { Room: <a href={roomUrl}>{report.roomName || roomId}</a> }),
+              ...(eventId && { Event: eventId }),
+              Reason: <bdi>{report.reason || "none given"}</bdi>,
+              "Reported by": <UserLink userId={report.reporter} />,
+              When: <Time at={report.reportedAt} />,
+            }}
+          />
+          <Action url={urlOf(report)} label="Close report" />
+          {pdu && (
+            <section>
+              <h2>The message</h2>
+              <Message pdu={pdu} />
+            </section>
+          )}
+        </>,
+      );
+    },
+  }),
+
+  page({
+    method: "POST",
+    path: "/admin/report",
+    access: "console",
+    query,
+    async handle({ server, session, query: { id } }) {
+      await closeReport(server, session, id);
+      return { redirect: "/admin/reports" };
+    },
+  }),
+];
