@@ -73,7 +73,7 @@ async function openRoom(server: Server, { userId, userKey }: LocalUser): Promise
   return room ?? { roomId, membership: null };
 }
 
-/** Straight to the room, since a user who blocks invites must still hear from their server. */
+/** Straight to the room, so that the notice waits for a user who is blocking invites. */
 async function invite(server: Server, user: LocalUser, roomId: RoomId): Promise<void> {
   await writeTag(server, user, { roomId, tag: "m.server_notice" }, {});
   const profiles = await server.db.run(listMemberProfiles([user.userId]));

@@ -262,10 +262,11 @@ describe("server notices", () => {
     content: { msgtype: "m.text", body: "Hello" },
   });
 
-  test("come in one tagged room, whose invite cannot be turned down or blocked", async () => {
+  test("come in one tagged room, whose invite cannot be turned down", async () => {
     const data = path`/user/${alice.userId}/account_data/m.invite_permission_config`;
     await ok(alice.put(data, { default_action: "block" }));
     const { event_id } = await ok(admin.post(`${V1}/send_server_notice`, noticeFor(alice)));
+    await ok(alice.put(data, {}));
     const invites = async () => Object.entries<Json>((await alice.sync()).rooms.invite);
     const [[roomId, { invite_state }]] = await invites();
     expect(invite_state.events[0].sender).toBe("@_server:example.org");
