@@ -280,10 +280,9 @@ describe("server notices", () => {
 
     await alice.join(roomId);
     expect((await ok(alice.get(room + path`/event/${event_id}`))).content.body).toBe("Hello");
-    expect(await alice.put(`${room}/send/m.room.message/1`, { body: "Hi" })).toBeRefused(
-      403,
-      "M_FORBIDDEN",
-    );
+    expect(
+      await alice.put(`${room}/send/m.room.message/1`, { msgtype: "m.text", body: "Hi" }),
+    ).toBeRefused(403, "M_FORBIDDEN");
     await alice.leave(roomId);
 
     const again = () => ok(admin.put(`${V1}/send_server_notice/1`, noticeFor(alice)));
