@@ -1,6 +1,6 @@
 import { DELAY_LIMITS } from "../../platform/limits/calls.ts";
 import { forbidden, type Refusal } from "../../protocol/errors.ts";
-import type { EventId, UserId } from "../../protocol/identifiers.ts";
+import { type EventId, isEventId, type UserId } from "../../protocol/identifiers.ts";
 import { parseJsonObject } from "../../protocol/json.ts";
 import { relayError, RemoteError } from "../../remote/errors.ts";
 import {
@@ -39,9 +39,10 @@ async function send(server: Server, { event, sender }: Claim): Promise<EventId |
   };
   const { roomId, type, stateKey, delayId: txnId } = event;
   const sending = { roomId, type, txnId, content: parseJsonObject(event.content) };
-  return stateKey === null
+  const eventId = await (stateKey === null
     ? sendMessageEvent(server, requester, sending)
-    : sendStateEvent(server, requester, { ...sending, stateKey });
+    : sendStateEvent(server, requester, { ...sending, stateKey }));
+  return isEventId(eventId) ? eventId : undefined;
 }
 
 /** Returns why the event was not sent, if it was not. */
