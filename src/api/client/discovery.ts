@@ -1,6 +1,8 @@
+import { DELAY_LIMITS } from "../../platform/limits/calls.ts";
 import { ROOM_VERSIONS } from "../../protocol/room-versions.ts";
 import { publicUrlOf } from "../public-url.ts";
 import { type Route, route } from "../route.ts";
+import { wellKnownTransports } from "./calls/transports.ts";
 
 const LATEST_MINOR_VERSION = 19;
 
@@ -17,9 +19,16 @@ const UNSTABLE_FEATURES = {
   "org.matrix.simplified_msc3575": true,
   // state_after in /sync
   "org.matrix.msc4222": true,
+  // Delayed events
+  "org.matrix.msc4140": true,
   // Custom profile fields
   "uk.tcpip.msc4133": true,
   "uk.tcpip.msc4133.stable": true,
+};
+
+const DELAYED_EVENTS = {
+  max_delay_ms: DELAY_LIMITS.longestMs,
+  max_scheduled: DELAY_LIMITS.scheduledPerUser,
 };
 
 export const discoveryRoutes: Route[] = [
@@ -30,6 +39,7 @@ export const discoveryRoutes: Route[] = [
     access: "public",
     handle: ({ server, request }) => ({
       "m.homeserver": { base_url: publicUrlOf(server, request) },
+      ...wellKnownTransports(server, request),
     }),
   }),
 
@@ -60,6 +70,8 @@ export const discoveryRoutes: Route[] = [
         "m.profile_fields": { enabled: true },
         "uk.tcpip.msc4133.profile_fields": { enabled: true },
         "m.3pid_changes": { enabled: false },
+        "m.delayed_events": DELAYED_EVENTS,
+        "org.matrix.msc4140.delayed_events": DELAYED_EVENTS,
         "m.get_login_token": { enabled: !requester.guest },
         "m.forget_forced_upon_leave": { enabled: false },
       },

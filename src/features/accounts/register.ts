@@ -31,8 +31,6 @@ interface NewAccount extends NewUser {
   registrationToken?: string;
   /** Runs ahead in the same transaction, to guard what was checked. */
   first?: Query<unknown>;
-  /** Links the account to its owner's identity at a provider, in the same transaction. */
-  link?: Query<unknown>;
   /** Runs in the same transaction, once the user exists. */
   last?: Query<unknown>;
 }
@@ -116,7 +114,7 @@ export async function signUpBrowser(
 /** Creates a user, their profile and any first device, all or nothing. */
 export async function createAccount(
   server: Server,
-  { displayName, registrationToken, first = known(undefined), link, last, ...user }: NewAccount,
+  { displayName, registrationToken, first = known(undefined), last, ...user }: NewAccount,
   device: DeviceRequest | undefined,
 ): Promise<Registered> {
   const { userId } = user;
@@ -124,7 +122,6 @@ export async function createAccount(
   const creation = together([
     first,
     insertUser(user),
-    link ?? known(undefined),
     createProfile(userId, { displayname: displayName ?? localpartOf(userId) }),
     registrationToken === undefined ? known(undefined) : spendRegistrationToken(registrationToken),
     last ?? known(undefined),

@@ -20,6 +20,7 @@ const TRIALS: Record<Binding, (env: Env) => unknown> = {
   SEARCH: (env) => new Database(env.SEARCH).run(findRegion()),
   KV: (env) => env.KV.get("doctor"),
   MEDIA: (env) => env.MEDIA.head("doctor"),
+  DELAYS: (env) => isNamespace(env.DELAYS),
   JOBS: (env) => isNamespace(env.JOBS),
   JOINS: (env) => isNamespace(env.JOINS),
   OUTBOXES: (env) => isNamespace(env.OUTBOXES),

@@ -2,6 +2,7 @@ import { UPKEEP_LIMITS } from "../../platform/limits/upkeep.ts";
 import { deleteSome, EXPIRED_ROWS } from "../../store/expired-rows.ts";
 import { markStream } from "../../store/stream-marks.ts";
 import { recordActivity } from "../admin/overview.ts";
+import { rearmDelays } from "../delayed-events/alarm.ts";
 import { sweepMedia } from "../media/remove.ts";
 import type { Server } from "../server.ts";
 
@@ -21,5 +22,6 @@ export const TASKS: Record<string, Task> = {
   ...Object.fromEntries(expiredRows),
   activity: recordActivity,
   "stream mark": ({ db }) => db.run(markStream(Date.now(), Date.now() - UPKEEP_LIMITS.oldNewsMs)),
+  "delay alarms": rearmDelays,
   "loose media": sweepMedia,
 };
