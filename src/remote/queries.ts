@@ -1,6 +1,9 @@
 // https://spec.matrix.org/v1.19/server-server-api/#querying-for-information
+import { DIRECTORY_LIMITS } from "../platform/limits/finding.ts";
 import { TRUST_LIMITS } from "../platform/limits/trust.ts";
 import {
+  type EventId,
+  isEventId,
   isRoomId,
   isServerName,
   type RoomAlias,
@@ -9,7 +12,8 @@ import {
   type UserId,
 } from "../protocol/identifiers.ts";
 import type { JsonObject } from "../protocol/json.ts";
-import { federationRequest, type Origin, RemoteError } from "./federation.ts";
+import { federationRequest, type Origin, path, RemoteError } from "./federation.ts";
+import { ask, type RemoteRoom } from "./rooms.ts";
 
 const QUERY = {
   method: "GET",
@@ -42,3 +46,19 @@ export const fetchProfile = (server: Origin, userId: UserId, field?: string): Pr
     path: "/_matrix/federation/v1/query/profile",
     query: { user_id: userId, field },
   });
+
+/** The event that a server says is nearest to a time, unchecked. */
+export async function fetchEventAt(
+  room: RemoteRoom,
+  { ts, dir }: { ts: number; dir: string },
+): Promise<{ id: EventId; sentAt: number }> {
+  const { event_id: id, origin_server_ts: sentAt } = await ask(room, {
+    ...QUERY,
+    timeoutMs: DIRECTORY_LIMITS.answerMs,
+    path: path`/_matrix/federation/v1/timestamp_to_event/${room.roomId}`,
+    query: { ts: String(ts), dir },
+  });
+  if (!isEventId(id) || !Number.isSafeInteger(sentAt))
+    throw new RemoteError(room.destination, "malformed");
+  return { id, sentAt: Number(sentAt) };
+}

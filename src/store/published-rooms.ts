@@ -1,67 +1,58 @@
-import type { RoomId } from "../protocol/identifiers.ts";
-import { jsonOf } from "./event-json.ts";
-import { inForce, NOW } from "./room-state.ts";
-import { each, type Query, type Sql, sql } from "./sql.ts";
+import type { RoomSummary } from "../protocol/room-summary.ts";
+import { localJoined } from "./room-servers.ts";
+import { SUMMARY_COLUMNS, summaryOf, type SummaryRow } from "./room-summaries.ts";
+import { type Query, type Sql, sql } from "./sql.ts";
 
-/** A room's state, as far as the directory shows it. Anything that is not text is null. */
-export interface PublishedRoom {
-  room_id: RoomId;
-  num_joined_members: number;
-  name: string | null;
-  topic: string | null;
-  canonical_alias: string | null;
-  avatar_url: string | null;
-  join_rule: string | null;
-  room_type: string | null;
-  history_visibility: string | null;
-  guest_access: string | null;
+/** The server's own list, with or without those of all bridges, or the list of one network. */
+export type RoomList = { allNetworks: boolean } | { instanceId: string };
+
+/** A room's place in the directory, which has the largest rooms first and then the oldest. */
+export interface Place {
+  joinedCount: number;
+  roomKey: number;
 }
 
-function textIn(type: string, field: string): Sql {
-  const held = inForce({
-    roomKey: sql`r.room_key`,
-    type: sql`${type}`,
-    stateKey: sql`''`,
-    at: sql`${NOW}`,
-  });
-  return sql`(SELECT atom FROM room_state AS s, json_each(${jsonOf(sql`s.event_key`)}, '$.content') AS field
-              WHERE ${held} AND field.key = ${field} AND field.type = 'text')`;
+export interface PublishedRoom extends Place {
+  summary: RoomSummary;
 }
 
-export interface DirectoryPage {
-  search: string;
-  /** With null for rooms that have no type. */
-  roomTypes: readonly (string | null)[] | undefined;
-  offset: number;
-  limit: number;
+function keysIn(list: RoomList): Sql {
+  if ("instanceId" in list)
+    return sql`SELECT room_key FROM network_rooms WHERE instance_id = ${list.instanceId}`;
+  const own = sql`SELECT room_key FROM rooms WHERE published`;
+  return list.allNetworks ? sql`${own} UNION SELECT room_key FROM network_rooms` : own;
 }
 
-/** Largest first. The search folds case in ASCII only, as SQLite does. */
-export function listPublishedRooms({
-  search,
-  roomTypes,
-  offset,
-  limit,
-}: DirectoryPage): Query<PublishedRoom[]> {
-  const isWanted = roomTypes
-    ? sql`EXISTS (SELECT 1 FROM ${each(roomTypes)} WHERE value IS room_type)`
+/** A room that every local user has left is out of date, and cannot be joined through us. */
+const roomsIn = (list: RoomList): Sql => sql`
+  rooms AS listed
+  WHERE listed.room_key IN (${keysIn(list)}) AND ${localJoined(sql`listed.room_key`)} > 0`;
+
+/** The rooms that come next after a place, or next before it with the nearest first. */
+export function listPublishedRooms(
+  list: RoomList,
+  { from, backwards, limit }: { from: Place | undefined; backwards: boolean; limit: number },
+): Query<PublishedRoom[]> {
+  const order = backwards
+    ? sql`joined_count ASC, room_key DESC`
+    : sql`joined_count DESC, room_key ASC`;
+  const isBeyond = from
+    ? sql`(-joined_count, room_key) ${backwards ? sql`<` : sql`>`} (${-from.joinedCount}, ${from.roomKey})`
     : sql`TRUE`;
-  return sql`
-    SELECT room_id, joined_count AS num_joined_members,
-      ${textIn("m.room.name", "name")} AS name,
-      ${textIn("m.room.topic", "topic")} AS topic,
-      ${textIn("m.room.canonical_alias", "alias")} AS canonical_alias,
-      ${textIn("m.room.avatar", "url")} AS avatar_url,
-      ${textIn("m.room.join_rules", "join_rule")} AS join_rule,
-      ${textIn("m.room.create", "type")} AS room_type,
-      ${textIn("m.room.history_visibility", "history_visibility")} AS history_visibility,
-      ${textIn("m.room.guest_access", "guest_access")} AS guest_access
-    FROM rooms AS r WHERE published AND joined_count > 0 AND ${isWanted} AND (${search} = '' OR instr(
-      lower(printf('%s %s %s', name, topic, canonical_alias)), lower(${search})))
-    ORDER BY joined_count DESC, room_key LIMIT ${limit} OFFSET ${offset}`.all();
+  return sql`SELECT ${SUMMARY_COLUMNS}
+             FROM (SELECT * FROM ${roomsIn(list)} AND ${isBeyond} ORDER BY ${order} LIMIT ${limit}) AS r
+             ORDER BY ${order}`
+    .all<SummaryRow>()
+    .map((rows) =>
+      rows.map((row) => ({
+        joinedCount: row.joinedCount,
+        roomKey: row.roomKey,
+        summary: summaryOf(row),
+      })),
+    );
 }
 
-export const countPublishedRooms = (): Query<number> =>
-  sql`SELECT count(*) AS count FROM rooms WHERE published AND joined_count > 0`
+export const countPublishedRooms = (list: RoomList): Query<number> =>
+  sql`SELECT count(*) AS count FROM ${roomsIn(list)}`
     .first<{ count: number }>()
     .map((row) => row?.count ?? 0);

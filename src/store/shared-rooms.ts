@@ -15,3 +15,13 @@ export const isJoined = (roomId: RoomId, userId: UserId): Query<boolean> =>
 export const sharesRoom = (userKey: number, otherId: Sql): Sql => sql`EXISTS (
   SELECT 1 FROM memberships AS m CROSS JOIN room_state AS s ON ${isJoinOf(sql`m.room_key`, otherId)}
   WHERE m.user_key = ${userKey} AND m.membership = 'join')`;
+
+/** The rooms that a local user and any other are both joined to, in the order of their keys. */
+export const listMutualRooms = (
+  userKey: number,
+  otherId: UserId,
+): Query<{ roomKey: number; roomId: RoomId }[]> =>
+  sql`SELECT m.room_key AS roomKey, (SELECT room_id FROM rooms WHERE room_key = m.room_key) AS roomId
+      FROM memberships AS m
+      CROSS JOIN room_state AS s ON ${isJoinOf(sql`m.room_key`, sql`${otherId}`)}
+      WHERE m.user_key = ${userKey} AND m.membership = 'join' ORDER BY m.room_key`.all();

@@ -31,4 +31,14 @@ export const queryRoutes: Route[] = [
       return { room_id: roomId, servers };
     },
   }),
+
+  // The spec defines no other type. This comes last, since the first route that matches is taken.
+  route({
+    method: "GET",
+    path: "/_matrix/federation/v1/query/:queryType",
+    access: "server",
+    handle() {
+      throw notFound("The types of query are directory and profile");
+    },
+  }),
 ];

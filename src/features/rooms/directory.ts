@@ -1,62 +1,113 @@
 // https://spec.matrix.org/v1.19/client-server-api/#published-room-directory
+import { DIRECTORY_LIMITS } from "../../platform/limits/finding.ts";
 import { LIMITS } from "../../platform/limits/requests.ts";
 import { invalidParam } from "../../protocol/errors.ts";
-import { isMxcUri, isRoomAlias, isRoomId } from "../../protocol/identifiers.ts";
+import { isRoomId } from "../../protocol/identifiers.ts";
 import { isJsonObject, type JsonObject, textOrNothing } from "../../protocol/json.ts";
+import { parseSummary, type RoomSummary } from "../../protocol/room-summary.ts";
+import { fold } from "../../protocol/words.ts";
 import { federationRequest, RemoteError } from "../../remote/federation.ts";
-import { countPublishedRooms, listPublishedRooms } from "../../store/published-rooms.ts";
+import {
+  countPublishedRooms,
+  listPublishedRooms,
+  type Place,
+  type PublishedRoom,
+  type RoomList,
+} from "../../store/published-rooms.ts";
 import type { Server } from "../server.ts";
 
 export type DirectoryRequest = {
   limit?: number;
   since?: string;
   filter?: { generic_search_term?: string; room_types?: (string | null)[] };
+  include_all_networks?: boolean;
   third_party_instance_id?: string;
 };
 
-/** Keeps the fields that a client expects, where they have the form that it expects. */
-const entryOf = (room: Record<string, unknown>): JsonObject => ({
-  room_id: textOrNothing(room.room_id),
-  num_joined_members: Number.isSafeInteger(room.num_joined_members)
-    ? Number(room.num_joined_members)
-    : 0,
-  world_readable: room.world_readable === true,
-  guest_can_join: room.guest_can_join === true,
-  name: textOrNothing(room.name),
-  topic: textOrNothing(room.topic),
-  join_rule: textOrNothing(room.join_rule),
-  room_type: textOrNothing(room.room_type),
-  canonical_alias: isRoomAlias(room.canonical_alias) ? room.canonical_alias : undefined,
-  avatar_url: isMxcUri(room.avatar_url) ? room.avatar_url : undefined,
+interface Start {
+  from: Place | undefined;
+  backwards: boolean;
+}
+
+const formatToken = (side: "after" | "before", { joinedCount, roomKey }: Place): string =>
+  `r1_${side}_${joinedCount}_${roomKey}`;
+
+function parseToken(token: string | undefined): Start {
+  if (!token) return { from: undefined, backwards: false };
+  const [, side, count, key] = /^r1_(after|before)_(\d{1,15})_(\d{1,15})$/.exec(token) ?? [];
+  if (!side) throw invalidParam("That is not a token from this directory");
+  return {
+    from: { joinedCount: Number(count), roomKey: Number(key) },
+    backwards: side === "before",
+  };
+}
+
+function listOf({ include_all_networks, third_party_instance_id }: DirectoryRequest): RoomList {
+  if (!third_party_instance_id) return { allNetworks: include_all_networks ?? false };
+  if (include_all_networks) throw invalidParam("Ask for one network or for all, but not both");
+  return { instanceId: third_party_instance_id };
+}
+
+const limitOf = ({ limit }: DirectoryRequest): number =>
+  Math.min(limit || Infinity, LIMITS.roomsPerDirectoryPage);
+
+/** Every word of the search must be somewhere in the room's name, topic or alias. */
+function matcherFor({ filter }: DirectoryRequest): (room: RoomSummary) => boolean {
+  const words = fold(filter?.generic_search_term ?? "").match(/\S+/g) ?? [];
+  const types = filter?.room_types?.length ? filter.room_types : undefined;
+  return ({ name, topic, canonical_alias, room_type }) => {
+    const text = fold([name, topic, canonical_alias].join(" "));
+    return (
+      (types?.includes(room_type ?? null) ?? true) && words.every((word) => text.includes(word))
+    );
+  };
+}
+
+/** Reads on until the page is full. `end` is where to go on from, if there may be more. */
+async function readPage(
+  { db }: Server,
+  request: DirectoryRequest,
+  { from, backwards }: Start,
+): Promise<{ rooms: PublishedRoom[]; end: Place | undefined }> {
+  const { publishedRoomsPerRead, publishedRoomsSearched } = DIRECTORY_LIMITS;
+  const [list, wanted, matches] = [listOf(request), limitOf(request), matcherFor(request)];
+  const rooms: PublishedRoom[] = [];
+  let end = from;
+  for (let read = 0; read < publishedRoomsSearched;) {
+    const limit = read === 0 ? wanted + 1 : publishedRoomsPerRead;
+    const batch = await db.run(listPublishedRooms(list, { from: end, backwards, limit }));
+    rooms.push(...batch.filter(({ summary }) => matches(summary)));
+    if (rooms.length > wanted) return { rooms: rooms.slice(0, wanted), end: rooms[wanted - 1] };
+    if (batch.length < limit) return { rooms, end: undefined };
+    end = batch.at(-1);
+    read += limit;
+  }
+  return { rooms, end };
+}
+
+/** The directory's entries are older than summaries, and have fewer fields. */
+const entryOf = (summary: RoomSummary): JsonObject => ({
+  ...summary,
+  room_version: undefined,
+  encryption: undefined,
+  allowed_room_ids: undefined,
 });
 
 export async function readDirectory(
-  { db }: Server,
+  server: Server,
   request: DirectoryRequest,
 ): Promise<JsonObject> {
-  const { since, filter } = request;
-  if (since && !/^d1_\d{1,9}$/.test(since))
-    throw invalidParam("That is not a token from this directory");
-  // Only a bridge has a network of its own.
-  if (request.third_party_instance_id) return { chunk: [] };
-  const offset = since ? Number(since.slice("d1_".length)) : 0;
-  const limit = Math.min(request.limit || Infinity, LIMITS.roomsPerDirectoryPage);
-  const search = filter?.generic_search_term?.trim() ?? "";
-  const [rooms, total] = await db.batch([
-    listPublishedRooms({ search, roomTypes: filter?.room_types, offset, limit: limit + 1 }),
-    countPublishedRooms(),
+  const start = parseToken(request.since);
+  const [total, { rooms, end }] = await Promise.all([
+    server.db.run(countPublishedRooms(listOf(request))),
+    readPage(server, request, start),
   ]);
+  const nearest = start.from && rooms[0];
+  const [first, last] = start.backwards ? [end, nearest] : [nearest, end];
   return {
-    chunk: rooms.slice(0, limit).map((room) =>
-      entryOf({
-        ...room,
-        join_rule: room.join_rule ?? "invite",
-        world_readable: room.history_visibility === "world_readable",
-        guest_can_join: room.guest_access === "can_join",
-      }),
-    ),
-    next_batch: rooms.length > limit ? `d1_${offset + limit}` : undefined,
-    prev_batch: offset > 0 ? `d1_${Math.max(offset - limit, 0)}` : undefined,
+    chunk: (start.backwards ? rooms.toReversed() : rooms).map(({ summary }) => entryOf(summary)),
+    next_batch: last && formatToken("after", last),
+    prev_batch: first && formatToken("before", first),
     total_room_count_estimate: total,
   };
 }
@@ -66,21 +117,21 @@ export async function fetchDirectory(
   destination: string,
   request: DirectoryRequest,
 ): Promise<JsonObject> {
-  const limit = Math.min(request.limit || Infinity, LIMITS.roomsPerDirectoryPage);
-  const path = "/_matrix/federation/v1/publicRooms";
   const reply = await federationRequest(server, {
     destination,
     method: "POST",
-    path,
-    body: { ...request, limit },
+    path: "/_matrix/federation/v1/publicRooms",
+    body: { ...request, limit: limitOf(request) },
+    maxBytes: DIRECTORY_LIMITS.answerBytes,
   });
   const { chunk, next_batch, prev_batch, total_room_count_estimate: total } = reply;
   if (!Array.isArray(chunk)) throw new RemoteError(destination, "malformed");
   return {
     chunk: chunk
       .filter(isJsonObject)
-      .filter(({ room_id }) => isRoomId(room_id))
-      .map(entryOf),
+      .flatMap((room) =>
+        isRoomId(room.room_id) ? [entryOf(parseSummary(room.room_id, room))] : [],
+      ),
     next_batch: textOrNothing(next_batch),
     prev_batch: textOrNothing(prev_batch),
     total_room_count_estimate: Number.isSafeInteger(total) ? total : undefined,

@@ -41,14 +41,20 @@ export const readStanding = (userId: UserId, roomId: RoomId): Query<Standing | u
     };
   });
 
+/** Whether the operator lets this user publish rooms. Taking one out needs no such leave. */
+export const isPublisher = ({ settings }: Server, { admin }: Pick<Requester, "admin">): boolean =>
+  admin || settings.ROOM_PUBLISHERS === "users";
+
 /** https://spec.matrix.org/v1.19/client-server-api/#published-room-directory */
 export async function publishRoom(
-  { db }: Server,
+  server: Server,
   requester: Requester,
   { roomId, published }: { roomId: RoomId; published: boolean },
 ): Promise<void> {
-  const standing = await db.run(readStanding(requester.userId, roomId));
+  const standing = await server.db.run(readStanding(requester.userId, roomId));
   if (!standing) throw notFound("No such room");
   if (!standing.mayPublish && !requester.admin) throw forbidden("You may not publish this room");
-  await db.run(setPublished(roomId, published));
+  if (published && !isPublisher(server, requester))
+    throw forbidden("Only this server's admins may publish rooms");
+  await server.db.run(setPublished(roomId, published));
 }

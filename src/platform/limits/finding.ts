@@ -12,13 +12,13 @@ export const SEARCH_LIMITS = {
   candidates: 2000,
   contextPerSide: 25,
   contextPerPage: 400,
-  /** A larger room's members are left out of `include_state`. */
+  /** Past this many in all, `include_state` leaves out the members of the largest rooms. */
   membersInState: 1000,
   eventsScannedPerStep: 5000,
   eventsIndexedPerStep: 200,
   removalsPerStep: 500,
   /** A longer backlog is left to a job. */
-  stepsPerRequest: 5,
+  stepsPerRequest: 10,
   stepsPerAlarm: 20,
 } as const;
 
@@ -45,6 +45,8 @@ export const SPACE_LIMITS = {
   defaultRoomsPerPage: 50,
   depth: 100,
   childrenPerSpace: 1000,
+  /** Another server must ask about any further children one by one. */
+  childrenDescribed: 200,
   childEventBytes: 8192,
   roomsPerWalk: 5000,
   /** A page ends early after this many rounds of look-ups, or after this long. */

@@ -7,19 +7,22 @@ import {
 } from "../../../features/rooms/directory.ts";
 import type { Server } from "../../../features/server.ts";
 import { LIMITS } from "../../../platform/limits/requests.ts";
+import { forbidden, matrixError } from "../../../protocol/errors.ts";
 import { isServerName } from "../../../protocol/identifiers.ts";
 import { type Route, route } from "../../route.ts";
-import { count, optional } from "../../schemas.ts";
+import { count, flag, optional } from "../../schemas.ts";
 
 const page = z.object({
   limit: count(LIMITS.roomsPerDirectoryPage).optional(),
   since: z.string().optional(),
+  include_all_networks: flag.optional(),
   third_party_instance_id: z.string().optional(),
 });
 
 const search = z.object({
   limit: optional(z.int().min(0)),
   since: optional(z.string()),
+  include_all_networks: optional(z.boolean()),
   third_party_instance_id: optional(z.string()),
   filter: optional(
     z.object({
@@ -45,21 +48,33 @@ const list = (
     ? fetchDirectory(server, name, request)
     : readDirectory(server, request);
 
+function listForServer(server: Server, request: DirectoryRequest): Promise<object> {
+  if (server.settings.ROOM_DIRECTORY !== "public")
+    throw forbidden("This server shows its directory only to its own users");
+  return readDirectory(server, request);
+}
+
 export const publishedRoutes: Route[] = [
   route({
     method: "GET",
     path: "/_matrix/client/v3/publicRooms",
-    access: "public",
+    access: "optional",
+    guests: true,
     rate: "directory",
     query: page.extend(whose.shape),
-    handle: ({ server, query: { server: name, ...request } }) => list(server, name, request),
+    handle({ server, requester, query: { server: name, ...request } }) {
+      if (!requester && server.settings.ROOM_DIRECTORY !== "public")
+        throw matrixError(401, "M_MISSING_TOKEN", "Sign in to see this server's directory");
+      return list(server, name, request);
+    },
   }),
   route({
     method: "POST",
     path: "/_matrix/client/v3/publicRooms",
     access: "user",
-    guests: true,
     whileSuspended: true,
+    rate: "search",
+    guests: true,
     query: whose,
     body: search,
     handle: ({ server, query, body }) => list(server, query.server, body),
@@ -69,13 +84,13 @@ export const publishedRoutes: Route[] = [
     path: "/_matrix/federation/v1/publicRooms",
     access: "server",
     query: page,
-    handle: ({ server, query }) => readDirectory(server, query),
+    handle: ({ server, query }) => listForServer(server, query),
   }),
   route({
     method: "POST",
     path: "/_matrix/federation/v1/publicRooms",
     access: "server",
     body: search,
-    handle: ({ server, body }) => readDirectory(server, body),
+    handle: ({ server, body }) => listForServer(server, body),
   }),
 ];

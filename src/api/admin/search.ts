@@ -1,0 +1,14 @@
+import { rebuildIndex } from "../../features/search/catch-up.ts";
+import { type Route, route } from "../route.ts";
+
+export const searchAdminRoutes: Route[] = [
+  route({
+    method: "POST",
+    path: "/_myelin/admin/v1/search/rebuild",
+    access: "admin",
+    async handle({ server, requester }) {
+      await rebuildIndex(server, requester);
+      return {};
+    },
+  }),
+];

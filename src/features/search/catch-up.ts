@@ -1,0 +1,105 @@
+// The index follows the events table with one cursor, so that sending an event does no work for it.
+import { SEARCH_LIMITS as LIMITS } from "../../platform/limits/finding.ts";
+import { randomToken } from "../../platform/random.ts";
+import { isUserId, serverNameOf } from "../../protocol/identifiers.ts";
+import { textOrNothing } from "../../protocol/json.ts";
+import { tokensOf } from "../../protocol/words.ts";
+import { type Admin, logAction } from "../../store/admin-log.ts";
+import { Database, violates } from "../../store/database.ts";
+import {
+  advanceIndex,
+  findIndexCursor,
+  type IndexCursor,
+  type IndexEntry,
+  resetIndex,
+} from "../../store/search-index.ts";
+import { deleteSearchRemovals, listSearchRemovals } from "../../store/search-removals.ts";
+import { type IndexableEvent, listIndexable } from "../../store/search-views.ts";
+import { startJob } from "../jobs/start.ts";
+import type { Server } from "../server.ts";
+import { searchableText } from "./text.ts";
+
+/** Raise this when the index's tables or tokens change. Every server then rebuilds its own. */
+const FORMAT = 1;
+
+export const searchDatabase = ({ env }: Server): Database => new Database(env.SEARCH);
+
+/** A new epoch may give the same keys to other events. */
+const generationOf = ({ epoch }: Server): string => `${FORMAT} ${epoch}`;
+
+async function startAfresh(server: Server): Promise<IndexCursor> {
+  const cursor = { generation: generationOf(server), revision: randomToken(9), eventKey: 0 };
+  await searchDatabase(server).run(resetIndex(cursor));
+  return cursor;
+}
+
+async function openCursor(server: Server): Promise<IndexCursor> {
+  const cursor = await searchDatabase(server).run(findIndexCursor());
+  return cursor?.generation === generationOf(server) ? cursor : startAfresh(server);
+}
+
+/** Local users are found by their profiles. */
+function memberText({ name }: Server, { type, stateKey, content }: IndexableEvent): string {
+  const isJoin = type === "m.room.member" && content.membership === "join" && isUserId(stateKey);
+  if (!isJoin || serverNameOf(stateKey) === name) return "";
+  return `${stateKey} ${textOrNothing(content.displayname) ?? ""}`;
+}
+
+const entriesOf = (
+  events: readonly IndexableEvent[],
+  textOf: (event: IndexableEvent) => string,
+): IndexEntry[] =>
+  events
+    .map((event) => ({
+      ...event,
+      // A date in the future would keep a message at the top of every search.
+      sentAt: Math.max(Math.min(event.sentAt, Date.now()), 0),
+      tokens: tokensOf(textOf(event)),
+    }))
+    .filter(({ tokens }) => tokens.length > 0);
+
+/**
+ * Returns the cursor to go on from, or nothing if the index is up to date. Events and removals are
+ * read together, and after the cursor: a step that read an event before its redaction either commits
+ * before the step that removes it, or fails.
+ */
+async function step(server: Server, from: IndexCursor): Promise<IndexCursor | undefined> {
+  const [{ events, upTo, hasMore }, removed] = await server.db.batch([
+    listIndexable(from.eventKey, {
+      scan: LIMITS.eventsScannedPerStep,
+      limit: LIMITS.eventsIndexedPerStep,
+    }),
+    listSearchRemovals(LIMITS.removalsPerStep),
+  ]);
+  if (upTo === from.eventKey && removed.length === 0) return undefined;
+  const to = { ...from, revision: randomToken(9), eventKey: upTo };
+  const messages = entriesOf(events, (event) => searchableText(event));
+  const members = entriesOf(events, (event) => memberText(server, event));
+  try {
+    await searchDatabase(server).run(advanceIndex({ from, to, messages, members, removed }));
+  } catch (error) {
+    if (violates(error, "stale")) return openCursor(server);
+    throw error;
+  }
+  await server.db.run(deleteSearchRemovals(removed));
+  return hasMore || removed.length === LIMITS.removalsPerStep ? to : undefined;
+}
+
+/** Says whether the index is now up to date. */
+export async function catchUp(server: Server, steps: number): Promise<boolean> {
+  let cursor: IndexCursor | undefined = await openCursor(server);
+  for (let taken = 0; cursor && taken < steps; taken++) cursor = await step(server, cursor);
+  return cursor === undefined;
+}
+
+/** Runs before each search, and by cron. */
+export async function updateIndex(server: Server): Promise<void> {
+  if (!(await catchUp(server, LIMITS.stepsPerRequest)))
+    await startJob(server, { kind: "index-events" });
+}
+
+export async function rebuildIndex(server: Server, admin: Admin): Promise<void> {
+  await startJob(server, { kind: "index-events" });
+  await startAfresh(server);
+  await server.db.run(logAction(admin, { action: "Rebuilt the search index" }));
+}

@@ -1,0 +1,143 @@
+// What a search gives beside its results: the events around them, and their rooms' state.
+import { SEARCH_LIMITS as LIMITS } from "../../platform/limits/finding.ts";
+import { isMxcUri } from "../../protocol/identifiers.ts";
+import { type JsonObject, textOrNothing } from "../../protocol/json.ts";
+import type { EventView } from "../../store/event-views.ts";
+import { viewKeyed, viewNeighbours } from "../../store/search-views.ts";
+import { type Query, together } from "../../store/sql.ts";
+import { viewStateParts } from "../../store/state-views.ts";
+import { FOREVER } from "../../store/stream.ts";
+import { NOW } from "../../store/room-state.ts";
+import { readBundles } from "../relations/bundles.ts";
+import { see, type SeenEvent, seeTimeline, toClientEvent } from "../rooms/read/seen-events.ts";
+import { WHOLE_STATE } from "../rooms/read/state.ts";
+import type { Server } from "../server.ts";
+import { formatHistoryToken, justBefore } from "../tokens.ts";
+import type { Search } from "./hits.ts";
+
+export interface ContextRequest {
+  before_limit?: number;
+  after_limit?: number;
+  include_profile?: boolean;
+}
+
+interface Passage {
+  event: SeenEvent;
+  /** The nearest first, on both sides. */
+  before: SeenEvent[];
+  after: SeenEvent[];
+}
+
+const oldestFirst = (a: EventView, b: EventView): number =>
+  a.position - b.position || a.offset - b.offset;
+
+function readPassages(
+  { viewer, rooms, choices }: Search,
+  events: readonly SeenEvent[],
+  { before_limit = 5, after_limit = 5 }: ContextRequest,
+): Query<Passage[]> {
+  const ends = new Map(rooms.map(({ roomId, upTo }) => [roomId, upTo]));
+  const centres = events.map(({ view }) => ({
+    id: view.id,
+    upTo: ends.get(view.roomId) ?? FOREVER,
+  }));
+  const most = Math.min(
+    LIMITS.contextPerSide,
+    Math.floor(LIMITS.contextPerPage / events.length / 2),
+  );
+  const sides = together([
+    viewNeighbours(viewer, centres, { side: "before", limit: Math.min(before_limit, most) }),
+    viewNeighbours(viewer, centres, { side: "after", limit: Math.min(after_limit, most) }),
+  ]);
+  // The search's filter chooses results, and not what is shown around them.
+  const around = (event: SeenEvent, views: (EventView & { centre: string })[]): SeenEvent[] =>
+    seeTimeline(views.filter(({ centre }) => centre === event.view.id).sort(oldestFirst), {
+      ...choices,
+      filter: undefined,
+    });
+  return sides.map(([before, after]) =>
+    events.map((event) => ({
+      event,
+      before: around(event, before).toReversed(),
+      after: around(event, after),
+    })),
+  );
+}
+
+const eventsIn = ({ before, event, after }: Passage): SeenEvent[] => [...before, ...after, event];
+
+/** Each sender as they were when they spoke. */
+function profilesIn(passage: Passage, members: ReadonlyMap<number | null, SeenEvent>): JsonObject {
+  const senders = eventsIn(passage).flatMap(({ view }) => members.get(view.senderMember) ?? []);
+  return Object.fromEntries(
+    senders.map(({ pdu: { state_key, content } }) => [
+      state_key,
+      {
+        displayname: textOrNothing(content.displayname),
+        avatar_url: isMxcUri(content.avatar_url) ? content.avatar_url : undefined,
+      },
+    ]),
+  );
+}
+
+/** Each event as a client gets it, with its context if that was asked for. */
+export async function presentResults(
+  { db, epoch }: Server,
+  search: Search,
+  events: readonly SeenEvent[],
+  request: ContextRequest | undefined,
+): Promise<{ result: JsonObject; context?: JsonObject }[]> {
+  const { viewer, choices } = search;
+  const passages = await db.run(
+    readPassages(search, events, request ?? { before_limit: 0, after_limit: 0 }),
+  );
+  const all = passages.flatMap(eventsIn);
+  const memberKeys = all.flatMap(({ view }) => view.senderMember ?? []);
+  const [bundle, memberViews] = await db.batch([
+    readBundles({ viewer, ignored: choices.ignored, upTo: FOREVER }, [
+      ...new Map(all.map((seen) => [seen.view.id, seen])).values(),
+    ]),
+    viewKeyed(viewer, request?.include_profile ? [...new Set(memberKeys)] : []),
+  ]);
+  const members = new Map(memberViews.map((view) => [view.key, see(view, viewer.userId)]));
+  return passages.map((passage) => {
+    const { before, event, after } = passage;
+    return {
+      result: toClientEvent(bundle(event)),
+      context: request && {
+        events_before: before.map(bundle).map(toClientEvent),
+        events_after: after.map(bundle).map(toClientEvent),
+        start: formatHistoryToken(epoch, justBefore((before.at(-1) ?? event).view)),
+        end: formatHistoryToken(epoch, (after.at(-1) ?? event).view),
+        profile_info: request.include_profile ? profilesIn(passage, members) : undefined,
+      },
+    };
+  });
+}
+
+/** The state of each event's room: as it is, or as it was when the searcher left. */
+export async function readRoomStates(
+  { db }: Server,
+  { viewer, rooms }: Search,
+  events: readonly SeenEvent[],
+): Promise<JsonObject> {
+  const wanted = new Set(events.map(({ view }) => view.roomId));
+  const spans = rooms
+    .filter(({ roomId }) => wanted.has(roomId))
+    .map(({ upTo, ...room }) => ({ ...room, start: upTo ?? NOW, end: upTo ?? NOW }));
+  let members = 0;
+  const { small = [], large = [] } = Object.groupBy(
+    spans.sort((a, b) => a.joinedCount - b.joinedCount),
+    ({ joinedCount }) => ((members += joinedCount) <= LIMITS.membersInState ? "small" : "large"),
+  );
+  const views = await db.batch([
+    viewStateParts(viewer, small, WHOLE_STATE),
+    viewStateParts(viewer, large, [null]),
+  ]);
+  return Object.fromEntries(
+    [...Map.groupBy(views.flat(), ({ roomId }) => roomId)].map(([roomId, state]) => [
+      roomId,
+      state.map((view) => toClientEvent(see(view, viewer.userId))),
+    ]),
+  );
+}

@@ -1,0 +1,100 @@
+// https://spec.matrix.org/v1.19/client-server-api/#server-side-search
+import { SEARCH_LIMITS as LIMITS } from "../../platform/limits/finding.ts";
+import { allowsRoom, type RoomEventFilter } from "../../protocol/filters.ts";
+import type { JsonObject } from "../../protocol/json.ts";
+import { fold, matchesToken, parseTerms, spellingsIn } from "../../protocol/words.ts";
+import { readIgnoredUsers } from "../../store/account-data.ts";
+import type { Viewer } from "../../store/event-views.ts";
+import { listSearchableRooms, listWithPredecessors } from "../../store/search-views.ts";
+import { known } from "../../store/sql.ts";
+import type { SeenEvent } from "../rooms/read/seen-events.ts";
+import type { Server } from "../server.ts";
+import { updateIndex } from "./catch-up.ts";
+import { type ContextRequest, presentResults, readRoomStates } from "./context.ts";
+import type { Search } from "./hits.ts";
+import { type Order, readPage } from "./pages.ts";
+import { searchableText, type SearchKey } from "./text.ts";
+
+type GroupKey = "room_id" | "sender";
+
+export interface Criteria {
+  search_term: string;
+  keys?: SearchKey[];
+  filter?: RoomEventFilter;
+  order_by?: Order;
+  event_context?: ContextRequest;
+  include_state?: boolean;
+  groupings?: { group_by?: { key?: GroupKey }[] };
+}
+
+/** A shorter word would be the start of too many others. */
+const SHORTEST_PREFIX = 3;
+const MOST_HIGHLIGHTS = 100;
+
+async function prepare({ db }: Server, viewer: Viewer, criteria: Criteria): Promise<Search> {
+  const { search_term, keys, filter } = criteria;
+  const { rooms, named, ignored } = await db.batch({
+    rooms: listSearchableRooms(viewer.userKey),
+    named: filter?.rooms ? listWithPredecessors(filter.rooms) : known(undefined),
+    ignored: readIgnoredUsers(viewer.userKey),
+  });
+  const widened = { ...filter, rooms: named };
+  return {
+    viewer,
+    terms: parseTerms(search_term, { maxTokens: LIMITS.tokens, shortestPrefix: SHORTEST_PREFIX }),
+    keys: keys?.length ? keys : undefined,
+    rooms: rooms.filter(({ roomId }) => allowsRoom(widened, roomId)),
+    choices: { viewer: viewer.userId, ignored, filter: widened },
+  };
+}
+
+export async function searchMessages(
+  server: Server,
+  viewer: Viewer,
+  criteria: Criteria,
+  token: string | undefined,
+): Promise<JsonObject> {
+  const [search] = await Promise.all([prepare(server, viewer, criteria), updateIndex(server)]);
+  const { hits, count, next } = await readPage(server, search, {
+    order: criteria.order_by ?? "rank",
+    limit: Math.min(criteria.filter?.limit ?? 10, LIMITS.resultsPerPage),
+    token,
+  });
+  const events = hits.map(({ seen }) => seen);
+  const [results, state] = await Promise.all([
+    presentResults(server, search, events, criteria.event_context),
+    criteria.include_state ? readRoomStates(server, search, events) : undefined,
+  ]);
+  const groupKeys = criteria.groupings?.group_by?.flatMap(({ key }) => key ?? []);
+  return {
+    count,
+    results: hits.map(({ score }, index) => ({ rank: score / 1000, ...results[index] })),
+    highlights: highlightsIn(search, events),
+    next_batch: next,
+    state,
+    groups: groupKeys && Object.fromEntries(groupKeys.map((key) => [key, groupsOf(events, key)])),
+  };
+}
+
+/** What was typed, and how the results spell it, since a client knows nothing of folding. */
+function highlightsIn({ terms }: Search, events: readonly SeenEvent[]): string[] {
+  const words = terms.filter(({ tokens }) => tokens.length === 1);
+  const spellings = new Set(events.flatMap(({ pdu }) => spellingsIn(searchableText(pdu))));
+  const matching = [...spellings].filter((spelling) =>
+    words.some((term) => matchesToken(term, 0, fold(spelling))),
+  );
+  const all = [...terms.map(({ text }) => text), ...matching].map((text) => text.toLowerCase());
+  return [...new Set(all)].slice(0, MOST_HIGHLIGHTS);
+}
+
+function groupsOf(events: readonly SeenEvent[], key: GroupKey): JsonObject {
+  const groups = Map.groupBy(events, ({ view, pdu }) =>
+    key === "sender" ? pdu.sender : view.roomId,
+  );
+  return Object.fromEntries(
+    [...groups].map(([value, members], order) => [
+      value,
+      { order, results: members.map(({ view }) => view.id) },
+    ]),
+  );
+}

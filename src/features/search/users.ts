@@ -1,0 +1,94 @@
+// https://spec.matrix.org/v1.19/client-server-api/#user-directory
+import { DIRECTORY_LIMITS, SEARCH_LIMITS } from "../../platform/limits/finding.ts";
+import { isMxcUri, type UserId } from "../../protocol/identifiers.ts";
+import { textOrNothing } from "../../protocol/json.ts";
+import { parseTerms, scoreOf, type Term } from "../../protocol/words.ts";
+import type { Viewer } from "../../store/event-views.ts";
+import { matchMembers } from "../../store/search-index.ts";
+import {
+  findVisibleMembers,
+  findVisibleUsers,
+  listLocalCandidates,
+  type Person,
+} from "../../store/user-directory.ts";
+import type { Server } from "../server.ts";
+import { searchDatabase, updateIndex } from "./catch-up.ts";
+
+type Entry = { user_id: UserId; display_name?: string; avatar_url?: string };
+
+/** `shared` if the searcher is in a room with them. */
+type Found = Person & { shared: boolean };
+
+const entryOf = ({ userId, name, avatar }: Person): Entry => ({
+  user_id: userId,
+  display_name: textOrNothing(name) || undefined,
+  avatar_url: isMxcUri(avatar) ? avatar : undefined,
+});
+
+const scoreFor = (terms: readonly Term[], { userId, name }: Person): number =>
+  scoreOf(terms, `${userId} ${textOrNothing(name) ?? ""}`);
+
+/** Local users go by their profiles, and never by a name that they use in one room. */
+async function findLocal({ db }: Server, viewer: Viewer, terms: readonly Term[]): Promise<Found[]> {
+  const tokens = terms.flatMap((term) => term.tokens);
+  const candidates = (await db.run(listLocalCandidates(tokens, DIRECTORY_LIMITS.localNamesRead)))
+    .map((person) => ({ ...person, score: scoreFor(terms, person) }))
+    .filter(({ score }) => score > 0)
+    .sort((a, b) => b.score - a.score)
+    .slice(0, DIRECTORY_LIMITS.localUsersChecked);
+  const keys = candidates.map(({ userKey }) => userKey);
+  const visible = await db.run(findVisibleUsers(viewer, keys));
+  return candidates
+    .filter(({ userKey }) => visible.has(userKey))
+    .map((person) => ({ ...person, shared: visible.get(person.userKey) === true }));
+}
+
+/** A remote user goes by a name in an open room, or else by one that the searcher can see. */
+async function findRemote(
+  server: Server,
+  viewer: Viewer,
+  terms: readonly Term[],
+): Promise<Found[]> {
+  await updateIndex(server);
+  const keys = await searchDatabase(server).run(matchMembers(terms, SEARCH_LIMITS.candidates));
+  const joins = await server.db.run(findVisibleMembers(viewer, keys));
+  // The index may still have the name in a join that was redacted a moment ago.
+  const matching = joins.filter((join) => scoreFor(terms, join) > 0);
+  return [...Map.groupBy(matching, ({ userId }) => userId).values()].flatMap((own) => {
+    const best = own.find(({ open }) => open) ?? own[0];
+    return best ? { ...best, shared: own.some(({ shared }) => shared) } : [];
+  });
+}
+
+export async function searchUsers(
+  server: Server,
+  viewer: Viewer,
+  { search, limit }: { search: string; limit: number },
+): Promise<{ results: Entry[]; limited: boolean }> {
+  const terms = parseTerms(search, { maxTokens: SEARCH_LIMITS.tokens, shortestPrefix: 1 });
+  if (terms.length === 0) return { results: [], limited: false };
+  const found = await Promise.all([
+    findLocal(server, viewer, terms),
+    findRemote(server, viewer, terms),
+  ]);
+  const ranked = found
+    .flat()
+    .map((person) => ({
+      entry: entryOf(person),
+      isExact: person.userId === search.trim(),
+      rank: scoreFor(terms, person) * (person.shared ? 2 : 1),
+    }))
+    .sort(
+      (a, b) =>
+        Number(b.isExact) - Number(a.isExact) ||
+        b.rank - a.rank ||
+        detailOf(b.entry) - detailOf(a.entry) ||
+        (a.entry.user_id < b.entry.user_id ? -1 : 1),
+    );
+  return {
+    results: ranked.slice(0, limit).map(({ entry }) => entry),
+    limited: ranked.length > limit,
+  };
+}
+
+const detailOf = (entry: Entry): number => Object.values(entry).filter(Boolean).length;

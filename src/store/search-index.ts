@@ -1,0 +1,134 @@
+// The SEARCH database. All of it is derived from the events table, so it has no migrations: a new
+// format is built afresh.
+import type { Term } from "../protocol/words.ts";
+import { each, guard, inChunks, known, type Query, type Sql, sql, together } from "./sql.ts";
+
+/** How far the index has followed the events table. */
+export interface IndexCursor {
+  /** The format and the epoch that it was built in. */
+  generation: string;
+  /** Random, and renewed by every change, so that of two racing steps only one is written. */
+  revision: string;
+  eventKey: number;
+}
+
+const CREATE_CURSOR = sql`CREATE TABLE IF NOT EXISTS progress (
+  only_row INTEGER PRIMARY KEY CHECK (only_row = 1),
+  generation TEXT NOT NULL,
+  revision TEXT NOT NULL,
+  event_key INTEGER NOT NULL
+) STRICT`;
+
+export const findIndexCursor = (): Query<IndexCursor | undefined> =>
+  together([
+    CREATE_CURSOR.changes(),
+    sql`SELECT generation, revision, event_key AS eventKey FROM progress`.first<IndexCursor>(),
+  ]).map(([, cursor]) => cursor);
+
+const putCursor = ({ generation, revision, eventKey }: IndexCursor): Query<unknown> =>
+  sql`INSERT OR REPLACE INTO progress VALUES (1, ${generation}, ${revision}, ${eventKey})`.changes();
+
+/**
+ * Each row's ID is an event's key. Its words are split and folded already, so the plainest tokenizer
+ * does. Without secure-delete, a deleted row's words would stay until their segment was merged.
+ */
+export const resetIndex = (cursor: IndexCursor): Query<unknown> =>
+  together([
+    ...[
+      CREATE_CURSOR,
+      sql`CREATE TABLE IF NOT EXISTS stale (never INTEGER CONSTRAINT stale CHECK (0)) STRICT`,
+      sql`DROP TABLE IF EXISTS messages`,
+      sql`CREATE VIRTUAL TABLE messages USING fts5 (
+        room, sent_at UNINDEXED, position UNINDEXED, words, tokenize = 'ascii', columnsize = 0)`,
+      sql`INSERT INTO messages (messages, rank) VALUES ('secure-delete', 1)`,
+      sql`DROP TABLE IF EXISTS members`,
+      sql`CREATE VIRTUAL TABLE members USING fts5 (words, tokenize = 'ascii', columnsize = 0)`,
+      sql`INSERT INTO members (members, rank) VALUES ('secure-delete', 1)`,
+    ].map((statement) => statement.changes()),
+    putCursor(cursor),
+  ]);
+
+export interface IndexEntry {
+  key: number;
+  roomKey: number;
+  sentAt: number;
+  /** 0 if the event had no place in the history yet. */
+  position: number;
+  tokens: readonly string[];
+}
+
+export interface IndexStep {
+  from: IndexCursor;
+  to: IndexCursor;
+  messages: readonly IndexEntry[];
+  members: readonly IndexEntry[];
+  removed: readonly number[];
+}
+
+const remove = (table: Sql, keys: readonly number[]): Query<unknown> =>
+  keys.length === 0
+    ? known(undefined)
+    : sql`DELETE FROM ${table} WHERE rowid IN (SELECT value FROM ${each(keys)})`.changes();
+
+/** Breaks the constraint `stale` unless the index is still where the step began. */
+export const advanceIndex = ({ from, to, messages, members, removed }: IndexStep): Query<unknown> =>
+  together([
+    guard(sql`(SELECT revision FROM progress) IS ${from.revision}`),
+    remove(sql`messages`, removed),
+    remove(sql`members`, removed),
+    inChunks(
+      messages.map((row) => [row.key, row.roomKey, row.sentAt, row.position, row.tokens.join(" ")]),
+      (rows) => sql`INSERT INTO messages (rowid, room, sent_at, position, words)
+                    SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4 FROM ${rows}`,
+    ),
+    inChunks(
+      members.map((row) => [row.key, row.tokens.join(" ")]),
+      (rows) =>
+        sql`INSERT INTO members (rowid, words) SELECT value ->> 0, value ->> 1 FROM ${rows}`,
+    ),
+    putCursor(to),
+  ]);
+
+/** A token holds no quote, so inside quotes nothing that a user typed is syntax. */
+const expressionOf = (terms: readonly Term[]): string =>
+  terms.map(({ tokens, isPrefix }) => `"${tokens.join(" ")}"${isPrefix ? "*" : ""}`).join(" AND ");
+
+/** A match's place among others, which come newest first. */
+export interface Match {
+  sentAt: number;
+  key: number;
+}
+
+/** For more rooms than this, testing each match is quicker than merging the rooms' own lists. */
+const ROOMS_IN_EXPRESSION = 50;
+
+export interface MessageQuery {
+  terms: readonly Term[];
+  /** `upTo` is the last position of a room that the user has left. */
+  rooms: readonly { roomKey: number; upTo: number | null }[];
+  before: Match | undefined;
+  limit: number;
+}
+
+export function matchMessages({ terms, rooms, before, limit }: MessageQuery): Query<Match[]> {
+  if (terms.length === 0 || rooms.length === 0) return known([]);
+  const keys = rooms.map(({ roomKey }) => roomKey);
+  const within = keys.length <= ROOMS_IN_EXPRESSION ? ` AND room: (${keys.join(" OR ")})` : "";
+  const ends = Object.fromEntries(
+    rooms.flatMap(({ roomKey, upTo }) => (upTo === null ? [] : [[roomKey, upTo]])),
+  );
+  return sql`
+    SELECT sent_at AS sentAt, rowid AS key FROM messages
+    WHERE messages MATCH ${`words: (${expressionOf(terms)})${within}`}
+      AND +room IN (SELECT value FROM ${each(keys)})
+      AND position <= coalesce(${JSON.stringify(ends)} ->> ('$."' || room || '"'), position)
+      AND ${before ? sql`(sent_at, +rowid) < (${before.sentAt}, ${before.key})` : sql`TRUE`}
+    ORDER BY sent_at DESC, rowid DESC LIMIT ${limit}`.all();
+}
+
+/** The keys of remote users' joins, the latest first. Any of them may have been replaced. */
+export const matchMembers = (terms: readonly Term[], limit: number): Query<number[]> =>
+  sql`SELECT rowid AS key FROM members WHERE members MATCH ${expressionOf(terms)}
+      ORDER BY rowid DESC LIMIT ${limit}`
+    .all<{ key: number }>()
+    .map((rows) => rows.map(({ key }) => key));

@@ -1,0 +1,109 @@
+// What message search reads of the main database.
+import type { EventId, RoomId, UserId } from "../protocol/identifiers.ts";
+import { type JsonObject, parseJsonObject } from "../protocol/json.ts";
+import { jsonOf } from "./event-json.ts";
+import { type EventView, viewColumns, type Viewer } from "./event-views.ts";
+import { currentContent } from "./room-summaries.ts";
+import { IS_INDEXED } from "./search-removals.ts";
+import { each, known, type Query, type Sql, sql, together } from "./sql.ts";
+import { FOREVER } from "./stream.ts";
+
+export interface IndexableEvent {
+  key: number;
+  roomKey: number;
+  type: string;
+  stateKey: UserId | null;
+  sentAt: number;
+  position: number;
+  content: JsonObject;
+}
+
+/**
+ * The next events that may have words to index, and the key up to which there are no others. An
+ * outlier is among them, since it keeps its key if it is given a place in the history later.
+ */
+export function listIndexable(
+  after: number,
+  { scan, limit }: { scan: number; limit: number },
+): Query<{ events: IndexableEvent[]; upTo: number; hasMore: boolean }> {
+  const scanned = sql`(SELECT event_key FROM events WHERE event_key > ${after}
+    ORDER BY event_key LIMIT ${scan})`;
+  return together([
+    sql`SELECT count(*) AS count, max(event_key) AS last FROM ${scanned}`.first<{
+      count: number;
+      last: number | null;
+    }>(),
+    sql`SELECT e.event_key AS key, e.room_key AS roomKey, e.type, e.state_key AS stateKey,
+          e.sent_at AS sentAt, coalesce(e.position, 0) AS position,
+          ${jsonOf(sql`e.event_key`)} -> '$.content' AS content
+        FROM events AS e
+        WHERE e.event_key > ${after} AND e.event_key <= (SELECT max(event_key) FROM ${scanned})
+          AND ${IS_INDEXED}
+        ORDER BY e.event_key LIMIT ${limit}`.all<
+      Omit<IndexableEvent, "content"> & { content: string }
+    >(),
+  ]).map(([span, rows]) => ({
+    events: rows.map((row) => ({ ...row, content: parseJsonObject(row.content) })),
+    upTo: rows[limit - 1]?.key ?? span?.last ?? after,
+    hasMore: rows.length === limit || span?.count === scan,
+  }));
+}
+
+export interface SearchableRoom {
+  roomKey: number;
+  roomId: RoomId;
+  joinedCount: number;
+  /** Where the user's stay ended, or null if it lasts. */
+  upTo: number | null;
+}
+
+/** The rooms that a user is or was in, and has not forgotten. */
+export const listSearchableRooms = (userKey: number): Query<SearchableRoom[]> =>
+  sql`SELECT room_key AS roomKey, room_id AS roomId, joined_count AS joinedCount,
+        nullif(joined_until, ${FOREVER}) AS upTo
+      FROM memberships CROSS JOIN rooms USING (room_key)
+      WHERE user_key = ${userKey} AND joined_until > 0 AND NOT forgotten`.all();
+
+const LONGEST_LINEAGE = 2000;
+
+/** These rooms, and those that they say they were upgraded from. */
+export const listWithPredecessors = (roomIds: readonly string[]): Query<string[]> =>
+  sql`WITH RECURSIVE lineage (id) AS (
+        SELECT value FROM ${each(roomIds)}
+        UNION
+        SELECT ${currentContent(sql`r.room_key`, sql`'m.room.create'`)} ->> '$.predecessor.room_id'
+        FROM lineage CROSS JOIN rooms AS r ON r.room_id = id
+        LIMIT ${LONGEST_LINEAGE})
+      SELECT id FROM lineage WHERE typeof(id) = 'text'`
+    .all<{ id: string }>()
+    .map((rows) => rows.map(({ id }) => id));
+
+/** Only an event that is `inHistory` may be shown in a timeline. */
+export const viewKeyed = (
+  viewer: Viewer,
+  keys: readonly number[],
+): Query<(EventView & { key: number; inHistory: number })[]> =>
+  keys.length === 0
+    ? known([])
+    : sql`SELECT e.event_key AS key, e.position IS NOT NULL AS inHistory, ${viewColumns(viewer)}
+          FROM ${each(keys)} CROSS JOIN events AS e ON event_key = value`.all();
+
+/** The events on one side of each of several, in no order. */
+export function viewNeighbours(
+  viewer: Viewer,
+  centres: readonly { id: EventId; upTo: number }[],
+  { side, limit }: { side: "before" | "after"; limit: number },
+): Query<(EventView & { centre: EventId })[]> {
+  if (centres.length === 0 || limit === 0) return known([]);
+  const [beyond, order]: [Sql, Sql] = side === "before" ? [sql`<`, sql`DESC`] : [sql`>`, sql`ASC`];
+  return sql`
+    SELECT c.event_id AS centre, ${viewColumns(viewer)}
+    FROM ${each(centres.map(({ id, upTo }) => [id, upTo]))} AS w
+    CROSS JOIN events AS c ON c.event_id = w.value ->> 0
+    CROSS JOIN events AS e ON e.event_key IN (
+      SELECT t.event_key FROM events AS t
+      WHERE t.room_key = c.room_key AND t.position IS NOT NULL
+        AND (t.position, t.backfill_offset) ${beyond} (c.position, c.backfill_offset)
+      ORDER BY t.position ${order}, t.backfill_offset ${order} LIMIT ${limit})
+    WHERE e.position <= w.value ->> 1`.all();
+}
