@@ -15,6 +15,13 @@ const SPEC_VERSIONS = [
 const UNSTABLE_FEATURES = {
   // Cross-signing is stable, but without this older Element offers no way to verify other users.
   "org.matrix.e2e_cross_signing": true,
+  // Mutual rooms
+  "uk.half-shot.msc2666.query_mutual_rooms": true,
+  "uk.half-shot.msc2666.query_mutual_rooms.stable": true,
+  // Jump to date, which Element offers only if it sees this
+  "org.matrix.msc3030": true,
+  // The directory's filter by room type
+  "org.matrix.msc3827.stable": true,
   // Sliding sync
   "org.matrix.simplified_msc3575": true,
   // state_after in /sync

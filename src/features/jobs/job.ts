@@ -1,4 +1,4 @@
-import type { UserId } from "../../protocol/identifiers.ts";
+import type { EventId, RoomId, UserId } from "../../protocol/identifiers.ts";
 
 /** What each kind of job is told, and what it saves between its steps. */
 interface Kinds {
@@ -12,6 +12,12 @@ interface Kinds {
     progress: { revision: number; after: number };
   };
   "broadcast-notices": { input: object; progress: { broadcast: number } };
+  "index-events": { input: object; progress: object };
+  "reach-event": {
+    /** The gap that the event is said to be in, and the backfill offset at which to give up. */
+    input: { roomId: RoomId; eventId: EventId; position: number; downTo: number };
+    progress: object;
+  };
   "leave-all-rooms": {
     input: { userId: UserId; userKey: number };
     progress: { after: number };

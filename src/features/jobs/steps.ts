@@ -1,8 +1,10 @@
 import { broadcastNotices } from "../notices/broadcast.ts";
 import type { Server } from "../server.ts";
 import { announceDevices } from "./announce-devices.ts";
+import { indexEvents } from "./index-events.ts";
 import type { Job, JobKind, Progress } from "./job.ts";
 import { leaveAllRooms } from "./leave-all-rooms.ts";
+import { reachEvent } from "./reach-event.ts";
 import { spreadProfile } from "./spread-profile.ts";
 
 /**
@@ -20,6 +22,8 @@ const STEPS: { [Kind in JobKind]: Step<Kind> } = {
   "spread-profile": spreadProfile,
   "broadcast-notices": broadcastNotices,
   "leave-all-rooms": leaveAllRooms,
+  "index-events": indexEvents,
+  "reach-event": reachEvent,
 };
 
 export const runStep = <Kind extends JobKind>(

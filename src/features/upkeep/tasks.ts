@@ -4,6 +4,7 @@ import { markStream } from "../../store/stream-marks.ts";
 import { recordActivity } from "../admin/overview.ts";
 import { rearmDelays } from "../delayed-events/alarm.ts";
 import { sweepMedia } from "../media/remove.ts";
+import { updateIndex } from "../search/catch-up.ts";
 import type { Server } from "../server.ts";
 
 /**
@@ -24,4 +25,5 @@ export const TASKS: Record<string, Task> = {
   "stream mark": ({ db }) => db.run(markStream(Date.now(), Date.now() - UPKEEP_LIMITS.oldNewsMs)),
   "delay alarms": rearmDelays,
   "loose media": sweepMedia,
+  "search index": updateIndex,
 };

@@ -28,6 +28,7 @@ const PUBLIC = new Set([
   "GET /_matrix/client/v3/directory/room/*",
   "GET /_matrix/client/v3/directory/list/room/*",
   "GET /_matrix/client/v3/publicRooms",
+  "GET /_matrix/client/v1/room_summary/*",
   "GET /_matrix/media/v3/download/*/*",
   "GET /_matrix/media/v3/download/*/*/*",
   "GET /_matrix/media/v3/thumbnail/*/*",

@@ -2,6 +2,7 @@
 import * as z from "zod";
 import { createRoom } from "../../../features/rooms/create-room.ts";
 import { PRESETS, type RoomOptions } from "../../../features/rooms/first-events.ts";
+import { isPublisher } from "../../../features/rooms/standing.ts";
 import { upgradeRoom } from "../../../features/rooms/upgrade.ts";
 import { LIMITS } from "../../../platform/limits/requests.ts";
 import { type Route, route } from "../../route.ts";
@@ -40,6 +41,12 @@ export const creationRoutes: Route[] = [
       const exact = exactBody() as RoomOptions;
       const options = {
         ...body,
+        // A room that its creator may not publish is made all the same.
+        ...(body.visibility === "public" &&
+          !isPublisher(server, requester) && {
+            visibility: "private" as const,
+            preset: body.preset ?? ("public_chat" as const),
+          }),
         creation_content: exact.creation_content ?? undefined,
         power_level_content_override: exact.power_level_content_override ?? undefined,
         initial_state: exact.initial_state?.map((event) => ({
