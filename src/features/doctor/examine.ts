@@ -10,6 +10,7 @@ import { examineFromOutside } from "./outside.ts";
 import { signEcho } from "./signed-request.ts";
 
 const REASONS: Record<Failure, string> = {
+  denied: "the allow and deny lists rule it out",
   refused: "the server may not call private addresses",
   unreachable: "the name, the connection or the certificate failed",
   timeout: "it took too long",
