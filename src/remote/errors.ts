@@ -1,8 +1,11 @@
-import { limitExceeded, type MatrixError, matrixError } from "../protocol/errors.ts";
+import { forbidden, limitExceeded, type MatrixError, matrixError } from "../protocol/errors.ts";
 import type { JsonObject } from "../protocol/json.ts";
 
-/** Why there was no usable answer. `refused` means that this server would not send the request. */
-export type Failure = "refused" | "unreachable" | "timeout" | "too-large" | "malformed";
+/**
+ * Why there was no usable answer. With the first two, this server would not send the request:
+ * `denied` is for a server that the allow and deny lists rule out.
+ */
+export type Failure = "denied" | "refused" | "unreachable" | "timeout" | "too-large" | "malformed";
 
 /** A request to another server that failed. Nothing in it may be trusted: see `relayError`. */
 export class RemoteError extends Error {
@@ -62,8 +65,13 @@ const RETRY_AFTER_MS = 5000;
 
 const excerpt = (text: string): string => text.slice(0, RELAYED_TEXT_LENGTH).toWellFormed();
 
+export const notFederating = (serverName: string): MatrixError =>
+  forbidden(`This server does not federate with ${serverName}`);
+
 /** What a client may be told about another server's failure. */
-export function relayError({ destination, status, errcode = "", body }: RemoteError): MatrixError {
+export function relayError(error: RemoteError): MatrixError {
+  const { destination, status, errcode = "", body } = error;
+  if (error.failure === "denied") return notFederating(destination);
   // The reason stays here, since it would let a caller map a network.
   if (status === undefined) {
     return matrixError(502, "M_UNKNOWN", `No usable answer came from ${destination}`);

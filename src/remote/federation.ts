@@ -4,6 +4,7 @@ import { signRequest } from "../protocol/x-matrix.ts";
 import { discover, doubtDiscovery } from "./discovery.ts";
 import { RemoteError } from "./errors.ts";
 import { guardedFetch, readJsonReply, type Sender } from "./outbound.ts";
+import { federatesWith, type ServerLists } from "./server-lists.ts";
 
 export { RemoteError } from "./errors.ts";
 
@@ -11,6 +12,7 @@ export { RemoteError } from "./errors.ts";
 export interface Origin extends Sender {
   name: string;
   signingKey: SigningKey;
+  settings: Sender["settings"] & ServerLists;
 }
 
 export interface FederationRequest {
@@ -52,6 +54,7 @@ export async function federationFetch(
   request: FederationRequest,
 ): Promise<Response> {
   const { destination, method, body, timeoutMs, maxBytes } = request;
+  if (!federatesWith(server, destination)) throw new RemoteError(destination, "denied");
   const uri = request.path + queryString(request.query);
   const url = new URL(uri, `https://${await discover(server, destination)}`);
   // An ID such as `..` would lead to another endpoint than the one that was signed for.

@@ -14,3 +14,15 @@ export const putEventJson = (events: readonly { key: Slot; json: string }[]): Qu
     (rows) => sql`INSERT OR REPLACE INTO event_json (event_key, json)
                   SELECT ${slot(sql`value ->> 0`)}, value ->> 1 FROM ${rows}`,
   );
+
+/** Replaces PDUs with shorter ones. */
+export const shrinkEventJson = (events: readonly { key: number; json: string }[]): Query<unknown> =>
+  inChunks(
+    events.map(({ key, json }) => [key, json]),
+    (rows) => sql`UPDATE event_json SET json = shorter.value ->> 1
+                  FROM ${rows} AS shorter WHERE event_key = shorter.value ->> 0`,
+  );
+
+/** `keys` selects event keys. */
+export const deleteEventJson = (keys: Sql): Query<unknown> =>
+  sql`DELETE FROM event_json WHERE event_key IN (${keys})`.changes();

@@ -1,6 +1,6 @@
 /** Which folders in R2 hold content, and which are loose. A folder is in one table or the other. */
 import type { Content } from "./media.ts";
-import { guard, type Query, sql, together } from "./sql.ts";
+import { each, guard, type Query, sql, together } from "./sql.ts";
 
 export const hasContent = (sha256: string): Query<boolean> =>
   sql`SELECT 1 FROM media_content WHERE sha256 = ${sha256}`.exists();
@@ -21,14 +21,15 @@ export const adoptFolder = ({ sha256, folder, size, imageType }: Content): Query
       RETURNING 1`.exists(),
   ]).map(([, , adopted]) => adopted);
 
-/** Gives up content to which no ID leads any more, and returns its folder. */
-export function releaseContent(sha256: string | null, now: number): Query<string | undefined> {
-  const unused = sql`sha256 = ${sha256} AND NOT EXISTS (SELECT 1 FROM media WHERE sha256 = ${sha256})`;
+/** Gives up content to which no ID leads any more, and returns its folders. */
+export function releaseContent(hashes: readonly (string | null)[], now: number): Query<string[]> {
+  const unused = sql`sha256 IN (SELECT value FROM ${each(hashes)})
+    AND NOT EXISTS (SELECT 1 FROM media WHERE media.sha256 = media_content.sha256)`;
   return together([
     sql`INSERT INTO loose_media_folders (folder, loose_since, abandoned)
       SELECT folder, ${now}, 1 FROM media_content WHERE ${unused}`.changes(),
-    sql`DELETE FROM media_content WHERE ${unused} RETURNING folder`.first<{ folder: string }>(),
-  ]).map(([, row]) => row?.folder);
+    sql`DELETE FROM media_content WHERE ${unused} RETURNING folder`.all<{ folder: string }>(),
+  ]).map(([, rows]) => rows.map(({ folder }) => folder));
 }
 
 export const insertLooseFolder = (folder: string, now: number): Query<number> =>

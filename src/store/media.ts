@@ -1,5 +1,5 @@
 import type { FileLabel, ImageType, Mxc } from "../protocol/media.ts";
-import { guard, type Query, type Sql, sql, together } from "./sql.ts";
+import { each, guard, type Query, type Sql, sql, together } from "./sql.ts";
 
 export interface Content {
   sha256: string;
@@ -16,16 +16,18 @@ interface PendingMedia {
   createdAt: number;
 }
 
-type MediaRow = (Media | PendingMedia) & { userKey: number | null };
+export type MediaRow = (Media | PendingMedia) & { userKey: number | null; usedAt: number };
 
 /** What an mxc URI is about to lead to. */
 export type NewMedia = Mxc & FileLabel & { sha256: string };
 
-const named = ({ origin, mediaId }: Mxc): Sql => sql`origin = ${origin} AND media_id = ${mediaId}`;
+export const named = ({ origin, mediaId }: Mxc): Sql =>
+  sql`origin = ${origin} AND media_id = ${mediaId}`;
 
 export const findMedia = (mxc: Mxc): Query<MediaRow | undefined> =>
   sql`SELECT sha256, folder, size, image_type AS imageType, content_type AS contentType,
-      file_name AS fileName, user_key AS userKey, created_at AS createdAt
+      file_name AS fileName, user_key AS userKey, created_at AS createdAt,
+      coalesce(used_at, created_at) AS usedAt
     FROM media LEFT JOIN media_content USING (sha256) WHERE ${named(mxc)}`.first();
 
 /** Fails the batch if the ID is taken. `userKey` is null for another server's media. */
@@ -65,15 +67,28 @@ export const deletePendingMedia = (before: number, limit: number): Query<number>
     SELECT origin, media_id FROM media WHERE sha256 IS NULL AND created_at <= ${before} LIMIT ${limit}
   )`.changes();
 
-/** Deletes an ID and returns its size to the quota. Fails the batch unless it leads to `sha256`. */
-export const deleteMediaId = (mxc: Mxc, sha256: string | null): Query<unknown> =>
-  together([
-    guard(sql`NOT EXISTS (SELECT 1 FROM media WHERE ${named(mxc)} AND sha256 IS NOT ${sha256})`),
-    sql`UPDATE media_usage
-      SET bytes = bytes - coalesce((SELECT size FROM media_content WHERE sha256 = ${sha256}), 0)
-      WHERE user_key = (SELECT user_key FROM media WHERE ${named(mxc)})`.changes(),
-    sql`DELETE FROM media WHERE ${named(mxc)}`.changes(),
+/** An ID, and the content that it was seen to lead to. */
+export type MediaRef = Mxc & { sha256: string | null };
+
+/** Deletes IDs and returns their sizes to the quotas. Fails the batch if one now leads elsewhere. */
+export function deleteMediaIds(refs: readonly MediaRef[]): Query<unknown> {
+  const listed = sql`${each(refs.map(({ origin, mediaId, sha256 }) => [origin, mediaId, sha256]))}
+    CROSS JOIN media ON origin = value ->> 0 AND media_id = value ->> 1`;
+  return together([
+    guard(sql`NOT EXISTS (SELECT 1 FROM ${listed} WHERE sha256 IS NOT value ->> 2)`),
+    sql`UPDATE media_usage SET bytes = bytes - freed.size
+      FROM (SELECT user_key, sum(size) AS size FROM ${listed} CROSS JOIN media_content USING (sha256)
+            GROUP BY user_key) AS freed
+      WHERE media_usage.user_key = freed.user_key`.changes(),
+    sql`DELETE FROM media WHERE (origin, media_id) IN (SELECT origin, media_id FROM ${listed})`.changes(),
   ]);
+}
+
+export const markUsed = (mxc: Mxc, now: number): Query<unknown> =>
+  sql`UPDATE media SET used_at = ${now} WHERE ${named(mxc)}`.changes();
+
+export const setProtected = (mxc: Mxc, isProtected: boolean): Query<unknown> =>
+  sql`UPDATE media SET protected = ${isProtected} WHERE ${named(mxc)}`.changes();
 
 export const findUsage = (userKey: number): Query<number> =>
   sql`SELECT bytes FROM media_usage WHERE user_key = ${userKey}`

@@ -34,8 +34,7 @@ export const findPurge = (purgeId: string): Query<Purge | undefined> =>
 export const listPurgesOf = (roomId: RoomId): Query<Purge[]> =>
   purges(sql`room_id = ${roomId} ORDER BY started_at DESC LIMIT 100`);
 
-export const listUnfinishedPurges = (startedBefore: number): Query<Purge[]> =>
-  purges(sql`finished_at IS NULL AND started_at < ${startedBefore} LIMIT 20`);
+export const listUnfinishedPurges = (): Query<Purge[]> => purges(sql`finished_at IS NULL LIMIT 20`);
 
 export const listPurgesFinishedBefore = (time: number): Query<Purge[]> =>
   purges(sql`finished_at < ${time} LIMIT 20`);

@@ -12,6 +12,7 @@ const D1_ERRORS = {
   "connection-lost": "D1_ERROR: Network connection lost.",
   reset: "D1_ERROR: D1 DB reset because its code was updated.",
   overloaded: "D1_ERROR: D1 DB is overloaded. Requests queued for too long.",
+  full: "D1_ERROR: Exceeded maximum DB size",
 };
 
 // https://developers.cloudflare.com/durable-objects/best-practices/error-handling/
@@ -22,6 +23,7 @@ const OBJECT_ERRORS = {
     message: "Durable Object is overloaded. Requests queued for too long.",
     overloaded: true,
   },
+  full: { message: "database or disk is full: SQLITE_FULL" },
 };
 
 const faults = new Map<number, Fault>();

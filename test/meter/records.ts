@@ -48,7 +48,7 @@ export interface FaultRule {
   method?: string;
   target?: string;
   effect: "fail-before" | "fail-after" | "land-late" | "hold" | "hold-reply" | "lose";
-  error?: "connection-lost" | "reset" | "overloaded";
+  error?: "connection-lost" | "reset" | "overloaded" | "full";
   /** Matching calls to let through first. */
   skip?: number;
   /** Calls to affect; one by default. */

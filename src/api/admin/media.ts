@@ -1,16 +1,158 @@
 /** https://element-hq.github.io/synapse/latest/admin_api/media_admin_api.html */
-import { deleteMedia } from "../../features/media/remove.ts";
+import * as z from "zod";
+import {
+  listRoomMedia,
+  quarantineRoomMedia,
+  quarantineUserMedia,
+  setProtection,
+  setQuarantine,
+} from "../../features/media/quarantine.ts";
+import { deleteMedia, deleteUnusedMedia } from "../../features/media/remove.ts";
+import { notFound } from "../../protocol/errors.ts";
+import { formatMxc } from "../../protocol/media.ts";
+import { FILE_ORDERS, type FileView, listFiles } from "../../store/media-views.ts";
+import { findUser } from "../../store/users.ts";
 import { parseMxc } from "../client/media/fields.ts";
 import { type Route, route } from "../route.ts";
+import { count, flag } from "../schemas.ts";
+import { keyOf, nextFrom, paging } from "./moderation/fields.ts";
+
+const number = count(Number.MAX_SAFE_INTEGER);
+
+/** Any earlier time is in 1970, and was surely meant in seconds. */
+const time = number.refine((value) => value >= 30_000_000_000, "Expected a time in milliseconds");
+
+const present = (file: FileView): object => ({
+  media_id: file.mediaId,
+  media_type: file.contentType,
+  media_length: file.size,
+  upload_name: file.fileName,
+  created_ts: file.createdAt,
+  last_access_ts: file.usedAt,
+  quarantined_by: file.quarantinedBy,
+  safe_from_quarantine: file.isProtected === 1,
+  sha256: file.sha256,
+});
+
+const quarantining = (prefix: string, quarantined: boolean): Route =>
+  route({
+    method: "POST",
+    path: `${prefix}/:serverName/:mediaId`,
+    access: "admin",
+    async handle({ server, requester, params }) {
+      await setQuarantine(server, requester, parseMxc(params), { quarantined });
+      return {};
+    },
+  });
+
+const protecting = (prefix: string, isProtected: boolean): Route =>
+  route({
+    method: "POST",
+    path: `${prefix}/:mediaId`,
+    access: "admin",
+    async handle({ server, requester, params: { mediaId } }) {
+      const mxc = parseMxc({ serverName: server.name, mediaId });
+      await setProtection(server, requester, mxc, { isProtected });
+      return {};
+    },
+  });
 
 export const mediaAdminRoutes: Route[] = [
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/users/:userId/media",
+    access: "admin",
+    query: paging.extend({ order_by: keyOf(FILE_ORDERS).optional() }),
+    async handle({ server, params, query }) {
+      const {
+        order_by: order = "created_ts",
+        dir = query.order_by ? "f" : "b",
+        from,
+        limit,
+      } = query;
+      const [user, { files, total }] = await server.db.batch([
+        findUser(params.userId),
+        listFiles({ uploader: params.userId, order, descending: dir === "b", from, limit }),
+      ]);
+      if (!user) throw notFound("User not found");
+      return { media: files.map(present), total, next_token: nextFrom(query, total) };
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/room/:roomId/media",
+    access: "admin",
+    async handle({ server, params }) {
+      const mxcs = await listRoomMedia(server, params.roomId);
+      return {
+        local: mxcs.filter(({ origin }) => origin === server.name).map(formatMxc),
+        remote: mxcs.filter(({ origin }) => origin !== server.name).map(formatMxc),
+      };
+    },
+  }),
+
+  quarantining("/_synapse/admin/v1/media/quarantine", true),
+  quarantining("/_synapse/admin/v1/media/unquarantine", false),
+  protecting("/_synapse/admin/v1/media/protect", true),
+  protecting("/_synapse/admin/v1/media/unprotect", false),
+
+  route({
+    method: "POST",
+    path: "/_synapse/admin/v1/room/:roomId/media/quarantine",
+    access: "admin",
+    handle: async ({ server, requester, params }) => ({
+      num_quarantined: await quarantineRoomMedia(server, requester, params.roomId),
+    }),
+  }),
+
+  route({
+    method: "POST",
+    path: "/_synapse/admin/v1/user/:userId/media/quarantine",
+    access: "admin",
+    handle: async ({ server, requester, params }) => ({
+      num_quarantined: await quarantineUserMedia(server, requester, params.userId),
+    }),
+  }),
+
   route({
     method: "DELETE",
     path: "/_synapse/admin/v1/media/:serverName/:mediaId",
     access: "admin",
-    async handle({ server, params }) {
-      await deleteMedia(server, parseMxc(params));
+    async handle({ server, requester, params }) {
+      await deleteMedia(server, requester, parseMxc(params));
       return { deleted_media: [params.mediaId], total: 1 };
+    },
+  }),
+
+  route({
+    method: "POST",
+    path: "/_synapse/admin/v1/media/delete",
+    access: "admin",
+    query: z.object({
+      before_ts: time,
+      size_gt: number.optional(),
+      keep_profiles: flag.default(true),
+    }),
+    async handle({ server, requester, query }) {
+      const deleted = await deleteUnusedMedia(server, requester, {
+        whose: "local",
+        usedBefore: query.before_ts,
+        largerThan: query.size_gt,
+        keepAvatars: query.keep_profiles,
+      });
+      return { deleted_media: deleted.map(({ mediaId }) => mediaId), total: deleted.length };
+    },
+  }),
+
+  route({
+    method: "POST",
+    path: "/_synapse/admin/v1/purge_media_cache",
+    access: "admin",
+    query: z.object({ before_ts: time }),
+    async handle({ server, requester, query }) {
+      const wish = { whose: "remote", usedBefore: query.before_ts } as const;
+      return { deleted: (await deleteUnusedMedia(server, requester, wish)).length };
     },
   }),
 ];

@@ -22,6 +22,18 @@ interface Kinds {
     input: { userId: UserId; userKey: number };
     progress: { after: number };
   };
+  "purge-room": {
+    input: { purgeId: string };
+    progress:
+      | { stage: "leave"; after: number }
+      | { stage: "deliver"; checks: number }
+      | { stage: "rows"; tables: string[] }
+      | { stage: "events" };
+  };
+  "expire-messages": {
+    input: object;
+    progress: { after: number };
+  };
 }
 
 export type JobKind = keyof Kinds;

@@ -5,6 +5,10 @@ import { indexEvents } from "./index-events.ts";
 import type { Job, JobKind, Progress } from "./job.ts";
 import { leaveAllRooms } from "./leave-all-rooms.ts";
 import { reachEvent } from "./reach-event.ts";
+import { expireMessages } from "./expire-messages.ts";
+import type { Job, JobKind, Progress } from "./job.ts";
+import { leaveAllRooms } from "./leave-all-rooms.ts";
+import { purgeRoom } from "./purge-room.ts";
 import { spreadProfile } from "./spread-profile.ts";
 
 /**
@@ -24,6 +28,8 @@ const STEPS: { [Kind in JobKind]: Step<Kind> } = {
   "leave-all-rooms": leaveAllRooms,
   "index-events": indexEvents,
   "reach-event": reachEvent,
+  "purge-room": purgeRoom,
+  "expire-messages": expireMessages,
 };
 
 export const runStep = <Kind extends JobKind>(

@@ -1,7 +1,13 @@
+import { waitUntil } from "cloudflare:workers";
+import { MEDIA_LIMITS } from "../../platform/limits/media.ts";
+import { logFailure } from "../../platform/log.ts";
 import { notFound, unavailable } from "../../protocol/errors.ts";
 import type { FileLabel, Mxc } from "../../protocol/media.ts";
+import { notFederating } from "../../remote/errors.ts";
+import { federatesWith } from "../../remote/server-lists.ts";
 import { type ByteRange, findFile, ORIGINAL, type StoredFile } from "../../store/media-bucket.ts";
-import { findMedia, type Media } from "../../store/media.ts";
+import { findMedia, markUsed, type Media, type MediaRow } from "../../store/media.ts";
+import { isQuarantined } from "../../store/quarantined-media.ts";
 import type { Server } from "../server.ts";
 import { cacheRemoteMedia, notYetUploaded } from "./remote.ts";
 import { hasExpired } from "./upload.ts";
@@ -22,19 +28,32 @@ export async function requireMedia(
 ): Promise<Media> {
   if (mxc.origin === server.name) return requireLocalMedia(server, mxc, waitMs);
   if (remoteFor === undefined) throw notFound("No such media");
-  let media = await server.db.run(findMedia(mxc));
+  if (!federatesWith(server, mxc.origin)) throw notFederating(mxc.origin);
+  let media = await findServable(server, mxc);
   if (!media) {
     await cacheRemoteMedia(server, mxc, { waitMs, caller: remoteFor });
-    media = await server.db.run(findMedia(mxc));
+    media = await findServable(server, mxc);
   }
   if (!media || media.sha256 === null) throw unavailable("The file could not be kept. Try again");
   return media;
 }
 
-async function requireLocalMedia({ db }: Server, mxc: Mxc, waitMs: number): Promise<Media> {
+/** Refuses media in quarantine as if there were none, and notes the use of any other. */
+async function findServable({ db }: Server, mxc: Mxc): Promise<MediaRow | undefined> {
+  const [media, withheld] = await db.batch([findMedia(mxc), isQuarantined(mxc)]);
+  if (withheld) throw notFound("No such media");
+  const now = Date.now();
+  if (media?.sha256 && media.usedAt < now - MEDIA_LIMITS.useRecordedEveryMs) {
+    const marked = db.run(markUsed(mxc, now));
+    waitUntil(marked.catch((error: unknown) => logFailure("noting a download failed", error)));
+  }
+  return media;
+}
+
+async function requireLocalMedia(server: Server, mxc: Mxc, waitMs: number): Promise<Media> {
   let left = waitMs;
   for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(2 * pause, LONGEST_PAUSE_MS)) {
-    const media = await db.run(findMedia(mxc));
+    const media = await findServable(server, mxc);
     if (media && media.sha256 !== null) return media;
     if (!media || hasExpired(media.createdAt)) throw notFound("No such media");
     if (left <= 0) throw notYetUploaded();

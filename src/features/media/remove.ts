@@ -1,7 +1,9 @@
 import { MEDIA_LIMITS } from "../../platform/limits/media.ts";
+import { DAY_MS, UPKEEP_LIMITS } from "../../platform/limits/upkeep.ts";
 import { logFailure } from "../../platform/log.ts";
 import { notFound } from "../../protocol/errors.ts";
-import type { Mxc } from "../../protocol/media.ts";
+import { formatMxc, type Mxc } from "../../protocol/media.ts";
+import { type Admin, logAction } from "../../store/admin-log.ts";
 import { violates } from "../../store/database.ts";
 import { emptyFolder } from "../../store/media-bucket.ts";
 import {
@@ -10,27 +12,72 @@ import {
   deleteLooseFolder,
   releaseContent,
 } from "../../store/media-content.ts";
-import { deleteMediaId, deletePendingMedia, findMedia } from "../../store/media.ts";
+import { listUnusedFiles, type UnusedFiles } from "../../store/media-views.ts";
+import { deleteMediaIds, deletePendingMedia, findMedia, type MediaRef } from "../../store/media.ts";
+import { known, type Query } from "../../store/sql.ts";
 import type { Server } from "../server.ts";
 
-/** Deletes an ID, and its bytes and thumbnails unless another ID leads to them. */
-export async function deleteMedia(server: Server, mxc: Mxc): Promise<void> {
-  const { db, env } = server;
-  const media = await db.run(findMedia(mxc));
+/** Production allows six connections at once. */
+const FOLDERS_AT_ONCE = 6;
+
+async function emptyFolders({ env }: Server, folders: readonly string[]): Promise<void> {
+  for (let start = 0; start < folders.length; start += FOLDERS_AT_ONCE) {
+    const some = folders.slice(start, start + FOLDERS_AT_ONCE);
+    await Promise.all(some.map((folder) => emptyFolder(env.MEDIA, folder)));
+  }
+}
+
+/** Deletes IDs, and their bytes and thumbnails unless another ID leads to them. */
+export async function deleteFiles(
+  server: Server,
+  refs: readonly MediaRef[],
+  logEntry: Query<unknown> = known(undefined),
+): Promise<void> {
+  const [, folders] = await server.db.batch([
+    deleteMediaIds(refs),
+    releaseContent(
+      refs.map(({ sha256 }) => sha256),
+      Date.now(),
+    ),
+    logEntry,
+  ]);
+  // The folders stay on record, so the sweep catches a thumbnail that is being made just now.
+  await emptyFolders(server, folders);
+}
+
+export async function deleteMedia(server: Server, admin: Admin, mxc: Mxc): Promise<void> {
+  const media = await server.db.run(findMedia(mxc));
   if (!media) throw notFound("No such media");
   try {
-    const { sha256 } = media;
-    const [, folder] = await db.batch([
-      deleteMediaId(mxc, sha256),
-      releaseContent(sha256, Date.now()),
-    ]);
-    // The folder stays on record, so the sweep catches a thumbnail that is being made just now.
-    if (folder) await emptyFolder(env.MEDIA, folder);
+    const entry = logAction(admin, { action: "Deleted media", target: formatMxc(mxc) });
+    await deleteFiles(server, [{ ...mxc, sha256: media.sha256 }], entry);
   } catch (error) {
     if (!violates(error, "stale")) throw error;
     // The ID was pending, and its upload has finished meanwhile.
-    await deleteMedia(server, mxc);
+    await deleteMedia(server, admin, mxc);
   }
+}
+
+/** Deletes as many as one request may, and returns them. */
+export async function deleteUnusedMedia(
+  server: Server,
+  admin: Admin,
+  wish: UnusedFiles,
+): Promise<Mxc[]> {
+  const refs = await server.db.run(listUnusedFiles(wish, MEDIA_LIMITS.filesDeletedAtOnce));
+  const entry = { action: `Deleted unused ${wish.whose} media`, detail: `Files: ${refs.length}` };
+  await deleteFiles(server, refs, logAction(admin, entry));
+  return refs;
+}
+
+/** A copy that is wanted again is fetched again. */
+export async function expireRemoteMedia(server: Server): Promise<boolean> {
+  const days = server.settings.REMOTE_MEDIA_RETENTION_DAYS;
+  if (days === 0) return false;
+  const wish = { whose: "remote", usedBefore: Date.now() - days * DAY_MS } as const;
+  const refs = await server.db.run(listUnusedFiles(wish, UPKEEP_LIMITS.filesPerPass));
+  if (refs.length > 0) await deleteFiles(server, refs);
+  return refs.length === UPKEEP_LIMITS.filesPerPass;
 }
 
 /** Removes a folder unless it has become content. What cannot be done now is left to the sweep. */
@@ -45,14 +92,13 @@ export async function discardFolder({ db, env }: Server, folder: string): Promis
 }
 
 /** Removes expired IDs, and whatever requests that were cut short have left in R2. */
-export async function sweepMedia({ db, env }: Server): Promise<void> {
+export async function sweepMedia(server: Server): Promise<boolean> {
   const now = Date.now();
-  const [folders] = await db.batch([
+  const [folders] = await server.db.batch([
     abandonOldFolders(now - MEDIA_LIMITS.looseFolderMs, MEDIA_LIMITS.foldersPerSweep),
     deletePendingMedia(now - MEDIA_LIMITS.pendingUploadMs, MEDIA_LIMITS.pendingUploadsPerSweep),
   ]);
-  for (const folder of folders) {
-    await emptyFolder(env.MEDIA, folder);
-    await db.run(deleteLooseFolder(folder));
-  }
+  await emptyFolders(server, folders);
+  await server.db.batch(folders.map(deleteLooseFolder));
+  return folders.length === MEDIA_LIMITS.foldersPerSweep;
 }

@@ -12,7 +12,8 @@ import {
   type QueuedPdu,
   ServerQueue,
 } from "../../store/server-queue.ts";
-import type { Server } from "../server.ts";
+import { known } from "../../store/sql.ts";
+import { openCurrentServer, type Server } from "../server.ts";
 import { type Channel, isRefusal } from "./courier.ts";
 import { type HandOver, takeNew } from "./hand-over.ts";
 import { Lapse } from "./lapse.ts";
@@ -74,7 +75,11 @@ export class ServerChannel implements Channel {
     return lasting.length > 0;
   }
 
-  async sendNext(server: Server): Promise<boolean> {
+  async sendNext(cached: Server): Promise<boolean> {
+    // No caller brings news of the settings to a retry, and the server may since have been denied.
+    const { server } = this.#sealed
+      ? await openCurrentServer(cached.env, known(undefined))
+      : { server: cached };
     const sent = await this.#sendTransaction(server);
     if (!this.#lapse.isOn) return sent;
     for (const handOver of await this.#lapse.catchUp(server)) this.accept(handOver);

@@ -3,8 +3,10 @@ import { deleteSome, EXPIRED_ROWS } from "../../store/expired-rows.ts";
 import { markStream } from "../../store/stream-marks.ts";
 import { recordActivity } from "../admin/overview.ts";
 import { rearmDelays } from "../delayed-events/alarm.ts";
-import { sweepMedia } from "../media/remove.ts";
 import { updateIndex } from "../search/catch-up.ts";
+import { startExpiryIfDue } from "../jobs/expire-messages.ts";
+import { expireRemoteMedia, sweepMedia } from "../media/remove.ts";
+import { forgetOldPurges, resumePurges } from "../moderation/purge.ts";
 import type { Server } from "../server.ts";
 
 /**
@@ -26,4 +28,8 @@ export const TASKS: Record<string, Task> = {
   "delay alarms": rearmDelays,
   "loose media": sweepMedia,
   "search index": updateIndex,
+  "remote media retention": expireRemoteMedia,
+  "message retention": startExpiryIfDue,
+  "unfinished purges": resumePurges,
+  "old purges": forgetOldPurges,
 };

@@ -17,7 +17,12 @@ export const MEDIA_LIMITS = {
   multipartTextBytes: 65_536,
   /** How long an upload may take before the sweep removes what it has written. */
   looseFolderMs: 21_600_000,
-  foldersPerSweep: 200,
+  foldersPerSweep: 100,
+  /** How stale the record of a file's last use may be, so that few downloads write. */
+  useRecordedEveryMs: 3_600_000,
+  /** For one of an admin's requests. */
+  filesDeletedAtOnce: 500,
+  filesListedPerRoom: 5000,
   pendingUploadsPerSweep: 5000,
 } as const;
 

@@ -15,6 +15,15 @@ export const UPKEEP_LIMITS = {
   eventsExpiredPerStep: 200,
 } as const;
 
+/** For one reply of the admin API. */
+export const INSPECTION_LIMITS = {
+  rows: 1000,
+  members: 200_000,
+  stateEvents: 20_000,
+  /** Each of these is a call to an object. */
+  destinations: 100,
+} as const;
+
 export const PURGE_LIMITS = {
   leavesPerStep: 20,
   rowsPerStep: 2000,

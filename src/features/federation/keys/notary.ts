@@ -3,6 +3,7 @@ import { TRUST_LIMITS } from "../../../platform/limits/trust.ts";
 import type { JsonObject } from "../../../protocol/json.ts";
 import type { KeyWant } from "../../../protocol/server-keys.ts";
 import { signJson } from "../../../protocol/signing.ts";
+import { federatesWith } from "../../../remote/server-lists.ts";
 import { findKeyDocuments } from "../../../store/server-keys.ts";
 import type { Server } from "../../server.ts";
 import { KeyRing } from "./key-ring.ts";
@@ -12,8 +13,9 @@ import { askServers, loadStoredKeys } from "./search.ts";
 /** The latest document of each wanted server, countersigned. One that is down gets its last known. */
 export async function vouchForKeys(
   server: Server,
-  wants: readonly KeyWant[],
+  asked: readonly KeyWant[],
 ): Promise<JsonObject[]> {
+  const wants = asked.filter((want) => federatesWith(server, want.serverName));
   const ring = new KeyRing(server);
   const due = (await loadStoredKeys(ring, wants)).filter(
     (want) => ring.failedAt(want.serverName) + TRUST_LIMITS.keyRetryMs <= Date.now(),

@@ -11,9 +11,11 @@ import { readPowerLevels } from "../../../protocol/power-levels.ts";
 import { findRoomRules } from "../../../protocol/room-versions.ts";
 import { findEvents } from "../../../store/events.ts";
 import { findMembership, type MembershipRow } from "../../../store/memberships.ts";
+import { findClosure } from "../../../store/room-closures.ts";
 import { listRoomServers } from "../../../store/room-servers.ts";
 import { findCurrentState } from "../../../store/room-state.ts";
 import { findRoomHead } from "../../../store/rooms.ts";
+import { roomClosed } from "../../moderation/closure.ts";
 import type { Server } from "../../server.ts";
 import type { HandshakeRequest } from "./handshake.ts";
 import type { JoinOutcome } from "./joiner.ts";
@@ -28,6 +30,9 @@ export async function changeElsewhere(
   wish: HandshakeRequest,
   { membership, current }: { membership: unknown; current: MembershipRow | undefined },
 ): Promise<EventId | undefined> {
+  const closure =
+    membership === "leave" ? undefined : await server.db.run(findClosure(wish.roomId));
+  if (closure) throw roomClosed(closure);
   const request = { ...wish, via: await candidatesFor(server, wish, current) };
   if (membership === "join") {
     const outcome = await awaitJoin(server, request);

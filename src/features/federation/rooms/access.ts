@@ -2,6 +2,7 @@ import { forbidden } from "../../../protocol/errors.ts";
 import type { RoomId } from "../../../protocol/identifiers.ts";
 import { findRoomRules, type RoomRules } from "../../../protocol/room-versions.ts";
 import { aclAllows } from "../../../protocol/server-acl.ts";
+import { type Closure, findClosure } from "../../../store/room-closures.ts";
 import { isServerInRoom } from "../../../store/room-servers.ts";
 import { findCurrentState } from "../../../store/room-state.ts";
 import { findRoomHead } from "../../../store/rooms.ts";
@@ -17,6 +18,7 @@ export interface ServerStanding {
   /** https://spec.matrix.org/v1.19/server-server-api/#server-access-control-lists-acls */
   allowed: boolean;
   inRoom: boolean;
+  closure: Closure | undefined;
 }
 
 export const readServerStanding = (
@@ -27,7 +29,8 @@ export const readServerStanding = (
     findRoomHead(roomId),
     findCurrentState(roomId, [{ type: "m.room.server_acl", stateKey: "" }]),
     isServerInRoom(roomId, origin),
-  ]).map(([head, [acl], inRoom]) => {
+    findClosure(roomId),
+  ]).map(([head, [acl], inRoom, closure]) => {
     const rules = head && findRoomRules(head.version);
     return (
       rules && {
@@ -35,6 +38,7 @@ export const readServerStanding = (
         resident: head.localJoined > 0,
         allowed: aclAllows(acl?.pdu.content, origin),
         inRoom,
+        closure,
       }
     );
   });

@@ -5,6 +5,7 @@ import { type EventId, isRoomId, type RoomId } from "../../../protocol/identifie
 import { isJsonObject, type Json, type JsonObject } from "../../../protocol/json.ts";
 import { parseEvent } from "../../../protocol/pdu-checks.ts";
 import { RemoteError } from "../../../remote/errors.ts";
+import { roomClosed } from "../../moderation/closure.ts";
 import type { Server } from "../../server.ts";
 import { receiveWithdrawal } from "../membership/invited.ts";
 import { verifyPdus } from "../verify-pdus.ts";
@@ -62,12 +63,13 @@ async function receiveInRoom(
   { roomId, origin, standing }: { roomId: RoomId; origin: string; standing: ServerStanding },
   pdus: readonly JsonObject[],
 ): Promise<Results> {
-  const { rules, allowed, resident } = standing;
-  if (!allowed) {
+  const { rules, allowed, resident, closure } = standing;
+  if (!allowed || closure) {
+    const error = closure ? roomClosed(closure).message : BANNED_SERVER;
     const ids = pdus
       .map((pdu) => parseEvent(pdu, rules))
       .flatMap((each) => ("event" in each ? each.event.id : (each.id ?? [])));
-    return ids.map((id) => [id, { error: BANNED_SERVER }]);
+    return ids.map((id) => [id, { error }]);
   }
   const wanted = resident ? pdus : pdus.filter(({ type }) => type === "m.room.member");
   const verified = await verifyPdus(server, rules, wanted);

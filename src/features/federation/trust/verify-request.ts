@@ -5,6 +5,8 @@ import { parseJson } from "../../../protocol/json.ts";
 import { isKeyId, satisfies } from "../../../protocol/server-keys.ts";
 import { signedBytes, verifyBytes } from "../../../protocol/signing.ts";
 import { parseXMatrix, type SignedRequest } from "../../../protocol/x-matrix.ts";
+import { notFederating } from "../../../remote/errors.ts";
+import { federatesWith } from "../../../remote/server-lists.ts";
 import type { Server } from "../../server.ts";
 import { KeyRing } from "../keys/key-ring.ts";
 import { gatherKeys } from "../keys/search.ts";
@@ -34,6 +36,7 @@ export async function verifyRequest(server: Server, request: ReceivedRequest): P
   if (claims.some(({ destination = server.name }) => destination !== server.name)) {
     throw unauthorised("The request is meant for another server");
   }
+  if (!federatesWith(server, origin)) throw notFederating(origin);
   const { method, uri, body } = request;
   const bytes = coveredBytes({ method, uri, origin, destination: server.name }, body);
 

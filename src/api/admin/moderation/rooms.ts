@@ -1,0 +1,186 @@
+// https://element-hq.github.io/synapse/latest/admin_api/rooms.html
+import * as z from "zod";
+import { blockRoom, unblockRoom } from "../../../features/moderation/block.ts";
+import { joinUser, makeRoomAdmin } from "../../../features/moderation/members.ts";
+import { resolveAlias } from "../../../features/rooms/aliases.ts";
+import type { Server } from "../../../features/server.ts";
+import { INSPECTION_LIMITS } from "../../../platform/limits/upkeep.ts";
+import { invalidParam, notFound, tooLarge } from "../../../protocol/errors.ts";
+import { isRoomAlias, isRoomId, type RoomId } from "../../../protocol/identifiers.ts";
+import { findBlock } from "../../../store/blocked-rooms.ts";
+import {
+  findRoomOverview,
+  listJoinedUsers,
+  listRoomOverviews,
+  listWholeState,
+  ROOM_ORDERS,
+  type RoomOverview,
+} from "../../../store/room-overviews.ts";
+import type { Query } from "../../../store/sql.ts";
+import { route } from "../../route.ts";
+import { flag, optional, userId } from "../../schemas.ts";
+import { keyOf, nextFrom, paging } from "./fields.ts";
+
+const present = ({ blocked: _, purging: __, ...room }: RoomOverview): object => ({
+  ...room,
+  federatable: room.federatable === 1,
+  public: room.public === 1,
+});
+
+/** Reads a list of something in a room that exists. A list that is cut short would mislead. */
+async function readWhole<Row>(
+  { db }: Server,
+  roomId: RoomId,
+  most: number,
+  list: (limit: number) => Query<Row[]>,
+): Promise<Row[]> {
+  const [room, rows] = await db.batch([findRoomOverview(roomId), list(most + 1)]);
+  if (!room) throw notFound("Room not found");
+  if (rows.length > most) throw tooLarge(`The room has more than ${most} of those`);
+  return rows;
+}
+
+async function resolveRoom(
+  server: Server,
+  name: string,
+): Promise<{ roomId: RoomId; servers: string[] }> {
+  if (isRoomId(name)) return { roomId: name, servers: [] };
+  if (isRoomAlias(name)) return resolveAlias(server, name);
+  throw invalidParam("Expected a room ID or an alias");
+}
+
+const OLD_ORDER_NAMES: Record<string, string> = { alphabetical: "name", size: "joined_members" };
+
+export const roomAdminRoutes = [
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/rooms",
+    access: "admin",
+    query: paging.extend({
+      order_by: z
+        .string()
+        .transform((name) => OLD_ORDER_NAMES[name] ?? name)
+        .pipe(keyOf(ROOM_ORDERS))
+        .default("name"),
+      search_term: z.string().trim().max(255).optional(),
+      public_rooms: flag.optional(),
+      empty_rooms: flag.optional(),
+    }),
+    async handle({ server, query }) {
+      const { from, limit } = query;
+      const { rooms, total } = await server.db.run(
+        listRoomOverviews({
+          search: query.search_term,
+          published: query.public_rooms,
+          empty: query.empty_rooms,
+          order: query.order_by,
+          reversed: query.dir === "b",
+          from,
+          limit,
+        }),
+      );
+      return {
+        rooms: rooms.map(present),
+        offset: from,
+        total_rooms: total,
+        next_batch: nextFrom(query, total),
+        prev_batch: from > 0 ? Math.max(0, from - limit) : undefined,
+      };
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/rooms/:roomId",
+    access: "admin",
+    async handle({ server, params }) {
+      const room = await server.db.run(findRoomOverview(params.roomId));
+      if (!room) throw notFound("Room not found");
+      return present(room);
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/rooms/:roomId/members",
+    access: "admin",
+    async handle({ server, params: { roomId } }) {
+      const members = await readWhole(server, roomId, INSPECTION_LIMITS.members, (limit) =>
+        listJoinedUsers(roomId, { from: 0, limit }),
+      );
+      return { members: members.map((member) => member.userId), total: members.length };
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/rooms/:roomId/state",
+    access: "admin",
+    query: z.object({ type: z.string().optional() }),
+    async handle({ server, params: { roomId }, query }) {
+      const events = await readWhole(server, roomId, INSPECTION_LIMITS.stateEvents, (limit) =>
+        listWholeState(roomId, { type: query.type, limit }),
+      );
+      return {
+        state: events.map(
+          ({ id, pdu: { type, state_key, sender, origin_server_ts, content } }) => ({
+            event_id: id,
+            room_id: roomId,
+            type,
+            state_key,
+            sender,
+            origin_server_ts,
+            content,
+          }),
+        ),
+      };
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/rooms/:roomId/block",
+    access: "admin",
+    async handle({ server, params }) {
+      const block = await server.db.run(findBlock(params.roomId));
+      return { block: block !== undefined, user_id: block?.blockedBy };
+    },
+  }),
+
+  route({
+    method: "PUT",
+    path: "/_synapse/admin/v1/rooms/:roomId/block",
+    access: "admin",
+    body: z.object({ block: z.boolean() }),
+    async handle({ server, requester, params, body }) {
+      await server.db.run((body.block ? blockRoom : unblockRoom)(requester, params.roomId));
+      return body;
+    },
+  }),
+
+  route({
+    method: "POST",
+    path: "/_synapse/admin/v1/rooms/:roomIdOrAlias/make_room_admin",
+    access: "admin",
+    body: z.object({ user_id: optional(userId) }),
+    emptyBody: true,
+    async handle({ server, requester, params, body }) {
+      const { roomId } = await resolveRoom(server, params.roomIdOrAlias);
+      await makeRoomAdmin(server, requester, { roomId, userId: body.user_id ?? requester.userId });
+      return {};
+    },
+  }),
+
+  route({
+    method: "POST",
+    path: "/_synapse/admin/v1/join/:roomIdOrAlias",
+    access: "admin",
+    body: z.object({ user_id: userId }),
+    async handle({ server, requester, params, queries, body }) {
+      const { roomId, servers } = await resolveRoom(server, params.roomIdOrAlias);
+      const via = [...queries("server_name"), ...servers];
+      await joinUser(server, requester, { roomId, userId: body.user_id, via });
+      return { room_id: roomId };
+    },
+  }),
+];

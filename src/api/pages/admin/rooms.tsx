@@ -1,0 +1,122 @@
+import type { JSX } from "hono/jsx/jsx-runtime";
+import * as z from "zod";
+import { blockRoom, unblockRoom } from "../../../features/moderation/block.ts";
+import type { RoomId } from "../../../protocol/identifiers.ts";
+import { listBlocks } from "../../../store/blocked-rooms.ts";
+import { listRoomOverviews } from "../../../store/room-overviews.ts";
+import { roomId as roomIdField } from "../../schemas.ts";
+import { Field, Form } from "../components.tsx";
+import { page } from "../page.tsx";
+import { consoleView } from "./frame.tsx";
+import { Action, formatCount, Time, UserLink } from "./parts.tsx";
+import { RoomBadges, roomUrl } from "./room.tsx";
+import { listQuery, pageAt, PagedTable, Search } from "./table.tsx";
+
+const typedRoomId = z.object({
+  room_id: z
+    .string()
+    .trim()
+    .pipe(roomIdField as z.ZodType<RoomId, string>),
+});
+
+const BlockForm = (): JSX.Element => (
+  <Form action="/admin/rooms/block">
+    <Field
+      name="room_id"
+      label="Room ID"
+      hint="The room need not be one that this server has seen."
+    />
+    <button class="danger">Block room</button>
+  </Form>
+);
+
+export const roomListPages = [
+  page({
+    method: "GET",
+    path: "/admin/rooms",
+    access: "console",
+    query: listQuery,
+    async handle({ server, request, query: { from, search } }) {
+      const { rooms } = await server.db.run(
+        listRoomOverviews({ search, order: "joined_members", ...pageAt(from) }),
+      );
+      return consoleView(
+        "Rooms",
+        "Rooms",
+        <>
+          <Search label="Name, address or room ID" value={search}>
+            <a class="button quiet" href="/admin/rooms/blocked">
+              Blocked rooms
+            </a>
+          </Search>
+          <PagedTable
+            request={request}
+            from={from}
+            rows={rooms}
+            empty={search ? "No room matches that." : "There are no rooms yet."}
+            columns={{
+              Room: (room) => (
+                <>
+                  <a href={roomUrl(room.room_id)}>
+                    <bdi>{room.name?.slice(0, 100) || "Unnamed room"}</bdi>
+                  </a>
+                  <bdi class="hint">{room.canonical_alias?.slice(0, 255) ?? room.room_id}</bdi>
+                </>
+              ),
+              Members: (room) => formatCount(room.joined_members),
+              "From here": (room) => formatCount(room.joined_local_members),
+              Status: (room) => <RoomBadges room={room} />,
+            }}
+          />
+        </>,
+      );
+    },
+  }),
+
+  page({
+    method: "GET",
+    path: "/admin/rooms/blocked",
+    access: "console",
+    query: listQuery,
+    handle: async ({ server, request, query: { from } }) =>
+      consoleView(
+        "Rooms",
+        "Blocked rooms",
+        <>
+          <p class="muted">
+            Nobody can join a blocked room, knock on it or be invited to it, and nothing that other
+            servers send to it is accepted.
+          </p>
+          <PagedTable
+            request={request}
+            from={from}
+            rows={await server.db.run(listBlocks(pageAt(from)))}
+            empty="No room is blocked."
+            columns={{
+              Room: ({ roomId }) => <a href={roomUrl(roomId)}>{roomId}</a>,
+              By: ({ blockedBy }) => <UserLink userId={blockedBy} />,
+              When: ({ blockedAt }) => <Time at={blockedAt} />,
+              Action: ({ roomId }) => (
+                <Action url="/admin/rooms/unblock" label="Unblock" fields={{ room_id: roomId }} />
+              ),
+            }}
+          />
+          <BlockForm />
+        </>,
+      ),
+  }),
+
+  ...Object.entries({ "/admin/rooms/block": blockRoom, "/admin/rooms/unblock": unblockRoom }).map(
+    ([path, change]) =>
+      page({
+        method: "POST",
+        path,
+        access: "console",
+        form: typedRoomId,
+        async handle({ server, session, form }) {
+          await server.db.run(change(session, form.room_id));
+          return { redirect: roomUrl(form.room_id) };
+        },
+      }),
+  ),
+];

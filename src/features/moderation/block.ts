@@ -1,0 +1,25 @@
+import { randomToken } from "../../platform/random.ts";
+import type { RoomId } from "../../protocol/identifiers.ts";
+import { type Admin, logAction } from "../../store/admin-log.ts";
+import { deleteBlock, insertBlock } from "../../store/blocked-rooms.ts";
+import { fenceRoom, setPublished } from "../../store/rooms.ts";
+import { type Query, together } from "../../store/sql.ts";
+
+/** Makes the room's writer read the room again, and so see that it has been closed or opened. */
+export const alertWriter = (roomId: RoomId): Query<unknown> => fenceRoom(roomId, randomToken(9));
+
+/** The room need not be one that this server knows. */
+export const blockRoom = (admin: Admin, roomId: RoomId): Query<unknown> =>
+  together([
+    insertBlock(roomId, admin.userId),
+    setPublished(roomId, false),
+    alertWriter(roomId),
+    logAction(admin, { action: "Blocked room", target: roomId }),
+  ]);
+
+export const unblockRoom = (admin: Admin, roomId: RoomId): Query<unknown> =>
+  together([
+    deleteBlock(roomId),
+    alertWriter(roomId),
+    logAction(admin, { action: "Unblocked room", target: roomId }),
+  ]);

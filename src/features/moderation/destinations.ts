@@ -1,0 +1,56 @@
+import { objectStub } from "../../platform/bindings.ts";
+import { invalidParam } from "../../protocol/errors.ts";
+import { isServerName } from "../../protocol/identifiers.ts";
+import { federatesWith } from "../../remote/server-lists.ts";
+import { type Admin, logAction } from "../../store/admin-log.ts";
+import { listSharedServers } from "../../store/destinations.ts";
+import type { Outage } from "../outbox/courier.ts";
+import type { Server } from "../server.ts";
+
+/** How delivery to another server stands. */
+export interface Destination {
+  serverName: string;
+  isAllowed: boolean;
+  pdus: number;
+  edus: number;
+  outage: Outage | undefined;
+}
+
+/** Other outboxes, such as pushers', have names that no server has. */
+function checkDestination(server: Server, serverName: string): void {
+  if (!isServerName(serverName) || serverName === server.name)
+    throw invalidParam("Expected the name of another server");
+}
+
+export async function readDestination(server: Server, serverName: string): Promise<Destination> {
+  checkDestination(server, serverName);
+  const { pdus, edus, outage } = await objectStub(server, "OUTBOXES", serverName).status();
+  return { serverName, isAllowed: federatesWith(server, serverName), pdus, edus, outage };
+}
+
+/** Each queue is in an object of its own, so a page costs a call for each row. */
+export async function listDestinations(
+  server: Server,
+  search: string,
+  page: { from: number; limit: number },
+): Promise<{ destinations: (Destination & { rooms: number })[]; total: number }> {
+  const { servers, total } = await server.db.run(listSharedServers(search, page));
+  const destinations = await Promise.all(
+    servers.map(async ({ serverName, rooms }) => ({
+      ...(await readDestination(server, serverName)),
+      rooms,
+    })),
+  );
+  return { destinations, total };
+}
+
+/** Ends the wait before the next attempt. */
+export async function retryDestination(
+  server: Server,
+  admin: Admin,
+  serverName: string,
+): Promise<void> {
+  checkDestination(server, serverName);
+  await server.db.run(logAction(admin, { action: "Retried delivery", target: serverName }));
+  await objectStub(server, "OUTBOXES", serverName).resetBackOff();
+}

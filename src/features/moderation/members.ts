@@ -1,0 +1,106 @@
+// What an admin can do inside a room, which is only ever what one of its local members could.
+import { forbidden, invalidParam, matrixError, notFound } from "../../protocol/errors.ts";
+import { type RoomId, serverNameOf, type UserId } from "../../protocol/identifiers.ts";
+import { isJsonObject } from "../../protocol/json.ts";
+import { readPowerLevels } from "../../protocol/power-levels.ts";
+import { findRoomRules } from "../../protocol/room-versions.ts";
+import { type Admin, logAction } from "../../store/admin-log.ts";
+import { findMembership, sampleLocalMembers } from "../../store/memberships.ts";
+import { findCurrentState } from "../../store/room-state.ts";
+import { findRoomHead } from "../../store/rooms.ts";
+import { changeMembership, checkInvitees } from "../rooms/membership.ts";
+import { submitWrite } from "../rooms/submit.ts";
+import type { Server } from "../server.ts";
+
+interface Entry {
+  roomId: RoomId;
+  userId: UserId;
+}
+
+async function inviteIfNeeded(
+  server: Server,
+  { roomId, userId }: Entry,
+  sender: UserId,
+): Promise<void> {
+  const [[rules], member] = await server.db.batch([
+    findCurrentState(roomId, [{ type: "m.room.join_rules", stateKey: "" }]),
+    findMembership(userId, roomId),
+  ]);
+  const isOpen = !rules || rules.pdu.content.join_rule === "public";
+  if (isOpen || member?.membership === "join" || member?.membership === "invite") return;
+  await changeMembership(server, {
+    roomId,
+    action: "invite",
+    sender,
+    target: userId,
+    unmetered: true,
+  });
+}
+
+async function requireLocalUser(server: Server, userId: UserId): Promise<void> {
+  if (serverNameOf(userId) !== server.name) throw invalidParam("Expected a user of this server");
+  await server.db.run(checkInvitees(server, [userId]));
+}
+
+/** Unless the room is public, the admin invites the user, and so must be able to. */
+export async function joinUser(
+  server: Server,
+  admin: Admin,
+  entry: Entry & { via: string[] },
+): Promise<void> {
+  const { roomId, userId, via } = entry;
+  await requireLocalUser(server, userId);
+  await inviteIfNeeded(server, entry, admin.userId);
+  await changeMembership(server, {
+    roomId,
+    action: "join",
+    sender: userId,
+    target: userId,
+    via,
+    unmetered: true,
+  });
+  await server.db.run(
+    logAction(admin, { action: "Joined user to room", target: userId, detail: roomId }),
+  );
+}
+
+/** Has the room's most powerful local member give a user their level, and an invite if need be. */
+export async function makeRoomAdmin(server: Server, admin: Admin, entry: Entry): Promise<void> {
+  const { roomId, userId } = entry;
+  await requireLocalUser(server, userId);
+  const [head, state] = await server.db.batch([
+    findRoomHead(roomId),
+    findCurrentState(roomId, [
+      { type: "m.room.create", stateKey: "" },
+      { type: "m.room.power_levels", stateKey: "" },
+    ]),
+  ]);
+  const rules = head && findRoomRules(head.version);
+  if (!rules || head.localJoined === 0) throw notFound("This server is not in that room");
+  const lookup = (type: string): (typeof state)[number] | undefined =>
+    state.find(({ pdu }) => pdu.type === type);
+  const power = readPowerLevels(lookup, rules);
+  const members = await server.db.run(sampleLocalMembers(roomId, power.namedUsers()));
+  const sender = members.reduce((best, other) =>
+    power.user(other) > power.user(best) ? other : best,
+  );
+  const needed = power.toSend("m.room.power_levels", true);
+  if (power.user(sender) < needed)
+    throw forbidden("No local member can change that room's power levels");
+  if (power.user(userId) === Infinity)
+    throw matrixError(400, "M_UNKNOWN", "That user is a creator of the room, and has every power");
+
+  const level = power.user(sender) === Infinity ? Math.max(needed, 100) : power.user(sender);
+  const before = lookup("m.room.power_levels")?.pdu.content ?? { users: { [sender]: level } };
+  const users = {
+    ...(isJsonObject(before.users) && before.users),
+    [userId]: Math.max(level, power.user(userId)),
+  };
+  const content = JSON.stringify({ ...before, users });
+  const draft = { sender, type: "m.room.power_levels", stateKey: "", content };
+  await submitWrite(server, roomId, { kind: "event", draft, metered: false });
+  await server.db.run(
+    logAction(admin, { action: "Made user a room’s admin", target: userId, detail: roomId }),
+  );
+  await inviteIfNeeded(server, entry, sender);
+}

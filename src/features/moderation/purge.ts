@@ -1,0 +1,128 @@
+import { PURGE_LIMITS, UPKEEP_LIMITS } from "../../platform/limits/upkeep.ts";
+import { randomLetters } from "../../platform/random.ts";
+import { invalidParam, type MatrixError, matrixError } from "../../protocol/errors.ts";
+import { type RoomId, serverNameOf, type UserId } from "../../protocol/identifiers.ts";
+import { type Admin, logAction } from "../../store/admin-log.ts";
+import { moveAliases } from "../../store/aliases.ts";
+import { violates } from "../../store/database.ts";
+import { findClosure } from "../../store/room-closures.ts";
+import { deleteEmptiedRoom, deleteEvents, listDoomedEvents } from "../../store/room-deletion.ts";
+import {
+  deletePurge,
+  findPurge,
+  insertPurge,
+  keyOfEmptiedRoom,
+  listPurgesFinishedBefore,
+  listUnfinishedPurges,
+  type Purge,
+} from "../../store/room-purges.ts";
+import { setPublished } from "../../store/rooms.ts";
+import { known, type Query, together } from "../../store/sql.ts";
+import { isDatabaseFull } from "../failures.ts";
+import { startJob } from "../jobs/start.ts";
+import { createRoom } from "../rooms/create-room.ts";
+import { submitWrite } from "../rooms/submit.ts";
+import type { Server } from "../server.ts";
+import { alertWriter, blockRoom } from "./block.ts";
+
+/** A room to move the local members to, where they are told why and cannot speak. */
+interface Successor {
+  creator: UserId;
+  name: string;
+  message: string;
+}
+
+export interface PurgeRequest {
+  roomId: RoomId;
+  block: boolean;
+  /** Local users leave, and nothing is deleted. */
+  keepsData?: boolean;
+  successor?: Successor;
+}
+
+const alreadyPurging = (): MatrixError =>
+  matrixError(400, "M_UNKNOWN", "That room is already being deleted");
+
+/** Closes the room, and leaves the rest to a job. Returns the purge's ID. */
+export async function startPurge(
+  server: Server,
+  admin: Admin,
+  request: PurgeRequest,
+): Promise<string> {
+  const { roomId, block, keepsData = false } = request;
+  if ((await server.db.run(findClosure(roomId))) === "purging") throw alreadyPurging();
+  const successor = request.successor && (await foundSuccessor(server, request.successor));
+  const purgeId = randomLetters(16);
+  await startJob(server, { kind: "purge-room", purgeId });
+  const beginning = together([
+    insertPurge({ purgeId, roomId, keepsData, successor }),
+    successor ? moveAliases(roomId, successor) : known(undefined),
+    setPublished(roomId, false),
+    block ? blockRoom(admin, roomId) : alertWriter(roomId),
+    logAction(admin, { action: keepsData ? "Shut down room" : "Purged room", target: roomId }),
+  ]);
+  for (let pages = 0; ; pages++) {
+    try {
+      await server.db.run(beginning);
+      return purgeId;
+    } catch (error) {
+      if (violates(error, "stale")) throw alreadyPurging();
+      const mayDelete =
+        isDatabaseFull(error) && !keepsData && pages < PURGE_LIMITS.pagesToMakeSpace;
+      if (!mayDelete || !(await makeSpace(server, roomId))) throw error;
+    }
+  }
+}
+
+/** In a full database even a purge cannot write, until it has deleted some of the room's messages. */
+export async function makeSpace({ db }: Server, roomId: RoomId): Promise<boolean> {
+  const keys = await db.run(listDoomedEvents(roomId, { onlyMessages: true }));
+  await db.run(deleteEvents(keys));
+  return keys.length > 0;
+}
+
+async function foundSuccessor(
+  server: Server,
+  { creator, name, message }: Successor,
+): Promise<RoomId> {
+  if (serverNameOf(creator) !== server.name)
+    throw invalidParam("The new room's creator must be a user of this server");
+  const roomId = await createRoom(server, creator, {
+    preset: "public_chat",
+    name,
+    power_level_content_override: { users_default: -10 },
+  });
+  const content = JSON.stringify({ msgtype: "m.text", body: message });
+  const draft = { sender: creator, type: "m.room.message", content };
+  await submitWrite(server, roomId, { kind: "event", draft, metered: false });
+  return roomId;
+}
+
+const POLL_MS = 250;
+
+/** The purge once it has ended, or as it stands after a while. */
+export async function awaitPurge({ db }: Server, purgeId: string): Promise<Purge | undefined> {
+  for (let left = PURGE_LIMITS.waitMs; ; left -= POLL_MS) {
+    const purge = await db.run(findPurge(purgeId));
+    if (purge?.finishedAt !== null || left <= 0) return purge;
+    await scheduler.wait(POLL_MS);
+  }
+}
+
+const forget = ({ purgeId }: Purge): Query<unknown> =>
+  together([deleteEmptiedRoom(keyOfEmptiedRoom(purgeId)), deletePurge(purgeId)]);
+
+/** Deletes the last traces of old purges. */
+export async function forgetOldPurges({ db }: Server): Promise<boolean> {
+  const old = await db.run(listPurgesFinishedBefore(Date.now() - UPKEEP_LIMITS.oldNewsMs));
+  await db.batch(old.map(forget));
+  return old.length > 0;
+}
+
+/** A restored database has its purges, but not their jobs. */
+export async function resumePurges(server: Server): Promise<void> {
+  const unfinished = await server.db.run(listUnfinishedPurges());
+  await Promise.all(
+    unfinished.map(({ purgeId }) => startJob(server, { kind: "purge-room", purgeId })),
+  );
+}

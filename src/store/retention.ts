@@ -1,0 +1,55 @@
+import { UPKEEP_LIMITS } from "../platform/limits/upkeep.ts";
+import type { RoomId } from "../protocol/identifiers.ts";
+import { jsonOf, shrinkEventJson } from "./event-json.ts";
+import { deleteNotifications } from "./notifications.ts";
+import { deleteRelations } from "./relations.ts";
+import { forgetInSearch } from "./search-removals.ts";
+import { each, type Query, type Sql, sql, together } from "./sql.ts";
+import { positionAt } from "./stream-marks.ts";
+
+export interface OldEvent {
+  key: number;
+  roomId: RoomId;
+  version: string;
+  /** Null for an event that is kept: state, and redactions, which others may still need to apply. */
+  json: string | null;
+}
+
+const arrivedBy = (time: number): Sql => sql`events AS e
+  WHERE e.event_key > (SELECT expired_to FROM retention) AND e.event_key <= ${positionAt(time)}`;
+
+export const hasOldEvents = (time: number): Query<boolean> =>
+  sql`SELECT 1 FROM ${arrivedBy(time)} LIMIT 1`.exists();
+
+/** The next events that had arrived by a time, and that retention has not dealt with. */
+export const listOldEvents = (time: number): Query<OldEvent[]> =>
+  sql`SELECT event_key AS key, room_id AS roomId, version,
+        iif(state_key IS NULL AND type != 'm.room.redaction', ${jsonOf(sql`old.event_key`)}, NULL) AS json
+      FROM (SELECT * FROM ${arrivedBy(time)}
+            ORDER BY e.event_key LIMIT ${UPKEEP_LIMITS.eventsExpiredPerStep}) AS old
+      CROSS JOIN rooms USING (room_key) ORDER BY event_key`.all();
+
+/** Takes events out of the timeline. In its redacted form, `json`, each keeps its place in the graph. */
+export function eraseMessages(
+  events: readonly { key: number; roomId: RoomId; json: string }[],
+): Query<unknown> {
+  const keys = events.map(({ key }) => key);
+  return together([
+    deleteRelations(keys),
+    ...Array.from(
+      Map.groupBy(events, ({ roomId }) => roomId),
+      ([roomId, own]) =>
+        deleteNotifications(
+          roomId,
+          own.map(({ key }) => key),
+        ),
+    ),
+    shrinkEventJson(events),
+    forgetInSearch(sql`SELECT value FROM ${each(keys)}`),
+    sql`UPDATE events SET position = NULL, backfill_offset = NULL, contains_url = 0
+        WHERE event_key IN (SELECT value FROM ${each(keys)})`.changes(),
+  ]);
+}
+
+export const markExpiredTo = (key: number): Query<unknown> =>
+  sql`UPDATE retention SET expired_to = max(expired_to, ${key})`.changes();
