@@ -1,11 +1,11 @@
-import { execFile } from "node:child_process";
 import fs from "node:fs";
+import { findPackageJSON } from "node:module";
 import path from "node:path";
-import { fileURLToPath } from "node:url";
-import { promisify } from "node:util";
 import type { V4ModuleRule, V4WorkerOptionsShape } from "miniflare";
-import { cached } from "./cache.ts";
-import { projectRoot } from "./places.js";
+import manifest from "../package.json" with { type: "json" };
+import { cached, listFiles } from "./cache.ts";
+import { isInstalled, projectRoot } from "./places.js";
+import { runWrangler } from "./wrangler.ts";
 
 /** What wrangler.toml says, in Miniflare's terms. */
 interface WorkerConfig {
@@ -23,7 +23,17 @@ export interface Bundle {
 }
 
 const configFile = path.join(projectRoot, "wrangler.toml");
-const toolInputs = [configFile, "package-lock.json", import.meta.filename];
+const SOURCES = ["wrangler.toml", "package.json", "tsconfig.json", "src", "migrations"];
+
+/** Each dependency's package.json, wherever npm has put it. */
+const packages = Object.keys(manifest.dependencies).map((name) => ({
+  name,
+  file: findPackageJSON(name, import.meta.url) ?? "",
+}));
+
+// An installed package has no lock file to say which versions it got.
+const versions = isInstalled ? packages.map(({ file }) => file) : ["package-lock.json"];
+const toolInputs = [configFile, ...versions, import.meta.filename];
 
 /**
  * Builds the Worker as `wrangler deploy` would, or finds an earlier build of the same content.
@@ -34,29 +44,32 @@ export async function bundle({ entry }: { entry?: string } = {}): Promise<Bundle
   const entryFile = path.resolve(projectRoot, entry ?? config.entry);
   const directory = await cached({
     name: path.relative(projectRoot, entryFile),
-    inputs: [...toolInputs, "tsconfig.json", "src", "migrations", path.dirname(entryFile)],
-    writeTo: (staging) => build(entryFile, staging),
+    inputs: [...toolInputs, ...SOURCES, path.dirname(entryFile)],
+    writeTo: (staging) => (isInstalled ? buildCopy : build)(entryFile, staging),
   });
   return { main: path.join(directory, `${path.parse(entryFile).name}.js`), config };
 }
 
-async function build(entryFile: string, directory: string): Promise<void> {
-  const wrangler = new URL("bin/wrangler.js", import.meta.resolve("wrangler/package.json"));
-  await promisify(execFile)(
-    process.execPath,
-    [fileURLToPath(wrangler), "deploy", entryFile, "--dry-run", "--outdir", directory],
-    {
-      cwd: projectRoot,
-      env: {
-        ...process.env,
-        // Printing the banner is what makes wrangler look for updates.
-        WRANGLER_HIDE_BANNER: "true",
-        WRANGLER_SEND_METRICS: "false",
-        WRANGLER_SEND_ERROR_REPORTS: "false",
-        WRANGLER_WRITE_LOGS: "false",
-      },
-    },
-  );
+/** Wrangler writes beside its configuration, and ignores a tsconfig.json under node_modules. */
+async function buildCopy(entryFile: string, directory: string): Promise<void> {
+  const copy = path.join(directory, "project");
+  const placeFor = (relative: string): string => {
+    const file = path.join(copy, relative);
+    fs.mkdirSync(path.dirname(file), { recursive: true });
+    return file;
+  };
+  for (const file of SOURCES.flatMap((source) => listFiles(path.join(projectRoot, source)))) {
+    fs.writeFileSync(placeFor(path.relative(projectRoot, file)), fs.readFileSync(file));
+  }
+  for (const { name, file } of packages) {
+    fs.symlinkSync(path.dirname(file), placeFor(path.join("node_modules", name)));
+  }
+  await build(path.relative(projectRoot, entryFile), directory, copy);
+  fs.rmSync(copy, { recursive: true });
+}
+
+async function build(entryFile: string, directory: string, cwd = projectRoot): Promise<void> {
+  await runWrangler(["deploy", entryFile, "--dry-run", "--outdir", directory], cwd);
 }
 
 /** Cached too, because loading wrangler takes longer than starting the server. */

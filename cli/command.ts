@@ -1,4 +1,5 @@
 import { parseArgs, type ParseArgsOptionsConfig } from "node:util";
+import { isInstalled } from "./places.js";
 
 /** What each command's file exports. */
 export interface Command {
@@ -8,7 +9,7 @@ export interface Command {
   run: (args: string[], workingDir: string) => Promise<void>;
 }
 
-export const underNpmStart = process.env.npm_lifecycle_event === "start";
+export const underNpmStart = !isInstalled && process.env.npm_lifecycle_event === "start";
 
 type Parsed<Options extends ParseArgsOptionsConfig> = ReturnType<
   typeof parseArgs<{ options: Options; allowPositionals: true }>
@@ -34,4 +35,5 @@ export function parseArguments<Options extends ParseArgsOptionsConfig>(
 }
 
 /** Text from a server, without the characters that a terminal would take as instructions. */
-export const printable = (text: string): string => text.replaceAll(/[\p{Cc}\p{Bidi_C}]/gu, "\uFFFD");
+export const printable = (text: string): string =>
+  text.replaceAll(/[\p{Cc}\p{Bidi_C}]/gu, "\uFFFD");

@@ -3,6 +3,7 @@ import { lookup } from "node:dns/promises";
 import fs from "node:fs";
 import path from "node:path";
 import { getSystemErrorMessage, type parseArgs } from "node:util";
+import { checkSetUpToken } from "../src/platform/operator-tokens.ts";
 import { checkSetting } from "../src/platform/settings.ts";
 import type { Registration } from "../src/protocol/bridges/bridge.ts";
 import { isServerName } from "../src/protocol/identifiers.ts";
@@ -108,7 +109,7 @@ async function resolveHost(host: string): Promise<string> {
 function parseSetting(text: string): [name: string, value: string] {
   const [, name, value = ""] = /^(\w+)=(.*)$/s.exec(text) ?? [];
   if (name === undefined) throw new Error("--var takes NAME=VALUE");
-  const problem = checkSetting(name, value);
+  const problem = name === "SETUP_TOKEN" ? checkSetUpToken(value) : checkSetting(name, value);
   if (problem) throw new Error(`--var ${problem}`);
   return [name, value];
 }

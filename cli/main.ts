@@ -32,7 +32,7 @@ async function dispatch([name, ...args]: string[]): Promise<void> {
   await command.run(args, (underNpmStart && process.env.INIT_CWD) || process.cwd());
 }
 
-if (underNpmStart) onParentExit(() => process.kill(process.pid, "SIGTERM"));
+onParentExit(() => process.kill(process.pid, "SIGTERM"));
 
 try {
   await dispatch(process.argv.slice(2));

@@ -22,6 +22,7 @@ export async function run(args: string[], workingDir: string): Promise<void> {
 
   const token = LAUNCHER_PREFIX + randomBytes(32).toString("base64url");
   const vars: Record<string, string> = {
+    SETUP_TOKEN: randomBytes(24).toString("hex"),
     ...settings,
     SERVER_NAME: serverName,
     LAUNCHER_BRIDGES: JSON.stringify(flags.bridges ?? []),
@@ -30,11 +31,11 @@ export async function run(args: string[], workingDir: string): Promise<void> {
   if (isLoopback(host)) vars.LOOPBACK_ONLY = "true";
   const runtime = await startRuntime({ bundle: built, dataDir, host, port, https, vars });
   try {
-    await requireHealthy(runtime);
+    const { awaits_set_up: lacksAdmin } = await describeServer(runtime, token);
     const stopCrons = scheduleCrons(runtime.miniflare, built.config.crons);
     const stopped = stopSignal();
     const withdraw = announceRunning(dataDir, { url: runtime.url, token });
-    console.log(greeting(flags, runtime));
+    console.log(greeting(flags, runtime, lacksAdmin ? vars.SETUP_TOKEN : undefined));
     await stopped;
     withdraw();
     stopCrons();
@@ -54,12 +55,19 @@ function trustAuthority(ca: string, dataDir: string): void {
 }
 
 /** The first request applies the migrations, and checks the server name against the stored one. */
-async function requireHealthy({ miniflare, url }: Runtime): Promise<void> {
-  const response = await miniflare.dispatchFetch(`${url}/_matrix/client/versions`);
-  const body = (await response.json().catch(() => ({}))) as { error?: string };
-  if (response.status >= 500) {
-    throw new Error(body.error ?? `The server answered its first request with ${response.status}`);
-  }
+async function describeServer(
+  { miniflare, url }: Runtime,
+  token: string,
+): Promise<{ awaits_set_up?: boolean }> {
+  const response = await miniflare.dispatchFetch(`${url}/_myelin/admin/v1/server`, {
+    headers: { Authorization: `Bearer ${token}` },
+  });
+  const body = (await response.json().catch(() => ({}))) as {
+    error?: string;
+    awaits_set_up?: boolean;
+  };
+  if (response.ok) return body;
+  throw new Error(body.error ?? `The server answered its first request with ${response.status}`);
 }
 
 function stopSignal(): Promise<void> {
@@ -71,14 +79,21 @@ function stopSignal(): Promise<void> {
   });
 }
 
-function greeting({ serverName, dataDir }: Flags, { url, httpsUrl }: Runtime): string {
+function greeting(
+  { serverName, dataDir }: Flags,
+  { url, httpsUrl }: Runtime,
+  setUpToken: string | undefined,
+): string {
+  const link = setUpToken && `${url}/setup?token=${encodeURIComponent(setUpToken)}`;
   return [
     `Myelin is running as ${serverName}.`,
     "",
     `  Homeserver URL  ${url}`,
     ...(httpsUrl ? [`  Federation      ${httpsUrl}`] : []),
+    `  Admin console   ${url}/admin`,
     `  Data            ${dataDir}`,
     "",
+    ...(link ? ["It has no admin yet. To make one, open:", "", `  ${link}`, ""] : []),
     "Give Element the homeserver URL. Press Ctrl+C to stop.",
   ].join("\n");
 }

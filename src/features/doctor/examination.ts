@@ -71,7 +71,10 @@ export async function follow(
 export function diagnose(url: string, answer: Answer | Silence, fix: string): Verdict {
   if ("reason" in answer) {
     return answer.sent
-      ? failed(`${url} gave no answer: ${answer.reason}.`, fix)
+      ? failed(
+          `${url} gave no answer: ${answer.reason}.`,
+          `Check that host's DNS and certificate. ${fix}`,
+        )
       : unknown(`${url} was not tried: ${answer.reason}.`, "Run myelin doctor from a terminal.");
   }
   const { status, headers, text } = answer;

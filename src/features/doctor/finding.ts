@@ -1,6 +1,7 @@
 import { DOCTOR_LIMITS } from "../../platform/limits/doctor.ts";
 
 export const CHECKS = {
+  server: "The server",
   bindings: "Bindings",
   migrations: "Migrations",
   client_discovery: "Discovery by apps",

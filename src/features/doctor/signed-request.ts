@@ -30,7 +30,8 @@ export async function checkSignedRequest(
 ): Promise<Verdict> {
   const url = base + ECHO_URI;
   const answer = await get(url, authorization ? { Authorization: authorization } : {});
-  const arrived = "reason" in answer ? undefined : objectIn(answer);
+  if ("reason" in answer) return unknown(`No request reached ${base}: ${answer.reason}.`);
+  const arrived = objectIn(answer);
   const leaveAlone =
     "In the domain's rules, turn off URL normalisation. Have any other proxy pass paths on without decoding them.";
   if (!arrived) return diagnose(url, answer, leaveAlone);

@@ -1,0 +1,151 @@
+import { resolveSrv } from "node:dns/promises";
+import { styleText } from "node:util";
+import type { Patient, Vantage } from "../src/features/doctor/examination.ts";
+import { CHECKS, type Finding, unknown } from "../src/features/doctor/finding.ts";
+import { examineFromOutside } from "../src/features/doctor/outside.ts";
+import { DOCTOR_LIMITS } from "../src/platform/limits/doctor.ts";
+import type { JsonObject } from "../src/protocol/json.ts";
+import { isServerName } from "../src/protocol/identifiers.ts";
+import "./base64.ts";
+import { parseArguments, printable } from "./command.ts";
+import {
+  type Connection,
+  connectionHelp,
+  connectionOptions,
+  locate,
+  reasonOf,
+  ServerError,
+} from "./connection.ts";
+import { checkPostQuantum } from "./post-quantum.ts";
+
+export const help = `Usage: myelin doctor [flags]
+
+Checks a server's bindings, migrations, discovery, keys, signed requests and TLS, and says how to fix
+what is wrong. It exits with status 1 if a check fails. With --url and no token, it checks what
+anyone can see.
+
+  --json                Print the findings as JSON
+
+${connectionHelp}`;
+
+const options = { ...connectionOptions, json: { type: "boolean" } } as const;
+
+export async function run(args: string[], workingDir: string): Promise<void> {
+  const { values, positionals } = parseArguments("doctor", args, options);
+  if (positionals.length > 0) throw new Error("Give the server's address as --url URL");
+  const findings = await examine(locate(values, workingDir));
+  console.log(
+    values.json ? JSON.stringify({ findings }, null, 2) : findings.map(format).join("\n"),
+  );
+  if (findings.some(({ status }) => status === "failed")) process.exitCode = 1;
+}
+
+interface Inside {
+  findings: Finding[];
+  patient: Patient;
+}
+
+async function examine(server: Connection): Promise<Finding[]> {
+  const asking = server.token ? askAsAdmin(server) : askAsStranger(server);
+  let inside: Inside;
+  try {
+    inside = await asking;
+  } catch (error) {
+    const isOurToken = error instanceof ServerError && error.body.errcode && error.status < 500;
+    if (isOurToken && server.token) throw error;
+    return examineSilent(server, error as Error);
+  }
+  const examination = { ...vantage, patient: inside.patient };
+  return [...inside.findings, ...(await examineFromOutside(examination, checkPostQuantum))];
+}
+
+const within = (): RequestInit => ({ signal: AbortSignal.timeout(DOCTOR_LIMITS.probeMs) });
+
+async function askAsAdmin(server: Connection): Promise<Inside> {
+  const reply = await server.fetch("/_myelin/admin/v1/doctor/inside", within());
+  return withOwnScheme((await reply.json()) as Inside, server);
+}
+
+/** Behind a proxy that ends TLS, the server takes its own address for a plain one. */
+function withOwnScheme({ findings, patient }: Inside, { url }: Connection): Inside {
+  const isSameHost = new URL(patient.url).host === new URL(url).host;
+  return { findings, patient: isSameHost ? { ...patient, url } : patient };
+}
+
+async function askAsStranger(server: Connection): Promise<Inside> {
+  const reply = await server.fetch("/_matrix/key/v2/server", within());
+  const { server_name: name, verify_keys: keys } = (await reply.json()) as JsonObject;
+  const [first] = Object.entries((keys ?? {}) as Record<string, { key: string }>);
+  if (!isServerName(name) || !first) throw new Error("It publishes no name or no key");
+  const hidden = unknown("Only an admin can see this.", "Give --token.");
+  return {
+    findings: [
+      { check: "bindings", ...hidden },
+      { check: "migrations", ...hidden },
+    ],
+    patient: { name, url: server.url, key_id: first[0], public_key: first[1].key },
+  };
+}
+
+/** Without the server's name and key, only its TLS can be checked. */
+async function examineSilent({ url }: Connection, error: Error): Promise<Finding[]> {
+  const isStopped = error instanceof ServerError && error.body.errcode && error.status >= 500;
+  const silence: Finding = {
+    check: "server",
+    status: "failed",
+    detail: `${url} is not serving. ${error.message}.`,
+    fix: isStopped
+      ? "Put right what that message names. If it names nothing, check the DB binding and read the Worker's log."
+      : "Check the address, and that it leads to the Worker with no redirect. Turn off the domain's Bot Fight Mode and Browser Integrity Check.",
+  };
+  if (!url.startsWith("https:")) return [silence];
+  return [silence, { check: "post_quantum", ...(await checkPostQuantum(url)) }];
+}
+
+const vantage: Vantage = {
+  async get(url, headers) {
+    try {
+      const response = await fetch(url, {
+        ...within(),
+        headers: { "User-Agent": "Myelin", ...headers },
+        redirect: "manual",
+      });
+      return {
+        status: response.status,
+        headers: response.headers,
+        text: await readStart(response),
+      };
+    } catch (error) {
+      return { reason: reasonOf(error as Error), sent: true };
+    }
+  },
+  async srvPort(hostname) {
+    for (const service of ["_matrix-fed", "_matrix"]) {
+      const records = await resolveSrv(`${service}._tcp.${hostname}`).catch(() => []);
+      const [first] = records.toSorted((a, b) => a.priority - b.priority);
+      if (first) return first.port;
+    }
+    return undefined;
+  },
+};
+
+async function readStart({ body }: Response): Promise<string> {
+  const chunks: Uint8Array[] = [];
+  let size = 0;
+  for await (const chunk of (body ?? []) as AsyncIterable<Uint8Array>) {
+    chunks.push(chunk);
+    if ((size += chunk.length) > DOCTOR_LIMITS.replyBytes) break;
+  }
+  return Buffer.concat(chunks).toString();
+}
+
+const COLOURS = { ok: "green", warning: "yellow", failed: "red", unknown: "gray" } as const;
+
+function format({ check, status, detail, fix }: Finding): string {
+  const indent = " ".repeat(9);
+  return [
+    styleText(COLOURS[status], status.padEnd(indent.length)) + styleText("bold", CHECKS[check]),
+    indent + printable(detail),
+    ...(fix ? [`${indent}Fix: ${printable(fix)}`] : []),
+  ].join("\n");
+}
