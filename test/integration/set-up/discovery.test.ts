@@ -1,0 +1,64 @@
+import { expect, test } from "vitest";
+import { checkSetting } from "../../../src/platform/settings.ts";
+import { ok, useServer } from "../../support/index.ts";
+import { Browser } from "../oauth/browser.ts";
+
+const server = useServer();
+const wellKnown = (name: string) => server.anonymous.get(`/.well-known/matrix/${name}`);
+
+async function store(settings: Record<string, string>) {
+  await ok(wellKnown("client"));
+  await server.query("DELETE FROM settings");
+  for (const entry of Object.entries(settings)) {
+    await server.query("INSERT INTO settings (name, value) VALUES (?, ?)", ...entry);
+  }
+  await server.query("UPDATE server SET version = hex(randomblob(8))");
+}
+
+test("a server on another host than its name sends everybody to that host", async () => {
+  await store({});
+  expect(await ok(wellKnown("client"))).toMatchObject({ "m.homeserver": { base_url: server.url } });
+  expect(await ok(wellKnown("server"))).toEqual({ "m.server": new URL(server.url).host });
+  const { issuer } = await ok(server.anonymous.get("/_matrix/client/v1/auth_metadata"));
+  expect(issuer).toBe(`${server.url}/`);
+  const home = await new Browser(server).open("/");
+  expect(home.title).toBe("Chat on example.org");
+  expect(home.html).toContain(`<strong>${server.url}</strong>`);
+});
+
+test("PUBLIC_URL says where to go, wherever the question came", async () => {
+  await store({ PUBLIC_URL: "https://Matrix.example.org/" });
+  const base_url = "https://matrix.example.org";
+  expect(await ok(wellKnown("client"))).toMatchObject({ "m.homeserver": { base_url } });
+  expect(await ok(wellKnown("server"))).toEqual({ "m.server": "matrix.example.org:443" });
+  expect((await new Browser(server).open("/")).html).toContain(`<strong>${base_url}</strong>`);
+});
+
+test("support contacts are published once there are any", async () => {
+  await store({});
+  expect(await wellKnown("support")).toBeRefused(404, "M_NOT_FOUND");
+
+  await store({ SUPPORT_PAGE: "https://example.org/help" });
+  expect(await ok(wellKnown("support"))).toEqual({ support_page: "https://example.org/help" });
+
+  await store({
+    SUPPORT_CONTACTS: "@admin:example.org, admin@example.org",
+    SECURITY_CONTACTS: "security@example.org",
+  });
+  expect(await ok(wellKnown("support"))).toEqual({
+    contacts: [
+      { role: "m.role.admin", matrix_id: "@admin:example.org" },
+      { role: "m.role.admin", email_address: "admin@example.org" },
+      { role: "m.role.security", email_address: "security@example.org" },
+    ],
+  });
+});
+
+test.each([
+  ["PUBLIC_URL", "matrix.example.org"],
+  ["PUBLIC_URL", "https://example.org/matrix"],
+  ["SUPPORT_PAGE", "javascript:alert(1)"],
+  ["SUPPORT_CONTACTS", "@admin"],
+])("%s cannot be %s", (name, value) => {
+  expect(checkSetting(name, value)).toContain("Expected");
+});
