@@ -6,8 +6,6 @@ import type { Job, JobKind, Progress } from "./job.ts";
 import { leaveAllRooms } from "./leave-all-rooms.ts";
 import { reachEvent } from "./reach-event.ts";
 import { expireMessages } from "./expire-messages.ts";
-import type { Job, JobKind, Progress } from "./job.ts";
-import { leaveAllRooms } from "./leave-all-rooms.ts";
 import { purgeRoom } from "./purge-room.ts";
 import { spreadProfile } from "./spread-profile.ts";
 
