@@ -28,3 +28,6 @@ export const saveRegistration = ({ id, asTokenHash, ...rest }: Registration): Qu
 
 export const deleteRegistration = (bridgeId: string): Query<unknown> =>
   together([sql`DELETE FROM bridges WHERE bridge_id = ${bridgeId}`.changes(), renewVersion()]);
+
+export const bridgeTokenExists = (tokenHash: string): Query<boolean> =>
+  sql`SELECT 1 FROM bridges WHERE as_token_hash = ${tokenHash}`.exists();

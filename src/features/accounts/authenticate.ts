@@ -8,13 +8,16 @@ import type { UserId } from "../../protocol/identifiers.ts";
 import {
   findTokenOwner,
   revokeReplacedRefreshToken,
+  tokenExists,
   type TokenOwner,
 } from "../../store/access-tokens.ts";
 import { findPuppet, provideSender } from "../../store/bridged-users.ts";
+import { bridgeTokenExists } from "../../store/bridges.ts";
 import { markDeviceSeen } from "../../store/devices.ts";
-import { known, together } from "../../store/sql.ts";
+import { known, type Query, together } from "../../store/sql.ts";
 import { calledBy, findBridgeByToken } from "../bridges/callers.ts";
 import { type Assertion, assertIdentity, requireControl } from "../bridges/identity.ts";
+import { isFromLauncher } from "../bridges/load.ts";
 import { openCurrentServer, openServer, type Server, stampOf } from "../server.ts";
 import { digest } from "./secrets.ts";
 import { isExpiring } from "./tokens.ts";
@@ -112,4 +115,12 @@ function admitOwner(
     suspended: suspended === 1,
   };
   return { server, requester: { ...identity, ...standing, tokenHash } };
+}
+
+/** For a long-poll: whether the token that it was admitted with still works. */
+export function isStillAdmitted(server: Server, { tokenHash }: Requester): Query<boolean> {
+  if (!server.caller) return tokenExists(tokenHash);
+  return isFromLauncher(server.env, server.caller.bridge.id)
+    ? known(true)
+    : bridgeTokenExists(tokenHash);
 }

@@ -9,11 +9,8 @@ import { deleteNetworkRooms } from "../../store/network-rooms.ts";
 import { findUser } from "../../store/users.ts";
 import { noticeSender } from "../notices/sender.ts";
 import type { Server } from "../server.ts";
-import { launchedWith } from "./load.ts";
+import { isFromLauncher } from "./load.ts";
 import { outboxOf } from "./outbox.ts";
-
-export const isFromLauncher = ({ env }: Server, bridgeId: string): boolean =>
-  launchedWith(env).some(({ id }) => id === bridgeId);
 
 export function requireBridgeById({ bridges }: Server, bridgeId: string): Bridge {
   const bridge = bridges.find(({ id }) => id === bridgeId);
@@ -22,7 +19,7 @@ export function requireBridgeById({ bridges }: Server, bridgeId: string): Bridge
 }
 
 function refuseFromLauncher(server: Server, bridgeId: string): void {
-  if (!isFromLauncher(server, bridgeId)) return;
+  if (!isFromLauncher(server.env, bridgeId)) return;
   throw invalidParam(`${bridgeId} is loaded by --appservice, and can only be changed there`);
 }
 

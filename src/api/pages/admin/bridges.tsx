@@ -1,11 +1,7 @@
 import type { JSX } from "hono/jsx/jsx-runtime";
 import * as z from "zod";
-import {
-  isFromLauncher,
-  removeBridge,
-  requireBridgeById,
-  storeBridge,
-} from "../../../features/bridges/manage.ts";
+import { isFromLauncher } from "../../../features/bridges/load.ts";
+import { removeBridge, requireBridgeById, storeBridge } from "../../../features/bridges/manage.ts";
 import { type BridgeStatus, outboxOf } from "../../../features/bridges/outbox.ts";
 import { pingBridge } from "../../../features/bridges/ping.ts";
 import type { Server } from "../../../features/server.ts";
@@ -83,7 +79,7 @@ async function bridgeView(server: Server, bridge: Bridge, notice?: string): Prom
   const { id, registration } = bridge;
   const status = await outboxOf(server, id).bridgeStatus();
   const { outage, queued, dropped } = status;
-  const fromLauncher = isFromLauncher(server, id);
+  const fromLauncher = isFromLauncher(server.env, id);
   return consoleView(
     "Bridges",
     id,

@@ -65,7 +65,9 @@ export class Announcements {
       return { position: upTo, calls };
     }
     const planSlice = this.#findPlanner(server, purpose, audience);
-    if (!planSlice) return { position: upTo, calls: [] };
+    // A bridge would relay a repeat to its network, so it gets nothing from before its cursor was set.
+    if (!planSlice || (purpose === "bridge" && after === undefined))
+      return { position: upTo, calls: [] };
 
     // After a restore there is no cursor, and the room's whole history must not go out again.
     after ??= await server.db.run(findRecentStart(roomId, upTo));
