@@ -1,5 +1,4 @@
 import type { RoomId } from "../../protocol/identifiers.ts";
-import { tokenExists } from "../../store/access-tokens.ts";
 import { type AccountDataEvent, readIgnoredUsers } from "../../store/account-data.ts";
 import { type DeviceLists, readDeviceLists } from "../../store/device-list-views.ts";
 import { joinedRoomsChangedSince } from "../../store/joined-rooms.ts";
@@ -8,7 +7,7 @@ import { listReceiptsSince, type RoomReceipts } from "../../store/receipts.ts";
 import { known, type Query, together } from "../../store/sql.ts";
 import { FOREVER, readHead } from "../../store/stream.ts";
 import { listSyncRooms, ongoingWindows, type SyncRoom } from "../../store/sync-rooms.ts";
-import { unknownToken } from "../accounts/authenticate.ts";
+import { isStillAdmitted, unknownToken } from "../accounts/authenticate.ts";
 import { roomsPerCall } from "../sync/calls.ts";
 import { type LatestRows, readLatestRows } from "../sync/timeline.ts";
 import { readAccountDataForSync } from "../user-data/account-data.ts";
@@ -61,7 +60,7 @@ async function surveyWith(
   const { server, viewer, wishes, connection, since } = request;
   const devicesAfter = positionOf(connection.deviceLists, since) ?? since;
   const { loggedIn, ...survey } = await server.db.batch({
-    loggedIn: tokenExists(viewer.tokenHash),
+    loggedIn: isStillAdmitted(server, viewer),
     head: readHead(),
     ignored: readIgnoredUsers(viewer.userKey),
     changes: readChanges(request, typingIn),

@@ -1,10 +1,9 @@
 import type { JsonObject } from "../../protocol/json.ts";
-import { tokenExists } from "../../store/access-tokens.ts";
 import { readIgnoredUsers } from "../../store/account-data.ts";
 import { known, together } from "../../store/sql.ts";
 import { readHead } from "../../store/stream.ts";
 import { listSyncRooms, ongoingWindows } from "../../store/sync-rooms.ts";
-import { unknownToken } from "../accounts/authenticate.ts";
+import { isStillAdmitted, unknownToken } from "../accounts/authenticate.ts";
 import { typingContribution } from "../typing/contribution.ts";
 import type { RoomTyping } from "../typing/typing-view.ts";
 import { readAccountDataForSync } from "../user-data/account-data.ts";
@@ -41,7 +40,7 @@ export async function readSync(
   const quickRooms = roomsPerCall(timelineLimit(request));
   const { loggedIn, head, rooms, ignored, accountData, ongoing, followUps } = await server.db.batch(
     {
-      loggedIn: tokenExists(viewer.tokenHash),
+      loggedIn: isStillAdmitted(server, viewer),
       head: readHead(),
       rooms: listSyncRooms(viewer.userKey, fullState ? undefined : since, typingIn),
       ignored: readIgnoredUsers(viewer.userKey),

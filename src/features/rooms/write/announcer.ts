@@ -3,6 +3,7 @@ import { logFailure } from "../../../platform/log.ts";
 import { randomToken } from "../../../platform/random.ts";
 import type { RoomId } from "../../../protocol/identifiers.ts";
 import { fenceRoom } from "../../../store/rooms.ts";
+import { readHead } from "../../../store/stream.ts";
 import { Outboxes } from "../../outbox/outboxes.ts";
 import type { Server } from "../../server.ts";
 import { Announcements, type Cursors, type Purpose, PURPOSES } from "./announcements.ts";
@@ -50,8 +51,12 @@ export class Announcer implements CommitListener {
     this.#announcements.expectOthers();
   }
 
-  beforeCommit(): Promise<void> {
-    return this.#host.alarm.ringWithin(CHECK_AFTER_MS);
+  async beforeCommit({
+    server,
+    revision,
+  }: Parameters<CommitListener["beforeCommit"]>[0]): Promise<void> {
+    if (server.bridges.length > 0) await this.#startBridging(server, revision === undefined);
+    await this.#host.alarm.ringWithin(CHECK_AFTER_MS);
   }
 
   afterCommit({ position, membersChanged }: Parameters<CommitListener["afterCommit"]>[0]): void {
@@ -63,7 +68,7 @@ export class Announcer implements CommitListener {
   /** Finishes whatever is left, saves the cursors, and sets the alarm again if that is not all. */
   async onAlarm(isCommitting: () => boolean): Promise<void> {
     await this.#finish();
-    this.#host.storage.put(KEY, { epoch: this.#epoch, ...this.#cursors });
+    this.#save();
     const followers = [...this.#followers.values()];
     const done = this.#isUpToDate && !this.#outboxes.areOwed;
     const isBusy = followers.some(({ isPaused }) => isPaused) || isCommitting();
@@ -87,6 +92,22 @@ export class Announcer implements CommitListener {
 
   get #cursors(): Cursors {
     return Object.fromEntries(Array.from(this.#followers, ([name, { cursor }]) => [name, cursor]));
+  }
+
+  #save(): void {
+    this.#host.storage.put(KEY, { epoch: this.#epoch, ...this.#cursors });
+  }
+
+  /** Bridges must miss nothing and be sent no history, so their cursor is set before any commit. */
+  async #startBridging(server: Server, isNewRoom: boolean): Promise<void> {
+    if (this.#epoch !== server.epoch) {
+      this.#head = undefined;
+      this.#startFrom(server.epoch, {});
+    }
+    const follower = this.#followers.get("bridge");
+    if (!follower || follower.cursor !== undefined) return;
+    follower.cursor = isNewRoom ? 0 : await server.db.run(readHead());
+    this.#save();
   }
 
   async #announce(): Promise<void> {

@@ -24,7 +24,7 @@ import type { RoomWrite, WriteOutcome } from "./writes.ts";
 /** Told of each commit, so that it can let others know. */
 export interface CommitListener {
   /** Makes the duty to announce durable. */
-  beforeCommit(): Promise<void>;
+  beforeCommit(room: Pick<WorkingRoom, "server" | "revision">): Promise<void>;
   /** `position` is undefined if the commit's fate or place is unknown. */
   afterCommit(commit: { position: number | undefined; membersChanged: boolean }): void;
 }
@@ -148,7 +148,7 @@ export class RoomWriter {
   }
 
   async #commit(room: WorkingRoom, closure: Closure | undefined): Promise<boolean> {
-    await this.#listener.beforeCommit();
+    await this.#listener.beforeCommit(room);
     const result = await commit(room).catch((error: unknown) => {
       this.#listener.afterCommit({ position: undefined, membersChanged: true });
       throw violates(error, ALIAS_TAKEN) ? aliasInUse() : error;
