@@ -1,10 +1,10 @@
 import { execFile } from "node:child_process";
 import { randomBytes } from "node:crypto";
-import { existsSync } from "node:fs";
-import { mkdir, mkdtemp, rename, rm, writeFile } from "node:fs/promises";
-import { dirname, join, resolve } from "node:path";
+import { writeFile } from "node:fs/promises";
+import { join, resolve } from "node:path";
 import { promisify } from "node:util";
 import { freePort, type Homeserver, startHomeserver } from "./process.ts";
+import { pythonWith } from "./python.ts";
 
 const VERSION = "1.163.2";
 const run = promisify(execFile);
@@ -63,27 +63,7 @@ export async function synapseVersion(): Promise<string> {
 /** A Python that has Synapse: the one in SYNAPSE_VENV, or our own, installed on first use. */
 export async function requirePython(): Promise<string> {
   if (process.env.SYNAPSE_VENV) return resolve(process.env.SYNAPSE_VENV, "bin/python");
-  const venv = resolve(import.meta.dirname, `../../.cache/synapse-${VERSION}`);
-  if (!existsSync(venv)) await install(venv);
-  return join(venv, "bin/python");
-}
-
-/** Installs beside `venv` and renames, so that nobody finds half an installation. */
-async function install(venv: string): Promise<void> {
-  console.error(`Installing Synapse ${VERSION} into ${venv}`);
-  await mkdir(dirname(venv), { recursive: true });
-  const staging = await mkdtemp(`${venv}-`);
-  try {
-    await run("python3", ["-m", "venv", staging]);
-    await run(join(staging, "bin/pip"), ["install", "--quiet", `matrix-synapse==${VERSION}`]);
-    await rename(staging, venv);
-  } catch (cause) {
-    await rm(staging, { recursive: true, force: true });
-    const installedMeanwhile = existsSync(venv);
-    if (!installedMeanwhile) {
-      throw new Error("Could not install Synapse, which needs python3 with venv", { cause });
-    }
-  }
+  return pythonWith("matrix-synapse", VERSION);
 }
 
 const LOOPBACK_ONLY = {
