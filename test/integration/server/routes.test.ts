@@ -1,7 +1,7 @@
 import { beforeAll, expect, test } from "vitest";
-import { bundle } from "../../../cli/bundle.ts";
-import { startRuntime } from "../../../cli/runtime.ts";
 import { type Client, useServer } from "../../support/index.ts";
+import { listRoutes, type Route } from "../../support/routes.ts";
+import { csrfOf, signIn } from "../oauth/browser.ts";
 
 const server = useServer();
 
@@ -74,24 +74,10 @@ const PUBLIC = new Set([
   "POST /_synapse/admin/v1/register",
 ]);
 
-interface Route {
-  method: string;
-  path: string;
-  aliases: string[];
-  onlyWithQuery?: string;
-  access: string;
-}
-
 let routes: Route[];
 
 beforeAll(async () => {
-  const lister = await bundle({ entry: "test/integration/server/route-table/worker.ts" });
-  const { url, miniflare } = await startRuntime({ bundle: lister });
-  try {
-    routes = (await (await fetch(url)).json()) as Route[];
-  } finally {
-    await miniflare.dispose();
-  }
+  routes = await listRoutes();
 });
 
 const PARAMETER = /:(\w+)[^/]*/g;
@@ -153,10 +139,24 @@ test("every other page sends a browser to sign in, even one with an access token
   }
 });
 
-test("an admin route refuses an ordinary user", async () => {
-  await server.register("first");
-  const admin = routes.filter(({ access }) => access === "admin");
-  expect(await notRefused(await server.register("second"), admin, 403)).toEqual([]);
+const forAdmins = () =>
+  guarded().filter(
+    ({ access, path }) => access === "admin" || access === "console" || /\/admin(\/|$)/.test(path),
+  );
+
+test("every admin route and page refuses an ordinary user", async () => {
+  const user = await server.register("ordinary");
+  const api = forAdmins().filter((route) => !isPage(route));
+  expect(await notRefused(user, api, 403)).toEqual([]);
+
+  const browser = await signIn(server, user);
+  const csrf = csrfOf(await browser.open("/account"));
+  const pages = forAdmins().filter(isPage);
+  expect(pages.map(nameOf)).toContain("POST /admin/setting");
+  for (const { method, path } of pages) {
+    const { status, html } = await browser.request(path, method === "POST" ? { csrf } : undefined);
+    expect([status, html], path).toEqual([403, expect.stringContaining("not a server admin")]);
+  }
 });
 
 test("no two routes claim the same method and path", () => {
