@@ -44,6 +44,13 @@ export class Sql {
   }
 }
 
+/**
+ * SQLite compiles a statement afresh on every run if a bare parameter is its LIMIT or is compared on
+ * a table with a partial index. That took a third of a sync's time, so the planner is not shown one.
+ * A condition that is to match a partial index must therefore be written as a literal.
+ */
+const PARAMETER = "ifnull(?, NULL)";
+
 /** Binds every interpolated value, except that another `sql` fragment is spliced in. */
 export function sql(strings: TemplateStringsArray, ...parts: readonly (Value | Sql)[]): Sql {
   let text = strings[0] ?? "";
@@ -51,7 +58,7 @@ export function sql(strings: TemplateStringsArray, ...parts: readonly (Value | S
   for (const [index, part] of parts.entries()) {
     if (part instanceof Sql) values.push(...part.values);
     else values.push(typeof part === "boolean" ? Number(part) : (part ?? null));
-    text += `${part instanceof Sql ? part.text : "?"}${strings[index + 1]}`;
+    text += `${part instanceof Sql ? part.text : PARAMETER}${strings[index + 1]}`;
   }
   return new Sql(text, values);
 }

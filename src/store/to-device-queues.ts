@@ -67,7 +67,7 @@ export class ToDeviceQueues {
     const page: ToDevicePage = { events: [], position: after };
     const rows = this.#sql.exec<{ position: number; bytes: number; event: string }>(
       `SELECT position, bytes, event FROM to_device_messages
-       WHERE device_key = ? AND position > ? ORDER BY position LIMIT ?`,
+       WHERE device_key = ? AND position > ? ORDER BY position LIMIT +?`,
       deviceKey,
       after,
       Math.min(limit, SIGNAL_LIMITS.toDeviceMessagesPerSync),
