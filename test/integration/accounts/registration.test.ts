@@ -107,7 +107,8 @@ test("guests and unknown kinds of account are refused", async () => {
 test("opening a session drops expired ones, and anonymous ones beyond the bound", async () => {
   await server.query("DELETE FROM auth_sessions");
   await server.query(
-    `INSERT INTO auth_sessions VALUES (1, 'oldest', NULL, '', '{}', ?1),
+    `INSERT INTO auth_sessions (session_key, session_id, user_key, operation, remembered, expires_at)
+      VALUES (1, 'oldest', NULL, '', '{}', ?1),
       (2, 'signed-in', 1, '', '{}', ?1), (10001, 'recent', NULL, '', '{}', ?1),
       (10002, 'expired', 1, '', '{}', 1)`,
     Date.now() + 600_000,
