@@ -1,5 +1,6 @@
 import { DurableObject } from "cloudflare:workers";
 import type { Job, Progress } from "../features/jobs/job.ts";
+import { listJob, unlistJob } from "../features/jobs/start.ts";
 import { runStep } from "../features/jobs/steps.ts";
 import { openCurrentServer } from "../features/server.ts";
 import type { Env } from "../platform/bindings.ts";
@@ -16,6 +17,8 @@ const backOff = (count: number): number => Math.min(FIRST_DELAY_MS * 4 ** count,
 interface State {
   job: Job;
   progress?: Progress;
+  /** The epoch in which that progress was made. */
+  epoch?: string;
   /** Steps that found nothing more to do since the job was last started. */
   idleChecks: number;
   /** Steps that failed in a row. */
@@ -27,8 +30,8 @@ interface State {
  * survives eviction. A job that keeps finding nothing to do is over, and its storage is deleted.
  */
 export class JobObject extends DurableObject<Env> {
-  async start(job: Job): Promise<void> {
-    await this.#schedule({ ...this.#load(), job, idleChecks: 0, failures: 0 }, FIRST_DELAY_MS);
+  async start(job: Job, delayMs = FIRST_DELAY_MS): Promise<void> {
+    await this.#schedule({ ...this.#load(), job, idleChecks: 0, failures: 0 }, delayMs);
   }
 
   override async alarm(): Promise<void> {
@@ -41,20 +44,38 @@ export class JobObject extends DurableObject<Env> {
       const failures = state.failures + 1;
       return this.#schedule({ ...state, failures }, backOff(failures));
     }
-    if (outcome) return this.#schedule({ ...state, progress: outcome, failures: 0 }, 0);
+    if (outcome) return this.#schedule({ ...state, ...outcome, failures: 0 }, 0);
     const idleChecks = state.idleChecks + 1;
-    if (idleChecks >= IDLE_CHECKS) return this.ctx.storage.deleteAll();
+    if (idleChecks >= IDLE_CHECKS) return this.#end(state);
     return this.#schedule({ job: state.job, idleChecks, failures: 0 }, backOff(idleChecks));
   }
 
   /** Never throws, since the platform gives up on an alarm after a few tries. */
-  async #step({ job, progress }: State): Promise<Progress | "failed" | undefined> {
+  async #step({
+    job,
+    progress,
+    epoch,
+  }: State): Promise<Pick<State, "progress" | "epoch"> | "failed" | undefined> {
     try {
       const { server } = await openCurrentServer(this.env, known(undefined));
-      return await runStep(server, job, progress);
+      // A database that has gone back in time may have lost the work that was done.
+      const next = await runStep(server, job, epoch === server.epoch ? progress : undefined);
+      return next && { progress: next, epoch: server.epoch };
     } catch (error) {
       logFailure("job step failed", error, { job: JSON.stringify(job) });
       return "failed";
+    }
+  }
+
+  async #end({ job, idleChecks }: State): Promise<void> {
+    try {
+      await unlistJob(this.env, job);
+      // `start` may have run meanwhile.
+      if (this.#load()?.idleChecks !== idleChecks) return await listJob(this.env, job);
+      await this.ctx.storage.deleteAll();
+    } catch (error) {
+      logFailure("ending a job failed", error, { job: JSON.stringify(job) });
+      await this.ctx.storage.setAlarm(Date.now() + backOff(idleChecks));
     }
   }
 

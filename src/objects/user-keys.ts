@@ -2,10 +2,12 @@ import { DurableObject } from "cloudflare:workers";
 import {
   type Claim,
   type ClaimedKey,
+  type FallbackKey,
   KeyStock,
   type KeyUpload,
   type UploadOutcome,
 } from "../store/key-stock.ts";
+import { emptyStorage } from "../store/object-storage.ts";
 import { openServer } from "../features/server.ts";
 import { Alarm } from "../platform/alarm.ts";
 import { type Env, objectStub } from "../platform/bindings.ts";
@@ -46,6 +48,16 @@ export class UserKeysObject extends DurableObject<Env> {
 
   forgetDevices(deviceKeys: readonly number[]): void {
     this.#stock.forget(deviceKeys);
+  }
+
+  /** One-time keys are left out of a backup: one that is claimed later must never be given again. */
+  backUp(): FallbackKey[] {
+    return this.#stock.listFallbackKeys();
+  }
+
+  restore(keys: readonly FallbackKey[]): void {
+    emptyStorage(this.ctx.storage);
+    this.#stock.restoreFallbackKeys(keys);
   }
 
   override async alarm(): Promise<void> {

@@ -10,8 +10,15 @@ import {
 } from "../features/sync/signals.ts";
 import { type RoomTyping, TypingView } from "../features/typing/typing-view.ts";
 import type { Env } from "../platform/bindings.ts";
+import { BACKUP_LIMITS } from "../platform/limits/backup.ts";
+import { emptyStorage } from "../store/object-storage.ts";
 import { type ConnectionSave, SlidingConnections } from "../store/sliding-connections.ts";
-import { type Delivery, type ToDevicePage, ToDeviceQueues } from "../store/to-device-queues.ts";
+import {
+  type Delivery,
+  type QueuedMessage,
+  type ToDevicePage,
+  ToDeviceQueues,
+} from "../store/to-device-queues.ts";
 
 /**
  * One per local user. It stores their to-device messages, the typing that they can see, their key
@@ -77,6 +84,16 @@ export class UserSyncObject extends DurableObject<Env> {
       this.#connections.forget(deviceKey);
       for (const socket of this.#sockets(deviceKey)) socket.send(WAKE);
     }
+  }
+
+  backUp(after: Parameters<ToDeviceQueues["list"]>[0]): ReturnType<ToDeviceQueues["list"]> {
+    return this.#toDevice.list(after, BACKUP_LIMITS.objectPageBytes);
+  }
+
+  /** The first page clears away what an earlier life of this deployment left. */
+  restore(messages: readonly QueuedMessage[], { first }: { first: boolean }): void {
+    if (first) emptyStorage(this.ctx.storage);
+    this.#toDevice.restore(messages);
   }
 
   override webSocketClose(socket: WebSocket): void {

@@ -1,3 +1,5 @@
+import { BACKUP_LIMITS } from "../platform/limits/backup.ts";
+import { matrixError, unavailable } from "../protocol/errors.ts";
 import { type Queries, type Query, type Results, together } from "./sql.ts";
 
 /** A failed call to D1. */
@@ -17,6 +19,10 @@ export class DatabaseError extends Error {
 export const violates = (error: unknown, constraint: string): boolean =>
   error instanceof DatabaseError && error.message.includes(`constraint failed: ${constraint}`);
 
+/** What the triggers of a backup and of a restore refuse a write with. */
+export const PAUSED = "paused for a backup";
+export const RESTORING = "closed for a restore";
+
 /** Each call is one round trip to D1 and one transaction. */
 export class Database {
   readonly #d1: D1Database;
@@ -30,10 +36,26 @@ export class Database {
     const statements = query.statements.map(({ text, values }) =>
       this.#d1.prepare(text).bind(...values),
     );
-    const results = await this.#d1.batch(statements).catch((cause: unknown) => {
-      throw new DatabaseError(cause instanceof Error ? cause.message : String(cause), { cause });
-    });
-    return query.read(results);
+    return query.read(await this.#submit(statements, BACKUP_LIMITS.pauseWaitsMs));
+  }
+
+  /** A backup's pause is usually so short that a write can wait it out. */
+  async #submit(statements: D1PreparedStatement[], waits: readonly number[]): Promise<D1Result[]> {
+    try {
+      return await this.#d1.batch(statements);
+    } catch (cause) {
+      const message = cause instanceof Error ? cause.message : String(cause);
+      if (message.includes(RESTORING)) throw unavailable("This server is being restored");
+      if (!message.includes(PAUSED)) throw new DatabaseError(message, { cause });
+    }
+    const [wait, ...later] = waits;
+    if (wait === undefined) {
+      throw matrixError(503, "M_UNKNOWN", "Writes are paused for a backup. Try again", {
+        retry_after_ms: BACKUP_LIMITS.retryAfterMs,
+      });
+    }
+    await scheduler.wait(wait);
+    return this.#submit(statements, later);
   }
 
   batch<Parts extends Queries>(parts: Parts): Promise<Results<Parts>> {

@@ -77,3 +77,33 @@ export const findLastDeviceChange = (
 export const unchangedSince = (userId: Sql, position: number): Sql => sql`coalesce((
   SELECT position FROM device_list_changes WHERE user_id = ${userId}
   ORDER BY stream_id DESC LIMIT 1), 0) <= ${position}`;
+
+/**
+ * Makes other servers fetch these users' devices afresh. They may have seen stream IDs that the
+ * database has lost, so the IDs leap to the time, and the change that is due follows one never sent.
+ */
+export const recordLeap = (
+  users: readonly { userId: UserId; deviceId: string }[],
+): Query<unknown> =>
+  together([
+    advanceStream(),
+    sql`UPDATE device_list_changes INDEXED BY device_list_changes_due SET announced = 1
+        WHERE announced = 0 AND user_id IN (SELECT value ->> 'userId' FROM ${each(users)})`.changes(),
+    sql`INSERT INTO device_list_changes (user_id, stream_id, position, kind, subject, announced)
+        SELECT u.value ->> 'userId', step.key + max(${Date.now()}, (
+            SELECT coalesce(max(stream_id), 0) + 1 FROM device_list_changes
+            WHERE user_id = u.value ->> 'userId')),
+          ${HEAD}, step.value, iif(step.value = 'device', u.value ->> 'deviceId', NULL), step.key = 0
+        FROM ${each(users)} AS u, ${each(["device", "device", "cross-signing"])} AS step`.changes(),
+  ]);
+
+/** A page of the local users, each with a device that they have or had, if there is any. */
+export const listDeviceOwners = (
+  after: string,
+  limit: number,
+): Query<{ userId: UserId; deviceId: string | null }[]> =>
+  sql`SELECT user_id AS userId, coalesce(
+        (SELECT device_id FROM devices WHERE user_key = users.user_key),
+        (SELECT subject FROM device_list_changes WHERE user_id = users.user_id AND kind = 'device')
+      ) AS deviceId
+      FROM users WHERE user_id > ${after} ORDER BY user_id LIMIT ${limit}`.all();

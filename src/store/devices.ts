@@ -26,14 +26,19 @@ export const listDevices = (userKey: number): Query<Device[]> =>
 export const findDevice = (userKey: number, deviceId: string): Query<Device | undefined> =>
   sql`${DEVICES} WHERE user_key = ${userKey} AND device_id = ${deviceId}`.first();
 
+/** Objects outlive a rollback of D1, so a key must not be used again even then. */
+const newDeviceKey = (): Sql =>
+  sql`max(${Date.now()}, (SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence WHERE name = 'devices'))`;
+
 /** Inserts a device. One that exists keeps its key and its name, and is marked as seen. */
 export const upsertDevice = (
   userId: UserId,
   device: { deviceId: string; displayName: string | undefined; address: string },
 ): Query<number> =>
-  sql`INSERT INTO devices (user_key, device_id, display_name, last_seen_at, last_seen_address)
-      VALUES (${keyOfUser(userId)}, ${device.deviceId}, ${device.displayName}, ${Date.now()},
-        nullif(${device.address}, ''))
+  sql`INSERT INTO devices
+        (device_key, user_key, device_id, display_name, last_seen_at, last_seen_address)
+      VALUES (${newDeviceKey()}, ${keyOfUser(userId)}, ${device.deviceId}, ${device.displayName},
+        ${Date.now()}, nullif(${device.address}, ''))
       ON CONFLICT (user_key, device_id) DO UPDATE
       SET last_seen_at = excluded.last_seen_at,
         last_seen_address = excluded.last_seen_address`.changes();

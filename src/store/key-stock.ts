@@ -26,6 +26,8 @@ export interface Claim {
 
 export type ClaimedKey = { name: string; json: string };
 
+export type FallbackKey = Pick<OneTimeKey, keyof OneTimeKey> & { deviceKey: number };
+
 interface Counts {
   revision: number;
   oneTimeKeys: Record<string, number>;
@@ -95,6 +97,18 @@ export class KeyStock {
         JSON.stringify(deviceKeys),
       );
     }
+  }
+
+  listFallbackKeys(): FallbackKey[] {
+    return this.#run<FallbackKey>(
+      "SELECT device_key AS deviceKey, algorithm, name, fingerprint, json FROM fallback_keys",
+    );
+  }
+
+  /** Each may have been claimed since the backup, so it counts as used and its device replaces it. */
+  restoreFallbackKeys(keys: readonly FallbackKey[]): void {
+    for (const key of keys) this.#addFallbackKey(key.deviceKey, key);
+    this.#run("UPDATE fallback_keys SET used = 1");
   }
 
   countOneTimeKeys(deviceKey: number): Record<string, number> {

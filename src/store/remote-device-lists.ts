@@ -75,3 +75,6 @@ export function applyDeviceUpdate(update: DeviceUpdate): Query<unknown> {
         WHERE user_id = ${userId}`.changes(),
   ]);
 }
+
+export const forgetAllDeviceLists = (): Query<number> =>
+  sql`DELETE FROM remote_device_lists`.changes();

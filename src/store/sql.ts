@@ -38,7 +38,10 @@ export class Sql {
     return this.all().map((rows) => rows.length > 0);
   }
 
-  /** The number of rows that a write changes, cascades included. */
+  /**
+   * Zero unless a write changes something. Cascades add to it, as do the triggers of a running
+   * backup, so count rows with RETURNING.
+   */
   changes(): Query<number> {
     return new Query([this], ([result]) => result?.meta.changes ?? 0);
   }
@@ -127,3 +130,12 @@ export function together<Parts extends Queries>(parts: Parts): Query<Results<Par
 /** Fails the batch, with the constraint `stale`, unless the condition holds. */
 export const guard = (condition: Sql): Query<number> =>
   sql`INSERT INTO stale SELECT 1 WHERE NOT (${condition})`.changes();
+
+/** The name of a table, a column or a trigger that is known only when the server runs. */
+export const named = (name: string): Sql => new Sql(`"${name.replaceAll('"', '""')}"`, []);
+
+export const joined = (parts: readonly Sql[], separator: ", " | " AND " | " + " = ", "): Sql =>
+  new Sql(
+    parts.map(({ text }) => text).join(separator),
+    parts.flatMap(({ values }) => values),
+  );

@@ -34,6 +34,8 @@ export interface ToDevicePage {
   position: number;
 }
 
+export type QueuedMessage = { deviceKey: number; position: number; sender: string; event: string };
+
 type Queue = { position: number; messages: number; bytes: number };
 
 const isOverfull = ({ messages, bytes }: Queue): boolean =>
@@ -104,6 +106,54 @@ export class ToDeviceQueues {
     this.#sql.exec("DELETE FROM to_device_queues WHERE device_key = ?", deviceKey);
   }
 
+  /** For a backup: the messages of all devices from a place on, up to about a number of bytes. */
+  list(
+    after: Pick<QueuedMessage, "deviceKey" | "position">,
+    bytes: number,
+  ): { messages: QueuedMessage[]; more: boolean } {
+    const messages: QueuedMessage[] = [];
+    const rows = this.#sql.exec<QueuedMessage>(
+      `SELECT device_key AS deviceKey, position, sender, event FROM to_device_messages
+       WHERE (device_key, position) > (?, ?) ORDER BY device_key, position`,
+      after.deviceKey,
+      after.position,
+    );
+    for (const message of rows) {
+      if (bytes <= 0) return { messages, more: true };
+      messages.push(message);
+      bytes -= Buffer.byteLength(message.event);
+    }
+    return { messages, more: false };
+  }
+
+  /** Puts back what `list` gave, in order. A repeat changes nothing. */
+  restore(messages: readonly QueuedMessage[]): void {
+    this.#storage.transactionSync(() => {
+      for (const { deviceKey, position, sender, event } of messages) {
+        const added = this.#sql.exec(
+          `INSERT INTO to_device_queues VALUES (?, ?, 1, ?) ON CONFLICT DO UPDATE
+           SET position = excluded.position, messages = messages + 1, bytes = bytes + excluded.bytes
+           WHERE position < excluded.position RETURNING 1`,
+          deviceKey,
+          position,
+          Buffer.byteLength(event),
+        );
+        if (added.toArray().length > 0) this.#insert({ deviceKey, position, sender, event });
+      }
+    });
+  }
+
+  #insert({ deviceKey, position, sender, event }: QueuedMessage): void {
+    this.#sql.exec(
+      "INSERT INTO to_device_messages VALUES (?, ?, ?, ?, ?)",
+      deviceKey,
+      position,
+      sender,
+      Buffer.byteLength(event),
+      event,
+    );
+  }
+
   /** Says whether the transaction is new. */
   #recordTransaction(hash: string): boolean {
     const [recorded] = this.#sql
@@ -136,14 +186,7 @@ export class ToDeviceQueues {
         bytes,
       )
       .one();
-    this.#sql.exec(
-      "INSERT INTO to_device_messages VALUES (?, ?, ?, ?, ?)",
-      deviceKey,
-      queue.position,
-      sender,
-      bytes,
-      event,
-    );
+    this.#insert({ deviceKey, position: queue.position, sender, event });
     while (isOverfull(queue)) queue = this.#makeRoom(deviceKey, queue);
   }
 

@@ -29,6 +29,12 @@ export class Outboxes {
     return this.#owed.size > 0;
   }
 
+  /** The position up to which nothing is owed. */
+  get settledUpTo(): number {
+    const firsts = [...this.#owed].map((name) => this.#find(name)?.items[0]?.position ?? Infinity);
+    return Math.min(...firsts) - 1;
+  }
+
   /** Once this returns, the items are either in the outbox or owed to it. */
   async handOver(server: Server, name: string, items: Item[]): Promise<void> {
     const handOver = { roomId: this.#roomId, epoch: server.epoch, items };

@@ -1,0 +1,68 @@
+// What the server and the `myelin` command say to each other. An archive holds much of it as it is.
+
+/** In an INTEGER column, text is a number too large for JSON. In a BLOB column it is hexadecimal. */
+export type Cell = string | number | null;
+
+export type Row = Cell[];
+
+export interface TableShape {
+  name: string;
+  columns: string[];
+  /** The places of the columns in each unique key. The first identifies a row and orders a page. */
+  keys: number[][];
+}
+
+export interface Origin {
+  server_name: string;
+  migrations: string[];
+}
+
+export interface BackupStart extends Origin {
+  backup_id: string;
+  /** Each comes after those that it refers to. */
+  tables: TableShape[];
+  /** For showing progress. */
+  totals: { file_bytes: number; database_bytes: number; objects: number };
+}
+
+export interface TableChanges {
+  table: string;
+  /** Each is the place of a unique key among the table's keys, followed by its values. */
+  touched: Row[];
+  /** Every row that now has one of those. */
+  rows: Row[];
+}
+
+export interface ChangesPage {
+  tables: TableChanges[];
+  next: number;
+  /** How many changes follow. */
+  behind: number;
+}
+
+/** The AUTOINCREMENT counters by table, as decimal text. */
+export type Counters = Record<string, string>;
+
+export interface PauseEnd {
+  counters: Counters;
+  paused_ms: number;
+}
+
+/** In the order in which messages pass through them, so that none slips by a backup. */
+export const OBJECT_KINDS = ["room", "outbox", "user"] as const;
+
+export type ObjectKind = (typeof OBJECT_KINDS)[number];
+
+export interface ObjectPlace {
+  kind: ObjectKind;
+  name: string;
+  /** Absent on an object's first page. */
+  from?: [number, number];
+}
+
+export interface ObjectPage extends ObjectPlace {
+  data: unknown;
+  next?: [number, number];
+}
+
+export const RESTORE_KEY_PREFIX = "myr_";

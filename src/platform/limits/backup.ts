@@ -1,0 +1,24 @@
+/** The bounds on a backup, a restore and a recovery. docs/backup.md explains them. */
+export const BACKUP_LIMITS = {
+  /** How long writes stay paused after the command was last heard from. */
+  leaseMs: 10_000,
+  /** A paused write tries again after each of these, and is then refused. */
+  pauseWaitsMs: [50, 150, 400],
+  retryAfterMs: 1000,
+  /** A backup that has been silent for this long gives way to another. */
+  givesWayMs: 30_000,
+  /** After this long its triggers are removed. */
+  abandonedMs: 3_600_000,
+  rowsPerPage: 5000,
+  /** A page ends with the row that passes this. */
+  pageBytes: 2_000_000,
+  changesPerPage: 1000,
+  namesPerPage: 1000,
+  objectsPerRequest: 20,
+  objectPageBytes: 250_000,
+  /** One record of an archive, other than a file. */
+  recordBytes: 32_000_000,
+  /** Events this young may have been sent between a rollback and its recovery. */
+  sinceRollbackMs: 600_000,
+  eventsSinceRollback: 1000,
+} as const;
