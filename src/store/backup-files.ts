@@ -1,0 +1,14 @@
+// The files that a backup copies. Thumbnails are left out, since they are made again on request.
+import { type Query, sql } from "./sql.ts";
+
+export const listFiles = (after: string, limit: number): Query<{ sha256: string; folder: string }[]> =>
+  sql`SELECT sha256, folder FROM media_content WHERE sha256 > ${after}
+      ORDER BY sha256 LIMIT ${limit}`.all();
+
+export const isFileListed = (sha256: string, folder: string): Query<boolean> =>
+  sql`SELECT 1 FROM media_content WHERE sha256 = ${sha256} AND folder = ${folder}`.exists();
+
+export const measureFiles = (): Query<number> =>
+  sql`SELECT total(size) AS bytes FROM media_content`
+    .first<{ bytes: number }>()
+    .map((row) => row?.bytes ?? 0);
