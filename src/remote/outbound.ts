@@ -24,6 +24,8 @@ export interface OutboundRequest {
   maxBytes?: number;
   /** A GET follows redirects unless this says otherwise. No other method does. */
   redirect?: "manual";
+  /** Told of each redirect that is followed. */
+  onRedirect?: (url: URL) => void;
   /** Who errors are said to come from. By default, the URL's host. */
   destination?: string;
 }
@@ -104,6 +106,7 @@ async function follow(
     if (!location || redirect === "manual" || method !== "GET") return response;
     await response.body?.cancel();
     url = new URL(location, url);
+    request.onRedirect?.(url);
   }
   throw deadline.fail("malformed");
 }

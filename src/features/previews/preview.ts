@@ -1,0 +1,61 @@
+// https://spec.matrix.org/v1.19/client-server-api/#get_matrixclientv1mediapreview_url
+import { waitUntil } from "cloudflare:workers";
+import { PREVIEW_LIMITS } from "../../platform/limits/previews.ts";
+import { logFailure } from "../../platform/log.ts";
+import { forbidden } from "../../protocol/errors.ts";
+import type { UserId } from "../../protocol/identifiers.ts";
+import { ignoreRemoteError } from "../../remote/errors.ts";
+import { fetchResource, type Resource } from "../../remote/web.ts";
+import { findPreview, insertPreview, type Preview } from "../../store/url-previews.ts";
+import { spendAllowance } from "../accounts/allowance.ts";
+import { digest } from "../accounts/secrets.ts";
+import type { Server } from "../server.ts";
+import { decodePage } from "./charset.ts";
+import { saveWithImage, sweepPreviews } from "./images.ts";
+import { summarisePage } from "./open-graph.ts";
+
+const isPage = (contentType: string): boolean =>
+  /^(?:text\/html|application\/xhtml\+xml)\b/i.test(contentType);
+
+/** Images are often served with a vague type or none. */
+const mayBeImage = (contentType: string): boolean =>
+  /^(?:image\/|\w+\/octet-stream|$)/i.test(contentType);
+
+function bytesFor(contentType: string): number {
+  if (isPage(contentType)) return PREVIEW_LIMITS.pageBytes;
+  return mayBeImage(contentType) ? PREVIEW_LIMITS.imageBytes : 0;
+}
+
+export async function previewUrl(server: Server, userId: UserId, target: URL): Promise<Preview> {
+  if (!server.settings.URL_PREVIEWS) throw forbidden("URL previews are off on this server");
+  const url = forFetching(target);
+  const urlHash = digest(url.href);
+  const cached = await server.db.run(findPreview(urlHash));
+  if (cached) return cached;
+
+  await spendAllowance(server, `preview ${userId}`, PREVIEW_LIMITS.fetches);
+  const { properties, image } = await describe(server, await fetchResource(server, url, bytesFor));
+  waitUntil(sweepPreviews(server).catch((error) => logFailure("sweeping previews failed", error)));
+  const illustrated = image && (await saveWithImage(server, { urlHash, properties }, image));
+  if (illustrated) return illustrated;
+  await server.db.run(insertPreview(urlHash, properties));
+  return properties;
+}
+
+/** A preview is shared by all users, so it is never made with one user's credentials. */
+const forFetching = (url: URL): URL =>
+  Object.assign(new URL(url), { username: "", password: "", hash: "" });
+
+async function describe(
+  server: Server,
+  resource: Resource,
+): Promise<{ properties: Preview; image: Resource | undefined }> {
+  if (!isPage(resource.contentType)) return { properties: {}, image: resource };
+  const { properties, imageUrl } = await summarisePage(decodePage(resource), resource.url);
+  const image =
+    imageUrl &&
+    fetchResource(server, forFetching(imageUrl), () => PREVIEW_LIMITS.imageBytes).catch(
+      ignoreRemoteError,
+    );
+  return { properties, image: await image };
+}
