@@ -7,6 +7,7 @@ import {
   type UserId,
 } from "../../protocol/identifiers.ts";
 import type { JsonObject } from "../../protocol/json.ts";
+import { isGuest } from "../../store/guests.ts";
 import { findMembership, forgetRoom } from "../../store/memberships.ts";
 import { listMemberProfiles } from "../../store/profiles.ts";
 import { known, type Query, together } from "../../store/sql.ts";
@@ -16,6 +17,7 @@ import { isReserved } from "../bridges/namespaces.ts";
 import { askForUsers } from "../bridges/queries.ts";
 import { changeElsewhere } from "../federation/membership/elsewhere.ts";
 import { inviteRemoteUser } from "../federation/membership/invite.ts";
+import { checkGuestMembership } from "../guests/access.ts";
 import { checkNotRejectingNotices } from "../notices/rejection.ts";
 import type { Server } from "../server.ts";
 import { checkInvitesWelcome } from "./invite-permission.ts";
@@ -70,14 +72,17 @@ async function sendMemberEvent(
   const { membership = content.membership, showsProfile } = ACTIONS[action];
   const isOwn = sender === target;
   if (membership === "invite") await askForUsers(server, [target]);
-  const [profiles, current] = await server.db.batch([
+  const [profiles, current, byGuest] = await server.db.batch([
     showsProfile ? listMemberProfiles([target]) : known(undefined),
     isOwn ? findMembership(target, roomId) : known(undefined),
+    // Guests can reach no other action but leaving.
+    action === "join" || action === "set" ? isGuest(sender) : known(false),
     isOwn && membership === "leave" && !change.unmetered
       ? checkNotRejectingNotices(target, roomId)
       : known(undefined),
     checkInvitees(server, membership === "invite" ? [target] : []),
   ]);
+  if (byGuest) await checkGuestMembership(server, { roomId, membership, isOwn });
   const draft = {
     sender,
     type: "m.room.member",

@@ -1,6 +1,6 @@
 import { objectStub } from "../../platform/bindings.ts";
 import { unavailable } from "../../protocol/errors.ts";
-import type { UserId } from "../../protocol/identifiers.ts";
+import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { noteSync } from "../bridges/wakes.ts";
 import type { Server } from "../server.ts";
 import { type Resumption, type Signals, type Subscription, WAKE } from "./signals.ts";
@@ -35,6 +35,15 @@ export class Listener {
     const listener = new Listener(webSocket);
     await listener.wakesBy(Date.now() + FIRST_MESSAGE_MS);
     return listener;
+  }
+
+  /** Hears only wakes, one for each write to the room, and has no signals. */
+  static async openOnRoom(server: Server, roomId: RoomId): Promise<Listener> {
+    const { webSocket } = await objectStub(server, "ROOMS", roomId).fetch("https://room/", {
+      headers: { Upgrade: "websocket" },
+    });
+    if (!webSocket) throw new Error("The room did not open a socket");
+    return new Listener(webSocket);
   }
 
   private constructor(socket: WebSocket) {

@@ -1,4 +1,6 @@
 // https://spec.matrix.org/v1.19/client-server-api/#profiles
+import type { Requester } from "../../../features/accounts/authenticate.ts";
+import { notForGuests } from "../../../features/accounts/standing.ts";
 import { changeProfile, requireProfile } from "../../../features/user-data/profiles.ts";
 import { missingParam, notFound } from "../../../protocol/errors.ts";
 import { type Route, route } from "../../route.ts";
@@ -6,6 +8,11 @@ import { anyObject } from "../../schemas.ts";
 import { requireOwner } from "./owner.ts";
 
 const UNSTABLE_FIELD = ["/_matrix/client/unstable/uk.tcpip.msc4133/profile/:userId/:keyName"];
+
+/** https://spec.matrix.org/v1.19/client-server-api/#guest-access */
+function checkGuestField({ guest }: Requester, keyName: string): void {
+  if (guest && keyName !== "displayname") throw notForGuests();
+}
 
 export const profileRoutes: Route[] = [
   route({
@@ -35,10 +42,12 @@ export const profileRoutes: Route[] = [
     path: "/_matrix/client/v3/profile/:userId/:keyName",
     aliases: UNSTABLE_FIELD,
     access: "user",
+    guests: true,
     body: anyObject,
     async handle({ server, requester, params, exactBody }) {
       const user = requireOwner(requester, params);
       const { keyName } = params;
+      checkGuestField(requester, keyName);
       if (!Object.hasOwn(exactBody(), keyName)) throw missingParam(`${keyName} is required`);
       await changeProfile(server, user, keyName, exactBody()[keyName]);
       return {};
@@ -50,7 +59,9 @@ export const profileRoutes: Route[] = [
     path: "/_matrix/client/v3/profile/:userId/:keyName",
     aliases: UNSTABLE_FIELD,
     access: "user",
+    guests: true,
     async handle({ server, requester, params }) {
+      checkGuestField(requester, params.keyName);
       await changeProfile(server, requireOwner(requester, params), params.keyName, undefined);
       return {};
     },

@@ -1,0 +1,56 @@
+// https://spec.matrix.org/v1.19/client-server-api/#guest-access
+import { forbidden } from "../../protocol/errors.ts";
+import type { UserId } from "../../protocol/identifiers.ts";
+import { violates } from "../../store/database.ts";
+import { promoteGuest } from "../../store/guests.ts";
+import { spendRegistrationToken } from "../../store/registration-tokens.ts";
+import { known, type Query, together } from "../../store/sql.ts";
+import { authenticate } from "../accounts/authenticate.ts";
+import { type Credentials, type DeviceRequest, signInDevice } from "../accounts/devices.ts";
+import { userLocked } from "../accounts/standing.ts";
+import { parseLoginName } from "../accounts/usernames.ts";
+import type { Server } from "../server.ts";
+
+/** The guest whose token this is. Their ID cannot change, so any username must be the one in it. */
+export async function requireGuest(
+  server: Server,
+  token: string,
+  { username, address }: { username?: string; address: string },
+): Promise<UserId> {
+  const { requester } = await authenticate(server.env, { token, address });
+  if (requester.locked) throw userLocked();
+  if (!requester.guest) throw forbidden("That token is not a guest's");
+  if (username !== undefined && parseLoginName(server, username) !== requester.userId) {
+    throw forbidden("A guest keeps their username");
+  }
+  return requester.userId;
+}
+
+interface Upgrade {
+  passwordHash: string | undefined;
+  registrationToken?: string;
+  last: Query<unknown>;
+}
+
+/** Makes a guest a full user, who keeps their rooms, profile and device. */
+export async function upgradeGuest(
+  server: Server,
+  userId: UserId,
+  { passwordHash, registrationToken, last }: Upgrade,
+  device: DeviceRequest | undefined,
+): Promise<{ user_id: UserId } & Partial<Credentials>> {
+  const upgrade = together([
+    promoteGuest(userId, passwordHash),
+    registrationToken === undefined ? known(undefined) : spendRegistrationToken(registrationToken),
+    last,
+  ]);
+  try {
+    if (device)
+      return { user_id: userId, ...(await signInDevice(server, userId, device, upgrade)) };
+    await server.db.run(upgrade);
+    return { user_id: userId };
+  } catch (error) {
+    if (!violates(error, "stale")) throw error;
+    throw forbidden("The guest has already registered, or the registration token is used up");
+  }
+}
