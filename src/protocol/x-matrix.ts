@@ -23,8 +23,11 @@ export interface Credentials {
 /** The value of the Authorization header, in the plain form that every server reads. */
 export function signRequest(request: SignedRequest, key: SigningKey): string {
   const signature = signBytes(signedBytes(request), key);
-  return `X-Matrix origin="${request.origin}",destination="${request.destination}",key="${key.keyId}",sig="${signature}"`;
+  return formatXMatrix({ ...request, keyId: key.keyId, signature });
 }
+
+export const formatXMatrix = (credentials: Credentials & { destination: string }): string =>
+  `X-Matrix origin="${credentials.origin}",destination="${credentials.destination}",key="${credentials.keyId}",sig="${credentials.signature}"`;
 
 /**
  * One parameter, after the scheme if it is the first of its header. A bare value cannot be empty,

@@ -3,7 +3,20 @@ import { meterFetch } from "./outbound.ts";
 import { meterKv, meterR2 } from "./stores.ts";
 import { meterNamespace } from "./stubs.ts";
 
+/** The local binding checks a message and drops it, so a copy goes to whatever stands in for a host. */
+const copyingEmail = (binding: SendEmail): SendEmail => ({
+  async send(message: EmailMessageBuilder) {
+    const result = await binding.send(message);
+    const headers = { "Content-Type": "application/json" };
+    const body = JSON.stringify(message);
+    const reply = await fetch("https://mailbox.test/", { method: "POST", headers, body });
+    if (!reply.ok) throw new Error(await reply.text());
+    return result;
+  },
+});
+
 function meterBinding(name: string, value: unknown): unknown {
+  if (name === "EMAIL") return copyingEmail(value as SendEmail);
   if (name === "PUBLIC_NETWORK") return { fetch: meterFetch((value as Fetcher).fetch.bind(value)) };
   switch (value?.constructor?.name) {
     case "D1Database":

@@ -1,3 +1,4 @@
+import { forbidden } from "../../protocol/errors.ts";
 import { guardToken } from "../../store/access-tokens.ts";
 import {
   type BrowserSession,
@@ -5,6 +6,8 @@ import {
   guardBrowserSession,
 } from "../../store/browser-sessions.ts";
 import { violates } from "../../store/database.ts";
+import { guardAddressOwner } from "../../store/email-addresses.ts";
+import { deleteLinksOf, type EmailLink, spendLinks } from "../../store/email-links.ts";
 import { together } from "../../store/sql.ts";
 import { setPasswordHash } from "../../store/users.ts";
 import type { Server } from "../server.ts";
@@ -12,11 +15,16 @@ import { type Requester, unknownToken } from "./authenticate.ts";
 import { removeDevices } from "./devices.ts";
 import { hashPassword } from "./secrets.ts";
 
-/** Other browsers are always signed out, since each could sign a new device in. */
+interface Change {
+  password: string;
+  logOutOthers: boolean;
+}
+
+/** Other browsers and emailed links always stop working, since each could sign a new device in. */
 export async function changePassword(
   server: Server,
   caller: Requester | BrowserSession,
-  { password, logOutOthers }: { password: string; logOutOthers: boolean },
+  { password, logOutOthers }: Change,
 ): Promise<void> {
   const isDevice = "deviceId" in caller;
   const change = together([
@@ -24,11 +32,34 @@ export async function changePassword(
     isDevice ? guardToken(caller.tokenHash) : guardBrowserSession(caller.sessionHash),
     setPasswordHash(caller.userKey, hashPassword(password)),
     deleteBrowserSessions(caller.userKey, isDevice ? undefined : caller.sessionHash),
+    deleteLinksOf(caller.userKey),
   ]);
   const selection = logOutOthers ? { except: isDevice ? [caller.deviceId] : [] } : { only: [] };
   try {
     await removeDevices(server, caller, selection, change);
   } catch (error) {
     throw violates(error, "stale") ? unknownToken() : error;
+  }
+}
+
+/** For whoever holds a link that was emailed to the account. It works once. */
+export async function resetPassword(
+  server: Server,
+  { sid, address, userId, userKey }: EmailLink,
+  { password, logOutOthers }: Change,
+): Promise<void> {
+  if (userId === null || userKey === null) throw new Error("A link for a reset names no account");
+  const change = together([
+    spendLinks(sid),
+    guardAddressOwner(address, userKey),
+    setPasswordHash(userKey, hashPassword(password)),
+    deleteBrowserSessions(userKey),
+    deleteLinksOf(userKey),
+  ]);
+  const selection = logOutOthers ? { except: [] } : { only: [] };
+  try {
+    await removeDevices(server, { userId, userKey }, selection, change);
+  } catch (error) {
+    throw violates(error, "stale") ? forbidden("That email can no longer be used") : error;
   }
 }

@@ -32,6 +32,9 @@ export function authoriseThirdPartyInvite(pdu: Pdu, target: UserId, room: AuthSt
   return verifyInvite(signed, publicKeysOf(pending.content));
 }
 
+export const isSignedWithKey = (signed: JsonObject, publicKey: string): boolean =>
+  verifyInvite(signed, [publicKey]).allowed;
+
 function publicKeysOf({ public_key: single, public_keys: list }: JsonObject): string[] {
   const listed = Array.isArray(list) ? list.filter(isJsonObject).map((key) => key.public_key) : [];
   return [...new Set([single, ...listed])].filter((key) => typeof key === "string");

@@ -1,8 +1,15 @@
 // https://spec.matrix.org/v1.19/client-server-api/#legacy-account-management
 import * as z from "zod";
-import { changePassword } from "../../../features/accounts/change-password.ts";
+import { changePassword, resetPassword } from "../../../features/accounts/change-password.ts";
 import { deactivate } from "../../../features/accounts/deactivate.ts";
-import { confirmIdentity } from "../../../features/accounts/interactive-auth.ts";
+import {
+  confirmIdentity,
+  requireInteractiveAuth,
+} from "../../../features/accounts/interactive-auth.ts";
+import { notForGuests } from "../../../features/accounts/standing.ts";
+import { emailStage, requireConfirmed } from "../../../features/email/stage.ts";
+import { matrixError } from "../../../protocol/errors.ts";
+import { canSendEmail } from "../../../remote/email.ts";
 import { route } from "../../route.ts";
 import { optional } from "../../schemas.ts";
 import { auth, newPassword } from "./fields.ts";
@@ -16,30 +23,32 @@ export const ownAccountRoutes = [
     handle: ({ requester }) => ({
       user_id: requester.userId,
       device_id: requester.deviceId || undefined,
-      is_guest: false,
+      is_guest: requester.guest,
     }),
-  }),
-
-  route({
-    method: "GET",
-    path: "/_matrix/client/v3/account/3pid",
-    access: "user",
-    // The server has no way to add an email address or a phone number to an account.
-    handle: () => ({ threepids: [] }),
   }),
 
   route({
     method: "POST",
     path: "/_matrix/client/v3/account/password",
-    access: "user",
+    access: "optional",
     whileSuspended: true,
     body: z.object({ auth, new_password: newPassword, logout_devices: optional(z.boolean()) }),
     async handle({ server, requester, body }) {
-      await confirmIdentity(server, requester, body.auth, ["change-password"]);
-      await changePassword(server, requester, {
-        password: body.new_password,
-        logOutOthers: body.logout_devices ?? true,
+      const change = { password: body.new_password, logOutOthers: body.logout_devices ?? true };
+      if (requester) {
+        if (requester.guest) throw notForGuests();
+        await confirmIdentity(server, requester, body.auth, ["change-password"]);
+        await changePassword(server, requester, change);
+        return {};
+      }
+      if (!canSendEmail(server)) throw matrixError(401, "M_MISSING_TOKEN", "Missing access token");
+      const { passedWith } = await requireInteractiveAuth(server, body.auth, {
+        operation: ["reset-password"],
+        stages: [emailStage(server, "reset")],
+        remember: {},
       });
+      const link = await requireConfirmed(server, "reset", passedWith.threepid_creds);
+      await resetPassword(server, link, change);
       return {};
     },
   }),

@@ -1,13 +1,16 @@
 // https://spec.matrix.org/v1.19/client-server-api/#creation
 import * as z from "zod";
+import { inviteByAddress } from "../../../features/identity/invite.ts";
+import { requireTrusted } from "../../../features/identity/servers.ts";
 import { createRoom } from "../../../features/rooms/create-room.ts";
 import { PRESETS, type RoomOptions } from "../../../features/rooms/first-events.ts";
 import { isPublisher } from "../../../features/rooms/standing.ts";
 import { upgradeRoom } from "../../../features/rooms/upgrade.ts";
+import { ADDRESS_LIMITS } from "../../../platform/limits/addresses.ts";
 import { LIMITS } from "../../../platform/limits/requests.ts";
 import { type Route, route } from "../../route.ts";
 import { anyObject, optional, userId } from "../../schemas.ts";
-import { refuseThirdPartyInvite } from "./membership.ts";
+import { addressee } from "../third-party/fields.ts";
 
 const stateEvent = z.object({
   type: z.string().min(1),
@@ -29,14 +32,15 @@ export const creationRoutes: Route[] = [
       name: optional(z.string()),
       topic: optional(z.string()),
       invite: optional(z.array(userId).max(LIMITS.invitesPerCreate)),
-      invite_3pid: optional(z.array(anyObject)),
+      invite_3pid: optional(z.array(addressee).max(ADDRESS_LIMITS.invitesPerCreate)),
       is_direct: optional(z.boolean()),
       creation_content: optional(anyObject),
       power_level_content_override: optional(anyObject),
       initial_state: optional(z.array(stateEvent).max(LIMITS.initialStatePerCreate)),
     }),
     async handle({ server, requester, body, exactBody }) {
-      if (body.invite_3pid?.length) refuseThirdPartyInvite();
+      const { invite_3pid: addressees = [] } = body;
+      for (const { idServer } of addressees) requireTrusted(server, idServer);
       // Whatever becomes an event's content is taken as it was sent.
       const exact = exactBody() as RoomOptions;
       const options = {
@@ -54,7 +58,13 @@ export const creationRoutes: Route[] = [
           state_key: event.state_key ?? "",
         })),
       };
-      return { room_id: await createRoom(server, requester.userId, options) };
+      const sender = requester.userId;
+      const roomId = await createRoom(server, sender, options);
+      const content = { is_direct: body.is_direct || undefined };
+      for (const each of addressees) {
+        await inviteByAddress(server, { roomId, sender, addressee: each, content });
+      }
+      return { room_id: roomId };
     },
   }),
   route({

@@ -2,22 +2,22 @@
 import * as z from "zod";
 import { introduceUser } from "../../../features/federation/edus/introduce.ts";
 import type { Requester } from "../../../features/accounts/authenticate.ts";
+import { claimInvite } from "../../../features/identity/exchange.ts";
+import { inviteByAddress } from "../../../features/identity/invite.ts";
 import { resolveAlias } from "../../../features/rooms/aliases.ts";
 import { changeMembership, forget } from "../../../features/rooms/membership.ts";
 import type { Server } from "../../../features/server.ts";
-import { invalidParam, matrixError, missingParam } from "../../../protocol/errors.ts";
+import { badJson, invalidParam, missingParam } from "../../../protocol/errors.ts";
 import { isRoomAlias, isRoomId, type RoomId } from "../../../protocol/identifiers.ts";
 import type { JsonObject } from "../../../protocol/json.ts";
 import { listRoomsOf } from "../../../store/memberships.ts";
+import { parseShape } from "../../input.ts";
 import { type Call, type Route, route } from "../../route.ts";
 import { anyObject, optional, userId } from "../../schemas.ts";
+import { addressee } from "../third-party/fields.ts";
 
 const withReason = z.object({ reason: optional(z.string()) });
-const joinBody = withReason.extend({ third_party_signed: optional(anyObject) });
-
-export function refuseThirdPartyInvite(): never {
-  throw matrixError(400, "M_SERVER_NOT_TRUSTED", "This server uses no identity server");
-}
+const joinBody = withReason.extend({ third_party_signed: optional(z.object({ sender: userId })) });
 
 interface Way {
   roomId: RoomId;
@@ -46,8 +46,12 @@ async function join(
   { server, requester, body, exactBody }: JoinCall,
   { roomId, via }: Way,
 ): Promise<object> {
-  if (body.third_party_signed) refuseThirdPartyInvite();
   const { userId: sender } = requester;
+  if (body.third_party_signed) {
+    const signed = exactBody().third_party_signed as JsonObject;
+    const { sender: inviter } = body.third_party_signed;
+    await claimInvite(server, { roomId, sender: inviter, target: sender, signed });
+  }
   const content = { ...exactBody(), third_party_signed: undefined, reason: body.reason };
   await changeMembership(server, { roomId, via, action: "join", sender, target: sender, content });
   introduceUser(server, sender, roomId);
@@ -127,17 +131,17 @@ export const membershipRoutes: Route[] = [
       requester,
       params: { roomId },
       body: { user_id: target, medium, reason },
+      exactBody,
     }) {
-      if (!target && medium) refuseThirdPartyInvite();
-      if (!target) throw missingParam("user_id is required");
-      const sender = requester.userId;
-      await changeMembership(server, {
-        roomId,
-        action: "invite",
-        sender,
-        target,
-        content: { reason },
-      });
+      const invitation = { roomId, sender: requester.userId, content: { reason } };
+      if (target) {
+        await changeMembership(server, { ...invitation, action: "invite", target });
+      } else if (medium) {
+        const to = parseShape(addressee, exactBody(), badJson);
+        await inviteByAddress(server, { ...invitation, addressee: to });
+      } else {
+        throw missingParam("user_id is required");
+      }
       return {};
     },
   }),

@@ -1,0 +1,79 @@
+// Apps that sign in with OAuth send their users to the account pages for this.
+import * as z from "zod";
+import { forgetAddresses } from "../../../features/email/addresses.ts";
+import { sendLink } from "../../../features/email/links.ts";
+import { unbind } from "../../../features/identity/bindings.ts";
+import type { Server } from "../../../features/server.ts";
+import { canSendEmail } from "../../../remote/email.ts";
+import { listAddresses } from "../../../store/email-addresses.ts";
+import { accountView } from "../account/frame.tsx";
+import { Field, Form, Notice } from "../components.tsx";
+import type { View } from "../layout.tsx";
+import { attempt, page } from "../page.tsx";
+
+const PATH = "/account/email";
+
+async function addressesView(server: Server, userKey: number, sent = false): Promise<View> {
+  const addresses = await server.db.run(listAddresses(userKey));
+  return accountView(
+    "Security",
+    "Email addresses",
+    <>
+      {sent && <Notice kind="success">Open the link that we have emailed you to finish.</Notice>}
+      <p>You can sign in with any of these, and use it to reset your password.</p>
+      {addresses.map(({ address }) => (
+        <Form>
+          <input type="hidden" name="remove" value={address} />
+          <button class="quiet">
+            Remove <bdi>{address}</bdi>
+          </button>
+        </Form>
+      ))}
+      {canSendEmail(server) ? (
+        <Form>
+          <Field label="Add an address" name="email" autocomplete="email" />
+          <button>Send a link to confirm it</button>
+        </Form>
+      ) : (
+        <Notice kind="warning">This server cannot send email, so none can be added.</Notice>
+      )}
+    </>,
+  );
+}
+
+export const addressPages = [
+  page({
+    method: "GET",
+    path: PATH,
+    access: "browser",
+    recentSignIn: true,
+    query: z.object({ sent: z.string().optional() }),
+    handle: ({ server, session, query }) =>
+      addressesView(server, session.userKey, query.sent !== undefined),
+  }),
+
+  page({
+    method: "POST",
+    path: PATH,
+    access: "browser",
+    recentSignIn: true,
+    form: z.object({ email: z.string().default(""), remove: z.string().optional() }),
+    async handle({ server, session, address, request: { url }, form: { email, remove } }) {
+      const { userKey } = session;
+      if (remove) {
+        await server.db.run(forgetAddresses(userKey, remove));
+        await unbind(server, session, { medium: "email", address: remove });
+        return { redirect: PATH };
+      }
+      return attempt(await addressesView(server, userKey), async () => {
+        await sendLink(server, {
+          purpose: "add-by-page",
+          email,
+          userKey,
+          caller: { address, url },
+        });
+        return { redirect: `${PATH}?sent=1` };
+      });
+    },
+  }),
+];

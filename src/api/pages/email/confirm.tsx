@@ -1,0 +1,104 @@
+// The page that an emailed link opens. Mail filters open links too, so only its form does anything.
+import type { Child } from "hono/jsx";
+import * as z from "zod";
+import { resetPassword } from "../../../features/accounts/change-password.ts";
+import { digest } from "../../../features/accounts/secrets.ts";
+import { addAddress } from "../../../features/email/addresses.ts";
+import { OCCASIONS } from "../../../features/email/letters.ts";
+import { LINK_PATH, requireLink } from "../../../features/email/links.ts";
+import { confirmLink, type EmailLink } from "../../../store/email-links.ts";
+import { Checkbox, Form, Identity, Notice } from "../components.tsx";
+import type { View } from "../layout.tsx";
+import { NewPassword, newPasswordFields, parseNewPassword } from "../new-password.tsx";
+import { attempt, page } from "../page.tsx";
+
+const query = z.object({ token: z.string().default("") });
+
+const questionView = ({ purpose, address, userId }: EmailLink): View => ({
+  title: OCCASIONS[purpose].subject,
+  content: (
+    <>
+      {userId && <Identity userId={userId} />}
+      {purpose === "reset-by-page" ? (
+        <Form>
+          <NewPassword label="New password" />
+          <Checkbox
+            name="keep_devices"
+            label="Keep my devices signed in"
+            hint="Signing them all out can lose encrypted messages, unless you have a recovery key."
+          />
+          <button>Change password</button>
+        </Form>
+      ) : (
+        <>
+          <p>
+            This email went to <strong>{address}</strong>. Did you ask to {OCCASIONS[purpose].wish}?
+          </p>
+          <Notice kind="warning">
+            If you did not, close this page. Confirming lets whoever asked go ahead.
+          </Notice>
+          <Form>
+            <button>Yes, it was me</button>
+          </Form>
+        </>
+      )}
+    </>
+  ),
+});
+
+const doneView = (title: string, message: string, onward?: Child): View => ({
+  title,
+  content: (
+    <>
+      <Notice kind="success">{message}</Notice>
+      {onward && <p class="links">{onward}</p>}
+    </>
+  ),
+});
+
+/** Anybody can name a `next_link`, so it is offered by its host and never redirected to. */
+function confirmedView({ nextLink }: EmailLink): View {
+  const url = URL.parse(nextLink ?? "");
+  const onward = url && /^https?:$/.test(url.protocol) && <a href={url.href}>Go to {url.host}</a>;
+  return doneView("Email confirmed", "Go back to your app to finish.", onward);
+}
+
+export const confirmationPages = [
+  page({
+    method: "GET",
+    path: LINK_PATH,
+    access: "visitor",
+    query,
+    async handle({ server, query: { token } }) {
+      const link = await requireLink(server, token);
+      return link.validatedAt === null ? questionView(link) : confirmedView(link);
+    },
+  }),
+
+  page({
+    method: "POST",
+    path: LINK_PATH,
+    access: "visitor",
+    rate: "signIn",
+    query,
+    form: z.object({ ...newPasswordFields, keep_devices: z.string().optional() }),
+    async handle({ server, query: { token }, form }) {
+      const link = await requireLink(server, token);
+      return attempt(questionView(link), async () => {
+        if (link.purpose === "reset-by-page") {
+          const change = { password: parseNewPassword(form), logOutOthers: !form.keep_devices };
+          await resetPassword(server, link, change);
+          const onward = <a href="/account/sign-in">Sign in</a>;
+          return doneView("Password changed", "You can now sign in with it.", onward);
+        }
+        if (link.purpose === "add-by-page" && link.userId) {
+          await addAddress(server, link.userId, link);
+          const onward = <a href="/account/email">Go to your account</a>;
+          return doneView("Email confirmed", "The address has been added.", onward);
+        }
+        await server.db.run(confirmLink(digest(token)));
+        return confirmedView(link);
+      });
+    },
+  }),
+];

@@ -1,0 +1,47 @@
+import { ADDRESS_LIMITS } from "../../platform/limits/addresses.ts";
+import { matrixError } from "../../protocol/errors.ts";
+import type { UserId } from "../../protocol/identifiers.ts";
+import { canonicalEmail, isEmailAddress } from "../../protocol/third-party.ts";
+import { violates } from "../../store/database.ts";
+import { deleteAddresses, findAddressOwner, insertAddress } from "../../store/email-addresses.ts";
+import { deleteLinksOf, type EmailLink, spendLinks } from "../../store/email-links.ts";
+import { type Query, together } from "../../store/sql.ts";
+import { parseLoginName } from "../accounts/usernames.ts";
+import type { Server } from "../server.ts";
+import { addressInUse } from "./links.ts";
+
+/** Spends a link to give its address to a user. It fails the batch if either has been taken. */
+export const claimAddress = (
+  userId: UserId,
+  { sid, address, validatedAt }: EmailLink,
+): Query<unknown> =>
+  together([
+    spendLinks(sid),
+    insertAddress(userId, { address, validatedAt: validatedAt ?? Date.now() }),
+  ]);
+
+export async function addAddress({ db }: Server, userId: UserId, link: EmailLink): Promise<void> {
+  try {
+    await db.run(claimAddress(userId, link));
+  } catch (error) {
+    if (!violates(error, "stale")) throw error;
+    const owner = await db.run(findAddressOwner(link.address));
+    if (owner?.userId === userId) return;
+    if (owner) throw addressInUse();
+    const most = ADDRESS_LIMITS.addressesPerUser;
+    throw matrixError(403, "M_THREEPID_DENIED", `An account may have at most ${most} addresses`);
+  }
+}
+
+/** Removes one address, or else all. Any link that was sent for the account stops working. */
+export const forgetAddresses = (userKey: number, address?: string): Query<unknown> =>
+  together([deleteAddresses(userKey, address), deleteLinksOf(userKey)]);
+
+/** The local user whom a person means by a username, a user ID or an email address. */
+export const resolveLoginName = async (
+  server: Server,
+  typed: string,
+): Promise<UserId | undefined> =>
+  isEmailAddress(typed)
+    ? (await server.db.run(findAddressOwner(canonicalEmail(typed))))?.userId
+    : parseLoginName(server, typed);

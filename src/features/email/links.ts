@@ -1,0 +1,116 @@
+// https://spec.matrix.org/v1.19/client-server-api/#adding-account-administrative-contact-information
+import { ADDRESS_LIMITS } from "../../platform/limits/addresses.ts";
+import { networkOf } from "../../platform/network.ts";
+import { randomToken } from "../../platform/random.ts";
+import { invalidParam, type MatrixError, matrixError, notFound } from "../../protocol/errors.ts";
+import { canonicalEmail, isEmailAddress } from "../../protocol/third-party.ts";
+import { canSendEmail, sendEmail } from "../../remote/email.ts";
+import { type AddressOwner, findAddressOwner } from "../../store/email-addresses.ts";
+import {
+  deleteLink,
+  type EmailLink,
+  findConfirmedLink,
+  findLink,
+  insertLink,
+  type Purpose,
+  wasAttempted,
+} from "../../store/email-links.ts";
+import { spendAllowance } from "../accounts/allowance.ts";
+import { digest } from "../accounts/secrets.ts";
+import type { Server } from "../server.ts";
+import { letterFor } from "./letters.ts";
+
+export const LINK_PATH = "/account/email/confirm";
+
+export interface LinkRequest {
+  purpose: Purpose;
+  email: string;
+  /** The network address of whoever asks, and the URL by which they reached this server. */
+  caller: { address: string; url: string };
+  clientSecret?: string;
+  sendAttempt?: number;
+  nextLink?: string;
+  userKey?: number;
+}
+
+/** How a client shows that it is the one that asked for an email. */
+export interface EmailCredentials {
+  sid: string;
+  client_secret: string;
+}
+
+export const mediumNotSupported = (what: string): MatrixError =>
+  matrixError(400, "M_THREEPID_MEDIUM_NOT_SUPPORTED", `This server cannot send ${what}`);
+
+export const addressInUse = (): MatrixError =>
+  matrixError(400, "M_THREEPID_IN_USE", "That email address already belongs to an account");
+
+export const linkExpired = (): MatrixError =>
+  notFound("This link has expired or has been used. Ask for another email");
+
+export function requireEmail(server: Server): void {
+  if (!canSendEmail(server)) throw mediumNotSupported("email");
+}
+
+const sessionId = (purpose: Purpose, address: string, clientSecret: string): string =>
+  digest(JSON.stringify([purpose, address, clientSecret]));
+
+/** Emails a link, unless this attempt has been made before, and returns the session's ID. */
+export async function sendLink(server: Server, request: LinkRequest): Promise<string> {
+  requireEmail(server);
+  const { db } = server;
+  const { purpose, caller, clientSecret = randomToken(24), sendAttempt = 1, nextLink } = request;
+  const address = parseAddress(request.email);
+  const sid = sessionId(purpose, address, clientSecret);
+  const link = { sid, sendAttempt, purpose, address, nextLink };
+  const [isRepeat, owner] = await db.batch([wasAttempted(link), findAddressOwner(address)]);
+  if (isRepeat) return sid;
+
+  const { requestsPerCaller, emailsPerRecipient, emails } = ADDRESS_LIMITS;
+  await spendAllowance(server, `email-from ${networkOf(caller.address)}`, requestsPerCaller);
+  const isReset = purpose === "reset" || purpose === "reset-by-page";
+  if (owner && !isReset) throw addressInUse();
+  const userKey = isReset ? requireResettable(owner).userKey : request.userKey;
+  await spendAllowance(server, `email-to ${mailboxOf(address)}`, emailsPerRecipient);
+  await spendAllowance(server, "email", emails);
+
+  const token = randomToken(32);
+  if (!(await db.run(insertLink(digest(token), { ...link, userKey })))) return sid;
+  const url = new URL(`${LINK_PATH}?token=${token}`, caller.url);
+  if (await sendEmail(server, address, letterFor(purpose, server.name, url.href))) return sid;
+  // Otherwise the client's retry would pass for a repeat.
+  await db.run(deleteLink(digest(token)));
+  throw matrixError(502, "M_UNKNOWN", "The email could not be sent");
+}
+
+function parseAddress(typed: string): string {
+  if (typed.length <= ADDRESS_LIMITS.addressLength && isEmailAddress(typed)) {
+    return canonicalEmail(typed);
+  }
+  throw invalidParam("That is not an email address");
+}
+
+/** Addresses that differ only in a tag after a plus sign fill the same inbox. */
+const mailboxOf = (address: string): string => address.replace(/\+.*@/, "@");
+
+/** An account with no password signs in through a provider, which email must not get round. */
+function requireResettable(owner: AddressOwner | undefined): AddressOwner {
+  if (owner?.hasPassword) return owner;
+  throw matrixError(400, "M_THREEPID_NOT_FOUND", "No account with a password has that address");
+}
+
+export async function requireLink({ db }: Server, token: string): Promise<EmailLink> {
+  const link = await db.run(findLink(digest(token)));
+  if (!link) throw linkExpired();
+  return link;
+}
+
+/** A link that the address's owner has confirmed, for this client and this purpose alone. */
+export async function findConfirmed(
+  { db }: Server,
+  purpose: Purpose,
+  { sid, client_secret }: EmailCredentials,
+): Promise<EmailLink | undefined> {
+  const link = await db.run(findConfirmedLink(sid));
+  return link && sessionId(purpose, link.address, client_secret) === sid ? link : undefined;
+}

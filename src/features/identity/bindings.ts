@@ -1,0 +1,86 @@
+// https://spec.matrix.org/v1.19/client-server-api/#post_matrixclientv3account3pidbind
+import { ADDRESS_LIMITS } from "../../platform/limits/addresses.ts";
+import { forbidden } from "../../protocol/errors.ts";
+import { canonicalThirdPartyId, type ThirdPartyId } from "../../protocol/third-party.ts";
+import { ignoreRemoteError, RemoteError } from "../../remote/errors.ts";
+import { type IdentityAccount, publishBinding, withdrawBinding } from "../../remote/identity.ts";
+import {
+  type Binding,
+  deleteBinding,
+  deleteBindings,
+  insertBinding,
+  listBindings,
+} from "../../store/identity-bindings.ts";
+import type { EmailCredentials } from "../email/links.ts";
+import type { Server } from "../server.ts";
+import type { LocalUser } from "../user-data/account-data.ts";
+import { relayIdentityError, requireTrusted } from "./servers.ts";
+
+export type UnbindResult = "success" | "no-support";
+
+/** Publishes an address that the user has confirmed with the identity server itself. */
+export async function bind(
+  server: Server,
+  { userId, userKey }: LocalUser,
+  { sid, client_secret, ...account }: IdentityAccount & EmailCredentials,
+): Promise<void> {
+  const { idServer } = account;
+  requireTrusted(server, idServer);
+  if ((await server.db.run(listBindings(userKey))).length >= ADDRESS_LIMITS.bindingsPerUser) {
+    throw forbidden(`You may publish at most ${ADDRESS_LIMITS.bindingsPerUser} addresses`);
+  }
+  const request = { sid, client_secret, mxid: userId };
+  const bound = await publishBinding(server, account, request).catch(relayIdentityError);
+  await server.db.run(insertBinding(userKey, { ...canonicalThirdPartyId(bound), idServer }));
+}
+
+/** Withdraws an address from the server that is named, or else from all that it was published on. */
+export async function unbind(
+  server: Server,
+  user: LocalUser,
+  { idServer, ...named }: ThirdPartyId & { idServer?: string },
+): Promise<UnbindResult> {
+  const id = canonicalThirdPartyId(named);
+  const recorded = (await server.db.run(listBindings(user.userKey))).filter(
+    ({ medium, address }) => medium === id.medium && address === id.address,
+  );
+  // What was published can still be withdrawn after the operator stops trusting that server.
+  if (idServer && !recorded.some((binding) => binding.idServer === idServer)) {
+    requireTrusted(server, idServer);
+  }
+  const bindings = idServer ? [{ ...id, idServer }] : recorded;
+  const withdrawn = await Promise.all(
+    bindings.map(async (binding) => {
+      const supported = await withdraw(server, user, binding).catch(relayIdentityError);
+      await server.db.run(deleteBinding(user.userKey, binding));
+      return supported;
+    }),
+  );
+  return withdrawn.length > 0 && withdrawn.every(Boolean) ? "success" : "no-support";
+}
+
+/** For a closed account. An identity server that fails cannot hold that up, and is not asked again. */
+export async function unbindAll(server: Server, user: LocalUser): Promise<UnbindResult> {
+  const bindings = await server.db.run(listBindings(user.userKey));
+  if (bindings.length === 0) return "success";
+  const withdrawn = await Promise.all(
+    bindings.map((binding) => withdraw(server, user, binding).catch(ignoreRemoteError)),
+  );
+  await server.db.run(deleteBindings(user.userKey));
+  return withdrawn.every(Boolean) ? "success" : "no-support";
+}
+
+/** Returns false if the identity server has no way to do it. */
+async function withdraw(server: Server, { userId }: LocalUser, binding: Binding): Promise<boolean> {
+  try {
+    await withdrawBinding(server, userId, binding);
+    return true;
+  } catch (error) {
+    const isUnsupported =
+      error instanceof RemoteError &&
+      [400, 404, 501].includes(error.status ?? 0) &&
+      (error.errcode ?? "M_UNRECOGNIZED") === "M_UNRECOGNIZED";
+    if (isUnsupported) return false;
+    throw error;
+  }
+}

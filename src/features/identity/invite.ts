@@ -1,0 +1,65 @@
+// https://spec.matrix.org/v1.19/client-server-api/#third-party-invites
+import { ADDRESS_LIMITS } from "../../platform/limits/addresses.ts";
+import type { RoomId, UserId } from "../../protocol/identifiers.ts";
+import type { JsonObject } from "../../protocol/json.ts";
+import { canonicalThirdPartyId, type ThirdPartyId } from "../../protocol/third-party.ts";
+import { type IdentityAccount, lookUp, storeInvite } from "../../remote/identity.ts";
+import { spendAllowance } from "../accounts/allowance.ts";
+import { changeMembership } from "../rooms/membership.ts";
+import { submitWrite } from "../rooms/submit.ts";
+import type { Server } from "../server.ts";
+import { requireInviter } from "./inviter.ts";
+import { relayIdentityError, requireTrusted } from "./servers.ts";
+
+export type Addressee = IdentityAccount & ThirdPartyId;
+
+interface Invitation {
+  roomId: RoomId;
+  sender: UserId;
+  addressee: Addressee;
+  /** For the member event, if the address turns out to be a user's. */
+  content: JsonObject;
+}
+
+/** What an identity server's email says of the room: each field, its event's type and its key. */
+const DESCRIPTION = [
+  ["room_name", "m.room.name", "name"],
+  ["room_alias", "m.room.canonical_alias", "alias"],
+  ["room_avatar_url", "m.room.avatar", "url"],
+  ["room_join_rules", "m.room.join_rules", "join_rule"],
+  ["room_type", "m.room.create", "type"],
+  ["sender_display_name", "m.room.member", "displayname"],
+  ["sender_avatar_url", "m.room.member", "avatar_url"],
+] as const;
+
+/** Invites the user who has published an address, or leaves an invite for whoever does so later. */
+export async function inviteByAddress(server: Server, invitation: Invitation): Promise<void> {
+  const { roomId, sender, addressee, content } = invitation;
+  requireTrusted(server, addressee.idServer);
+  // The room would refuse too, but only after the email had gone.
+  const described = DESCRIPTION.map(([, type]) => ({ type, stateKey: "" }));
+  const state = await requireInviter(server, { roomId, sender }, described);
+  await spendAllowance(server, `invite-by-address ${sender}`, ADDRESS_LIMITS.invitesPerUser);
+
+  const id = canonicalThirdPartyId(addressee);
+  const target = await lookUp(server, addressee, id).catch(relayIdentityError);
+  if (target) {
+    await changeMembership(server, { roomId, action: "invite", sender, target, content });
+    return;
+  }
+  const description = DESCRIPTION.flatMap(([field, type, key]) => {
+    const value = state(type, type === "m.room.member" ? sender : "")?.pdu.content[key];
+    return typeof value === "string" ? [[field, value] as const] : [];
+  });
+  const request = { ...id, room_id: roomId, sender, ...Object.fromEntries(description) };
+  const { token, ...stored } = await storeInvite(server, addressee, request).catch(
+    relayIdentityError,
+  );
+  const draft = {
+    sender,
+    type: "m.room.third_party_invite",
+    stateKey: token,
+    content: JSON.stringify({ ...stored, ...stored.public_keys[0] }),
+  };
+  await submitWrite(server, roomId, { kind: "event", draft, metered: false });
+}

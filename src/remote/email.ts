@@ -1,0 +1,29 @@
+// https://developers.cloudflare.com/email-service/api/send-emails/workers-api/
+import type { Env } from "../platform/bindings.ts";
+import { logFailure } from "../platform/log.ts";
+import type { Settings } from "../platform/settings.ts";
+
+interface Mailer {
+  name: string;
+  env: Pick<Env, "EMAIL">;
+  settings: Pick<Settings, "EMAIL_FROM">;
+}
+
+export interface Letter {
+  subject: string;
+  text: string;
+}
+
+export const canSendEmail = ({ env, settings }: Mailer): boolean =>
+  env.EMAIL !== undefined && settings.EMAIL_FROM !== "";
+
+/** Says whether Cloudflare took it. */
+export async function sendEmail(mailer: Mailer, to: string, letter: Letter): Promise<boolean> {
+  const from = { name: mailer.name, email: mailer.settings.EMAIL_FROM };
+  try {
+    return (await mailer.env.EMAIL?.send({ from, to, ...letter })) !== undefined;
+  } catch (error) {
+    logFailure("sending email failed", error);
+    return false;
+  }
+}
