@@ -58,6 +58,7 @@ export async function admit(
     address,
     readAssertion: () => readAssertion(context.req.raw),
   });
+  if (admitted.requester.guest && !admitted.server.settings.GUEST_ACCESS) throw notForGuests();
   checkStanding(route, admitted.requester);
   return admitted;
 }

@@ -4,6 +4,7 @@ import { RoomWriter } from "../features/rooms/write/room-writer.ts";
 import { WriteQueue } from "../features/rooms/write/write-queue.ts";
 import type { RoomWrite, WriteOutcome } from "../features/rooms/write/writes.ts";
 import { refusalFor } from "../features/failures.ts";
+import { Peekers } from "../features/peeking/peekers.ts";
 import { openServer } from "../features/server.ts";
 import { RoomAlarm } from "../features/typing/room-alarm.ts";
 import { type TypingNotice, Typists } from "../features/typing/typists.ts";
@@ -30,12 +31,22 @@ export class RoomObject extends DurableObject<Env> {
   readonly #queue = new WriteQueue(async (writes) =>
     this.#writer.write(await openServer(this.env, this.#stamp), writes),
   );
+  readonly #peekers = new Peekers(this.ctx);
   readonly #typists = new Typists({
     roomId: this.#roomId,
     storage: this.ctx.storage.kv,
     ringWithin: (delayMs) => this.#alarm.ringForTypingWithin(delayMs),
     openServer: () => openServer(this.env),
   });
+
+  /** Opens a socket for a request that waits on this room alone. */
+  override fetch(): Response {
+    return this.#peekers.accept();
+  }
+
+  override webSocketClose(socket: WebSocket): void {
+    socket.close();
+  }
 
   async write(write: RoomWrite, stamp: string): Promise<WriteOutcome> {
     this.#stamp = stamp;
@@ -44,6 +55,8 @@ export class RoomObject extends DurableObject<Env> {
       return await this.#queue.submit(write);
     } catch (error) {
       return { refusal: refusalFor(error, "room write") };
+    } finally {
+      this.#peekers.wake();
     }
   }
 

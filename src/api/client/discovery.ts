@@ -1,6 +1,7 @@
 import { DELAY_LIMITS } from "../../platform/limits/calls.ts";
 import { ROOM_VERSIONS } from "../../protocol/room-versions.ts";
 import { publicUrlOf } from "../public-url.ts";
+import { canSendEmail } from "../../remote/email.ts";
 import { type Route, route } from "../route.ts";
 import { wellKnownTransports } from "./calls/transports.ts";
 
@@ -76,7 +77,7 @@ export const discoveryRoutes: Route[] = [
         "m.set_avatar_url": { enabled: true },
         "m.profile_fields": { enabled: true },
         "uk.tcpip.msc4133.profile_fields": { enabled: true },
-        "m.3pid_changes": { enabled: false },
+        "m.3pid_changes": { enabled: canSendEmail(server) && !requester.guest },
         "m.delayed_events": DELAYED_EVENTS,
         "org.matrix.msc4140.delayed_events": DELAYED_EVENTS,
         "m.get_login_token": { enabled: !requester.guest },

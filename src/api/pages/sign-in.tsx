@@ -2,6 +2,7 @@ import * as z from "zod";
 import { signInBrowser, signOutBrowser } from "../../features/accounts/browser-sessions.ts";
 import { parseLoginName } from "../../features/accounts/usernames.ts";
 import { localpartOf } from "../../protocol/identifiers.ts";
+import { canSendEmail } from "../../remote/email.ts";
 import type { Call } from "../route.ts";
 import { Field, Form } from "./components.tsx";
 import type { View } from "./layout.tsx";
@@ -38,6 +39,11 @@ function signInView({ server, session, query: { next, user } }: Visit, typed?: s
           />
           <button>{isAgain ? "Continue" : "Sign in"}</button>
         </Form>
+        {canSendEmail(server) && (
+          <p class="links">
+            <a href="/account/forgot-password">Forgot your password?</a>
+          </p>
+        )}
         {!isAgain && server.settings.REGISTRATION !== "closed" && (
           <p class="links">
             <a href={signUpUrl(next)}>Create an account</a>

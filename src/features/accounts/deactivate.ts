@@ -4,6 +4,8 @@ import { deleteBrowserSessions } from "../../store/browser-sessions.ts";
 import { deleteProfile } from "../../store/profiles.ts";
 import { known, type Query, together } from "../../store/sql.ts";
 import { markDeactivated } from "../../store/users.ts";
+import { forgetAddresses } from "../email/addresses.ts";
+import { unbindAll, type UnbindResult } from "../identity/bindings.ts";
 import { startJob } from "../jobs/start.ts";
 import type { Server } from "../server.ts";
 import { removeDevices } from "./devices.ts";
@@ -17,7 +19,7 @@ export async function deactivate(
   { userId, userKey }: { userId: UserId; userKey: number },
   { erase }: { erase: boolean },
   first: Query<unknown> = known(undefined),
-): Promise<void> {
+): Promise<UnbindResult> {
   // The job goes first and waits for the mark. Once the tokens are gone, the user cannot retry.
   await startJob(server, { kind: "leave-all-rooms", userId, userKey });
   const erasure = erase ? [deleteProfile(userKey), deleteAccountData(userKey)] : [];
@@ -25,7 +27,9 @@ export async function deactivate(
     first,
     markDeactivated(userKey, { erase }),
     deleteBrowserSessions(userKey),
+    forgetAddresses(userKey),
     ...erasure,
   ]);
   await removeDevices(server, { userId, userKey }, { except: [] }, closure);
+  return unbindAll(server, { userId, userKey });
 }

@@ -11,11 +11,11 @@ import {
   spendAuthSession,
 } from "../../store/auth-sessions.ts";
 import { findSignInMethods } from "../../store/linked-identities.ts";
+import { resolveLoginName } from "../email/addresses.ts";
 import type { Server } from "../server.ts";
 import type { Requester } from "./authenticate.ts";
 import { checkPassword } from "./login.ts";
 import { digest } from "./secrets.ts";
-import { parseLoginName } from "./usernames.ts";
 
 /** The `auth` field of a request. */
 export interface AuthData {
@@ -140,10 +140,10 @@ const SIGN_ON_STAGE: Stage = {
 const passwordStage = (server: Server, { userId }: Requester): Stage => ({
   type: "m.login.password",
   async check({ identifier, user, password }) {
-    const name = identifier?.user ?? user;
+    const name = identifier?.user ?? identifier?.address ?? user;
     if (name === undefined && !identifier) throw missingParam("auth.identifier is required");
     if (password === undefined) throw missingParam("auth.password is required");
-    if (name === undefined || parseLoginName(server, name) !== userId) {
+    if (name === undefined || (await resolveLoginName(server, name)) !== userId) {
       throw forbidden("Authenticate as the user who is making the request");
     }
     const hash = await checkPassword(server, "confirmation", { userId, password });

@@ -3,11 +3,11 @@ import type { UserId } from "../../protocol/identifiers.ts";
 import { violates } from "../../store/database.ts";
 import type { Query } from "../../store/sql.ts";
 import { findUser, guardPassword } from "../../store/users.ts";
+import { resolveLoginName } from "../email/addresses.ts";
 import type { Server } from "../server.ts";
 import { type Credentials, type DeviceRequest, signInDevice } from "./devices.ts";
 import { verifyPassword } from "./secrets.ts";
 import { throttled } from "./throttle.ts";
-import { parseLoginName } from "./usernames.ts";
 
 type Purpose = "login" | "confirmation";
 
@@ -41,7 +41,7 @@ export async function withPassword<Result>(
   { name, password }: PasswordLogin,
   signIn: (userId: UserId, unchanged: Query<unknown>) => Promise<Result>,
 ): Promise<Result> {
-  const userId = parseLoginName(server, name);
+  const userId = await resolveLoginName(server, name);
   if (!userId) throw wrongLogin();
   const hash = await checkPassword(server, purpose, { userId, password });
   if (!hash) throw wrongLogin();

@@ -11,6 +11,8 @@ import {
 import { known, type Query, together } from "../../store/sql.ts";
 import { guardPassword, insertUser, type NewUser } from "../../store/users.ts";
 import { checkNamespace } from "../bridges/namespaces.ts";
+import { claimRegisteredAddress, emailRegistrationStages } from "../email/stage.ts";
+import { requireGuest, upgradeGuest } from "../guests/upgrade.ts";
 import type { Server } from "../server.ts";
 import { openBrowserSession } from "./browser-sessions.ts";
 import { type Credentials, type DeviceRequest, prepareDevice } from "./devices.ts";
@@ -23,6 +25,8 @@ interface Application extends DeviceRequest {
   username?: string;
   password?: string;
   inhibitLogin?: boolean;
+  /** The token of a guest who is to become the user. */
+  guestToken?: string;
 }
 
 interface NewAccount extends NewUser {
@@ -64,25 +68,40 @@ const tokenStage = (server: Server, address: string): Stage => ({
 /** Registers a member of the public, on the terms of the REGISTRATION setting. */
 export async function register(
   server: Server,
-  { password, ...application }: Application,
+  { password, guestToken, ...application }: Application,
   auth: AuthData | undefined,
 ): Promise<Registered> {
   requireRegistrationEnabled(server);
-  if (application.username !== undefined) await requireFreeUsername(server, application.username);
+  const guest = guestToken ? await requireGuest(server, guestToken, application) : undefined;
+  if (!guest && application.username !== undefined) {
+    await requireFreeUsername(server, application.username);
+  }
   const isOpen = server.settings.REGISTRATION === "open";
-  const { username, passwordHash, inhibitLogin, passedWith, ...device } =
+  const { username, passwordHash, inhibitLogin, guestId, passedWith, ...device } =
     await requireInteractiveAuth(server, auth, {
       operation: ["register"],
-      stages: [isOpen ? DUMMY_STAGE : tokenStage(server, application.address)],
-      remember: { ...application, passwordHash: password && hashPassword(password) },
+      stages: [
+        isOpen ? DUMMY_STAGE : tokenStage(server, application.address),
+        ...emailRegistrationStages(server),
+      ],
+      remember: {
+        ...application,
+        guestId: guest,
+        passwordHash: password && hashPassword(password),
+      },
     });
+  const userId = guestId ?? parseNewUsername(server, username ?? generateUsername());
   const account = {
-    userId: parseNewUsername(server, username ?? generateUsername()),
+    userId,
+    last: await claimRegisteredAddress(server, userId, auth),
     passwordHash,
     admin: false,
     registrationToken: isOpen ? undefined : (passedWith.token ?? ""),
   };
-  return createAccount(server, account, inhibitLogin ? undefined : device);
+  const login = inhibitLogin ? undefined : device;
+  return guestId
+    ? upgradeGuest(server, guestId, account, login)
+    : createAccount(server, account, login);
 }
 
 /** Registers from the sign-up page, on the same terms, and signs the browser in. */

@@ -18,6 +18,10 @@ interface Kinds {
     input: { roomId: RoomId; eventId: EventId; position: number; downTo: number };
     progress: object;
   };
+  "remove-guests": {
+    input: { roomId: RoomId };
+    progress: Record<string, never>;
+  };
   "leave-all-rooms": {
     input: { userId: UserId; userKey: number };
     progress: { after: number };

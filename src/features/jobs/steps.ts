@@ -1,4 +1,5 @@
 import { broadcastNotices } from "../notices/broadcast.ts";
+import { removeGuests } from "../guests/remove.ts";
 import type { Server } from "../server.ts";
 import { announceDevices } from "./announce-devices.ts";
 import { indexEvents } from "./index-events.ts";
@@ -23,6 +24,7 @@ const STEPS: { [Kind in JobKind]: Step<Kind> } = {
   "announce-devices": announceDevices,
   "spread-profile": spreadProfile,
   "broadcast-notices": broadcastNotices,
+  "remove-guests": removeGuests,
   "leave-all-rooms": leaveAllRooms,
   "index-events": indexEvents,
   "reach-event": reachEvent,

@@ -51,6 +51,17 @@ const PUBLIC = new Set([
   "GET /account/sign-up",
   "POST /account/sign-up",
   "POST /account/sign-out",
+  "GET /account/forgot-password",
+  "POST /account/forgot-password",
+  ...["register", "account/3pid", "account/password"].flatMap((use) =>
+    ["email", "msisdn"].map((medium) => `POST /_matrix/client/v3/${use}/${medium}/requestToken`),
+  ),
+  // These need a link from an email, or an identity server's signature.
+  "GET /account/email/confirm",
+  "POST /account/email/confirm",
+  "POST /_matrix/client/v3/account/password",
+  "PUT /_matrix/federation/v1/3pid/onbind",
+  "POST /_matrix/federation/v1/3pid/onbind",
   "GET /_matrix/client/v3/login/sso/redirect",
   "GET /_matrix/client/v3/login/sso/redirect/*",
   "GET /_matrix/client/v3/auth/*/fallback/web",

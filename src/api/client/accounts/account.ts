@@ -62,8 +62,8 @@ export const ownAccountRoutes = [
     async handle({ server, requester, body }) {
       // `erase` is no part of the operation: Element opens the session before it asks about that.
       await confirmIdentity(server, requester, body.auth, ["deactivate"]);
-      await deactivate(server, requester, { erase: body.erase ?? false });
-      return { id_server_unbind_result: "success" };
+      const result = await deactivate(server, requester, { erase: body.erase ?? false });
+      return { id_server_unbind_result: result };
     },
   }),
 ];

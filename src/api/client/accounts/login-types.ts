@@ -6,6 +6,7 @@ import { type Login, logIn } from "../../../features/accounts/login.ts";
 import { logInForBridge } from "../../../features/bridges/accounts.ts";
 import { forbidden, matrixError, missingParam } from "../../../protocol/errors.ts";
 import { BRIDGE_LOGIN, requireBridgeToken } from "../../credentials.ts";
+import { isEmailAddress } from "../../../protocol/third-party.ts";
 import type { Call } from "../../route.ts";
 import { optional } from "../../schemas.ts";
 import { deviceFields, identifier } from "./fields.ts";
@@ -15,6 +16,7 @@ export const loginBody = z.object({
   identifier,
   user: optional(z.string()),
   medium: optional(z.string()),
+  address: optional(z.string()),
   password: optional(z.string()),
   token: optional(z.string()),
   ...deviceFields,
@@ -29,10 +31,12 @@ interface LoginType {
   logIn: (call: LoginCall, device: DeviceRequest) => Promise<Login>;
 }
 
-/** The localpart or user ID of whoever is logging in. */
+/** The localpart, user ID or email address of whoever is logging in. */
 function nameIn({ body }: LoginCall): string {
   const kind = body.identifier?.type ?? (body.medium ? "m.id.thirdparty" : "m.id.user");
   if (kind === "m.id.thirdparty" || kind === "m.id.phone") {
+    const address = body.identifier?.address ?? body.address;
+    if (address !== undefined && isEmailAddress(address)) return address;
     throw forbidden("No account has that email address or phone number");
   }
   if (kind !== "m.id.user") throw matrixError(400, "M_UNKNOWN", "Unknown identifier type");

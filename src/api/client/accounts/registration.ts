@@ -7,7 +7,8 @@ import {
 } from "../../../features/accounts/register.ts";
 import { requireFreeUsername } from "../../../features/accounts/usernames.ts";
 import { registerForBridge } from "../../../features/bridges/accounts.ts";
-import { forbidden, missingParam } from "../../../protocol/errors.ts";
+import { registerGuest } from "../../../features/guests/register.ts";
+import { missingParam } from "../../../protocol/errors.ts";
 import { BRIDGE_LOGIN, requireBridgeToken } from "../../credentials.ts";
 import { route } from "../../route.ts";
 import { optional } from "../../schemas.ts";
@@ -28,14 +29,19 @@ export const registrationRoutes = [
       username: optional(z.string()),
       password: optional(newPassword),
       inhibit_login: optional(z.boolean()),
+      guest_access_token: optional(z.string()),
       ...deviceFields,
     }),
     async handle({ server, query, body, request, address }) {
-      if (query.kind === "guest") throw forbidden("This server has no guest accounts");
+      if (query.kind === "guest") {
+        const device = { displayName: body.initial_device_display_name, address };
+        return { ...(await registerGuest(server, device)), home_server: server.name };
+      }
       const application = {
         username: body.username,
         password: body.password,
         inhibitLogin: body.inhibit_login,
+        guestToken: body.guest_access_token,
         deviceId: body.device_id,
         displayName: body.initial_device_display_name,
         refreshable: body.refresh_token,

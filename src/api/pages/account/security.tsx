@@ -82,6 +82,7 @@ export const securityPages = [
         "Security",
         <ul class="rows">
           <Row href="/account/password" label="Change password" hint="For every app and browser" />
+          <Row href="/account/email" label="Email addresses" hint="To reset your password" />
           <Row href="/link" label="Link a device" hint="Enter a code that another device shows" />
           <Row href="/account/deactivate" label="Deactivate account" hint="Close it for good" />
         </ul>,

@@ -10,6 +10,7 @@ import { known, type Query, together } from "../../../store/sql.ts";
 import { insertDeltas } from "../../../store/state-deltas.ts";
 import { advanceStream } from "../../../store/stream.ts";
 import { insertTransactions, TRANSACTION_REPEATED } from "../../../store/transactions.ts";
+import { watchGuestAccess } from "../../guests/watch.ts";
 import { recordNotifications } from "../../push/record.ts";
 import { recordRelations } from "../../relations/record.ts";
 import type { WorkingRoom } from "./working-room.ts";
@@ -31,6 +32,7 @@ const RESUBMIT_AFTER_MS = 50;
 export async function commit(room: WorkingRoom): Promise<CommitResult> {
   recordRelations(room);
   await recordNotifications(room);
+  await watchGuestAccess(room);
   const revision = randomToken(9);
   const batch = batchFor(room, revision);
   for (let submission = 1; ; submission++) {
