@@ -5,11 +5,6 @@ import { type Route, route } from "../../route.ts";
 import { anyObject, optional } from "../../schemas.ts";
 import { readTimestamp } from "../bridges/timestamp.ts";
 
-/** Sending at once what a client asked to delay would end its call as soon as it began. */
-const undelayed = z.object({
-  "org.matrix.msc4140.delay": z.never("This server does not delay events").optional(),
-});
-
 export const sendingRoutes: Route[] = [
   route({
     method: "PUT",
@@ -17,7 +12,6 @@ export const sendingRoutes: Route[] = [
     access: "user",
     guests: true,
     whileSuspended: true,
-    query: undelayed,
     body: anyObject,
     async handle({
       server,
@@ -48,7 +42,6 @@ export const sendingRoutes: Route[] = [
     ],
     access: "user",
     guests: true,
-    query: undelayed,
     body: anyObject,
     async handle({
       server,
