@@ -6,21 +6,25 @@ import { promisify } from "node:util";
 
 const run = promisify(execFile);
 
-/** A Python that has one package from PyPI, installed under .cache on first use. */
-export async function pythonWith(name: string, version: string): Promise<string> {
+/** A Python that has a package from PyPI and any `extras`, installed under .cache on first use. */
+export async function pythonWith(
+  name: string,
+  version: string,
+  extras: string[] = [],
+): Promise<string> {
   const venv = resolve(import.meta.dirname, `../../.cache/${name}-${version}`);
-  if (!existsSync(venv)) await install(venv, `${name}==${version}`);
+  if (!existsSync(venv)) await install(venv, `${name}==${version}`, extras);
   return join(venv, "bin/python");
 }
 
 /** Installs beside `venv` and renames, so that nobody finds half an installation. */
-async function install(venv: string, requirement: string): Promise<void> {
+async function install(venv: string, requirement: string, extras: string[]): Promise<void> {
   console.error(`Installing ${requirement} into ${venv}`);
   await mkdir(dirname(venv), { recursive: true });
   const staging = await mkdtemp(`${venv}-`);
   try {
     await run("python3", ["-m", "venv", staging]);
-    await run(join(staging, "bin/pip"), ["install", "--quiet", requirement]);
+    await run(join(staging, "bin/pip"), ["install", "--quiet", requirement, ...extras]);
     await rename(staging, venv);
   } catch (cause) {
     await rm(staging, { recursive: true, force: true });
