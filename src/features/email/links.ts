@@ -76,7 +76,7 @@ export async function sendLink(server: Server, request: LinkRequest): Promise<st
 
   const token = randomToken(32);
   if (!(await db.run(insertLink(digest(token), { ...link, userKey })))) return sid;
-  const url = new URL(`${LINK_PATH}?token=${token}`, caller.url);
+  const url = new URL(`${LINK_PATH}?token=${token}`, server.settings.PUBLIC_URL || caller.url);
   if (await sendEmail(server, address, letterFor(purpose, server.name, url.href))) return sid;
   // Otherwise the client's retry would pass for a repeat.
   await db.run(deleteLink(digest(token)));

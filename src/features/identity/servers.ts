@@ -5,9 +5,11 @@ import type { Server } from "../server.ts";
 export const notTrusted = (): MatrixError =>
   matrixError(400, "M_SERVER_NOT_TRUSTED", "This server does not use that identity server");
 
-export function requireTrusted({ settings }: Server, idServer: string): void {
-  const name = idServer.toLowerCase();
-  if (!settings.IDENTITY_SERVERS.some((each) => each.toLowerCase() === name)) throw notTrusted();
+export const isTrusted = ({ settings }: Server, idServer: string | undefined): boolean =>
+  settings.IDENTITY_SERVERS.some((each) => each.toLowerCase() === idServer?.toLowerCase());
+
+export function requireTrusted(server: Server, idServer: string): void {
+  if (!isTrusted(server, idServer)) throw notTrusted();
 }
 
 /** What a client can act on. None of these makes it doubt its account here. */

@@ -149,7 +149,9 @@ test("an address is added with the password, signs its owner in, and can be remo
   expect(await addressesOf(alice)).toEqual([email]);
 
   const pending = await confirmed("/account/password", email);
-  await ok(alice.post("/account/3pid/delete", { medium: "email", address: typed }));
+  const removal = { medium: "email", address: typed, id_server: "id.example" };
+  const removed = await ok(alice.post("/account/3pid/delete", removal));
+  expect(removed).toEqual({ id_server_unbind_result: "no-support" });
   expect(await logIn(email, alice.password)).toBeRefused(403, "M_FORBIDDEN");
   expect(await reset(pending)).toBeRefused(401, "M_UNAUTHORIZED");
 });
@@ -212,7 +214,7 @@ test("deactivation frees the address", async () => {
 
 test("mail is throttled, and an address does not stand in for a registration token", async () => {
   const threepid_creds = await confirmed("/register", newAddress());
-  await server.restart({ vars: { RATE_LIMITS: "on", REGISTRATION: "token" } });
+  await server.restart({ vars: { RATE_LIMITS: "on", REGISTRATION: "token", PUBLIC_URL: "https://matrix.example.org" } });
   expect(await requestToken("/register", newAddress())).toBeRefused(403, "M_THREEPID_DENIED");
   const auth = { type: STAGE, threepid_creds };
   expect(await server.anonymous.post("/register", { auth })).toBeRefused(401, "M_FORBIDDEN");
@@ -222,4 +224,5 @@ test("mail is throttled, and an address does not stand in for a registration tok
   for (let tag = 0; tag < 6; tag++) statuses.push(await ask(`one+${tag}@example.net`));
   for (let other = 0; other < 5; other++) statuses.push(await ask(newAddress()));
   expect(statuses).toEqual([200, 200, 200, 200, 200, 429, 200, 200, 200, 200, 429]);
+  expect(new URL(lastLink("one+0@example.net")).origin).toBe("https://matrix.example.org");
 });
