@@ -214,7 +214,9 @@ test("deactivation frees the address", async () => {
 
 test("mail is throttled, and an address does not stand in for a registration token", async () => {
   const threepid_creds = await confirmed("/register", newAddress());
-  await server.restart({ vars: { RATE_LIMITS: "on", REGISTRATION: "token", PUBLIC_URL: "https://matrix.example.org" } });
+  await server.restart({
+    vars: { RATE_LIMITS: "on", REGISTRATION: "token", PUBLIC_URL: "https://matrix.example.org" },
+  });
   expect(await requestToken("/register", newAddress())).toBeRefused(403, "M_THREEPID_DENIED");
   const auth = { type: STAGE, threepid_creds };
   expect(await server.anonymous.post("/register", { auth })).toBeRefused(401, "M_FORBIDDEN");
