@@ -3,6 +3,7 @@ import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import { type Admin, type AdminAction, isOperator, logAction } from "../../store/admin-log.ts";
 import { deleteBrowserSessions } from "../../store/browser-sessions.ts";
 import { violates } from "../../store/database.ts";
+import { deleteLinksOf } from "../../store/email-links.ts";
 import { known, type Query, together } from "../../store/sql.ts";
 import { type Account, findAccount } from "../../store/user-views.ts";
 import {
@@ -111,7 +112,11 @@ export async function resetPassword(
   { password, logOut }: { password: string; logOut: boolean },
 ): Promise<void> {
   const { userKey } = account;
-  const change = [setPasswordHash(userKey, hashPassword(password)), deleteBrowserSessions(userKey)];
+  const change = [
+    setPasswordHash(userKey, hashPassword(password)),
+    deleteBrowserSessions(userKey),
+    deleteLinksOf(userKey),
+  ];
   await act(admin, account, [{ action: "Reset password" }], (first) =>
     removeDevices(
       server,
