@@ -107,6 +107,11 @@ export interface Definition<Path, Who, Body, Query> {
   handle: (call: Call<Path, Who, Body, Query>) => Promise<object> | object;
   /** Stands in for `handle` until the server has a name. Other routes answer 503 till then. */
   whileUnnamed?: (call: UnnamedCall) => Promise<object> | object;
+  /**
+   * Takes a request that has an operator's token or a restore's key, in place of all of the above.
+   * The database may be half loaded, so nothing has been read from it, and this must check the token.
+   */
+  restoring?: (call: UnnamedCall & { token: string }) => Promise<object>;
   /** Renders a refusal, for a caller that does not read Matrix's errors. */
   refuse?: (refusal: Refusal, request: Request) => Promise<Response> | Response;
 }

@@ -1,8 +1,10 @@
+import { isOperatorToken } from "../features/set-up/operator.ts";
+import { RESTORE_KEY_PREFIX } from "../platform/archive.ts";
 import { LIMITS } from "../platform/limits/requests.ts";
 import { networkOf } from "../platform/network.ts";
 import { invalidParam } from "../protocol/errors.ts";
 import { relayError, RemoteError } from "../remote/errors.ts";
-import { admit, type HttpContext } from "./admit.ts";
+import { admit, findToken, type HttpContext } from "./admit.ts";
 import { withoutUnsoundItems } from "./federation/separable.ts";
 import { checkParams, parseJsonInput, parseShape, readText } from "./input.ts";
 import { throttle } from "./rates.ts";
@@ -12,6 +14,15 @@ import type { Call, Route } from "./route.ts";
 /** Takes a request through everything that its route declares, then calls the handler. */
 export async function serve(route: Route, context: HttpContext): Promise<Response> {
   const address = context.req.header("CF-Connecting-IP") ?? "";
+  const token = route.restoring && findToken(context);
+  if (
+    route.restoring &&
+    token &&
+    (isOperatorToken(token) || token.startsWith(RESTORE_KEY_PREFIX))
+  ) {
+    const { env, req } = context;
+    return jsonReply(await route.restoring({ env, request: req.raw, address, token }));
+  }
   const { server, requester, origin, session, text } = await admit(route, context, address);
 
   const rate = route.rate ?? defaultRate(route);

@@ -1,4 +1,5 @@
 import { DurableObject } from "cloudflare:workers";
+import { listOutbox } from "../features/backup/list-outbox.ts";
 import { BridgeChannel } from "../features/bridges/bridge-channel.ts";
 import { type BridgeStatus, findBridgeOfOutbox } from "../features/bridges/outbox.ts";
 import { type Channel, Courier, type Outage } from "../features/outbox/courier.ts";
@@ -9,6 +10,12 @@ import { PusherChannel } from "../features/pushers/pusher-channel.ts";
 import { openServer } from "../features/server.ts";
 import type { Env } from "../platform/bindings.ts";
 import type { BridgeItem } from "../store/bridge-queue.ts";
+import {
+  loadStorage,
+  readStorage,
+  type StoragePage,
+  type StoragePlace,
+} from "../store/object-storage.ts";
 import { type OutgoingEdu, ServerQueue } from "../store/server-queue.ts";
 
 /**
@@ -64,13 +71,31 @@ export class OutboxObject extends DurableObject<Env> {
     return this.#courier.resetBackOff();
   }
 
+  /** A page of all that it holds, as JSON. */
+  backUp(from: StoragePlace | undefined): string {
+    return JSON.stringify(readStorage(this.ctx.storage, from));
+  }
+
+  restore(page: StoragePage): void {
+    loadStorage(this.ctx.storage, page);
+    this.#opened = undefined;
+  }
+
+  /** After a restore or a rollback, tries at once to send what it holds. */
+  async resume(stamp: string): Promise<void> {
+    await this.#courier.resetBackOff();
+    await this.#enqueue(stamp, () => true);
+  }
+
   override alarm(): Promise<void> {
     return this.#courier.onAlarm(this.#channel, () => openServer(this.env, this.#stamp));
   }
 
   async #enqueue(stamp: string, add: () => boolean): Promise<void> {
     this.#stamp = stamp;
-    if (this.ctx.storage.transactionSync(add)) await this.#courier.schedule();
+    if (!this.ctx.storage.transactionSync(add)) return;
+    await this.#courier.schedule();
+    await listOutbox(this.ctx, this.env, stamp);
   }
 }
 

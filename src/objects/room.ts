@@ -1,4 +1,5 @@
 import { DurableObject } from "cloudflare:workers";
+import type { Cursors } from "../features/rooms/write/announcements.ts";
 import { Announcer } from "../features/rooms/write/announcer.ts";
 import { RoomWriter } from "../features/rooms/write/room-writer.ts";
 import { WriteQueue } from "../features/rooms/write/write-queue.ts";
@@ -67,6 +68,19 @@ export class RoomObject extends DurableObject<Env> {
   /** Whether others have been told of every commit, as they must be before a purge deletes any. */
   catchUp(): Promise<boolean> {
     return this.#announcer.catchUp();
+  }
+
+  async backUp(stamp: string): Promise<Cursors> {
+    return this.#announcer.backUp(await openServer(this.env, stamp));
+  }
+
+  restore(cursors: Cursors): void {
+    this.#announcer.restore(cursors);
+  }
+
+  /** After a restore or a rollback, announces what is left up to the room's position. */
+  async resume(position: number, stamp: string): Promise<void> {
+    await this.#announcer.resume(await openServer(this.env, stamp), position);
   }
 
   override async alarm(): Promise<void> {

@@ -22,7 +22,7 @@ import directories from "../../migrations/0021_directories.sql";
 import addresses from "../../migrations/0022_addresses.sql";
 import previews from "../../migrations/0023_previews.sql";
 import { type Database, violates } from "./database.ts";
-import { Sql, sql } from "./sql.ts";
+import { type Query, Sql, sql, together } from "./sql.ts";
 
 export const MIGRATIONS: Record<string, string> = {
   "0001_server.sql": server,
@@ -58,6 +58,17 @@ const statementsOf = (file: string): Sql[] =>
     .filter((text) => text.trim() !== "")
     .map((text) => new Sql(text.trim(), []));
 
+export const MIGRATION_NAMES = Object.keys(MIGRATIONS);
+
+/** Starts with the claim, which fails the batch if the file has been applied. */
+export const applyMigration = (name: string): Query<unknown> =>
+  together(
+    [
+      sql`INSERT INTO d1_migrations (name) VALUES (${name})`,
+      ...statementsOf(MIGRATIONS[name] ?? ""),
+    ].map((statement) => statement.changes()),
+  );
+
 /** Applies what is pending, and records it where `wrangler d1 migrations` would. */
 export async function migrate(db: Database): Promise<void> {
   const [, applied] = await db.batch([
@@ -68,11 +79,10 @@ export async function migrate(db: Database): Promise<void> {
     )`.changes(),
     sql`SELECT name FROM d1_migrations`.all<{ name: string }>(),
   ]);
-  for (const [name, file] of Object.entries(MIGRATIONS)) {
+  for (const name of MIGRATION_NAMES) {
     if (applied.some((row) => row.name === name)) continue;
-    const claim = sql`INSERT INTO d1_migrations (name) VALUES (${name})`;
     try {
-      await db.batch([claim, ...statementsOf(file)].map((statement) => statement.changes()));
+      await db.run(applyMigration(name));
     } catch (error) {
       // Another isolate won the claim, and its batch applied the whole file.
       if (!violates(error, "d1_migrations.name")) throw error;

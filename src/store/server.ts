@@ -3,6 +3,8 @@ import { Query, sql, together } from "./sql.ts";
 export interface ServerRow {
   name: string;
   epoch: string;
+  /** After a restore or a rollback, the stream position up to which the epoch before holds. */
+  epochPosition?: number | null;
   version: string;
 }
 
@@ -12,7 +14,7 @@ export interface SigningKeyRow {
 }
 
 export const findServer = (): Query<ServerRow | undefined> =>
-  sql`SELECT name, epoch, version FROM server`.first();
+  sql`SELECT name, epoch, epoch_position AS epochPosition, version FROM server`.first();
 
 /** The region that D1 answers from. Only production names one. */
 export const findRegion = (): Query<string | undefined> =>

@@ -35,8 +35,13 @@ export async function requireSetUpOpen(env: Env): Promise<void> {
   );
 }
 
-export async function verifySetUpToken(env: Env, { token, address }: Presented): Promise<void> {
+export async function verifySetUpToken(env: Env, presented: Presented): Promise<void> {
   await requireSetUpOpen(env);
+  await compareSetUpToken(env, presented);
+}
+
+/** Checks the token alone, and not whether it is usable or set-up is open. */
+export async function compareSetUpToken(env: Env, { token, address }: Presented): Promise<void> {
   const isRight = await limitGuesses(new Database(env.DB), `set-up ${networkOf(address)}`, () =>
     isSameSecret(token.trim(), configuredToken(env)),
   );

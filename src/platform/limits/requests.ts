@@ -48,6 +48,8 @@ export const RATES = {
   write: { burst: 300, perSecond: 30 },
   /** A POST, but a read, which must not use up a user's allowance of writes. */
   slidingSync: { burst: 300, perSecond: 50 },
+  /** The pages of a backup, which one command asks for as fast as it can. */
+  backup: { burst: 2000, perSecond: 1000 },
   createRoom: { burst: 30, perSecond: 0.5 },
   /** Events from one sender, counted by the room itself. */
   roomEvent: { burst: 60, perSecond: 3 },

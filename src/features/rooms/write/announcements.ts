@@ -69,7 +69,7 @@ export class Announcements {
     if (!planSlice || (purpose === "bridge" && after === undefined))
       return { position: upTo, calls: [] };
 
-    // After a restore there is no cursor, and the room's whole history must not go out again.
+    // If there is no cursor, the room's whole history must not go out again.
     after ??= await server.db.run(findRecentStart(roomId, upTo));
     const { position, items } = await planSlice({ roomId, after, upTo });
     const calls = Array.from(items, ([name, own]) => async () => {

@@ -15,6 +15,14 @@ const CHECK_AFTER_MS = 5000;
 const LONGEST_BACK_OFF_MS = 600_000;
 const KEY = "announced";
 
+const atMost = (cursors: Cursors, limit: number): Cursors =>
+  Object.fromEntries(
+    Object.entries(cursors).map(([purpose, cursor]) => [
+      purpose,
+      cursor && Math.min(cursor, limit),
+    ]),
+  );
+
 interface Host {
   roomId: RoomId;
   storage: SyncKvStorage;
@@ -90,6 +98,28 @@ export class Announcer implements CommitListener {
     );
   }
 
+  /** How far each purpose has got. What an outbox is still owed counts as not announced. */
+  backUp(server: Server): Cursors {
+    return atMost(this.#cursorsIn(server), this.#outboxes.settledUpTo);
+  }
+
+  restore(cursors: Cursors): void {
+    this.#startFrom(undefined, cursors);
+    this.#save();
+  }
+
+  async resume(server: Server, position: number): Promise<void> {
+    const cursors = this.#cursorsIn(server);
+    if (PURPOSES.some((purpose) => (cursors[purpose] ?? 0) < position))
+      await this.#host.alarm.ringWithin(0);
+  }
+
+  /** Of the positions from before a restore or a rollback, only those that it kept still count. */
+  #cursorsIn({ epoch, epochPosition }: Server): Cursors {
+    if (epoch === this.#epoch) return this.#cursors;
+    return typeof epochPosition === "number" ? atMost(this.#cursors, epochPosition) : {};
+  }
+
   get #cursors(): Cursors {
     return Object.fromEntries(Array.from(this.#followers, ([name, { cursor }]) => [name, cursor]));
   }
@@ -102,7 +132,7 @@ export class Announcer implements CommitListener {
   async #startBridging(server: Server, isNewRoom: boolean): Promise<void> {
     if (this.#epoch !== server.epoch) {
       this.#head = undefined;
-      this.#startFrom(server.epoch, {});
+      this.#startFrom(server.epoch, this.#cursorsIn(server));
     }
     const follower = this.#followers.get("bridge");
     if (!follower || follower.cursor !== undefined) return;
@@ -134,10 +164,9 @@ export class Announcer implements CommitListener {
     }
   }
 
-  /** Positions from before a restore mean nothing after it. */
   async #openServer(): Promise<Server> {
     const server = await this.#host.openServer();
-    if (this.#epoch !== server.epoch) this.#startFrom(server.epoch, {});
+    if (this.#epoch !== server.epoch) this.#startFrom(server.epoch, this.#cursorsIn(server));
     return server;
   }
 
