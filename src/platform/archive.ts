@@ -66,3 +66,10 @@ export interface ObjectPage extends ObjectPlace {
 }
 
 export const RESTORE_KEY_PREFIX = "myr_";
+
+export interface RestoreStart {
+  /** Stands in for the operator's token until the restore ends. */
+  key: string;
+  /** The number of the last record that an earlier attempt loaded. */
+  loaded: number;
+}

@@ -1,0 +1,80 @@
+// The job that follows a restore or a rollback, and brings objects and other servers into the epoch.
+import { objectStub } from "../../platform/bindings.ts";
+import { listDeviceOwners, recordLeap } from "../../store/device-list-changes.ts";
+import { listNames } from "../../store/object-names.ts";
+import {
+  endRecovery,
+  isRecovering,
+  listFederatedRooms,
+  listRoomPositions,
+} from "../../store/recovery.ts";
+import { rearmDelays } from "../delayed-events/alarm.ts";
+import { changeDeviceLists } from "../encryption/device-lists.ts";
+import type { Job } from "../jobs/job.ts";
+import { type Server, stampOf } from "../server.ts";
+import { fanOut } from "../sync/fan-out.ts";
+import { catchUp } from "./catch-up.ts";
+
+const OBJECTS_PER_STEP = 100;
+/** Each may take many calls. */
+const ROOMS_CAUGHT_UP_PER_STEP = 3;
+
+type Progress = { stage: number; after: string };
+
+/** Deals with the page after a name, and returns the last name of a full page. */
+type Stage = (server: Server, after: string) => Promise<string | undefined>;
+
+const restartJobs: Stage = async (server, after) => {
+  const names = await server.db.run(listNames("job", after, OBJECTS_PER_STEP));
+  await fanOut(names, (name) => objectStub(server, "JOBS", name).start(JSON.parse(name) as Job));
+  if (after === "") await rearmDelays(server);
+  return names[OBJECTS_PER_STEP - 1];
+};
+
+const resumeOutboxes: Stage = async (server, after) => {
+  const names = await server.db.run(listNames("outbox", after, OBJECTS_PER_STEP));
+  await fanOut(names, (name) => objectStub(server, "OUTBOXES", name).resume(stampOf(server)));
+  return names[OBJECTS_PER_STEP - 1];
+};
+
+const resumeRooms: Stage = async (server, after) => {
+  const rooms = await server.db.run(listRoomPositions(after, OBJECTS_PER_STEP));
+  await fanOut(rooms, ({ roomId, position }) =>
+    objectStub(server, "ROOMS", roomId).resume(position, stampOf(server)),
+  );
+  return rooms[OBJECTS_PER_STEP - 1]?.roomId;
+};
+
+const republishDevices: Stage = async (server, after) => {
+  const users = await server.db.run(listDeviceOwners(after, OBJECTS_PER_STEP));
+  const owners = users.flatMap(({ userId, deviceId }) =>
+    deviceId === null ? [] : { userId, deviceId },
+  );
+  await changeDeviceLists(
+    server,
+    owners.map(({ userId }) => userId),
+    recordLeap(owners),
+  );
+  return users[OBJECTS_PER_STEP - 1]?.userId;
+};
+
+const catchUpRooms: Stage = async (server, after) => {
+  const rooms = await server.db.run(listFederatedRooms(after, ROOMS_CAUGHT_UP_PER_STEP));
+  await fanOut(rooms, (room) => catchUp(server, room));
+  return rooms[ROOMS_CAUGHT_UP_PER_STEP - 1]?.roomId;
+};
+
+const STAGES = [restartJobs, resumeOutboxes, resumeRooms, republishDevices, catchUpRooms];
+
+export async function recover(
+  server: Server,
+  _: unknown,
+  { stage, after }: Progress = { stage: 0, after: "" },
+): Promise<Progress | undefined> {
+  if (!(await server.db.run(isRecovering()))) return undefined;
+  const last = await STAGES[stage]?.(server, after);
+  if (last !== undefined) return { stage, after: last };
+  if (stage + 1 < STAGES.length) return { stage: stage + 1, after: "" };
+  await server.db.run(endRecovery(server.epoch));
+  return undefined;
+}
