@@ -45,7 +45,7 @@ export const mediumNotSupported = (what: string): MatrixError =>
 export const addressInUse = (): MatrixError =>
   matrixError(400, "M_THREEPID_IN_USE", "That email address already belongs to an account");
 
-export const linkExpired = (): MatrixError =>
+const linkExpired = (): MatrixError =>
   notFound("This link has expired or has been used. Ask for another email");
 
 export function requireEmail(server: Server): void {
