@@ -8,6 +8,7 @@ const COMMANDS = new Map([
   ["doctor", "Check a server, and say how to fix what is wrong"],
   ["backup", "Copy a running server to an archive"],
   ["restore", "Load an archive into an empty server"],
+  ["recover", "Bring a server back into step after a D1 Time Travel rollback"],
   ["user", "List, create and change accounts"],
 ]);
 

@@ -22,6 +22,7 @@ interface Kinds {
     input: { roomId: RoomId };
     progress: Record<string, never>;
   };
+  recover: { input: object; progress: { stage: number; after: string } };
   "leave-all-rooms": {
     input: { userId: UserId; userKey: number };
     progress: { after: number };

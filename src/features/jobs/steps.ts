@@ -1,5 +1,6 @@
 import { broadcastNotices } from "../notices/broadcast.ts";
 import { removeGuests } from "../guests/remove.ts";
+import { recover } from "../backup/recover.ts";
 import type { Server } from "../server.ts";
 import { announceDevices } from "./announce-devices.ts";
 import { indexEvents } from "./index-events.ts";
@@ -26,6 +27,7 @@ const STEPS: { [Kind in JobKind]: Step<Kind> } = {
   "broadcast-notices": broadcastNotices,
   "remove-guests": removeGuests,
   "leave-all-rooms": leaveAllRooms,
+  recover,
   "index-events": indexEvents,
   "reach-event": reachEvent,
   "purge-room": purgeRoom,

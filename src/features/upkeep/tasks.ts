@@ -2,6 +2,7 @@ import { UPKEEP_LIMITS } from "../../platform/limits/upkeep.ts";
 import { deleteSome, EXPIRED_ROWS } from "../../store/expired-rows.ts";
 import { markStream } from "../../store/stream-marks.ts";
 import { recordActivity } from "../admin/overview.ts";
+import { endAbandonedBackup } from "../backup/snapshot.ts";
 import { rearmDelays } from "../delayed-events/alarm.ts";
 import { updateIndex } from "../search/catch-up.ts";
 import { startExpiryIfDue } from "../jobs/expire-messages.ts";
@@ -23,6 +24,7 @@ const expiredRows = Object.entries(EXPIRED_ROWS).map(([name, rowsAt]): [string, 
 /** What the cron trigger does, in order. Deleting comes first, since a full database allows that. */
 export const TASKS: Record<string, Task> = {
   ...Object.fromEntries(expiredRows),
+  "abandoned backup": endAbandonedBackup,
   activity: recordActivity,
   "stream mark": ({ db }) => db.run(markStream(Date.now(), Date.now() - UPKEEP_LIMITS.oldNewsMs)),
   "delay alarms": rearmDelays,
