@@ -5,6 +5,7 @@ import { type Route, route } from "../route.ts";
 import { userDeviceRoutes } from "./devices.ts";
 import { lookUpRoutes } from "./look-ups.ts";
 import { noticeRoutes } from "./notices.ts";
+import { redactionRoutes } from "./redaction.ts";
 import { registrationTokenRoutes } from "./registration-tokens.ts";
 import { reportRoutes } from "./reports.ts";
 import { sharedSecretRoutes } from "./shared-secret.ts";
@@ -24,6 +25,7 @@ export const adminRoutes: Route[] = [
   ...userRoutes,
   ...userDeviceRoutes,
   ...lookUpRoutes,
+  ...redactionRoutes,
   ...noticeRoutes,
   ...reportingRoutes,
   ...reportRoutes,

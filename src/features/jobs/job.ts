@@ -23,6 +23,11 @@ interface Kinds {
     progress: Record<string, never>;
   };
   recover: { input: object; progress: { stage: number; after: string } };
+  "redact-user": {
+    input: { id: string };
+    /** The room, the place in its history to go back from, and how many were found after that. */
+    progress: { roomKey: number; position: number; offset: number; count: number };
+  };
   "leave-all-rooms": {
     input: { userId: UserId; userKey: number };
     progress: { after: number };

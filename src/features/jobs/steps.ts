@@ -1,3 +1,4 @@
+import { redactUser } from "../admin/redact-user.ts";
 import { broadcastNotices } from "../notices/broadcast.ts";
 import { removeGuests } from "../guests/remove.ts";
 import { recover } from "../backup/recover.ts";
@@ -26,6 +27,7 @@ const STEPS: { [Kind in JobKind]: Step<Kind> } = {
   "spread-profile": spreadProfile,
   "broadcast-notices": broadcastNotices,
   "remove-guests": removeGuests,
+  "redact-user": redactUser,
   "leave-all-rooms": leaveAllRooms,
   recover,
   "index-events": indexEvents,

@@ -188,6 +188,27 @@ describe("users", () => {
     expect(await admin.put(url, { deactivated: false })).toBeRefused(403, "M_FORBIDDEN");
   });
 
+  test("a user's latest messages are redacted, and those that cannot be are listed", async () => {
+    const [roomId, left] = [
+      await alice.createRoom({ preset: "public_chat" }),
+      await bob.createRoom(),
+    ];
+    const stranded = await bob.send(left, "Spam");
+    await bob.leave(left);
+    await bob.join(roomId);
+    await bob.send(roomId, "Early");
+    await Promise.all(Array.from({ length: 26 }, () => bob.send(roomId, "Spam")));
+    await alice.send(roomId, "Stop");
+
+    const request = { rooms: [roomId, left], limit: 26 };
+    const { redact_id } = await ok(admin.post(`${at(`${V1}/user`, bob)}/redact`, request));
+    await expect
+      .poll(() => ok(admin.get(`${V1}/user/redact_status/${redact_id}`)), { timeout: 20_000 })
+      .toEqual({ status: "complete", failed_redactions: { [stranded]: expect.any(String) } });
+    const { chunk } = await alice.messages(roomId, { limit: 100 });
+    expect(chunk.flatMap(({ content }) => content.body ?? [])).toEqual(["Stop", "Early"]);
+  });
+
   test("an admin's login as a user shows among their devices, and can be ended", async () => {
     const user = await makeUser("dave");
     const url = `${at(`${V2}/users`, user)}/devices`;

@@ -1,0 +1,53 @@
+// https://element-hq.github.io/synapse/latest/admin_api/user_admin_api.html#redact-events-of-a-user
+import * as z from "zod";
+import { startRedacting } from "../../features/admin/redact-user.ts";
+import { ADMIN_LIMITS } from "../../platform/limits/admin.ts";
+import { notFound } from "../../protocol/errors.ts";
+import { findUserRedaction } from "../../store/user-redactions.ts";
+import { route } from "../route.ts";
+import { optional, roomId } from "../schemas.ts";
+
+export const redactionRoutes = [
+  route({
+    method: "POST",
+    path: "/_synapse/admin/v1/user/:userId/redact",
+    access: "admin",
+    body: z.object({
+      rooms: z.array(roomId).max(ADMIN_LIMITS.replyRows),
+      reason: optional(z.string().max(ADMIN_LIMITS.reasonLength)),
+      limit: optional(z.int().positive()),
+      use_admin: optional(z.boolean()),
+    }),
+    async handle({ server, requester, params: { userId }, body }) {
+      const {
+        rooms,
+        reason,
+        limit = ADMIN_LIMITS.redactedPerRoom,
+        use_admin: asAdmin = false,
+      } = body;
+      return {
+        redact_id: await startRedacting(server, requester, {
+          userId,
+          rooms,
+          reason,
+          limit,
+          asAdmin,
+        }),
+      };
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/user/redact_status/:redactId",
+    access: "admin",
+    async handle({ server, params }) {
+      const redaction = await server.db.run(findUserRedaction(params.redactId));
+      if (!redaction) throw notFound("No such redaction");
+      return {
+        status: redaction.finished ? "complete" : "active",
+        failed_redactions: redaction.failures,
+      };
+    },
+  }),
+];
