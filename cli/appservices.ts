@@ -1,4 +1,5 @@
-import { parseRegistrationFile } from "../src/features/bridges/registration-file.ts";
+import { parseRegistration } from "../src/features/bridges/registration.ts";
+import { parseYaml } from "../src/features/bridges/yaml.ts";
 import { BRIDGE_LIMITS } from "../src/platform/limits/bridges.ts";
 import { findClash, type Registration } from "../src/protocol/bridges/bridge.ts";
 
@@ -30,7 +31,7 @@ export function readRegistrations(
 
 function parse(file: string, source: string): Registration {
   try {
-    return parseRegistrationFile(source);
+    return parseRegistration(parseYaml(source));
   } catch (cause) {
     throw new Error(`--appservice: ${file}: ${(cause as Error).message}`, { cause });
   }

@@ -11,6 +11,7 @@ import { noticeSender } from "../notices/sender.ts";
 import type { Server } from "../server.ts";
 import { isFromLauncher } from "./load.ts";
 import { outboxOf } from "./outbox.ts";
+import { parseRegistration } from "./registration.ts";
 
 export function requireBridgeById({ bridges }: Server, bridgeId: string): Bridge {
   const bridge = bridges.find(({ id }) => id === bridgeId);
@@ -25,8 +26,8 @@ function refuseFromLauncher(server: Server, bridgeId: string): void {
 
 /** Adds a bridge from its registration file. One with the same ID is replaced, and keeps its queue. */
 export async function storeBridge(server: Server, admin: Admin, file: string): Promise<string> {
-  const { parseRegistrationFile } = await import("./registration-file.ts");
-  const registration = parseRegistrationFile(file);
+  const { parseYaml } = await import("./yaml.ts");
+  const registration = parseRegistration(parseYaml(file));
   const { id, sender } = new Bridge(registration, server.name);
   refuseFromLauncher(server, id);
   const others = server.bridges.filter((other) => other.id !== id);

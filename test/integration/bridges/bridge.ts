@@ -3,7 +3,7 @@ import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { text } from "node:stream/consumers";
 import { afterAll, expect } from "vitest";
-import { parseRegistrationFile } from "../../../src/features/bridges/registration-file.ts";
+import { readRegistrations } from "../../../cli/appservices.ts";
 import { type Json, ok, type Server } from "../../support/index.ts";
 import { User } from "../../support/user.ts";
 
@@ -117,5 +117,5 @@ export class MockBridge {
 
 /** The variable that the launcher would set for these files. */
 export const launchedWith = (...files: string[]) => ({
-  LAUNCHER_BRIDGES: JSON.stringify(files.map(parseRegistrationFile)),
+  LAUNCHER_BRIDGES: JSON.stringify(readRegistrations(files, (file) => Buffer.from(file))),
 });

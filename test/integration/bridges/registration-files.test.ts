@@ -1,9 +1,12 @@
 import { expect, test } from "vitest";
 import { readRegistrations } from "../../../cli/appservices.ts";
-import { parseRegistrationFile } from "../../../src/features/bridges/registration-file.ts";
+import { parseRegistration } from "../../../src/features/bridges/registration.ts";
+import { parseYaml } from "../../../src/features/bridges/yaml.ts";
 import { Bridge } from "../../../src/protocol/bridges/bridge.ts";
 import { compilePattern } from "../../../src/protocol/bridges/pattern.ts";
 import type { RoomId, UserId } from "../../../src/protocol/identifiers.ts";
+
+const parseRegistrationFile = (file: string) => parseRegistration(parseYaml(file));
 
 /** In the manner of mautrix. */
 const FILE = String.raw`id: signal
@@ -52,6 +55,7 @@ test.for([
   ["YAML 1.1's booleans", FILE.replaceAll("true", "Yes").replace("false", "off")],
   ["quotes", FILE.replace("0123e4", '"0123e4"').replace(/\^.*/, "'$&'")],
   ["a trailing slash", FILE.replace("29328", "29328/")],
+  ["code fences", "```yaml\n" + FILE + "```\n"],
   ["no-break spaces", FILE.replaceAll(" ", "\u00A0")],
 ] as const)("%s make no difference", ([, saved]) => {
   expect(readRegistrations(["a.yaml"], () => Buffer.from(saved))).toEqual([USUAL]);

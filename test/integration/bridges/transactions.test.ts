@@ -113,6 +113,29 @@ describe("events", () => {
     expect(attempts()[0]?.url).toContain(`/transactions/${epoch}-`);
   });
 
+  test("a full queue loses its oldest, and goes out in transactions of bounded size", async () => {
+    const { roomId } = await bridgedRoom();
+    br.answer = () => ({ status: 500 });
+    const stuck = await alice.send(roomId, "Stuck");
+    await expect.poll(() => br.received.at(-1)?.body).toContain(stuck);
+    await outbox().query(`
+      WITH RECURSIVE n (place) AS (SELECT 1000 UNION ALL SELECT place + 1 FROM n WHERE place < 101999)
+      INSERT INTO items (place, kind, value) SELECT place, 'event', '$filler' FROM n`);
+    await alice.send(roomId, "One more");
+    await expect
+      .poll(() => outbox().query("SELECT count(*) AS items, max(place) AS newest FROM items"))
+      .toEqual([{ items: 100_000, newest: 102_000 }]);
+    await outbox().query("DELETE FROM items WHERE value = '$filler'");
+
+    const long = Array.from({ length: 10 }, (_, n) => String(n).repeat(60_000));
+    for (const text of long) await alice.send(roomId, text);
+    br.answer = () => undefined;
+    await ok(server.withToken(br.token).post("/_matrix/client/v1/appservice/br/ping", {}));
+    await expect.poll(() => bodies(br.eventsIn(roomId)).length).toBe(12);
+    expect(bodies(br.eventsIn(roomId))).toEqual(["Stuck", "One more", ...long]);
+    expect(Math.max(...br.received.map(({ body }) => body.length))).toBeLessThan(500_000);
+  });
+
   test("a room that fails to hand an event over, and then crashes, still does", async () => {
     const { roomId } = await bridgedRoom();
     await br.untilEvent(await alice.send(roomId, "0"));

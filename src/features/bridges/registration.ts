@@ -1,14 +1,10 @@
 // https://spec.matrix.org/v1.19/application-service-api/#registration
-// The YAML parser is slow to load, so the Worker imports this module only when it has a file to read.
-import { LineCounter, parseAllDocuments } from "yaml";
 import * as z from "zod";
-import { BRIDGE_LIMITS } from "../../platform/limits/bridges.ts";
 import type { Registration } from "../../protocol/bridges/bridge.ts";
 import { compilePattern } from "../../protocol/bridges/pattern.ts";
 import { invalidParam } from "../../protocol/errors.ts";
 import { digest } from "../accounts/secrets.ts";
 
-/** Every scalar is read as text, so that a token such as `0123e4` stays as it was typed. */
 const isNull = (value: unknown): boolean =>
   value === null || (typeof value === "string" && /^(?:|~|null)$/i.test(value));
 
@@ -86,12 +82,9 @@ const FILE = z.object(
   "is not a registration. It should have lines such as as_token: and hs_token:",
 );
 
-/** Reads a registration file. A refusal names the field or the line, and never quotes a token. */
-export function parseRegistrationFile(source: string): Registration {
-  if (Buffer.byteLength(source) > BRIDGE_LIMITS.registrationBytes) {
-    throw invalidParam(`A registration may take ${BRIDGE_LIMITS.registrationBytes} bytes`);
-  }
-  const parsed = FILE.safeParse(parseYaml(source), { reportInput: true });
+/** Takes what `parseYaml` makes of a file. A refusal names each field that is wrong. */
+export function parseRegistration(document: unknown): Registration {
+  const parsed = FILE.safeParse(document, { reportInput: true });
   if (!parsed.success) throw invalidParam(parsed.error.issues.map(describe).join("; "));
   const file = parsed.data;
   const { users = [], aliases = [], rooms = [] } = file.namespaces;
@@ -113,36 +106,7 @@ export function parseRegistrationFile(source: string): Registration {
 }
 
 function describe({ path, input, message }: z.core.$ZodIssue): string {
-  const field = z.core.toDotPath(path) || "The file";
+  const steps = path.map((step) => (typeof step === "number" ? `[${step}]` : `.${String(step)}`));
+  const field = steps.join("").slice(1) || "The file";
   return `${field} ${input === undefined ? "is missing" : message}`;
-}
-
-const HINTS = new Map([
-  ["BAD_DQ_ESCAPE", "a backslash needs 'single quotes' round the value"],
-  ["BAD_SCALAR_START", "the value needs 'quotes'"],
-  ["DUPLICATE_KEY", "it is given twice"],
-  ["TAB_AS_INDENT", "indent with spaces, not tabs"],
-]);
-
-function parseYaml(source: string): unknown {
-  // Text that was copied from a web page may have no-break spaces, which YAML takes for letters.
-  const tidy = source.replaceAll(/\r\n?/g, "\n").replaceAll("\u00A0", " ");
-  const lineCounter = new LineCounter();
-  const options = { schema: "failsafe", merge: true, prettyErrors: false, lineCounter } as const;
-  const documents = parseAllDocuments(tidy, { ...options, logLevel: "silent" });
-  const [error] = documents.flatMap(({ errors }) => errors);
-  if (error) {
-    const { line } = lineCounter.linePos(error.pos[0]);
-    const [, key] = /^[\s-]*([\w.]+):/.exec(tidy.split("\n")[line - 1] ?? "") ?? [];
-    const hint = HINTS.get(error.code) ?? "check its indentation and quotes";
-    throw invalidParam(`Line ${line}${key ? ` (${key})` : ""} is not valid YAML: ${hint}`);
-  }
-  let values: unknown[];
-  try {
-    values = documents.map((document): unknown => document.toJS()).filter((each) => !isNull(each));
-  } catch {
-    throw invalidParam("A value that starts with * needs 'quotes', unless it names a YAML anchor");
-  }
-  if (values.length > 1) throw invalidParam("The file holds more than one registration");
-  return values[0] ?? null;
 }

@@ -1,0 +1,45 @@
+// The parser is slow to load, so the Worker imports this module only when it has a file to read.
+// Keep zod out of it: the bundler cannot trim a package that a lazily imported module uses.
+import { LineCounter, parseAllDocuments } from "yaml";
+import { BRIDGE_LIMITS } from "../../platform/limits/bridges.ts";
+import { invalidParam } from "../../protocol/errors.ts";
+
+const HINTS = new Map([
+  ["BAD_DQ_ESCAPE", "a backslash needs 'single quotes' round the value"],
+  ["BAD_SCALAR_START", "the value needs 'quotes'"],
+  ["DUPLICATE_KEY", "it is given twice"],
+  ["TAB_AS_INDENT", "indent with spaces, not tabs"],
+]);
+
+/**
+ * Reads every scalar as text, so that a token such as `0123e4` stays as it was typed. A refusal names
+ * the line, and never quotes it.
+ */
+export function parseYaml(source: string): unknown {
+  if (Buffer.byteLength(source) > BRIDGE_LIMITS.registrationBytes) {
+    throw invalidParam(`A registration may take ${BRIDGE_LIMITS.registrationBytes} bytes`);
+  }
+  // Text that was copied from a chat or a web page may come with no-break spaces and a code fence.
+  const tidy = source
+    .replaceAll(/\r\n?/g, "\n")
+    .replaceAll("\u00A0", " ")
+    .replaceAll(/^```\w*$/gm, "");
+  const lineCounter = new LineCounter();
+  const options = { schema: "failsafe", merge: true, prettyErrors: false, lineCounter } as const;
+  const documents = parseAllDocuments(tidy, { ...options, logLevel: "silent" });
+  const [error] = documents.flatMap(({ errors }) => errors);
+  if (error) {
+    const { line } = lineCounter.linePos(error.pos[0]);
+    const [, key] = /^[\s-]*([\w.]+):/.exec(tidy.split("\n")[line - 1] ?? "") ?? [];
+    const hint = HINTS.get(error.code) ?? "check its indentation and quotes";
+    throw invalidParam(`Line ${line}${key ? ` (${key})` : ""} is not valid YAML: ${hint}`);
+  }
+  let values: unknown[];
+  try {
+    values = documents.map((document): unknown => document.toJS()).filter(Boolean);
+  } catch {
+    throw invalidParam("A value that starts with * needs 'quotes', unless it names a YAML anchor");
+  }
+  if (values.length > 1) throw invalidParam("The file holds more than one registration");
+  return values[0] ?? null;
+}
