@@ -24,6 +24,18 @@ CREATE TABLE room_purges (
 
 CREATE INDEX room_purges_by_room ON room_purges (room_id, finished_at);
 
+-- Requests to erase a room's older messages.
+CREATE TABLE history_purges (
+  purge_id TEXT PRIMARY KEY,
+  room_key INTEGER NOT NULL,
+  -- It takes the messages that lie before this history position and claim to be from before this time.
+  position INTEGER NOT NULL,
+  backfill_offset INTEGER NOT NULL,
+  sent_before INTEGER NOT NULL,
+  includes_local INTEGER NOT NULL,
+  finished_at INTEGER
+) STRICT;
+
 -- With events_in_history, this lets a purge find all of a room's events.
 CREATE INDEX events_outside_history ON events (room_key) WHERE position IS NULL;
 

@@ -27,6 +27,7 @@ export const EXPIRED_ROWS: Record<string, (now: number) => Sql> = {
   "OpenID tokens": (now) => sql`openid_tokens WHERE expires_at <= ${now}`,
   "reset approvals": (now) => sql`reset_approvals WHERE expires_at <= ${now}`,
   transactions: (now) => sql`transactions WHERE event_key <= ${positionAt(now - transactionMs)}`,
+  "history purges": (now) => sql`history_purges WHERE finished_at < ${now - oldNewsMs}`,
   "key failures": (now) => sql`key_failures WHERE failed_at < ${now - TRUST_LIMITS.bulkKeyRetryMs}`,
   "lapsed servers": (now) => sql`lapsed_servers WHERE expires_at <= ${now}`,
   "remote device lists": (now) =>

@@ -15,6 +15,11 @@ export interface OldEvent {
   json: string | null;
 }
 
+/** The columns of an `OldEvent`, for a row `old` of events and its room. `wanted` spares more. */
+export const oldEventColumns = (wanted: Sql = sql`TRUE`): Sql => sql`
+  event_key AS key, room_id AS roomId, version,
+  iif(state_key IS NULL AND type != 'm.room.redaction' AND ${wanted}, ${jsonOf(sql`old.event_key`)}, NULL) AS json`;
+
 const arrivedBy = (time: number): Sql => sql`events AS e
   WHERE e.event_key > (SELECT expired_to FROM retention) AND e.event_key <= ${positionAt(time)}`;
 
@@ -23,8 +28,7 @@ export const hasOldEvents = (time: number): Query<boolean> =>
 
 /** The next events that had arrived by a time, and that retention has not dealt with. */
 export const listOldEvents = (time: number): Query<OldEvent[]> =>
-  sql`SELECT event_key AS key, room_id AS roomId, version,
-        iif(state_key IS NULL AND type != 'm.room.redaction', ${jsonOf(sql`old.event_key`)}, NULL) AS json
+  sql`SELECT ${oldEventColumns()}
       FROM (SELECT * FROM ${arrivedBy(time)}
             ORDER BY e.event_key LIMIT ${UPKEEP_LIMITS.eventsExpiredPerStep}) AS old
       CROSS JOIN rooms USING (room_key) ORDER BY event_key`.all();

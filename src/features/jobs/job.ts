@@ -40,6 +40,10 @@ interface Kinds {
       | { stage: "rows"; tables: string[] }
       | { stage: "events" };
   };
+  "purge-history": {
+    input: { purgeId: string };
+    progress: { position: number; offset: number };
+  };
   "expire-messages": {
     input: object;
     progress: { after: number };

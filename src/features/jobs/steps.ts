@@ -9,6 +9,7 @@ import type { Job, JobKind, Progress } from "./job.ts";
 import { leaveAllRooms } from "./leave-all-rooms.ts";
 import { reachEvent } from "./reach-event.ts";
 import { expireMessages } from "./expire-messages.ts";
+import { purgeHistory } from "./purge-history.ts";
 import { purgeRoom } from "./purge-room.ts";
 import { spreadProfile } from "./spread-profile.ts";
 
@@ -33,6 +34,7 @@ const STEPS: { [Kind in JobKind]: Step<Kind> } = {
   "index-events": indexEvents,
   "reach-event": reachEvent,
   "purge-room": purgeRoom,
+  "purge-history": purgeHistory,
   "expire-messages": expireMessages,
 };
 

@@ -6,6 +6,7 @@ import { endAbandonedBackup } from "../backup/snapshot.ts";
 import { rearmDelays } from "../delayed-events/alarm.ts";
 import { updateIndex } from "../search/catch-up.ts";
 import { startExpiryIfDue } from "../jobs/expire-messages.ts";
+import { resumeHistoryPurges } from "../jobs/purge-history.ts";
 import { expireRemoteMedia, sweepMedia } from "../media/remove.ts";
 import { forgetOldPurges, resumePurges } from "../moderation/purge.ts";
 import type { Server } from "../server.ts";
@@ -33,5 +34,6 @@ export const TASKS: Record<string, Task> = {
   "remote media retention": expireRemoteMedia,
   "message retention": startExpiryIfDue,
   "unfinished purges": resumePurges,
+  "unfinished history purges": resumeHistoryPurges,
   "old purges": forgetOldPurges,
 };

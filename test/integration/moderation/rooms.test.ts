@@ -146,6 +146,18 @@ describe("a blocked room", () => {
     await bob.join(roomId);
   });
 
+  test("is read as far as it is held, with no history fetched", async () => {
+    const peer = await startPeer();
+    const hosted = peer.createRoom();
+    hosted.say("From before");
+    await ok(joinVia(alice, hosted.id, peer));
+    await alice.send(hosted.id, "Held");
+    await setBlock(admin, hosted.id);
+    expect(await bodiesIn(alice, hosted.id)).toEqual(["Held"]);
+    await setBlock(admin, hosted.id, false);
+    expect(await bodiesIn(alice, hosted.id)).toEqual(["Held", "From before"]);
+  });
+
   test("need not be one that the server has seen", async () => {
     const peer = await startPeer();
     const hosted = peer.createRoom();
@@ -281,6 +293,27 @@ describe("a purge", () => {
     expect(await tracesOf(roomKey, [roomId])).toEqual({ admin_log: 2 });
   });
 
+  test("takes a large room in bounded steps", async () => {
+    const roomId = await alice.createRoom();
+    const template = await alice.send(roomId, "Filler");
+    const many = `(WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 2100) SELECT i FROM n),
+      events AS e WHERE e.event_id = ?`;
+    await server.query(
+      `INSERT INTO events (event_key, event_id, room_key, type, sender, contains_url, outcome, relay)
+       SELECT -i, '$filler' || i, room_key, type, sender, 0, 'outlier', 0 FROM ${many}`,
+      template,
+    );
+    await server.query(
+      `INSERT INTO waiting_redactions SELECT room_key, '$filler' || i, -i, NULL FROM ${many}`,
+      template,
+    );
+
+    const { log } = await server.meter.measure(() => purge(admin, roomId));
+    expect(await tracesOf(0, ["$filler"])).toEqual({});
+    const steps = (table) => log.filter(({ sql }) => sql?.includes(`DELETE FROM ${table}`)).length;
+    expect([steps('"waiting_redactions"'), steps("event_json")]).toEqual([2, 5]);
+  });
+
   test("can move the members and aliases to a new room, and keep the old one", async () => {
     const roomId = await alice.createRoom({ room_alias_name: "moved", invite: [bob.userId] });
     const body = { purge: false, block: true, new_room_user_id: admin.userId, message: "Closed" };
@@ -361,4 +394,24 @@ test("retention erases old messages, and the room goes on federating", async () 
   await newcomer.join(server, roomId, newcomer.userId("ned"));
   await peer.untilEvent(await alice.send(roomId, "Later"));
   expect(await bodiesIn(alice, roomId)).toEqual(["Later", "After"]);
+});
+
+test("an admin erases a room's history up to an event or a time, local messages only on request", async () => {
+  const peer = await startPeer();
+  const roomId = await alice.createRoom({ preset: "public_chat" });
+  const copy = await peer.join(server, roomId, peer.userId("eve"));
+  await ok(peer.send(server, [copy.say("Theirs")]));
+  await alice.send(roomId, "Ours");
+  const edge = await alice.send(roomId, "Edge");
+  async function erase(body) {
+    const { purge_id: id } = await ok(admin.post(ADMIN + path`/v1/purge_history/${roomId}`, body));
+    await expect
+      .poll(() => ok(admin.get(`${ADMIN}/v1/purge_history_status/${id}`)))
+      .toEqual({ status: "complete" });
+    return bodiesIn(alice, roomId);
+  }
+
+  expect(await erase({ purge_up_to_ts: 1, delete_local_events: true })).toHaveLength(3);
+  expect(await erase({ purge_up_to_ts: Date.now() })).toEqual(["Edge", "Ours"]);
+  expect(await erase({ purge_up_to_event_id: edge, delete_local_events: true })).toEqual(["Edge"]);
 });

@@ -1,8 +1,10 @@
 // https://element-hq.github.io/synapse/latest/admin_api/rooms.html#delete-room-api
 import * as z from "zod";
+import { startHistoryPurge } from "../../../features/jobs/purge-history.ts";
 import { awaitPurge, type PurgeRequest, startPurge } from "../../../features/moderation/purge.ts";
-import { notFound } from "../../../protocol/errors.ts";
-import type { RoomId } from "../../../protocol/identifiers.ts";
+import { missingParam, notFound } from "../../../protocol/errors.ts";
+import { type EventId, isEventId, type RoomId } from "../../../protocol/identifiers.ts";
+import { findHistoryPurge } from "../../../store/history-purges.ts";
 import { findPurge, listPurgesOf, type Purge } from "../../../store/room-purges.ts";
 import { route } from "../../route.ts";
 import { optional, userId } from "../../schemas.ts";
@@ -87,6 +89,41 @@ export const purgeRoutes = [
       const purges = await server.db.run(listPurgesOf(params.roomId));
       if (purges.length === 0) throw noSuchPurge();
       return { results: purges.map(statusOf) };
+    },
+  }),
+
+  // https://element-hq.github.io/synapse/latest/admin_api/purge_history_api.html
+  route({
+    method: "POST",
+    path: "/_synapse/admin/v1/purge_history/:roomId",
+    access: "admin",
+    body: z.object({
+      purge_up_to_event_id: optional(z.custom<EventId>(isEventId, "Expected an event ID")),
+      purge_up_to_ts: optional(z.int()),
+      delete_local_events: optional(z.boolean()),
+    }),
+    async handle({ server, requester, params: { roomId }, body }) {
+      const { purge_up_to_event_id: beforeEvent, purge_up_to_ts: sentBefore } = body;
+      if (beforeEvent === undefined && sentBefore === undefined)
+        throw missingParam("Give purge_up_to_event_id or purge_up_to_ts");
+      const request = {
+        roomId,
+        beforeEvent,
+        sentBefore,
+        includesLocal: body.delete_local_events ?? false,
+      };
+      return { purge_id: await startHistoryPurge(server, requester, request) };
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/purge_history_status/:purgeId",
+    access: "admin",
+    async handle({ server, params }) {
+      const purge = await server.db.run(findHistoryPurge(params.purgeId));
+      if (!purge) throw noSuchPurge();
+      return { status: purge.finishedAt === null ? "active" : "complete" };
     },
   }),
 ];

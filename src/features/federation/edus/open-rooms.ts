@@ -2,7 +2,7 @@ import type { RoomId } from "../../../protocol/identifiers.ts";
 import { type Query, together } from "../../../store/sql.ts";
 import { readServerStanding } from "../rooms/access.ts";
 
-/** Those of these rooms that both servers are in, and whose ACLs let the origin be heard. */
+/** Those of these rooms that both servers are in, that are not closed, and whose ACLs let the origin be heard. */
 export function listOpenRooms(origin: string, roomIds: Iterable<RoomId>): Query<Set<RoomId>> {
   const asked = [...new Set(roomIds)];
   return together(asked.map((roomId) => readServerStanding(roomId, origin))).map(
@@ -10,7 +10,7 @@ export function listOpenRooms(origin: string, roomIds: Iterable<RoomId>): Query<
       new Set(
         asked.filter((_, index) => {
           const standing = standings[index];
-          return standing?.resident && standing.inRoom && standing.allowed;
+          return standing?.resident && standing.inRoom && standing.allowed && !standing.closure;
         }),
       ),
   );

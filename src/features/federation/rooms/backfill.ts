@@ -8,6 +8,7 @@ import { ignoreRemoteError } from "../../../remote/errors.ts";
 import { fetchBackfill, fetchEvent } from "../../../remote/rooms.ts";
 import { listUnknownEvents, listUnplacedEvents } from "../../../store/event-graph.ts";
 import { findGap, type Gap, predates } from "../../../store/gaps.ts";
+import { findClosure } from "../../../store/room-closures.ts";
 import { listRoomServers } from "../../../store/room-servers.ts";
 import { findRoomHead } from "../../../store/rooms.ts";
 import { submitWrite } from "../../rooms/submit.ts";
@@ -29,13 +30,14 @@ const AUTH_CHAINS_PER_PAGE = 5;
 
 /** Fetches the next page of a gap from any server that will give it. Says whether one did. */
 export async function backfill(server: Server, roomId: RoomId, gap: Gap): Promise<boolean> {
-  const [head, servers, earlier] = await server.db.batch([
+  const [head, servers, earlier, closure] = await server.db.batch([
     findRoomHead(roomId),
     listRoomServers(roomId, LIMITS.backfillServers + 1),
     findGap(roomId, gap.position - 1),
+    findClosure(roomId),
   ]);
   const rules = head && head.localJoined > 0 && findRoomRules(head.version);
-  if (!rules) return false;
+  if (!rules || closure) return false;
   for (const destination of servers
     .filter((name) => name !== server.name)
     .slice(0, LIMITS.backfillServers)) {
