@@ -1,7 +1,6 @@
 import { UPKEEP_LIMITS } from "../platform/limits/upkeep.ts";
 import type { EventId, RoomId } from "../protocol/identifiers.ts";
 import { keyOfRoom } from "./commit.ts";
-import { jsonOf } from "./event-json.ts";
 import { type OldEvent, oldEventColumns } from "./retention.ts";
 import { type Query, sql } from "./sql.ts";
 import type { HistoryPoint } from "./timelines.ts";
@@ -42,7 +41,7 @@ export function listEventsToPurge(
   purgeId: string,
   after: HistoryPoint,
 ): Query<(OldEvent & HistoryPoint)[]> {
-  const wanted = sql`${jsonOf(sql`old.event_key`)} ->> '$.origin_server_ts' < sent_before
+  const wanted = sql`sent_at < sent_before
     AND (includes_local OR substr(sender, instr(sender, ':') + 1) != (SELECT name FROM server))`;
   return sql`
     SELECT ${oldEventColumns(wanted)}, old.position, old.backfill_offset AS offset

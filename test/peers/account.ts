@@ -32,6 +32,10 @@ export class Account {
     return account;
   }
 
+  get accessToken(): string {
+    return this.#token;
+  }
+
   /** A path is under /_matrix/client/v3 unless it starts with /_matrix. */
   fetch(method: string, path: string, body?: object): Promise<Response> {
     const prefix = path.startsWith("/_matrix") ? "" : "/_matrix/client/v3";

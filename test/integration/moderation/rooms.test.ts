@@ -205,6 +205,8 @@ describe("a purge", () => {
     const peer = await startPeer();
     const hosted = peer.createRoom();
     const roomId = hosted.id;
+    const deltas = () => server.query("SELECT * FROM state_deltas");
+    const othersDeltas = await deltas();
     await ok(joinVia(alice, roomId, peer));
     await bob.join(roomId);
     const root = await alice.send(roomId, "Secret plans");
@@ -233,8 +235,7 @@ describe("a purge", () => {
       "SELECT room_key FROM rooms WHERE room_id = ?",
       roomId,
     );
-    const deltas = () => server.query("SELECT 1 FROM state_deltas");
-    expect(await deltas()).not.toEqual([]);
+    expect(await deltas()).not.toEqual(othersDeltas);
     await Promise.all([alice.sync(), bob.sync()]);
     const sliding = await connect(bob, oneList());
 
@@ -262,7 +263,7 @@ describe("a purge", () => {
     expect(JSON.stringify(await alice.sync())).not.toContain(roomId);
     expect(await details(roomId)).toBeRefused(404, "M_NOT_FOUND");
     expect(await tracesOf(0, ["Secret", root])).toEqual({});
-    expect(await deltas()).toEqual([]);
+    expect(await deltas()).toEqual(othersDeltas);
     expect(await tracesOf(roomKey, [roomId])).toEqual({
       admin_log: 1,
       room_purges: 1,
@@ -299,8 +300,8 @@ describe("a purge", () => {
     const many = `(WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 2100) SELECT i FROM n),
       events AS e WHERE e.event_id = ?`;
     await server.query(
-      `INSERT INTO events (event_key, event_id, room_key, type, sender, contains_url, outcome, relay)
-       SELECT -i, '$filler' || i, room_key, type, sender, 0, 'outlier', 0 FROM ${many}`,
+      `INSERT INTO events (event_key, event_id, room_key, type, sender, contains_url, outcome, relay, sent_at, untimely)
+       SELECT -i, '$filler' || i, room_key, type, sender, 0, 'outlier', 0, 0, 0 FROM ${many}`,
       template,
     );
     await server.query(

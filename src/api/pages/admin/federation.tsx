@@ -99,8 +99,12 @@ export const federationPages = [
             columns={{
               Server: ({ serverName }) => serverName,
               Rooms: ({ rooms }) => formatCount(rooms),
-              "Queued events": ({ pdus }) => formatCount(pdus),
-              "Other updates": ({ edus }) => formatCount(edus),
+              Queue: ({ pdus, edus }) => (
+                <>
+                  Events: {formatCount(pdus)}
+                  <span class="hint">Other: {formatCount(edus)}</span>
+                </>
+              ),
               Status: (destination) => <Status {...destination} />,
               Action: ({ serverName, outage, isAllowed }) =>
                 outage &&

@@ -81,7 +81,7 @@ export const mediaPages = [
               Files: formatCount(totals.files),
               Uploaded: formatBytes(totals.uploadedBytes),
               "From other servers": formatBytes(totals.remoteBytes),
-              "Stored, without duplicates": formatBytes(totals.storedBytes),
+              "Without duplicates": formatBytes(totals.storedBytes),
             }}
           />
           <Search label="File name or mxc address" value={search}>
