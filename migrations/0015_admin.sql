@@ -32,3 +32,14 @@ CREATE TABLE broadcasts (
   -- The last user key that has the notice.
   sent_to INTEGER NOT NULL DEFAULT 0
 ) STRICT;
+
+-- Requests to redact all that a user has sent, and how each turned out.
+CREATE TABLE user_redactions (
+  redaction_key INTEGER PRIMARY KEY AUTOINCREMENT,
+  redaction_id TEXT NOT NULL UNIQUE,
+  -- A JSON object: whose events, in which rooms, and who redacts them.
+  request TEXT NOT NULL,
+  -- A JSON object from the IDs of events that could not be redacted to the reasons.
+  failures TEXT NOT NULL DEFAULT '{}',
+  finished INTEGER NOT NULL DEFAULT 0
+) STRICT;

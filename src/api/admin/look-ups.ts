@@ -1,6 +1,8 @@
 // https://element-hq.github.io/synapse/latest/admin_api/user_admin_api.html
 import { notFound } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
+import { canonicalEmail } from "../../protocol/third-party.ts";
+import { findAddressOwner } from "../../store/email-addresses.ts";
 import { findUserByIdentity } from "../../store/user-views.ts";
 import { route } from "../route.ts";
 
@@ -10,6 +12,16 @@ function present(userId: UserId | undefined): object {
 }
 
 export const lookUpRoutes = [
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/threepid/:medium/users/:address",
+    access: "admin",
+    async handle({ server, params }) {
+      const owner = await server.db.run(findAddressOwner(canonicalEmail(params.address)));
+      return present(params.medium === "email" ? owner?.userId : undefined);
+    },
+  }),
+
   route({
     method: "GET",
     path: "/_synapse/admin/v1/auth_providers/:provider/users/:subject",

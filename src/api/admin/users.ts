@@ -9,8 +9,17 @@ import {
   resetPassword,
   signInAs,
 } from "../../features/admin/users.ts";
+import type { Server } from "../../features/server.ts";
+import { ADDRESS_LIMITS } from "../../platform/limits/addresses.ts";
+import { canonicalEmail, isEmailAddress } from "../../protocol/third-party.ts";
+import { listAddresses } from "../../store/email-addresses.ts";
 import { listRoomsOf } from "../../store/memberships.ts";
-import { type Account, ACCOUNT_ORDERS, listAccounts } from "../../store/user-views.ts";
+import {
+  type Account,
+  ACCOUNT_ORDERS,
+  listAccounts,
+  listIdentitiesOf,
+} from "../../store/user-views.ts";
 import { newPassword } from "../client/accounts/fields.ts";
 import { jsonReply } from "../replies.ts";
 import { route } from "../route.ts";
@@ -19,11 +28,15 @@ import { nextOffset, pagingQuery } from "./paging.ts";
 
 const choice = optional(z.boolean());
 
-/** Refused, where ignoring it would look like success. */
-const unsupported = z
-  .array(z.unknown())
-  .max(0, "This cannot be set through the admin API")
-  .nullish();
+const emailAddresses = z
+  .array(
+    z.object({
+      medium: z.literal("email"),
+      address: z.string().refine(isEmailAddress, "Expected an email address"),
+    }),
+  )
+  .max(ADDRESS_LIMITS.addressesPerUser)
+  .transform((list) => new Set(list.map(({ address }) => canonicalEmail(address))));
 
 const present = (account: Account): object => ({
   name: account.userId,
@@ -41,11 +54,28 @@ const present = (account: Account): object => ({
   last_seen_ts: account.lastSeenAt,
 });
 
-/** Synapse gives this time in seconds for one user, and in milliseconds in a list. */
-const presentOne = (account: Account): object => ({
-  ...present(account),
-  creation_ts: Math.floor(account.createdAt / 1000),
-});
+async function presentOne({ db, settings }: Server, account: Account): Promise<object> {
+  const [addresses, identities] = await db.batch([
+    listAddresses(account.userKey),
+    listIdentitiesOf(account.userId),
+  ]);
+  return {
+    ...present(account),
+    // Synapse gives this in seconds for one user, and in milliseconds in a list.
+    creation_ts: Math.floor(account.createdAt / 1000),
+    threepids: addresses.map(({ address, addedAt, validatedAt }) => ({
+      medium: "email",
+      address,
+      added_at: addedAt,
+      validated_at: validatedAt,
+    })),
+    external_ids: identities.map(({ issuer, subject }) => ({
+      auth_provider:
+        settings.OIDC_PROVIDERS.find((provider) => provider.issuer === issuer)?.id ?? issuer,
+      external_id: subject,
+    })),
+  };
+}
 
 /** Synapse's filters say whom to add to the list, and not whom to pick. */
 const unless = (included: boolean): false | undefined => (included ? undefined : false);
@@ -88,7 +118,8 @@ export const userRoutes = [
     method: "GET",
     path: "/_synapse/admin/v2/users/:userId",
     access: "admin",
-    handle: async ({ server, params }) => presentOne(await requireAccount(server, params.userId)),
+    handle: async ({ server, params }) =>
+      presentOne(server, await requireAccount(server, params.userId)),
   }),
 
   route({
@@ -103,13 +134,14 @@ export const userRoutes = [
       admin: choice,
       locked: choice,
       deactivated: choice,
-      threepids: unsupported,
-      external_ids: unsupported,
+      threepids: optional(emailAddresses),
+      // Refused, since to ignore these would look like success.
+      external_ids: optional(z.array(z.unknown()).max(0, "Only the user can link a provider")),
       user_type: z.null("This server has no types of user").optional(),
     }),
     async handle({ server, requester, params, body }) {
       const { account, created } = await putUser(server, requester, params.userId, body);
-      return jsonReply(presentOne(account), created ? 201 : 200);
+      return jsonReply(await presentOne(server, account), created ? 201 : 200);
     },
   }),
 
@@ -165,10 +197,10 @@ export const userRoutes = [
     body: z.object({ erase: choice }),
     emptyBody: true,
     async handle({ server, requester, params, body: { erase = false } }) {
-      await deactivateUser(server, requester, await requireAccount(server, params.userId), {
-        erase,
-      });
-      return { id_server_unbind_result: "success" };
+      const account = await requireAccount(server, params.userId);
+      return {
+        id_server_unbind_result: await deactivateUser(server, requester, account, { erase }),
+      };
     },
   }),
 

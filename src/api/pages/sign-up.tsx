@@ -2,7 +2,7 @@ import * as z from "zod";
 import { signUpBrowser } from "../../features/accounts/register.ts";
 import type { Server } from "../../features/server.ts";
 import { ProviderButtons } from "../sign-on/provider-buttons.tsx";
-import { Field, Form } from "./components.tsx";
+import { Field, Form, Identity } from "./components.tsx";
 import type { View } from "./layout.tsx";
 import { nextPath, signInUrl } from "./locations.ts";
 import { NewPassword, newPasswordFields, parseNewPassword } from "./new-password.tsx";
@@ -78,10 +78,34 @@ export const signUpPages = [
     rate: "signIn",
     query,
     form: z.object({ username: text, token: text, ...newPasswordFields }),
-    handle: ({ server, session, address, form, query: { next } }) =>
+    handle: ({ server, session, address, form, query: { next, token: invitation } }) =>
       attempt(signUpView(server, { ...form, next }), async () => {
         const application = { ...form, password: parseNewPassword(form), address };
-        return { redirect: next, browserToken: await signUpBrowser(server, application, session) };
+        const redirect = invitation && next === "/account" ? "/account/welcome" : next;
+        return { redirect, browserToken: await signUpBrowser(server, application, session) };
       }),
+  }),
+
+  // Somebody who came by an invitation's link has no app to go back to.
+  page({
+    method: "GET",
+    path: "/account/welcome",
+    access: "browser",
+    handle: ({ session }) => ({
+      title: "Your account is ready",
+      content: (
+        <>
+          <Identity userId={session.userId}>
+            <span class="hint">Your Matrix address</span>
+          </Identity>
+          <a class="button" href="/">
+            Connect a chat app
+          </a>
+          <p class="links">
+            <a href="/account">Manage your account</a>
+          </p>
+        </>
+      ),
+    }),
   }),
 ];

@@ -12,6 +12,7 @@ import {
   reactivateUser,
   requireAccount,
   resetPassword,
+  setAddresses,
 } from "./users.ts";
 
 /** What is left out stays as it is. */
@@ -20,6 +21,7 @@ interface Wanted {
   logout_devices?: boolean;
   displayname?: string | null;
   avatar_url?: string | null;
+  threepids?: ReadonlySet<string>;
   admin?: boolean;
   locked?: boolean;
   deactivated?: boolean;
@@ -32,10 +34,13 @@ export async function putUser(
   userId: UserId,
   wanted: Wanted,
 ): Promise<{ account: Account; created: boolean }> {
-  const { password, logout_devices: logOut = true } = wanted;
+  const { password, threepids, logout_devices: logOut = true } = wanted;
   const existing = await findLocalAccount(server, userId);
-  if (password !== undefined && (wanted.deactivated ?? existing?.deactivated)) {
-    throw invalidParam("A deactivated account cannot have a password");
+  if (
+    (password !== undefined || threepids?.size) &&
+    (wanted.deactivated ?? existing?.deactivated)
+  ) {
+    throw invalidParam("A deactivated account cannot have a password or an email address");
   }
   const account = existing ?? (await create(server, admin, userId, password));
   await changeFlags(server, admin, account, { admin: wanted.admin, locked: wanted.locked });
@@ -47,6 +52,7 @@ export async function putUser(
     if (value === undefined || value === profile[name] || account.erased) continue;
     await editProfile(server, admin, account, { name, value });
   }
+  if (threepids) await setAddresses(server, admin, account, threepids);
   if (existing && password !== undefined)
     await resetPassword(server, admin, account, { password, logOut });
   if (wanted.deactivated && !account.deactivated)

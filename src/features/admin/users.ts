@@ -4,6 +4,7 @@ import { type Admin, type AdminAction, isOperator, logAction } from "../../store
 import { deleteBrowserSessions } from "../../store/browser-sessions.ts";
 import { violates } from "../../store/database.ts";
 import { deleteLinksOf } from "../../store/email-links.ts";
+import { insertAddress, listAddresses } from "../../store/email-addresses.ts";
 import { known, type Query, together } from "../../store/sql.ts";
 import { type Account, findAccount } from "../../store/user-views.ts";
 import {
@@ -19,6 +20,9 @@ import { createAccount } from "../accounts/register.ts";
 import { hashPassword } from "../accounts/secrets.ts";
 import { mintTokens } from "../accounts/tokens.ts";
 import { parseNewUsername } from "../accounts/usernames.ts";
+import { forgetAddresses } from "../email/addresses.ts";
+import { addressInUse } from "../email/links.ts";
+import type { UnbindResult } from "../identity/bindings.ts";
 import type { Server } from "../server.ts";
 import { changeProfile } from "../user-data/profiles.ts";
 
@@ -138,6 +142,31 @@ export async function editProfile(
   await server.db.run(logAction(admin, entry));
 }
 
+/** Makes these the user's only email addresses, on the admin's word. */
+export async function setAddresses(
+  { db }: Server,
+  admin: Admin,
+  { userId, userKey }: Account,
+  wanted: ReadonlySet<string>,
+): Promise<void> {
+  const held = new Set((await db.run(listAddresses(userKey))).map(({ address }) => address));
+  const changes = [
+    ...[...held.difference(wanted)].map((address) => forgetAddresses(userKey, address)),
+    ...[...wanted.difference(held)].map((address) =>
+      insertAddress(userId, { address, validatedAt: Date.now() }),
+    ),
+  ];
+  if (changes.length === 0) return;
+  try {
+    await db.batch([
+      ...changes,
+      logAction(admin, { action: "Changed email addresses", target: userId }),
+    ]);
+  } catch (error) {
+    throw violates(error, "stale") ? addressInUse() : error;
+  }
+}
+
 export async function signOutDevices(
   server: Server,
   admin: Admin,
@@ -177,10 +206,10 @@ export async function deactivateUser(
   admin: Admin,
   account: Account,
   { erase }: { erase: boolean },
-): Promise<void> {
+): Promise<UnbindResult> {
   if (account.userId === admin.userId)
     throw forbidden("Another admin must deactivate your account");
-  await act(admin, account, [{ action: erase ? "Erased user" : "Deactivated user" }], (first) =>
+  return act(admin, account, [{ action: erase ? "Erased user" : "Deactivated user" }], (first) =>
     deactivate(server, account, { erase }, first),
   );
 }

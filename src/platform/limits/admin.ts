@@ -12,6 +12,12 @@ export const ADMIN_LIMITS = {
   noticeLength: 3000,
   /** Users to whom one step of a job sends a notice for everybody. */
   noticesPerStep: 5,
+  /** When a user's messages are redacted: how many in each room, unless the admin says. */
+  redactedPerRoom: 1000,
+  scannedPerStep: 1000,
+  redactedPerStep: 25,
+  /** Requests to redact whose outcome is kept. */
+  keptRedactions: 1000,
   /** Days of activity that are kept and charted. */
   activityDays: 30,
   /** Stream positions that one count of activity covers. */

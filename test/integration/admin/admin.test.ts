@@ -209,6 +209,22 @@ describe("users", () => {
     expect(chunk.flatMap(({ content }) => content.body ?? [])).toEqual(["Stop", "Early"]);
   });
 
+  test("an email address is set, found and cleared, and belongs to one user", async () => {
+    const threepids = [{ medium: "email", address: "Frank@Example.org" }];
+    const user = await makeUser("frank", { threepids });
+    const find = () => admin.get(`${V1}/threepid/email/users/frank@example.org`);
+    expect(await ok(find())).toEqual({ user_id: user.userId });
+    expect(await admin.put(at(`${V2}/users`, bob), { threepids })).toBeRefused(
+      400,
+      "M_THREEPID_IN_USE",
+    );
+    expect((await ok(admin.get(at(`${V2}/users`, user)))).threepids).toMatchObject([
+      { address: "frank@example.org" },
+    ]);
+    await ok(admin.put(at(`${V2}/users`, user), { threepids: [] }));
+    expect(await find()).toBeRefused(404, "M_NOT_FOUND");
+  });
+
   test("an admin's login as a user shows among their devices, and can be ended", async () => {
     const user = await makeUser("dave");
     const url = `${at(`${V2}/users`, user)}/devices`;

@@ -13,7 +13,7 @@ import {
 } from "../../../store/registration-tokens.ts";
 import { publicUrlOf } from "../../public-url.ts";
 import { count } from "../../schemas.ts";
-import { Field, Form, Notice, Select } from "../components.tsx";
+import { Form, Notice, Select } from "../components.tsx";
 import { localUrl } from "../locations.ts";
 import { page } from "../page.tsx";
 import { consoleView } from "./frame.tsx";
@@ -139,17 +139,13 @@ export const invitationPages = [
         "Invitation link",
         <>
           <RegistrationNote server={server} />
-          <Field
-            label={
-              <>
-                Send this link <Status invitation={invitation} />
-              </>
-            }
-            hint={`An app that asks for a registration token needs only ${token}.`}
-            name="link"
-            value={publicUrlOf(server, request) + localUrl("/account/sign-up", { token })}
-            readonly
-          />
+          <p>
+            Send this link to whoever you are inviting. <Status invitation={invitation} />
+          </p>
+          <pre class="copy">
+            {publicUrlOf(server, request) + localUrl("/account/sign-up", { token })}
+          </pre>
+          <p class="hint">An app that asks for a registration token needs only {token}.</p>
           <div class="buttons">
             <a class="button quiet" href="/admin/invitations">
               Back to invitations

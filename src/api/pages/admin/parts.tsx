@@ -1,6 +1,7 @@
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
-import type { UserId } from "../../../protocol/identifiers.ts";
+import { noticeSender } from "../../../features/notices/sender.ts";
+import { serverNameOf, type UserId } from "../../../protocol/identifiers.ts";
 import { Form } from "../components.tsx";
 import { localUrl } from "../locations.ts";
 
@@ -84,7 +85,10 @@ export const Action = (props: {
 export const userUrl = (userId: UserId, path = "/admin/user"): string =>
   localUrl(path, { user_id: userId });
 
-/** For a user of this server. */
-export const UserLink = ({ userId }: { userId: UserId }): JSX.Element => (
-  <a href={userUrl(userId)}>{userId}</a>
-);
+/** For a user of this server. The sender of its notices has no account to link to. */
+export const UserLink = ({ userId }: { userId: UserId }): JSX.Element =>
+  userId === noticeSender({ name: serverNameOf(userId) }) ? (
+    <>{userId}</>
+  ) : (
+    <a href={userUrl(userId)}>{userId}</a>
+  );

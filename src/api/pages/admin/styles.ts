@@ -2,32 +2,42 @@
 export const CONSOLE_STYLES = `
 body.console { max-width: 76rem; padding-top: 1.25rem; gap: 1rem; }
 .console header { justify-content: start; }
-.console nav { flex-wrap: wrap; justify-content: start; gap: .125rem; font-size: .9375rem; }
-.console nav a { padding: .375rem .75rem; border-radius: .5rem; }
+.console nav { gap: .125rem; }
+.console nav a { border-radius: .5rem; white-space: nowrap; }
 .console nav .aside { font-weight: 400; }
 .console main { align-content: start; }
 .console main form:not([role]) { max-width: 36rem; }
 .console button, .console .button { padding: .5rem 1rem; font-size: .9375rem; white-space: nowrap; }
 .console form > button, .console section > .button { justify-self: start; }
 .console .buttons > * { flex: none; }
+@media (max-width: 55.99rem) {
+  .console .stats dd { font-size: 1.375rem; }
+  .console header { padding-right: 6.5rem; }
+  .console nav { display: grid; grid-template-columns: repeat(4, auto); justify-content: stretch; font-size: .8125rem; }
+  .console nav a { padding: .5rem .125rem; text-align: center; }
+  .console nav .aside { position: absolute; top: 1.125rem; right: 1rem; }
+}
 @media (min-width: 56rem) {
   body.console { grid-template: auto 1fr auto / 11rem minmax(0, 1fr); column-gap: 1.5rem; min-height: 100vh; }
   .console header, .console footer { grid-column: 1 / -1; }
   .console header { padding-left: .5rem; }
-  .console nav { position: sticky; top: 1rem; flex-direction: column; align-self: start; }
+  .console nav { position: sticky; top: 1rem; flex-direction: column; align-self: start; font-size: .9375rem; }
+  .console nav a { padding: .375rem .75rem; }
   .console nav .aside { margin-top: 1rem; }
 }
+main > h2 { padding-top: 1.25rem; border-top: 1px solid var(--line); }
 .muted { color: var(--muted); }
 .empty { padding: 2rem 1rem; border: 1px dashed var(--line); border-radius: .75rem; color: var(--muted); text-align: center; }
 pre { padding: .75rem 1rem; border-radius: .5rem; background: var(--page); font: .8125rem/1.5 ui-monospace, monospace; white-space: pre-wrap; }
+pre.copy { font-size: 1rem; cursor: copy; user-select: all; }
 time { white-space: nowrap; }
 .badge { display: inline-block; padding: .0625rem .5rem; border-radius: 1rem; font-size: .8125rem; font-weight: 600; white-space: nowrap; }
-.badge + .badge { margin-left: .25rem; }
+.badge:has(+ .badge) { margin-right: .25rem; }
 .badge.plain { box-shadow: inset 0 0 0 1px var(--line); color: var(--muted); }
 .badge.success { color: var(--accent); }
 
 .stats { grid-template-columns: repeat(auto-fit, minmax(8rem, 1fr)); gap: .75rem; }
-.stats div { padding: .875rem 1rem; border-radius: .75rem; background: var(--page); }
+.stats div { display: grid; align-content: space-between; padding: .875rem 1rem; border-radius: .75rem; background: var(--page); }
 .stats dt { font-size: .875rem; }
 .stats dd { font-size: 1.625rem; font-weight: 600; letter-spacing: -.02em; }
 
@@ -61,15 +71,19 @@ td:first-child { font-weight: 600; }
 td a { text-decoration: none; }
 td a:hover { text-decoration: underline; }
 .console td button, .console td .button { width: max-content; padding: .25rem .625rem; font-size: .8125rem; }
-td .buttons { gap: .375rem; }
+td .buttons { flex-wrap: nowrap; gap: .375rem; }
 tbody tr { border-top: 1px solid var(--line); }
 @media (min-width: 44rem) {
   th, td { padding: .625rem 1rem .625rem 0; }
   th:last-child, td:last-child { padding-right: 0; }
   th { padding-top: 0; }
-  td { min-width: 5rem; }
+  td { min-width: 7rem; }
+  td:last-child { min-width: 0; }
+  td[data-heading=""] > * { justify-content: end; margin-left: auto; }
 }
 @media (max-width: 43.99rem) {
+  section > table tr:first-child { border-top: 0; padding-top: 0; }
+  td .buttons { flex-wrap: wrap; }
   thead, td:empty { display: none; }
   tbody tr { display: grid; gap: .25rem; padding: .75rem 0; }
   td + td { position: relative; min-height: 1.5em; padding-left: 6.5rem; }

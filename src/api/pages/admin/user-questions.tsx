@@ -27,7 +27,7 @@ interface Question<Fields> {
   path: string;
   ask: (account: Account, visit: Visit) => { title: string; content: Child; button: string };
   form: z.ZodType<Fields>;
-  act: (account: Account, visit: Visit & { form: Fields }) => Promise<void>;
+  act: (account: Account, visit: Visit & { form: Fields }) => Promise<unknown>;
 }
 
 function question<Fields>({ path, ask, form, act }: Question<Fields>): Route[] {
