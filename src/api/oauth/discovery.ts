@@ -1,18 +1,16 @@
 // https://spec.matrix.org/v1.19/client-server-api/#server-metadata-discovery
 import { GRANT_TYPES } from "../../features/oauth/clients.ts";
 import { ALGORITHM, listPublicKeys } from "../../features/oauth/keys.ts";
-import { isLoopback } from "../../features/oauth/redirect-uris.ts";
 import { SUPPORTED_SCOPES } from "../../features/oauth/scope.ts";
 import type { Server } from "../../features/server.ts";
 import { matrixError } from "../../protocol/errors.ts";
 import { ACCOUNT_ACTIONS } from "../pages/account/actions.ts";
 import { route } from "../route.ts";
-import { issuerOf } from "./issuer.ts";
+import { issuerOf, offersOAuth } from "./issuer.ts";
 
-/** Clients refuse an issuer on plain HTTP. Told that there is none, they log in with a password. */
+/** Told that there is no issuer, clients log in with a password. */
 function requireIssuer(request: Request): string {
-  const url = new URL(request.url);
-  if (url.protocol === "https:" || isLoopback(url)) return issuerOf(request);
+  if (offersOAuth(request)) return issuerOf(request);
   throw matrixError(404, "M_UNRECOGNIZED", "OAuth is offered over HTTPS and on localhost only");
 }
 

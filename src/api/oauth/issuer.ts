@@ -1,3 +1,11 @@
+import { isLoopback } from "../../features/oauth/redirect-uris.ts";
+
+/** Clients refuse an issuer on plain HTTP. */
+export function offersOAuth(request: Request): boolean {
+  const url = new URL(request.url);
+  return url.protocol === "https:" || isLoopback(url);
+}
+
 /**
  * The issuer is the origin that a request came to, so it needs no setting. Tokens name it but are
  * not tied to it: a login outlives a move from workers.dev to a custom domain.

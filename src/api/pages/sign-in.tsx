@@ -4,6 +4,7 @@ import { parseLoginName } from "../../features/accounts/usernames.ts";
 import { localpartOf } from "../../protocol/identifiers.ts";
 import { canSendEmail } from "../../remote/email.ts";
 import type { Call } from "../route.ts";
+import { ProviderButtons } from "../sign-on/provider-buttons.tsx";
 import { Field, Form } from "./components.tsx";
 import type { View } from "./layout.tsx";
 import { nextPath, signUpUrl } from "./locations.ts";
@@ -21,7 +22,8 @@ function signInView({ server, session, query: { next, user } }: Visit, typed?: s
     title: isAgain ? "Confirm that it’s you" : "Sign in",
     content: (
       <>
-        {isAgain && <p>Enter your password again to continue.</p>}
+        {isAgain && <p>Sign in again to continue.</p>}
+        <ProviderButtons providers={server.settings.OIDC_PROVIDERS} next={next} again={isAgain} />
         <Form>
           <Field
             label="Username"

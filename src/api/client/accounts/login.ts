@@ -8,6 +8,7 @@ import { SIGN_ON_LIMITS } from "../../../platform/limits/sign-on.ts";
 import { matrixError } from "../../../protocol/errors.ts";
 import { deleteBrowserSessions } from "../../../store/browser-sessions.ts";
 import { route } from "../../route.ts";
+import { signOnFlows } from "../../sign-on/client-login.tsx";
 import { auth } from "./fields.ts";
 import { LOGIN_TYPES, loginBody } from "./login-types.ts";
 
@@ -16,7 +17,12 @@ export const loginRoutes = [
     method: "GET",
     path: "/_matrix/client/v3/login",
     access: "public",
-    handle: () => ({ flows: LOGIN_TYPES.map(({ type, details }) => ({ type, ...details })) }),
+    handle: ({ server, request }) => ({
+      flows: [
+        ...LOGIN_TYPES.map(({ type, details }) => ({ type, ...details })),
+        ...signOnFlows(server, request),
+      ],
+    }),
   }),
 
   route({
@@ -44,6 +50,7 @@ export const loginRoutes = [
     path: "/_matrix/client/v1/login/get_token",
     access: "user",
     whileSuspended: true,
+    rate: "loginToken",
     body: z.object({ auth }),
     async handle({ server, requester, body }) {
       await confirmIdentity(server, requester, body.auth, ["get-login-token"]);

@@ -9,6 +9,7 @@ import { invalidParam } from "../../../protocol/errors.ts";
 import { localpartOf } from "../../../protocol/identifiers.ts";
 import type { BrowserSession } from "../../../store/browser-sessions.ts";
 import { flag } from "../../schemas.ts";
+import { AUTH_DONE_SCRIPT } from "../../sign-on/scripts.ts";
 import { Checkbox, Field, Form, Identity, Notice } from "../components.tsx";
 import type { View } from "../layout.tsx";
 import { NewPassword, newPasswordFields, parseNewPassword } from "../new-password.tsx";
@@ -77,12 +78,19 @@ export const securityPages = [
     method: "GET",
     path: OVERVIEW,
     access: "browser",
-    handle: () =>
+    handle: ({ server }) =>
       securityView(
         "Security",
         <ul class="rows">
           <Row href="/account/password" label="Change password" hint="For every app and browser" />
           <Row href="/account/email" label="Email addresses" hint="To reset your password" />
+          {server.settings.OIDC_PROVIDERS.length > 0 && (
+            <Row
+              href="/account/providers"
+              label="Single sign-on"
+              hint="Link or unlink a provider"
+            />
+          )}
           <Row href="/link" label="Link a device" hint="Enter a code that another device shows" />
           <Row href="/account/deactivate" label="Deactivate account" hint="Close it for good" />
         </ul>,
@@ -133,7 +141,7 @@ export const securityPages = [
       await approveReset(server, session);
       const minutes = OAUTH_LIMITS.resetApprovalMs / 60_000;
       const next = <p>Go back to your app within {minutes} minutes to finish.</p>;
-      return securityView("Reset allowed", next);
+      return { ...securityView("Reset allowed", next), script: AUTH_DONE_SCRIPT };
     },
   }),
 

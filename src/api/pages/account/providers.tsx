@@ -1,0 +1,68 @@
+import * as z from "zod";
+import type { Server } from "../../../features/server.ts";
+import { unlinkProvider } from "../../../features/sign-on/identities.ts";
+import { requireProvider } from "../../../features/sign-on/upstream.ts";
+import type { BrowserSession } from "../../../store/browser-sessions.ts";
+import { findSignInMethods } from "../../../store/linked-identities.ts";
+import { sendToProvider } from "../../sign-on/providers.tsx";
+import { Form, Identity } from "../components.tsx";
+import type { View } from "../layout.tsx";
+import { attempt, page } from "../page.tsx";
+import { accountView } from "./frame.tsx";
+
+const PATH = "/account/providers";
+
+async function providersView({ db, settings }: Server, session: BrowserSession): Promise<View> {
+  const { issuers } = await db.run(findSignInMethods(session.userKey));
+  const content = (
+    <>
+      <Identity userId={session.userId} />
+      {settings.OIDC_PROVIDERS.length === 0 && <p>This server has no single sign-on.</p>}
+      {settings.OIDC_PROVIDERS.map(({ id, name, issuer }) => {
+        const isLinked = issuers.includes(issuer);
+        return (
+          <section>
+            <Form>
+              <p>
+                {isLinked ? "You can sign in with" : "Your account is not linked to"} {name}.
+              </p>
+              <input type="hidden" name="provider" value={id} />
+              <button class="quiet" name="action" value={isLinked ? "unlink" : "link"}>
+                {isLinked ? "Unlink" : "Link"} {name}
+              </button>
+            </Form>
+          </section>
+        );
+      })}
+    </>
+  );
+  // A provider may pass the browser on to others.
+  return { ...accountView("Security", "Single sign-on", content), formLeadsTo: "https: http:" };
+}
+
+const sensitive = { path: PATH, access: "browser", recentSignIn: true } as const;
+
+export const linkedProviderPages = [
+  page({
+    method: "GET",
+    ...sensitive,
+    handle: ({ server, session }) => providersView(server, session),
+  }),
+
+  page({
+    method: "POST",
+    ...sensitive,
+    rate: "signIn",
+    form: z.object({ provider: z.string(), action: z.enum(["link", "unlink"]) }),
+    handle: async ({ form, ...call }) =>
+      attempt(await providersView(call.server, call.session), async () => {
+        const provider = requireProvider(call.server, form.provider);
+        if (form.action === "link") {
+          // Whoever last used this browser may still be signed in at the provider.
+          return sendToProvider(call, provider, { next: PATH, link: true, afresh: true });
+        }
+        await unlinkProvider(call.server, call.session, provider);
+        return { redirect: PATH };
+      }),
+  }),
+];

@@ -1,0 +1,136 @@
+// https://spec.matrix.org/v1.19/client-server-api/#fallback
+import type { Child } from "hono/jsx";
+import * as z from "zod";
+import { isRecent } from "../../features/accounts/browser-sessions.ts";
+import { passStage, requireChallenge } from "../../features/accounts/interactive-auth.ts";
+import { checkPassword } from "../../features/accounts/login.ts";
+import { checkRegistrationToken } from "../../features/accounts/register.ts";
+import { forbidden, notFound } from "../../protocol/errors.ts";
+import type { UserId } from "../../protocol/identifiers.ts";
+import type { OpenChallenge, PassedStage } from "../../store/auth-sessions.ts";
+import { Field, Form, Identity, Notice } from "../pages/components.tsx";
+import type { View } from "../pages/layout.tsx";
+import { pathOf, signInUrl } from "../pages/locations.ts";
+import { attempt, type Outcome, page } from "../pages/page.tsx";
+import type { Call } from "../route.ts";
+import { AUTH_DONE_SCRIPT } from "./scripts.ts";
+
+const query = z.object({ session: z.string() });
+
+const form = z.object({ password: z.string().default(""), token: z.string().trim().default("") });
+
+type Visit = Call<string, "visitor", undefined, z.output<typeof query>>;
+
+interface StagePage {
+  fields?: Child;
+  /** The browser must have signed in lately, as the user whose request it is. */
+  needsSignIn?: true;
+  /** Throws unless the form passes the stage. Returns what the request still needs of the answer. */
+  check?: (
+    call: Visit & { form: z.output<typeof form> },
+    userId: UserId | null,
+  ) => Promise<Omit<PassedStage, "type">>;
+}
+
+const STAGE_PAGES = new Map<string, StagePage>([
+  ["m.login.dummy", {}],
+  ["m.login.sso", { needsSignIn: true }],
+  [
+    "m.login.password",
+    {
+      fields: (
+        <Field label="Password" name="password" type="password" autocomplete="current-password" />
+      ),
+      async check({ server, form: { password } }, userId) {
+        if (userId && (await checkPassword(server, "confirmation", { userId, password })))
+          return {};
+        throw forbidden("Wrong password");
+      },
+    },
+  ],
+  [
+    "m.login.registration_token",
+    {
+      fields: <Field label="Registration token" name="token" autocomplete="off" />,
+      async check({ server, form: { token }, address }) {
+        if (await checkRegistrationToken(server, { token, address })) return { token };
+        throw forbidden("The registration token is unknown, expired or used up");
+      },
+    },
+  ],
+]);
+
+const PURPOSES = new Map([
+  ["register", "create an account"],
+  ["change-password", "change your password"],
+  ["deactivate", "deactivate your account for good"],
+  ["delete-devices", "sign devices out of your account"],
+  ["get-login-token", "sign another device in to your account"],
+  ["replace-cross-signing-keys", "reset your encryption identity"],
+]);
+
+const stageView = ({ purpose, userId }: OpenChallenge, { fields }: StagePage): View => ({
+  title: "Confirm this action",
+  content: (
+    <Form>
+      {userId && <Identity userId={userId} />}
+      <p>An app is asking to {PURPOSES.get(purpose) ?? "change your account"}.</p>
+      {userId && (
+        <Notice kind="warning">
+          If you did not just ask for this, close this page: somebody else may be using your
+          account.
+        </Notice>
+      )}
+      {fields}
+      <button>Confirm</button>
+    </Form>
+  ),
+});
+
+async function withStage(
+  { server, session, request, params, query: { session: sessionId } }: Visit,
+  proceed: (type: string, stage: StagePage, challenge: OpenChallenge) => Outcome | Promise<Outcome>,
+): Promise<Outcome> {
+  const { type } = params as { type: string };
+  if (type === "m.oauth") return { redirect: "/account/reset-identity" };
+  const stage = STAGE_PAGES.get(type);
+  if (!stage) throw notFound("There is no page for that type of authentication");
+  const challenge = await requireChallenge(server, sessionId);
+  if (stage.needsSignIn) {
+    const { userId } = challenge;
+    if (!userId) throw forbidden("That type of authentication is not on offer");
+    const isSignedIn = session?.userId === userId && isRecent(session);
+    if (!isSignedIn) return { redirect: signInUrl(pathOf(request), userId) };
+  }
+  return proceed(type, stage, challenge);
+}
+
+const fallback = {
+  path: "/_matrix/client/v3/auth/:type/fallback/web",
+  access: "visitor",
+  query,
+} as const;
+
+export const authFallbackPages = [
+  page({
+    method: "GET",
+    ...fallback,
+    handle: (call) => withStage(call, (_, stage, challenge) => stageView(challenge, stage)),
+  }),
+
+  page({
+    method: "POST",
+    ...fallback,
+    rate: "signIn",
+    form,
+    handle: (call) =>
+      withStage(call, (type, stage, challenge) =>
+        attempt(stageView(challenge, stage), async () => {
+          const kept = await stage.check?.(call, challenge.userId);
+          await passStage(call.server, call.query.session, { ...kept, type });
+          const content = <p>You can close this page and go back to your app.</p>;
+          return { title: "Confirmed", content, script: AUTH_DONE_SCRIPT };
+        }),
+      ),
+  }),
+];

@@ -1,0 +1,90 @@
+// Signs a browser in through a provider. Every kind of login that involves one builds on this.
+import * as z from "zod";
+import { newBrowserToken, notSignedIn } from "../../features/accounts/browser-sessions.ts";
+import { linkIdentity, signInAs } from "../../features/sign-on/identities.ts";
+import { receiveNewcomer } from "../../features/sign-on/newcomers.ts";
+import {
+  type Errand,
+  leaveForProvider,
+  requireProvider,
+  returnFromProvider,
+} from "../../features/sign-on/upstream.ts";
+import type { Provider } from "../../platform/provider-settings.ts";
+import { readBrowserToken } from "../pages/cookie.ts";
+import type { View } from "../pages/layout.tsx";
+import { localUrl, nextPath } from "../pages/locations.ts";
+import { type Outcome, page } from "../pages/page.tsx";
+import type { Call } from "../route.ts";
+import { flag } from "../schemas.ts";
+import { callbackUrl } from "./locations.ts";
+
+/** The provider that a page's path names. */
+export const providerIn = ({ server, params }: Pick<Call, "server" | "params">): Provider =>
+  requireProvider(server, (params as { providerId: string }).providerId);
+
+export async function sendToProvider(
+  { server, request }: Pick<Call, "server" | "request">,
+  provider: Provider,
+  errand: Errand & { afresh: boolean },
+): Promise<Outcome> {
+  const browserToken = readBrowserToken(request) ?? newBrowserToken();
+  const departure = { ...errand, browserToken, redirectUri: callbackUrl(request, provider.id) };
+  const redirect = await leaveForProvider(server, provider, departure);
+  return { redirect, status: 302, browserToken };
+}
+
+const declinedView = ({ name }: Provider, next: string): View => ({
+  title: "Sign-in cancelled",
+  status: 403,
+  content: (
+    <>
+      <p>{name} did not sign you in.</p>
+      <a class="button" href={next}>
+        Go back
+      </a>
+    </>
+  ),
+});
+
+export const providerPages = [
+  page({
+    method: "GET",
+    path: "/sign-on/start/:providerId",
+    access: "visitor",
+    rate: "signIn",
+    query: z.object({ next: nextPath, again: flag.default(false) }),
+    handle: ({ query: { next, again }, ...call }) =>
+      sendToProvider(call, providerIn(call), { next, afresh: again }),
+  }),
+
+  page({
+    method: "GET",
+    path: "/sign-on/callback/:providerId",
+    access: "visitor",
+    query: z.object({
+      state: z.string().default(""),
+      code: z.string().optional(),
+      iss: z.string().optional(),
+    }),
+    async handle(call) {
+      const { server, session, request, query } = call;
+      const provider = providerIn(call);
+      const browserToken = readBrowserToken(request) ?? "";
+      const arrival = { ...query, browserToken };
+      const { claims, next, link } = await returnFromProvider(server, provider, arrival);
+      if (!claims) return declinedView(provider, next);
+
+      const identity = { issuer: provider.issuer, subject: claims.sub };
+      if (link) {
+        // The trip is bound to the cookie, so this is the session that asked for the link.
+        if (!session) throw notSignedIn();
+        await linkIdentity(server, session, identity);
+        return { redirect: next };
+      }
+      const signedIn = await signInAs(server, identity, session);
+      if (signedIn) return { redirect: next, browserToken: signedIn };
+      const step = await receiveNewcomer(server, provider, { claims, browserToken, next });
+      return { redirect: localUrl("/sign-on/welcome", { step }) };
+    },
+  }),
+];

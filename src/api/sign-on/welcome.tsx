@@ -1,0 +1,83 @@
+import * as z from "zod";
+import type { Server } from "../../features/server.ts";
+import { admitNewcomer, requireWelcome, type Welcome } from "../../features/sign-on/newcomers.ts";
+import { Field, Form } from "../pages/components.tsx";
+import { readBrowserToken } from "../pages/cookie.ts";
+import type { View } from "../pages/layout.tsx";
+import { signInUrl } from "../pages/locations.ts";
+import { attempt, page } from "../pages/page.tsx";
+import type { Call } from "../route.ts";
+
+const text = z.string().trim().default("");
+
+const query = z.object({ step: text });
+
+const welcomeFor = (
+  call: Call<string, "visitor", undefined, z.output<typeof query>>,
+): Promise<Welcome> =>
+  requireWelcome(call.server, {
+    id: call.query.step,
+    browserToken: readBrowserToken(call.request) ?? "",
+  });
+
+const welcomeView = (
+  { name }: Server,
+  { needsToken, suggestedUsername }: Welcome,
+  typed?: { username: string; token: string },
+): View => ({
+  title: "Choose your username",
+  content: (
+    <>
+      <Form>
+        <Field
+          label="Username"
+          hint={`Your address will be @username:${name}. It cannot be changed.`}
+          name="username"
+          value={typed?.username ?? suggestedUsername}
+          autocomplete="username"
+          autofocus
+        />
+        {needsToken && (
+          <Field
+            label="Registration token"
+            hint="This server is by invitation. Ask whoever runs it for a token."
+            name="token"
+            value={typed?.token}
+            autocomplete="off"
+          />
+        )}
+        <button>Create account</button>
+      </Form>
+      <p class="links">
+        <a href={signInUrl("/account/providers")}>I already have an account, and want to link it</a>
+      </p>
+    </>
+  ),
+});
+
+export const welcomePages = [
+  page({
+    method: "GET",
+    path: "/sign-on/welcome",
+    access: "visitor",
+    query,
+    handle: async (call) => welcomeView(call.server, await welcomeFor(call)),
+  }),
+
+  page({
+    method: "POST",
+    path: "/sign-on/welcome",
+    access: "visitor",
+    rate: "signIn",
+    query,
+    form: z.object({ username: text, token: text }),
+    async handle(call) {
+      const { server, session, form, address } = call;
+      const welcome = await welcomeFor(call);
+      return attempt(welcomeView(server, welcome, form), async () => ({
+        redirect: welcome.next,
+        browserToken: await admitNewcomer(server, welcome, { ...form, address }, session),
+      }));
+    },
+  }),
+];

@@ -1,0 +1,61 @@
+import type { Provider } from "../../platform/provider-settings.ts";
+import { forbidden, type MatrixError } from "../../protocol/errors.ts";
+import { type BrowserSession, guardBrowserSession } from "../../store/browser-sessions.ts";
+import { violates } from "../../store/database.ts";
+import {
+  deleteIdentity,
+  findHolder,
+  guardHolder,
+  type Identity,
+  IDENTITY_TAKEN,
+  insertIdentity,
+} from "../../store/linked-identities.ts";
+import { notSignedIn, openBrowserSession } from "../accounts/browser-sessions.ts";
+import type { Server } from "../server.ts";
+
+export const identityTaken = (): MatrixError =>
+  forbidden("That identity is already linked to an account here");
+
+/** Returns the browser's new token, or nothing if no account has the identity. */
+export async function signInAs(
+  server: Server,
+  identity: Identity,
+  current: BrowserSession | undefined,
+): Promise<string | undefined> {
+  const holder = await server.db.run(findHolder(identity));
+  if (!holder) return undefined;
+  if (holder.deactivated) throw forbidden("This account has been deactivated");
+  if (holder.locked) throw forbidden("This account has been locked");
+  const { userId } = holder;
+  try {
+    return await openBrowserSession(server, userId, current, guardHolder(identity, userId));
+  } catch (error) {
+    throw violates(error, "stale") ? forbidden("The account has changed. Sign in again") : error;
+  }
+}
+
+export async function linkIdentity(
+  { db }: Server,
+  { sessionHash, userId }: BrowserSession,
+  identity: Identity,
+): Promise<void> {
+  try {
+    await db.batch([guardBrowserSession(sessionHash), insertIdentity(identity, userId)]);
+  } catch (error) {
+    if (violates(error, IDENTITY_TAKEN)) throw identityTaken();
+    if (violates(error, "linked_identities.user_key")) {
+      throw forbidden("Your account is already linked to that provider");
+    }
+    throw violates(error, "stale") ? notSignedIn() : error;
+  }
+}
+
+export async function unlinkProvider(
+  { db, settings }: Server,
+  { userKey }: BrowserSession,
+  { issuer }: Provider,
+): Promise<void> {
+  const others = settings.OIDC_PROVIDERS.map((other) => other.issuer).filter((it) => it !== issuer);
+  if (await db.run(deleteIdentity(userKey, issuer, others))) return;
+  throw forbidden("Set a password or link another provider first, or you could not sign in again");
+}

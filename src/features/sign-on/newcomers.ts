@@ -1,0 +1,122 @@
+// Somebody whom a provider vouches for, and who has no account here yet.
+import { LIMITS } from "../../platform/limits/requests.ts";
+import type { Provider } from "../../platform/provider-settings.ts";
+import { forbidden } from "../../protocol/errors.ts";
+import { localpartOf } from "../../protocol/identifiers.ts";
+import { textOrNothing } from "../../protocol/json.ts";
+import type { Claims } from "../../remote/identity-provider.ts";
+import type { BrowserSession } from "../../store/browser-sessions.ts";
+import { violates } from "../../store/database.ts";
+import {
+  guardHolder,
+  type Identity,
+  IDENTITY_TAKEN,
+  insertIdentity,
+} from "../../store/linked-identities.ts";
+import { findUser } from "../../store/users.ts";
+import { openBrowserSession } from "../accounts/browser-sessions.ts";
+import { checkRegistrationToken, createAccount } from "../accounts/register.ts";
+import { generateUsername, parseNewUsername, requireFreeUsername } from "../accounts/usernames.ts";
+import type { Server } from "../server.ts";
+import { BrowserStep, type StepRef } from "./browser-steps.ts";
+import { identityTaken } from "./identities.ts";
+import { requireProvider } from "./upstream.ts";
+
+interface Newcomer {
+  providerId: string;
+  identity: Identity;
+  suggestedUsername: string;
+  displayName: string | undefined;
+  next: string;
+}
+
+export interface Welcome extends Newcomer {
+  needsToken: boolean;
+}
+
+const NEWCOMER = new BrowserStep<Newcomer>("newcomer");
+
+const SUGGESTED_LENGTH = 32;
+const NUMBERED_SUGGESTIONS = 9;
+
+/** Whether a new account needs an invitation. Throws if none may be made at all. */
+function needsToken({ settings }: Server, { name, registration }: Provider): boolean {
+  const terms = registration ?? settings.REGISTRATION;
+  if (terms !== "closed") return terms === "token";
+  throw forbidden(
+    `No account here is linked to yours at ${name}, and this server is not taking new ones. ` +
+      `If you have an account, sign in another way and link ${name} under Security`,
+  );
+}
+
+/** The provider's name for the person, as near as a free username can come. */
+async function suggestUsername(server: Server, claims: Claims): Promise<string> {
+  const [stem] = [claims.preferred_username, claims.email, claims.name]
+    .map((claim) =>
+      (textOrNothing(claim) ?? "")
+        .replace(/@.*/s, "")
+        .normalize("NFKD")
+        .toLowerCase()
+        .replaceAll(/\s+/g, ".")
+        .replaceAll(/[^a-z0-9._-]/g, "")
+        .replace(/^[._-]+/, "")
+        .slice(0, SUGGESTED_LENGTH),
+    )
+    .filter((name) => name !== "");
+  if (!stem) return generateUsername();
+  const numbered = Array.from({ length: NUMBERED_SUGGESTIONS }, (_, index) => stem + (index + 2));
+  const userIds = [stem, ...numbered].map((name) => parseNewUsername(server, name));
+  const holders = await server.db.batch(userIds.map((userId) => findUser(userId)));
+  const free = userIds.find((_, index) => !holders[index]);
+  return free ? localpartOf(free) : generateUsername();
+}
+
+/** Remembers a newcomer while they choose a username, and returns the ID of that step. */
+export async function receiveNewcomer(
+  server: Server,
+  provider: Provider,
+  { claims, browserToken, next }: { claims: Claims; browserToken: string; next: string },
+): Promise<string> {
+  needsToken(server, provider);
+  const name = textOrNothing(claims.name)?.slice(0, LIMITS.displayNameCharacters).toWellFormed();
+  return NEWCOMER.begin(server, browserToken, {
+    providerId: provider.id,
+    identity: { issuer: provider.issuer, subject: claims.sub },
+    suggestedUsername: await suggestUsername(server, claims),
+    displayName: name || undefined,
+    next,
+  });
+}
+
+/** The terms are those in force now, which may not be the ones that they arrived under. */
+export async function requireWelcome(server: Server, step: StepRef): Promise<Welcome> {
+  const newcomer = await NEWCOMER.require(server, step);
+  const provider = requireProvider(server, newcomer.providerId);
+  return { ...newcomer, needsToken: needsToken(server, provider) };
+}
+
+/** Makes the account and its link, all or nothing, and returns the browser's new token. */
+export async function admitNewcomer(
+  server: Server,
+  { identity, displayName, ...welcome }: Welcome,
+  { username, token, address }: Record<"username" | "token" | "address", string>,
+  current: BrowserSession | undefined,
+): Promise<string> {
+  await requireFreeUsername(server, username);
+  if (welcome.needsToken && !(await checkRegistrationToken(server, { token, address }))) {
+    throw forbidden("The registration token is unknown, expired or used up");
+  }
+  const userId = parseNewUsername(server, username);
+  const account = {
+    userId,
+    passwordHash: undefined,
+    admin: false,
+    displayName,
+    registrationToken: welcome.needsToken ? token : undefined,
+    last: insertIdentity(identity, userId),
+  };
+  await createAccount(server, account, undefined).catch((error: unknown) => {
+    throw violates(error, IDENTITY_TAKEN) ? identityTaken() : error;
+  });
+  return openBrowserSession(server, userId, current, guardHolder(identity, userId));
+}

@@ -1,0 +1,105 @@
+// A browser's trip to a provider and back.
+import { logFailure } from "../../platform/log.ts";
+import type { Provider } from "../../platform/provider-settings.ts";
+import { randomToken } from "../../platform/random.ts";
+import { forbidden, matrixError, notFound } from "../../protocol/errors.ts";
+import { RemoteError } from "../../remote/errors.ts";
+import { type Claims, fetchMetadata, redeemCode } from "../../remote/identity-provider.ts";
+import { digest } from "../accounts/secrets.ts";
+import type { Server } from "../server.ts";
+import { BrowserStep } from "./browser-steps.ts";
+
+/** Why a browser is going to a provider. */
+export interface Errand {
+  /** Where it goes afterwards. */
+  next: string;
+  /** The identity is to be linked to the account that the browser is signed in to. */
+  link?: true;
+}
+
+interface Trip extends Errand {
+  providerId: string;
+  redirectUri: string;
+  verifier: string;
+  nonce: string;
+}
+
+const TRIP = new BrowserStep<Trip>("sign-on");
+
+export function requireProvider({ settings }: Server, providerId: string): Provider {
+  const provider = settings.OIDC_PROVIDERS.find(({ id }) => id === providerId);
+  if (!provider) throw notFound("This server has no such way of signing in");
+  return provider;
+}
+
+/** The operator learns what went wrong, and the visitor only that something did. */
+const failureOf =
+  ({ id, name }: Provider) =>
+  (error: unknown): never => {
+    const answer = error instanceof RemoteError ? error.body?.error : undefined;
+    const details = { provider: id, ...(typeof answer === "string" && { answer }) };
+    logFailure("single sign-on failed", error, details);
+    throw matrixError(502, "M_UNKNOWN", `${name} gave no answer that this server could verify`);
+  };
+
+interface Departure extends Errand {
+  browserToken: string;
+  redirectUri: string;
+  /** The provider should not rely on a session that it already has. */
+  afresh: boolean;
+}
+
+/** Returns where to send the browser. */
+export async function leaveForProvider(
+  server: Server,
+  provider: Provider,
+  { browserToken, afresh, ...errand }: Departure,
+): Promise<string> {
+  const metadata = await fetchMetadata(server, provider).catch(failureOf(provider));
+  const [verifier, nonce] = [randomToken(32), randomToken(24)];
+  const trip = { ...errand, providerId: provider.id, verifier, nonce };
+  const parameters = {
+    response_type: "code",
+    client_id: provider.client_id,
+    redirect_uri: errand.redirectUri,
+    scope: provider.scope,
+    state: await TRIP.begin(server, browserToken, trip),
+    nonce,
+    code_challenge: digest(verifier),
+    code_challenge_method: "S256",
+    ...(afresh && { prompt: "login" }),
+  };
+  const url = new URL(metadata.authorization_endpoint);
+  for (const [name, value] of Object.entries(parameters)) url.searchParams.set(name, value);
+  return url.href;
+}
+
+interface Arrival {
+  browserToken: string;
+  state: string;
+  code?: string;
+  iss?: string;
+}
+
+/** Returns who the provider says that the visitor is, or no claims if it did not sign them in. */
+export async function returnFromProvider(
+  server: Server,
+  provider: Provider,
+  { browserToken, state, code, iss }: Arrival,
+): Promise<Errand & { claims: Claims | undefined }> {
+  const { providerId, next, link, ...trip } = await TRIP.end(server, { id: state, browserToken });
+  // Each provider has its own callback, so one cannot pass off another's code as its own.
+  if (providerId !== provider.id) throw forbidden("This sign-in began with another provider");
+  if (code === undefined) return { next, link, claims: undefined };
+  const redemption = { ...trip, code, iss };
+  const claims = await redeemCode(server, provider, redemption).catch(failureOf(provider));
+  checkRequiredClaims(provider, claims);
+  return { next, link, claims };
+}
+
+function checkRequiredClaims({ name, required_claims }: Provider, claims: Claims): void {
+  for (const [claim, value] of Object.entries(required_claims)) {
+    if ([claims[claim]].flat().includes(value)) continue;
+    throw forbidden(`Your account at ${name} does not give you access to this server`);
+  }
+}

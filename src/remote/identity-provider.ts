@@ -1,0 +1,131 @@
+// https://openid.net/specs/openid-connect-core-1_0.html#CodeFlowAuth
+import { createLocalJWKSet, type JSONWebKeySet, jwtVerify } from "jose";
+import * as z from "zod";
+import { SIGN_ON_LIMITS } from "../platform/limits/sign-on.ts";
+import { issuerName, type Provider, providerUrl } from "../platform/provider-settings.ts";
+import type { JsonObject } from "../protocol/json.ts";
+import { guardedFetch, type OutboundRequest, readJsonReply, type Sender } from "./outbound.ts";
+
+/** What a provider says about a person. */
+export type Claims = Record<string, unknown> & { sub: string };
+
+const metadataShape = z.object({
+  issuer: z.string(),
+  authorization_endpoint: providerUrl,
+  token_endpoint: providerUrl,
+  jwks_uri: providerUrl,
+  userinfo_endpoint: providerUrl.optional(),
+  token_endpoint_auth_methods_supported: z.array(z.string()).default(["client_secret_basic"]),
+});
+
+type Metadata = z.output<typeof metadataShape>;
+
+const tokensShape = z.object({ id_token: z.string(), access_token: z.string() });
+
+/** OpenID Connect allows a subject 255 characters. */
+const subjectShape = z.looseObject({ sub: z.string().min(1).max(255) });
+
+async function fetchJson(
+  sender: Sender,
+  url: string,
+  { headers, ...request }: OutboundRequest = {},
+): Promise<JsonObject> {
+  const response = await guardedFetch(sender, url, {
+    ...request,
+    headers: { Accept: "application/json", ...headers },
+    timeoutMs: SIGN_ON_LIMITS.providerMs,
+    maxBytes: SIGN_ON_LIMITS.providerReplyBytes,
+  });
+  return readJsonReply(new URL(url).host, response);
+}
+
+/**
+ * Neither this nor the keys are cached: signing in is rare, and a change takes effect at once.
+ * https://openid.net/specs/openid-connect-discovery-1_0.html#ProviderConfig
+ */
+export async function fetchMetadata(sender: Sender, { issuer }: Provider): Promise<Metadata> {
+  const document = await fetchJson(sender, `${issuer}/.well-known/openid-configuration`);
+  const metadata = metadataShape.parse(document);
+  if (issuerName(metadata.issuer) === issuer) return metadata;
+  throw new Error(`The provider calls itself ${metadata.issuer}`);
+}
+
+interface Redemption {
+  code: string;
+  /** The issuer that the browser's request names, if it names one. */
+  iss: string | undefined;
+  redirectUri: string;
+  verifier: string;
+  nonce: string;
+}
+
+const formEncode = (text: string): string =>
+  new URLSearchParams({ "": text }).toString().slice("=".length);
+
+/** https://www.rfc-editor.org/rfc/rfc6749#section-2.3.1 */
+function credentialsFor(
+  { client_id, client_secret }: Provider,
+  { token_endpoint_auth_methods_supported: methods }: Metadata,
+): { headers?: Record<string, string>; fields?: Record<string, string> } {
+  if (client_secret === undefined) return { fields: { client_id } };
+  if (!methods.includes("client_secret_basic")) return { fields: { client_id, client_secret } };
+  const pair = `${formEncode(client_id)}:${formEncode(client_secret)}`;
+  return { headers: { Authorization: `Basic ${btoa(pair)}` } };
+}
+
+/** Exchanges a code for verified claims. Throws if anything is amiss. */
+export async function redeemCode(
+  sender: Sender,
+  provider: Provider,
+  { code, iss, redirectUri, verifier, nonce }: Redemption,
+): Promise<Claims> {
+  const metadata = await fetchMetadata(sender, provider);
+  // https://www.rfc-editor.org/rfc/rfc9207#section-2.4
+  if (iss !== undefined && iss !== metadata.issuer) throw new Error("Another issuer sent the code");
+  const { headers, fields } = credentialsFor(provider, metadata);
+  const [reply, keys] = await Promise.all([
+    fetchJson(sender, metadata.token_endpoint, {
+      method: "POST",
+      headers: { ...headers, "Content-Type": "application/x-www-form-urlencoded" },
+      body: new URLSearchParams({
+        ...fields,
+        grant_type: "authorization_code",
+        code,
+        redirect_uri: redirectUri,
+        code_verifier: verifier,
+      }).toString(),
+    }),
+    fetchJson(sender, metadata.jwks_uri),
+  ]);
+  const tokens = tokensShape.parse(reply);
+  const expected = { issuer: metadata.issuer, audience: provider.client_id, nonce };
+  const claims = await verifyIdToken(tokens.id_token, keys, expected);
+  if (!metadata.userinfo_endpoint) return claims;
+
+  // Many providers give names and groups only here.
+  const profile = await fetchJson(sender, metadata.userinfo_endpoint, {
+    headers: { Authorization: `Bearer ${tokens.access_token}` },
+  });
+  if (profile.sub !== claims.sub) throw new Error("The user info is about somebody else");
+  return { ...profile, ...claims };
+}
+
+/**
+ * A key set holds only public keys, so a token that is unsigned or signed with a secret fails.
+ * https://openid.net/specs/openid-connect-core-1_0.html#IDTokenValidation
+ */
+async function verifyIdToken(
+  token: string,
+  keys: JsonObject,
+  { issuer, audience, nonce }: Record<"issuer" | "audience" | "nonce", string>,
+): Promise<Claims> {
+  const { payload } = await jwtVerify(token, createLocalJWKSet(keys as unknown as JSONWebKeySet), {
+    issuer,
+    audience,
+    requiredClaims: ["exp", "iat"],
+    clockTolerance: SIGN_ON_LIMITS.clockSkewSeconds,
+  });
+  if (payload.nonce !== nonce) throw new Error("The ID token has the wrong nonce");
+  if ((payload.azp ?? audience) !== audience) throw new Error("The ID token is for another client");
+  return subjectShape.parse(payload);
+}
