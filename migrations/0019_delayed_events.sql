@@ -9,6 +9,8 @@ CREATE TABLE delayed_events (
   state_key TEXT,
   -- A hash of the device and the path that scheduled it, if that path has a transaction ID.
   request_hash TEXT UNIQUE,
+  -- The time that a bridge gives the event.
+  sent_at INTEGER,
   delay_ms INTEGER NOT NULL,
   -- When it was scheduled or last restarted.
   since INTEGER NOT NULL,

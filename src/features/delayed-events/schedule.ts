@@ -17,12 +17,13 @@ import { digest } from "../accounts/secrets.ts";
 import type { Server } from "../server.ts";
 import { armDelays } from "./alarm.ts";
 
-interface DelayRequest {
+export interface DelayRequest {
   roomId: RoomId;
   type: string;
   stateKey?: string;
   content: JsonObject;
   delayMs: number;
+  sentAt: number | undefined;
   /** The path of a request that has a transaction ID, in parts. */
   transaction?: readonly string[];
 }
@@ -40,7 +41,7 @@ export const findEarlierDelay = (
 export async function scheduleEvent(
   server: Server,
   requester: Requester,
-  { transaction, stateKey, ...request }: DelayRequest,
+  { transaction, stateKey, sentAt, ...request }: DelayRequest,
 ): Promise<string> {
   const { userId, userKey } = requester;
   const content = JSON.stringify(request.content);
@@ -52,7 +53,7 @@ export async function scheduleEvent(
   // Whoever knows the ID may manage the event, so it must not be guessable.
   const delayId = randomToken(18);
   const requestHash = transaction && hashOf(requester, transaction);
-  const delay = { ...request, delayId, userKey, content, stateKey: stateKey ?? null };
+  const delay = { ...request, delayId, userKey, content, stateKey: stateKey ?? null, sentAt: sentAt ?? null };
   const [isNew, earlier, membership, next] = await server.db.batch([
     insertDelay(delay, requestHash),
     findDelayOfRequest(requestHash),

@@ -18,7 +18,11 @@ beforeEach(async () => {
 });
 afterEach(() => server.query("DELETE FROM delayed_events"));
 
-const by = (delay: number | string) => ({ query: { "org.matrix.msc4140.delay": delay } });
+function by(ms: number | string) {
+  // The proposal changes the reply of two endpoints that are in the spec.
+  server.tolerate(/200 from PUT .* required property "event_id"/);
+  return { query: { "org.matrix.msc4140.delay": ms } };
+}
 
 let sent = 0;
 const request = (user: User, body: object, txnId = `t${sent++}`, type = "m.test") =>
@@ -87,7 +91,7 @@ test("the alarm sends events by itself, in order and none early", async () => {
     later,
   );
   await passTime(alice);
-  await expect.poll(delivered).toHaveLength(4);
+  await expect.poll(() => delivered()).toHaveLength(4);
   expect((await delivered()).slice(2).map(({ content }) => content)).toEqual([
     { wait: "later" },
     {},
@@ -251,8 +255,8 @@ test("bad requests schedule and send nothing, and the limits are the advertised 
   await delay(alice);
   await server.query(
     `INSERT INTO delayed_events (delay_id, user_key, room_key, type, content, delay_ms, since)
-     SELECT value, user_key, room_key, type, content, delay_ms, since
-     FROM delayed_events, json_each(?)`,
+     SELECT value, user_key, room_key, d.type, content, delay_ms, since
+     FROM delayed_events AS d, json_each(?)`,
     JSON.stringify(Array.from({ length: max_scheduled - 1 }, (_, index) => `copy${index}`)),
   );
   const full = await request(alice, { delay_ms: 1, content: {} });

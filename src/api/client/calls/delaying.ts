@@ -1,13 +1,14 @@
 // https://github.com/matrix-org/matrix-spec-proposals/pull/4140
 import * as z from "zod";
-import { findEarlierDelay, scheduleEvent } from "../../../features/delayed-events/schedule.ts";
+import { type DelayRequest, findEarlierDelay, scheduleEvent } from "../../../features/delayed-events/schedule.ts";
 import { DELAY_LIMITS } from "../../../platform/limits/calls.ts";
 import { LIMITS } from "../../../platform/limits/requests.ts";
 import { matrixError } from "../../../protocol/errors.ts";
 import type { JsonObject } from "../../../protocol/json.ts";
 import { parseJsonInput, readText } from "../../input.ts";
-import { route } from "../../route.ts";
+import { type Call, route } from "../../route.ts";
 import { anyObject, count, optional } from "../../schemas.ts";
+import { readTimestamp } from "../bridges/timestamp.ts";
 
 const DELAY = "org.matrix.msc4140.delay";
 
@@ -34,25 +35,26 @@ function delayIn({ [DELAY]: delayMs }: { [DELAY]: number }): number {
   });
 }
 
+async function schedule(
+  call: Pick<Call<string, "user">, "server" | "requester" | "queries">,
+  request: Omit<DelayRequest, "sentAt">,
+): Promise<object> {
+  const delayed = { ...request, sentAt: readTimestamp(call) };
+  return { delay_id: await scheduleEvent(call.server, call.requester, delayed) };
+}
+
 export const delayingRoutes = [
   route({
     ...byQuery,
     path: "/_matrix/client/v3/rooms/:roomId/send/:eventType/:txnId",
-    async handle({
-      server,
-      requester,
-      params: { roomId, eventType: type, txnId },
-      query,
-      request,
-    }) {
+    async handle({ params: { roomId, eventType: type, txnId }, query, request, ...call }) {
       const transaction = [roomId, "send", type, txnId];
       const text = await readText(request, LIMITS.bodyBytes);
       // A transaction is known by its path, so a repeat need not carry the body again.
-      const earlier = text === "" && (await findEarlierDelay(server, requester, transaction));
+      const earlier = !text && (await findEarlierDelay(call.server, call.requester, transaction));
       if (earlier) return { delay_id: earlier };
       const { exact: content } = parseJsonInput(anyObject, text);
-      const delayed = { roomId, type, content, transaction, delayMs: delayIn(query) };
-      return { delay_id: await scheduleEvent(server, requester, delayed) };
+      return schedule(call, { roomId, type, content, transaction, delayMs: delayIn(query) });
     },
   }),
 
@@ -64,11 +66,8 @@ export const delayingRoutes = [
       "/_matrix/client/v3/rooms/:roomId/state/:eventType/",
     ],
     body: anyObject,
-    async handle({ server, requester, params, query, exactBody }) {
-      const { roomId, eventType: type, stateKey = "" } = params;
-      const delayed = { roomId, type, stateKey, content: exactBody(), delayMs: delayIn(query) };
-      return { delay_id: await scheduleEvent(server, requester, delayed) };
-    },
+    handle: ({ params: { roomId, eventType: type, stateKey = "" }, query, exactBody, ...call }) =>
+      schedule(call, { roomId, type, stateKey, content: exactBody(), delayMs: delayIn(query) }),
   }),
 
   route({
@@ -85,15 +84,9 @@ export const delayingRoutes = [
       state_key: optional(z.string()),
       content: anyObject,
     }),
-    async handle({
-      server,
-      requester,
-      params: { roomId, eventType: type, txnId },
-      body,
-      exactBody,
-    }) {
+    handle({ params: { roomId, eventType: type, txnId }, body, exactBody, ...call }) {
       if (body.delay_ms > longestMs) throw matrixError(400, "M_DELAY_TOO_LARGE", TOO_LONG);
-      const delayId = await scheduleEvent(server, requester, {
+      return schedule(call, {
         roomId,
         type,
         stateKey: body.state_key,
@@ -101,7 +94,6 @@ export const delayingRoutes = [
         delayMs: body.delay_ms,
         transaction: [roomId, "delayed_event", type, txnId],
       });
-      return { delay_id: delayId };
     },
   }),
 ];
