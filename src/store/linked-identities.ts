@@ -10,7 +10,6 @@ export interface Identity {
 
 interface Holder {
   userId: UserId;
-  locked: number;
   deactivated: number;
 }
 
@@ -18,7 +17,7 @@ interface Holder {
 export const IDENTITY_TAKEN = "linked_identities.issuer";
 
 export const findHolder = ({ issuer, subject }: Identity): Query<Holder | undefined> =>
-  sql`SELECT user_id AS userId, locked, deactivated_at IS NOT NULL AS deactivated
+  sql`SELECT user_id AS userId, deactivated_at IS NOT NULL AS deactivated
       FROM linked_identities JOIN users USING (user_key)
       WHERE issuer = ${issuer} AND subject = ${subject}`.first();
 

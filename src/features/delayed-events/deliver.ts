@@ -38,7 +38,13 @@ async function send(server: Server, { event, sender }: Claim): Promise<EventId |
     suspended: false,
   };
   const { roomId, type, stateKey, delayId: txnId } = event;
-  const sending = { roomId, type, txnId, sentAt: event.sentAt ?? undefined, content: parseJsonObject(event.content) };
+  const sending = {
+    roomId,
+    type,
+    txnId,
+    sentAt: event.sentAt ?? undefined,
+    content: parseJsonObject(event.content),
+  };
   const eventId = await (stateKey === null
     ? sendMessageEvent(server, requester, sending)
     : sendStateEvent(server, requester, { ...sending, stateKey }));

@@ -53,7 +53,14 @@ export async function scheduleEvent(
   // Whoever knows the ID may manage the event, so it must not be guessable.
   const delayId = randomToken(18);
   const requestHash = transaction && hashOf(requester, transaction);
-  const delay = { ...request, delayId, userKey, content, stateKey: stateKey ?? null, sentAt: sentAt ?? null };
+  const delay = {
+    ...request,
+    delayId,
+    userKey,
+    content,
+    stateKey: stateKey ?? null,
+    sentAt: sentAt ?? null,
+  };
   const [isNew, earlier, membership, next] = await server.db.batch([
     insertDelay(delay, requestHash),
     findDelayOfRequest(requestHash),

@@ -25,7 +25,6 @@ export async function signInAs(
   const holder = await server.db.run(findHolder(identity));
   if (!holder) return undefined;
   if (holder.deactivated) throw forbidden("This account has been deactivated");
-  if (holder.locked) throw forbidden("This account has been locked");
   const { userId } = holder;
   try {
     return await openBrowserSession(server, userId, current, guardHolder(identity, userId));

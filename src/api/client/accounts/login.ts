@@ -54,8 +54,10 @@ export const loginRoutes = [
     body: z.object({ auth }),
     async handle({ server, requester, body }) {
       await confirmIdentity(server, requester, body.auth, ["get-login-token"]);
+      // A bridge that acts for a user may have no device.
+      const deviceKey = requester.deviceId === "" ? undefined : requester.deviceKey;
       return {
-        login_token: await issueLoginToken(server, requester),
+        login_token: await issueLoginToken(server, { userKey: requester.userKey, deviceKey }),
         expires_in_ms: SIGN_ON_LIMITS.loginTokenMs,
       };
     },

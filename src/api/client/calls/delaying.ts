@@ -1,6 +1,10 @@
 // https://github.com/matrix-org/matrix-spec-proposals/pull/4140
 import * as z from "zod";
-import { type DelayRequest, findEarlierDelay, scheduleEvent } from "../../../features/delayed-events/schedule.ts";
+import {
+  type DelayRequest,
+  findEarlierDelay,
+  scheduleEvent,
+} from "../../../features/delayed-events/schedule.ts";
 import { DELAY_LIMITS } from "../../../platform/limits/calls.ts";
 import { LIMITS } from "../../../platform/limits/requests.ts";
 import { matrixError } from "../../../protocol/errors.ts";
