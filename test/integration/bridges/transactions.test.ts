@@ -115,6 +115,7 @@ describe("events", () => {
 
   test("a full queue loses its oldest, and goes out in transactions of bounded size", async () => {
     const { roomId } = await bridgedRoom();
+    await br.untilEvent(await alice.send(roomId, "First"));
     br.answer = () => ({ status: 500 });
     const stuck = await alice.send(roomId, "Stuck");
     await expect.poll(() => br.received.at(-1)?.body).toContain(stuck);
@@ -131,8 +132,8 @@ describe("events", () => {
     for (const text of long) await alice.send(roomId, text);
     br.answer = () => undefined;
     await ok(server.withToken(br.token).post("/_matrix/client/v1/appservice/br/ping", {}));
-    await expect.poll(() => bodies(br.eventsIn(roomId)).length).toBe(12);
-    expect(bodies(br.eventsIn(roomId))).toEqual(["Stuck", "One more", ...long]);
+    await expect.poll(() => bodies(br.eventsIn(roomId)).length).toBe(13);
+    expect(bodies(br.eventsIn(roomId))).toEqual(["First", "Stuck", "One more", ...long]);
     expect(Math.max(...br.received.map(({ body }) => body.length))).toBeLessThan(500_000);
   });
 
