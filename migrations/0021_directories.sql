@@ -20,5 +20,3 @@ CREATE TABLE space_walks (
 ) STRICT;
 
 CREATE INDEX space_walks_by_user ON space_walks (user_key, expires_at);
-
-CREATE INDEX space_walks_by_expiry ON space_walks (expires_at);

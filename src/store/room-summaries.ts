@@ -76,6 +76,21 @@ export const listChildEvents = (roomId: RoomId): Query<Json[]> =>
     .all<{ json: string }>()
     .map((rows) => rows.map(({ json }) => parseJson(json)));
 
+/** The `m.space.child` events that name a room in the spaces that a user is in, unchecked. */
+export function listLinksTo(userKey: number, roomId: RoomId, limit: number): Query<Json[]> {
+  const link = inForce({
+    roomKey: sql`m.room_key`,
+    type: sql`'m.space.child'`,
+    stateKey: sql`${roomId}`,
+    at: sql`${NOW}`,
+  });
+  return sql`SELECT ${jsonOf(sql`s.event_key`)} AS json
+             FROM memberships AS m CROSS JOIN room_state AS s ON ${link}
+             WHERE m.user_key = ${userKey} AND m.membership = 'join' LIMIT ${limit}`
+    .all<{ json: string }>()
+    .map((rows) => rows.map(({ json }) => parseJson(json)));
+}
+
 export type Memberships = Map<RoomId, Membership>;
 
 export const findUserMemberships = (

@@ -1,13 +1,9 @@
 import { SPACE_LIMITS } from "../platform/limits/finding.ts";
 import { type Query, sql, together } from "./sql.ts";
 
-const SWEPT_AT_ONCE = 20;
-
-/** Drops the user's oldest walks, and some of anyone's that have expired. */
+/** Drops the user's oldest walks to make room. */
 export const saveSpaceWalk = (userKey: number, token: string, walk: string): Query<unknown> =>
   together([
-    sql`DELETE FROM space_walks WHERE rowid IN (
-          SELECT rowid FROM space_walks WHERE expires_at <= ${Date.now()} LIMIT ${SWEPT_AT_ONCE})`.changes(),
     sql`DELETE FROM space_walks WHERE rowid IN (
           SELECT rowid FROM space_walks WHERE user_key = ${userKey}
           ORDER BY expires_at DESC LIMIT -1 OFFSET ${SPACE_LIMITS.walksPerUser - 1})`.changes(),

@@ -4,7 +4,9 @@ import type { Membership } from "../../protocol/events.ts";
 import { findRoomServerName, type RoomId, serverNameOf } from "../../protocol/identifiers.ts";
 import {
   mayPreview,
+  parseChildren,
   type RoomSummary,
+  serversOf,
   summarise,
   summaryFieldsIn,
 } from "../../protocol/room-summary.ts";
@@ -18,6 +20,7 @@ import {
   findKnownRooms,
   findUserMemberships,
   type KnownRoom,
+  listLinksTo,
   type Memberships,
 } from "../../store/room-summaries.ts";
 import { known } from "../../store/sql.ts";
@@ -75,15 +78,16 @@ export async function askServers(
   return undefined;
 }
 
-/** A room's ID may name no server, so an invite or a knock is often the only lead to it. */
+/** A room's ID may name no server, so an invite, a knock or a space is often the only lead to it. */
 async function findElsewhere(
   enquiry: Enquiry,
   { roomId, via, held }: { roomId: RoomId; via: readonly string[]; held: KnownRoom | undefined },
 ): Promise<FoundRoom | undefined> {
   const { server, viewer } = enquiry;
-  const { member, described, remembered } = await server.db.batch({
+  const { member, described, links, remembered } = await server.db.batch({
     member: held && viewer ? findMembership(viewer.userKey, roomId) : known(undefined),
     described: held && viewer ? findStrippedStates(viewer.userKey, [held.roomKey]) : known([]),
+    links: viewer ? listLinksTo(viewer.userKey, roomId, DIRECTORY_LIMITS.serversAsked) : known([]),
     remembered: held ? listRoomServers(roomId, DIRECTORY_LIMITS.serversAsked) : known([]),
   });
   const isInvited = member?.membership === "invite";
@@ -92,6 +96,7 @@ async function findElsewhere(
     invite && serverNameOf(invite.pdu.sender),
     member?.via,
     ...via,
+    ...parseChildren(links, { suggestedOnly: false }).flatMap(serversOf),
     ...remembered,
     findRoomServerName(roomId),
   ].filter((name) => typeof name === "string");

@@ -173,6 +173,8 @@ test("a space spans servers, and each shows the other only what its users could 
   const walk = async (user: User) => idsOf((await ok(hierarchy(user, root))).rooms);
 
   expect(await walk(alice)).toEqual([root, theirs, open, ours]);
+  // Only the parent space says which server to ask.
+  expect(idsOf((await ok(hierarchy(alice, theirs))).rooms)).toEqual([theirs, open, ours]);
   await joinVia(remote, root, server.name);
   expect(await walk(alice)).toEqual([root, theirs, open, ours, gated]);
   expect(await walk(carol)).toEqual([root, theirs, open, ours]);
@@ -287,4 +289,78 @@ test("a date before the join is asked of another server, and can then be opened 
   const search_categories = { room_events: { search_term: "imported" } };
   const results = await ok(alice.post("/search", { search_categories }));
   expect(results.search_categories.room_events.count).toBe(2);
+});
+
+test("a date far back is answered at once, and a job fetches the history up to it", async () => {
+  const peer = await startPeer();
+  const room = peer.createRoom();
+  const wanted = room.say("Long ago");
+  for (let index = 0; index < 620; index++) room.say("Since");
+  const answer = { event_id: wanted.id, origin_server_ts: wanted.pdu.origin_server_ts };
+  peer.on("GET", "/v1/timestamp_to_event/:roomId", () => answer);
+  await joinVia(alice, room.id, peer.name);
+
+  expect(await ok(jump(alice, room.id, answer.origin_server_ts, "b"))).toEqual(answer);
+  const open = async () => (await alice.get(path`/rooms/${room.id}/event/${wanted.id}`)).status;
+  await expect.poll(open, { timeout: 20_000 }).toBe(200);
+});
+
+test("another server's hierarchy is checked, and gives way to what is known here", async () => {
+  const peer = await startPeer();
+  const [root, secret] = [await alice.createRoom(SPACE), await bob.createRoom()];
+  const idOf = (name: string) => `!${name}:${peer.name}`;
+  const [space, child, broken] = [idOf("space"), idOf("child"), idOf("broken")];
+  const via = [peer.name];
+  const edge = { type: "m.space.child", sender: peer.userId("eve"), origin_server_ts: 1 };
+  peer.on("GET", "/v1/hierarchy/:roomId", () => ({
+    room: {
+      room_id: space,
+      room_type: "m.space",
+      children_state: [child, secret, 5].map((state_key) => ({
+        ...edge,
+        state_key,
+        content: { via },
+      })),
+    },
+    children: [
+      { room_id: child, name: 5, avatar_url: "https://example.net" },
+      { room_id: secret },
+      null,
+    ],
+  }));
+  for (const roomId of [space, broken]) await link(alice, root, roomId, { via });
+
+  const { rooms } = await ok(hierarchy(alice, root));
+  expect(idsOf(rooms)).toEqual([root, space, child]);
+  expect(Object.keys(rooms[2])).not.toContain("name");
+  expect(Object.keys(rooms[2])).not.toContain("avatar_url");
+  expect(peer.requestsTo("/v1/hierarchy/:roomId")).toHaveLength(2);
+});
+
+test("mutual rooms come in pages", async () => {
+  const shared = await publicRoom(carol, [bob]);
+  const [{ key }] = await server.query(
+    "SELECT room_key AS key FROM rooms WHERE room_id = ?",
+    shared,
+  );
+  const copy = (table: string, values: string, columns = "") =>
+    server.query(`WITH RECURSIVE n (i) AS (SELECT 1001 UNION ALL SELECT i + 1 FROM n WHERE i < 1100)
+      INSERT INTO ${table} (room_key, ${columns || values})
+      SELECT i, ${values} FROM n, ${table} WHERE room_key = ${key}`);
+  await copy(
+    "rooms",
+    "'!' || i || ':x', version, '', '[]'",
+    "room_id, version, revision, extremities",
+  );
+  await copy("room_state", "type, state_key, since, until, event_key, membership");
+  await copy(
+    "memberships",
+    "user_key, membership, event_key, position, joined_since, joined_until",
+  );
+
+  const page = (from?: string) =>
+    ok(carol.get(`${V1}/mutual_rooms`, { user_id: bob.userId, from }));
+  const first = await page();
+  expect([first.joined.length, first.count]).toEqual([100, 101]);
+  expect(await page(first.next_batch)).toEqual({ joined: ["!1100:x"], count: 101 });
 });
