@@ -1,7 +1,9 @@
 /** The one way that a command reaches a server, whether on this machine or deployed. */
 import path from "node:path";
+import tls from "node:tls";
 import { bearerOfSetUpToken } from "../src/platform/operator-tokens.ts";
 import { findRunning } from "./data-folder.ts";
+import { readCertificates } from "./files.ts";
 import { defaultDataDir } from "./places.js";
 
 export const connectionOptions = {
@@ -9,14 +11,16 @@ export const connectionOptions = {
   url: { type: "string" },
   token: { type: "string" },
   "setup-token": { type: "string" },
+  ca: { type: "string" },
 } as const;
 
 export const connectionHelp = `With none of these, it uses the server that is running on the default data folder.
 
   --data DIR            The server that is running on this data folder
   --url URL             A server anywhere, with one of the next two (or set MYELIN_URL)
-  --token TOKEN         An admin's access token (or set MYELIN_TOKEN)
-  --setup-token TOKEN   Its SETUP_TOKEN, while it has no admin (or set MYELIN_SETUP_TOKEN)`;
+  --token TOKEN         An admin's token, from myelin user login (or set MYELIN_TOKEN)
+  --setup-token TOKEN   Its SETUP_TOKEN, while it has no admin (or set MYELIN_SETUP_TOKEN)
+  --ca FILE             Also trust this certificate authority`;
 
 export type ConnectionFlags = Partial<Record<keyof typeof connectionOptions, string>>;
 
@@ -83,12 +87,18 @@ export function reasonOf(error: Error): string {
 export function connect(flags: ConnectionFlags, workingDir: string): Connection {
   const connection = locate(flags, workingDir);
   if (connection.token) return connection;
-  throw new Error("--url needs --token, or --setup-token for a server with no admin yet");
+  throw new Error(
+    "--url needs --token (see myelin user login), or --setup-token for a server with no admin yet",
+  );
 }
 
 /** Like `connect`, for a command that can do without a token. A flag beats a variable. */
 export function locate(flags: ConnectionFlags, workingDir: string): Connection {
   if (flags.url && flags.data) throw new Error("Give --url or --data, but not both");
+  if (flags.ca) {
+    const authority = readCertificates("ca", path.resolve(workingDir, flags.ca));
+    tls.setDefaultCACertificates([...tls.getCACertificates(), authority]);
+  }
   const { MYELIN_URL, MYELIN_TOKEN, MYELIN_SETUP_TOKEN } = process.env;
   const given = bearerOf(flags.token, flags["setup-token"]);
   const url = flags.url ?? (flags.data ? undefined : MYELIN_URL);

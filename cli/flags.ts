@@ -1,14 +1,14 @@
 import { createPrivateKey, X509Certificate } from "node:crypto";
 import { lookup } from "node:dns/promises";
-import fs from "node:fs";
 import path from "node:path";
-import { getSystemErrorMessage, type parseArgs } from "node:util";
+import type { parseArgs } from "node:util";
 import { checkSetUpToken } from "../src/platform/operator-tokens.ts";
 import { checkSetting } from "../src/platform/settings.ts";
 import type { Registration } from "../src/protocol/bridges/bridge.ts";
 import { isServerName } from "../src/protocol/identifiers.ts";
 import { readRegistrations } from "./appservices.ts";
 import { parseArguments, underNpmStart } from "./command.ts";
+import { readCertificates, readFile } from "./files.ts";
 import { defaultDataDir } from "./places.js";
 
 export const flagsHelp = `Usage: ${underNpmStart ? "npm start --" : "myelin start"} [flags]
@@ -133,29 +133,5 @@ function isKeyOf(cert: string, key: string): boolean {
     return new X509Certificate(cert).checkPrivateKey(createPrivateKey(key));
   } catch {
     return false;
-  }
-}
-
-function readCertificates(flag: string, file: string): string {
-  const text = readFile(flag, file).toString();
-  if (!isCertificate(text)) throw new Error(`--${flag}: ${file} is not a PEM certificate`);
-  return text;
-}
-
-function isCertificate(text: string): boolean {
-  try {
-    return new X509Certificate(text).raw.length > 0;
-  } catch {
-    return false;
-  }
-}
-
-function readFile(flag: string, file: string): Buffer {
-  try {
-    return fs.readFileSync(file);
-  } catch (cause) {
-    const { errno, message } = cause as NodeJS.ErrnoException;
-    const reason = errno ? getSystemErrorMessage(errno) : message;
-    throw new Error(`--${flag}: cannot read ${file}: ${reason}`, { cause });
   }
 }

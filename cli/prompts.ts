@@ -20,13 +20,16 @@ async function ask(question: string, { hidden }: { hidden: boolean }): Promise<s
 }
 
 /** From the terminal or standard input, since a command line is kept in history and shown by `ps`. */
-export async function readNewPassword(): Promise<string> {
+export async function readPassword(): Promise<string> {
   const password = process.stdin.isTTY
     ? await ask("Password: ", { hidden: true })
     : (await text(process.stdin)).replace(/\r?\n$/, "");
-  if (password === "" || password.includes("\n")) {
-    throw new Error("Give a password of one line, or use --random-password");
-  }
+  if (password === "" || password.includes("\n")) throw new Error("Give a password of one line");
+  return password;
+}
+
+export async function readNewPassword(): Promise<string> {
+  const password = await readPassword();
   if (process.stdin.isTTY && (await ask("Repeat it: ", { hidden: true })) !== password) {
     throw new Error("The two passwords are not the same");
   }

@@ -5,9 +5,10 @@ import {
   type Connection,
   connectionHelp,
   connectionOptions,
+  locate,
   ServerError,
 } from "./connection.ts";
-import { readNewPassword, requireConsent } from "./prompts.ts";
+import { readNewPassword, readPassword, requireConsent } from "./prompts.ts";
 
 export const help = `Usage: myelin user ACTION [NAME] [flags]
 
@@ -17,6 +18,7 @@ export const help = `Usage: myelin user ACTION [NAME] [flags]
   make-admin NAME       Make an account an admin
   remove-admin NAME     Make it an ordinary account again
   deactivate NAME       Close an account; with --erase, also hide its messages from newcomers
+  login NAME            Sign in with a password, and print a token for --token
 
 NAME is a username or a full ID. A password is asked for, or read from standard input.
 
@@ -53,6 +55,7 @@ const ACTIONS = new Map<string, { takes: Switch[]; act: (target: Target) => Prom
   ["make-admin", { takes: [], act: (target) => setAdmin(target, { admin: true }) }],
   ["remove-admin", { takes: [], act: (target) => setAdmin(target, { admin: false }) }],
   ["deactivate", { takes: ["erase", "yes"], act: deactivate }],
+  ["login", { takes: [], act: logIn }],
 ]);
 
 export async function run(args: string[], workingDir: string): Promise<void> {
@@ -65,9 +68,11 @@ export async function run(args: string[], workingDir: string): Promise<void> {
   const stray = SWITCHES.find((flag) => flags[flag] && !action?.takes.includes(flag));
   if (stray) throw new Error(`${verb} does not take --${stray}`);
 
-  const server = connect(flags, workingDir);
+  // Signing in needs no token, and the server takes the name as it was typed.
+  const isLogin = verb === "login";
+  const server = (isLogin ? locate : connect)(flags, workingDir);
   if (!action || !name) return list(server);
-  const userId = await resolveName(server, name);
+  const userId = isLogin ? name : await resolveName(server, name);
   await action.act({ server, userId, segment: encodeURIComponent(userId), flags });
 }
 
@@ -145,4 +150,15 @@ async function deactivate({ server, userId, segment, flags }: Target): Promise<v
   if (!flags.yes) await requireConsent(`Remove ${userId} from every room and close the account?`);
   await server.json("POST", `${API}/v1/deactivate/${segment}`, { erase: flags.erase ?? false });
   console.log(`Deactivated ${userId}.`);
+}
+
+/** The token lasts until its device is signed out, where an app's may lapse during a backup. */
+async function logIn({ server, userId }: Target): Promise<void> {
+  const reply = await server.json<{ access_token: string }>("POST", "/_matrix/client/v3/login", {
+    type: "m.login.password",
+    identifier: { type: "m.id.user", user: userId },
+    password: await readPassword(),
+    initial_device_display_name: "The myelin command",
+  });
+  console.log(printable(reply.access_token));
 }

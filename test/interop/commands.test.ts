@@ -41,10 +41,10 @@ describe("beside npm start", () => {
     expect((await logIn("a/lice", " pass wörd ")).status).toBe(200);
 
     const { stdout } = await user("reset-password @a/lice:localhost --random-password");
-    const login = await logIn("a/lice", /Password: (\S+)/.exec(stdout)![1]);
-    const { access_token } = (await login.json()) as { access_token: string };
+    const input = /Password: (\S+)/.exec(stdout)![1];
+    const login = await myelin(["user", "login", "a/lice", "--url", server.url], { input });
     const listAsAlice = () =>
-      myelin(["user", "list", "--url", server.url], { env: { MYELIN_TOKEN: access_token } });
+      myelin(["user", "list", "--url", server.url], { env: { MYELIN_TOKEN: login.stdout } });
     expect(await listAsAlice()).toEqual(refusal("not a server admin"));
 
     await user("make-admin a/lice");

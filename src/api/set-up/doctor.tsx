@@ -45,7 +45,7 @@ const Report = ({ findings }: { findings: Finding[] }): JSX.Element => (
     ))}
     <section>
       <p class="hint">
-        These requests come from inside Cloudflare, where a domain's bot checks may let them by. The
+        The server makes these requests itself, and a firewall may let them by for that reason. The
         command myelin doctor makes them from outside.
       </p>
       <a class="button quiet" href="/admin/doctor">

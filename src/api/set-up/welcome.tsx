@@ -26,7 +26,7 @@ export const welcomePage = page({
   access: "console",
   handle({ server, session, request }) {
     const url = new URL(publicUrlOf(server, request));
-    const isElsewhere = url.host !== server.name && !isLocalName(server.name);
+    const isElsewhere = url.host !== server.name && ![url.host, server.name].some(isLocalName);
     return consoleView(
       "Overview",
       "Your server is ready",

@@ -11,15 +11,17 @@ const LOCAL = warning(
 
 const hasPort = (name: string): boolean => /:\d+$/.test(name);
 
-const publish = (url: string, content: object): string =>
-  `Serve ${JSON.stringify(content)} at ${url}, or add that domain to the Worker as a custom domain.`;
+const publish = (url: string, home: string, content: object): string =>
+  isLocalName(new URL(home).host)
+    ? `Only this machine can reach ${home}. Put the server behind HTTPS at its name, and set PUBLIC_URL.`
+    : `Serve ${JSON.stringify(content)} at ${url}, or add that domain to the Worker as a custom domain.`;
 
 /** https://spec.matrix.org/v1.19/client-server-api/#well-known-uris */
 export async function checkClientDiscovery(examination: Examination): Promise<Verdict> {
   const { name, url: home } = examination.patient;
   if (isLocalName(name) && !hasPort(name)) return LOCAL;
   const url = `https://${name}/.well-known/matrix/client`;
-  const fix = publish(url, { "m.homeserver": { base_url: home } });
+  const fix = publish(url, home, { "m.homeserver": { base_url: home } });
   const { answer, readable } = await follow(examination, url);
   const homeserver = "reason" in answer ? undefined : objectIn(answer)?.["m.homeserver"];
   const base = isJsonObject(homeserver) && URL.parse(textOrNothing(homeserver.base_url) ?? "");
@@ -52,7 +54,7 @@ export async function checkServerDiscovery(
 
   const url = `https://${name}/.well-known/matrix/server`;
   const { hostname, port } = new URL(home);
-  const fix = publish(url, { "m.server": `${hostname}:${port || 443}` });
+  const fix = publish(url, home, { "m.server": `${hostname}:${port || 443}` });
   const { answer } = await follow(examination, url);
   const named = "reason" in answer ? undefined : objectIn(answer)?.["m.server"];
   const delegate = isServerName(named) && URL.canParse(`https://${named}`) ? named : undefined;

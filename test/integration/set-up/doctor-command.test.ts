@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { expect, inject, test } from "vitest";
 import { checkPostQuantum } from "../../../cli/post-quantum.ts";
 import type { Finding } from "../../../src/features/doctor/finding.ts";
 import { myelin } from "../../launcher/command.ts";
@@ -44,7 +44,11 @@ test("the command examines a server from outside", async () => {
   ]);
 
   edge.rule = normalise;
-  expect(await myelin(["doctor", "--url", edge.url], { env })).toMatchObject({
+  expect(
+    await myelin(["doctor", "--url", edge.url, "--ca", inject("tls").caFile], {
+      env: { ...env, NODE_EXTRA_CA_CERTS: "" },
+    }),
+  ).toMatchObject({
     status: 1,
     stdout: expect.stringMatching(/failed +Signed requests\n.*\n +Fix: .*normalisation/),
   });

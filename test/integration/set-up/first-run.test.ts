@@ -47,7 +47,7 @@ test("with no token or a weak one, nothing opens set-up", async () => {
 });
 
 describe("a new server", () => {
-  const server = useServer({ vars: UNNAMED });
+  const server = useServer({ vars: { ...UNNAMED, PUBLIC_URL: "https://matrix.example.org" } });
   const post = (fields: object) => new Browser(server).request("/setup", { ...details, ...fields });
 
   test("sends visitors to set-up, and tells API callers why it cannot serve", async () => {
@@ -108,6 +108,7 @@ describe("a new server", () => {
     const welcome = await browser.submit(form, { ...details, server_name: "https://Example.org/" });
     expect(welcome.html).toContain("signed in as @alice:example.org");
     expect(welcome.html).toContain("https://example.org/.well-known/matrix/server");
+    expect(welcome.html).toContain("matrix.example.org:443");
     expect((await browser.open("/admin/log")).html).toContain("Set the server up");
 
     const identifier = { type: "m.id.user", user: "alice" };
