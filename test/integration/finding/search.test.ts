@@ -121,6 +121,17 @@ test("redacted words leave the index, even if a step had read them already", asy
   expect(await server.query("SELECT * FROM search_removals")).toEqual([]);
 });
 
+test("a purged room's words leave the index", async () => {
+  const roomId = await alice.createRoom();
+  await alice.send(roomId, "wvuquc");
+  expect((await search(alice, "wvuquc")).count).toBe(1);
+  expect(await isStored("wvuquc")).toBe(true);
+  await server.query("UPDATE users SET admin = 1 WHERE user_id = ?", alice.userId);
+  await ok(alice.delete(path`/_synapse/admin/v1/rooms/${roomId}`, { purge: true }));
+  expect((await search(alice, "wvuquc")).count).toBe(0);
+  expect(await isStored("wvuquc")).toBe(false);
+});
+
 test("pages follow rank or time, with context and groups, across an upgrade", async () => {
   const old = await publicRoom(alice, [bob]);
   const texts = ["heron heron heron", "a heron and many other words", "heron here", "herons"];
