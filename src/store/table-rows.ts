@@ -81,6 +81,9 @@ export function insertRows(table: Table, rows: readonly Row[]): Query<unknown> {
   ]);
 }
 
+export const hasRows = ({ name }: Table): Query<boolean> =>
+  sql`SELECT 1 FROM ${named(name)} LIMIT 1`.exists();
+
 export const countRows = ({ name }: Table): Query<number> =>
   sql`SELECT count(*) AS count FROM ${named(name)}`
     .first<{ count: number }>()

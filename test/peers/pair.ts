@@ -11,6 +11,8 @@ import { startSynapse } from "./synapse.ts";
 
 export interface Side extends Home {
   link: Link;
+  /** Myelin's alone. */
+  dataDir?: string;
   kill(): Promise<void>;
   restart(): Promise<void>;
 }
@@ -71,6 +73,7 @@ export function usePair({ expected }: { expected?: RegExp } = {}) {
         url: server.url,
         kill: () => server.kill(),
         restart: () => server.restart(),
+        dataDir: server.dataDir,
       };
       logs.myelin = {
         read: () => server.output.stdout + server.output.stderr,

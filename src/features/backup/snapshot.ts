@@ -24,6 +24,7 @@ import {
 } from "../../store/snapshot.ts";
 import { type Query, together } from "../../store/sql.ts";
 import {
+  hasRows,
   measureDatabase,
   measureTouched,
   readCounters,
@@ -56,7 +57,10 @@ const LAPSED =
   "This backup has lapsed: its pause ran out, the server was upgraded or rolled back, or another backup took over";
 
 /** Runs a query only if the backup still stands, and renews its lease. */
-export async function during<Result>({ server, id }: Backup, query: Query<Result>): Promise<Result> {
+export async function during<Result>(
+  { server, id }: Backup,
+  query: Query<Result>,
+): Promise<Result> {
   const [, result] = await unlessStale(server.db.batch([continueSnapshot(id), query]), LAPSED);
   return result;
 }
@@ -95,8 +99,14 @@ export async function readFile(
   throw notFound("The file is missing from storage");
 }
 
-export async function trackChanges(backup: Backup): Promise<void> {
-  await during(backup, startTracking(await during(backup, listTables())));
+/** Names the tables that have rows to read. Whatever the others come to hold is among the changes. */
+export async function trackChanges(backup: Backup): Promise<{ tables: string[] }> {
+  const tables = await during(backup, listTables());
+  const [, filled] = await during(
+    backup,
+    together([startTracking(tables), together(tables.map(hasRows))]),
+  );
+  return { tables: tables.filter((_, index) => filled[index]).map(({ name }) => name) };
 }
 
 const notTracking = (): MatrixError => conflict("This backup is not tracking changes");

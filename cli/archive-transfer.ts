@@ -1,0 +1,45 @@
+/** What a backup and a restore share: both are long, and must outlast a passing failure. */
+import { setTimeout as sleep } from "node:timers/promises";
+import { ServerError } from "./connection.ts";
+
+const WAITS_MS = [100, 500, 2000, 5000, 15_000];
+
+/** For a request that is safe to repeat. */
+export async function patiently<Result>(request: () => Promise<Result>): Promise<Result> {
+  for (const wait of WAITS_MS) {
+    try {
+      return await request();
+    } catch (error) {
+      if (!mayPass(error)) throw error;
+    }
+    await sleep(wait);
+  }
+  return request();
+}
+
+/** A fault of this machine's, such as a full disk, names its system call and will not pass. */
+const mayPass = (error: unknown): boolean =>
+  error instanceof ServerError
+    ? error.status === 429 || error.status > 500
+    : error instanceof Error && error.name !== "AbortError" && !("syscall" in error);
+
+export type Progress = (stage: string, done: number, total: number) => void;
+
+const WIDTH = 30;
+
+/** Draws on a terminal only. Declare it with `using`, which clears the line. */
+export function progressBar(
+  out: Pick<NodeJS.WriteStream, "isTTY" | "write"> = process.stderr,
+): Progress & Disposable {
+  let shown = "";
+  const show = (line: string): void => {
+    if (out.isTTY && line !== shown) out.write(`\r${line}\u001B[K`);
+    shown = line;
+  };
+  const progress: Progress = (stage, done, total) => {
+    const share = total > 0 ? Math.min(done / total, 1) : 1;
+    const bar = "#".repeat(Math.floor(share * WIDTH)).padEnd(WIDTH, "-");
+    show(`${stage.padEnd(10)}[${bar}] ${Math.floor(share * 100)}%`);
+  };
+  return Object.assign(progress, { [Symbol.dispose]: () => show("") });
+}

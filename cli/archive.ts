@@ -1,0 +1,186 @@
+/** The archive's framing, which docs/backup.md describes. */
+import { createHash, type Hash } from "node:crypto";
+import type { FileHandle } from "node:fs/promises";
+import { promisify } from "node:util";
+import zlib from "node:zlib";
+import type { Counters, Origin, TableShape } from "../src/platform/archive.ts";
+import { BACKUP_LIMITS } from "../src/platform/limits/backup.ts";
+
+const FORMAT = 1;
+const FIRST_LINE = /^myelin-archive (\d+)$/;
+const LONGEST_LINE = 2048;
+const CHUNK_BYTES = 1 << 20;
+
+export interface Contents extends Origin {
+  created_at: string;
+  tables: TableShape[];
+  counters: Counters;
+  /** How many rows each table has. */
+  rows: Record<string, number>;
+  /** The folders of files that were deleted after they had been copied. */
+  deleted_files: string[];
+}
+
+type Heading = { type: "file"; folder: string } | { type: "rows" | "objects" | "contents" };
+
+export type ArchiveRecord = Heading & {
+  bytes: number;
+  /** Counts from 1. */
+  number: number;
+  /** Where its bytes begin. */
+  offset: number;
+};
+
+export interface VerifiedArchive {
+  reader: ArchiveReader;
+  bytes: number;
+  sha256: string;
+  contents: Contents;
+}
+
+const [gzip, gunzip] = [promisify(zlib.gzip), promisify(zlib.gunzip)];
+
+export class ArchiveWriter {
+  readonly #file: FileHandle;
+  #hash: Hash = createHash("sha256");
+  #length = 0;
+
+  constructor(file: FileHandle) {
+    this.#file = file;
+  }
+
+  /** If the source fails, the archive is left as it was. */
+  async add(
+    heading: Heading,
+    bytes: number,
+    source: AsyncIterable<Uint8Array> | Iterable<Uint8Array>,
+  ): Promise<void> {
+    if (this.#length === 0) await this.#write(Buffer.from(`myelin-archive ${FORMAT}\n`));
+    const [hash, length] = [this.#hash.copy(), this.#length];
+    try {
+      await this.#writeLine({ ...heading, bytes });
+      const end = this.#length + bytes;
+      for await (const chunk of source) await this.#write(chunk);
+      if (this.#length !== end) throw new Error("A file arrived with the wrong length");
+    } catch (error) {
+      [this.#hash, this.#length] = [hash, length];
+      await this.#file.truncate(length);
+      throw error;
+    }
+  }
+
+  async addJson(type: "rows" | "objects" | "contents", value: object): Promise<void> {
+    const packed = await gzip(JSON.stringify(value), { level: zlib.constants.Z_BEST_SPEED });
+    await this.add({ type }, packed.length, [packed]);
+  }
+
+  /** Returns the archive's size. */
+  async end(): Promise<number> {
+    await this.#writeLine({ type: "end", sha256: this.#hash.copy().digest("hex") });
+    return this.#length;
+  }
+
+  #writeLine(value: object): Promise<void> {
+    return this.#write(Buffer.from(`${JSON.stringify(value)}\n`));
+  }
+
+  async #write(chunk: Uint8Array): Promise<void> {
+    this.#hash.update(chunk);
+    for (let done = 0; done < chunk.length;) {
+      const { bytesWritten } = await this.#file.write(chunk, done, undefined, this.#length);
+      done += bytesWritten;
+      this.#length += bytesWritten;
+    }
+  }
+}
+
+const damaged = (how: string): Error => new Error(`The archive is damaged: ${how}`);
+
+export class ArchiveReader {
+  readonly #file: FileHandle;
+
+  constructor(file: FileHandle) {
+    this.#file = file;
+  }
+
+  /** Every record in order. Returns the checksum that ends them, and how many bytes it covers. */
+  async *records(): AsyncGenerator<ArchiveRecord, { sha256: string; covered: number }> {
+    let { line, offset } = await this.#readLine(0);
+    const format = FIRST_LINE.exec(line ?? "")?.[1];
+    if (!format) throw new Error("That is not a Myelin archive");
+    if (Number(format) > FORMAT) {
+      throw new Error(`The archive has format ${format}, from a newer release. Upgrade Myelin`);
+    }
+    for (let number = 1; ; number++) {
+      const covered = offset;
+      ({ line, offset } = await this.#readLine(offset));
+      if (line === undefined) throw damaged("it stops short");
+      const sha256 = /^\{"type":"end","sha256":"([0-9a-f]{64})"\}$/.exec(line)?.[1];
+      if (sha256) {
+        if (offset !== (await this.#file.stat()).size) throw damaged("something follows its end");
+        return { sha256, covered };
+      }
+      const heading = parseHeading(line);
+      yield { ...heading, number, offset };
+      offset += heading.bytes;
+    }
+  }
+
+  /** Reads every byte, and throws unless the archive is whole. */
+  async verify(onProgress: (done: number, total: number) => void): Promise<VerifiedArchive> {
+    let contents: ArchiveRecord | undefined;
+    const records = this.records();
+    let next = await records.next();
+    for (; !next.done; next = await records.next()) {
+      if (next.value.type === "contents") contents = next.value;
+    }
+    const { sha256, covered } = next.value;
+    const hash = createHash("sha256");
+    let done = 0;
+    for await (const chunk of this.read({ offset: 0, bytes: covered })) {
+      hash.update(chunk);
+      onProgress((done += chunk.length), covered);
+    }
+    if (hash.digest("hex") !== sha256) throw damaged("its checksum is wrong");
+    if (!contents) throw damaged("it does not say what it holds");
+    const described = JSON.parse(await this.readText(contents)) as Contents;
+    return { reader: this, bytes: covered, sha256, contents: described };
+  }
+
+  async *read({ offset, bytes }: { offset: number; bytes: number }): AsyncGenerator<Buffer> {
+    for (let done = 0; done < bytes;) {
+      const chunk = await this.#readAt(offset + done, Math.min(bytes - done, CHUNK_BYTES));
+      if (chunk.length === 0) throw damaged("it stops short");
+      done += chunk.length;
+      yield chunk;
+    }
+  }
+
+  /** The JSON in a record other than a file. */
+  async readText(record: ArchiveRecord): Promise<string> {
+    const packed = Buffer.concat(await Array.fromAsync(this.read(record)));
+    return (await gunzip(packed, { maxOutputLength: BACKUP_LIMITS.recordBytes })).toString();
+  }
+
+  async #readLine(start: number): Promise<{ line: string | undefined; offset: number }> {
+    const chunk = await this.#readAt(start, LONGEST_LINE);
+    const end = chunk.indexOf("\n");
+    return { line: end < 0 ? undefined : chunk.toString("utf8", 0, end), offset: start + end + 1 };
+  }
+
+  async #readAt(position: number, length: number): Promise<Buffer> {
+    const { buffer, bytesRead } = await this.#file.read(Buffer.alloc(length), 0, length, position);
+    return buffer.subarray(0, bytesRead);
+  }
+}
+
+function parseHeading(line: string): Heading & { bytes: number } {
+  try {
+    const heading = JSON.parse(line) as Heading & { bytes: number };
+    const isKnown = ["file", "rows", "objects", "contents"].includes(heading.type);
+    if (isKnown && Number.isSafeInteger(heading.bytes) && heading.bytes >= 0) return heading;
+  } catch {
+    // It is reported below.
+  }
+  throw damaged("a record cannot be read");
+}

@@ -1,0 +1,164 @@
+/** Takes a server through the steps of a backup, and writes what they give to an archive. */
+import type { FileHandle } from "node:fs/promises";
+import {
+  type BackupStart,
+  OBJECT_KINDS,
+  type ObjectPage,
+  type ObjectPlace,
+} from "../src/platform/archive.ts";
+import { BACKUP_LIMITS } from "../src/platform/limits/backup.ts";
+import { ArchiveWriter, type Contents } from "./archive.ts";
+import { patiently, type Progress } from "./archive-transfer.ts";
+import { DatabaseCopy, type Step } from "./backup-database.ts";
+import { type Connection, ServerError } from "./connection.ts";
+
+const BACKUPS = "/_myelin/admin/v1/backups";
+
+export interface BackupOutcome {
+  serverName: string;
+  bytes: number;
+  pausedMs: number;
+  /** Files that D1 lists and R2 does not have. */
+  missingFiles: string[];
+}
+
+export interface Watch {
+  progress: Progress;
+  signal?: AbortSignal;
+}
+
+type Content = { sha256: string; folder: string };
+
+export async function copyServer(
+  connection: Connection,
+  files: { archive: FileHandle; scratch: FileHandle },
+  watch: Watch,
+): Promise<BackupOutcome> {
+  const start = await connection.json<BackupStart>("POST", BACKUPS);
+  try {
+    return await new ServerCopy(connection, start, files.archive, watch).take(files.scratch);
+  } finally {
+    // If this fails, the lease runs out and the cron trigger tidies up.
+    await connection.json("DELETE", `${BACKUPS}/${start.backup_id}`).catch(() => {});
+  }
+}
+
+class ServerCopy {
+  readonly #connection: Connection;
+  readonly #start: BackupStart;
+  readonly #archive: ArchiveWriter;
+  readonly #watch: Watch;
+  readonly #copied = new Set<string>();
+  #fileBytes = 0;
+
+  constructor(connection: Connection, start: BackupStart, archive: FileHandle, watch: Watch) {
+    this.#connection = connection;
+    this.#start = start;
+    this.#archive = new ArchiveWriter(archive);
+    this.#watch = watch;
+  }
+
+  /** Files never change, so they come first. Objects come last, and hold what is still undelivered. */
+  async take(scratch: FileHandle): Promise<BackupOutcome> {
+    const { server_name, migrations, tables } = this.#start;
+    await this.#copyListedFiles();
+    const database = new DatabaseCopy(this.#start, this.#step, scratch);
+    const { counters, paused_ms: pausedMs } = await database.take(this.#watch.progress);
+    const created_at = new Date().toISOString();
+    const { rows, wanted } = await this.#writeRows(database);
+    const missingFiles = await this.#copyRemainingFiles(wanted);
+    await this.#copyObjects();
+    const deleted_files = [...this.#copied].filter((folder) => !wanted.has(folder));
+    const contents = { server_name, created_at, migrations, tables, counters, rows, deleted_files };
+    await this.#archive.addJson("contents", contents satisfies Contents);
+    return { serverName: server_name, bytes: await this.#archive.end(), pausedMs, missingFiles };
+  }
+
+  readonly #step: Step = <Reply>(name: string, body: object) =>
+    patiently(async () => (await (await this.#post(name, body)).json()) as Reply);
+
+  async #post(name: string, body: object): Promise<Response> {
+    const { signal } = this.#watch;
+    signal?.throwIfAborted();
+    const target = `${BACKUPS}/${this.#start.backup_id}/${name}`;
+    return this.#connection.fetch(target, { method: "POST", body: JSON.stringify(body), signal });
+  }
+
+  async #copyListedFiles(): Promise<void> {
+    for (let after: string | undefined = ""; after !== undefined;) {
+      const { files }: { files: Content[] } = await this.#step("files", { after });
+      for (const content of files) await this.#copyFile(content);
+      after = files.at(-1)?.sha256;
+    }
+  }
+
+  /** Those that were uploaded while the rest was copied. Returns any that R2 has lost. */
+  async #copyRemainingFiles(wanted: Map<string, string>): Promise<string[]> {
+    const missing: string[] = [];
+    for (const [folder, sha256] of wanted) {
+      if (this.#copied.has(folder)) continue;
+      const outcome = await this.#copyFile({ sha256, folder });
+      if (outcome === "missing") missing.push(folder);
+      if (outcome === "deleted") throw new Error("A file was deleted before its turn. Try again");
+    }
+    return missing;
+  }
+
+  async #copyFile(content: Content): Promise<"copied" | "deleted" | "missing"> {
+    const { folder } = content;
+    try {
+      await patiently(async () => {
+        const { headers, body } = await this.#post("file", content);
+        const bytes = Number(headers.get("Content-Length"));
+        await this.#archive.add({ type: "file", folder }, bytes, body ?? []);
+        this.#fileBytes += bytes;
+      });
+    } catch (error) {
+      if (!(error instanceof ServerError) || error.body.errcode !== "M_NOT_FOUND") throw error;
+      return error.status === 410 ? "deleted" : "missing";
+    }
+    this.#copied.add(folder);
+    this.#watch.progress("Media", this.#fileBytes, this.#start.totals.file_bytes);
+    return "copied";
+  }
+
+  /** Returns the number of rows in each table, and the hash of each file by its folder. */
+  async #writeRows(
+    database: DatabaseCopy,
+  ): Promise<{ rows: Record<string, number>; wanted: Map<string, string> }> {
+    const counts: Record<string, number> = {};
+    const wanted = new Map<string, string>();
+    const { tables } = this.#start;
+    for await (const { table, rows } of database.finalRows()) {
+      this.#watch.signal?.throwIfAborted();
+      await this.#archive.addJson("rows", { table: table.name, rows });
+      counts[table.name] = (counts[table.name] ?? 0) + rows.length;
+      this.#watch.progress("Writing", tables.indexOf(table), tables.length);
+      if (table.name !== "media_content") continue;
+      const [folder, sha256] = [table.columns.indexOf("folder"), table.columns.indexOf("sha256")];
+      for (const row of rows) wanted.set(String(row[folder]), String(row[sha256]));
+    }
+    return { rows: counts, wanted };
+  }
+
+  async #copyObjects(): Promise<void> {
+    let done = 0;
+    for (const kind of OBJECT_KINDS) {
+      for (let after: string | undefined = ""; after !== undefined;) {
+        const { names }: { names: string[] } = await this.#step("names", { kind, after });
+        const waiting = names.map((name): ObjectPlace => ({ kind, name }));
+        while (waiting.length > 0) {
+          const places = waiting.splice(0, BACKUP_LIMITS.objectsPerRequest);
+          const { pages } = await this.#step<{ pages: ObjectPage[] }>("objects", { places });
+          await this.#archive.addJson("objects", { pages });
+          for (const { name, next } of pages) {
+            if (next) waiting.push({ kind, name, from: next });
+            else done++;
+          }
+          this.#watch.progress("Queues", done, this.#start.totals.objects);
+        }
+        after = names.at(-1);
+      }
+    }
+  }
+}

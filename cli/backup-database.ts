@@ -1,0 +1,107 @@
+/**
+ * Copies D1 while it is being written to. Every table is read once, and then the rows that have
+ * changed meanwhile, until a short pause lets the last of those be read. All of that goes to a
+ * scratch file, and only the final version of each row goes on to the archive.
+ */
+import type { FileHandle } from "node:fs/promises";
+import type {
+  BackupStart,
+  ChangesPage,
+  PauseEnd,
+  Row,
+  TableShape,
+} from "../src/platform/archive.ts";
+import { ArchiveReader, ArchiveWriter } from "./archive.ts";
+import type { Progress } from "./archive-transfer.ts";
+
+export type Step = <Reply>(name: string, body: object) => Promise<Reply>;
+
+export class DatabaseCopy {
+  readonly #start: BackupStart;
+  readonly #step: Step;
+  readonly #writer: ArchiveWriter;
+  readonly #reader: ArchiveReader;
+  /** The table of each page in the scratch file, and the round of changes that brought it. */
+  readonly #pages: { table: string; round: number }[] = [];
+  /** For each value of a key, the last round that touched it. The first reading is round 0. */
+  readonly #touched = new Map<string, number>();
+  #round = 0;
+  #lastChange = 0;
+
+  constructor(start: BackupStart, step: Step, scratch: FileHandle) {
+    this.#start = start;
+    this.#step = step;
+    this.#writer = new ArchiveWriter(scratch);
+    this.#reader = new ArchiveReader(scratch);
+  }
+
+  async take(progress: Progress): Promise<PauseEnd> {
+    const { tables } = await this.#step<{ tables: string[] }>("track", {});
+    let bytes = 0;
+    for (const { name: table, keys } of this.#start.tables) {
+      if (!tables.includes(table)) continue;
+      for (let after: Row | undefined; ;) {
+        const { rows } = await this.#step<{ rows: Row[] }>("rows", { table, after });
+        const last = rows.at(-1);
+        if (!last) break;
+        await this.#keep(table, rows);
+        after = valuesAt(last, keys[0] ?? []);
+        bytes += JSON.stringify(rows).length;
+        progress("Database", bytes, this.#start.totals.database_bytes);
+      }
+    }
+    progress("Database", 1, 1);
+    // If changes come faster than they can be read, only the pause will end them.
+    for (let before = Infinity; ;) {
+      const behind = await this.#readChanges();
+      if (behind === 0 || behind >= before) break;
+      before = behind;
+    }
+    await this.#step("pause", {});
+    while ((await this.#readChanges()) > 0);
+    return this.#step("resume", { after: this.#lastChange });
+  }
+
+  /** The rows as they stood at the pause, in an order in which they can be loaded. */
+  async *finalRows(): AsyncGenerator<{ table: TableShape; rows: Row[] }> {
+    await this.#writer.end();
+    const records = await Array.fromAsync(this.#reader.records());
+    for (const table of this.#start.tables) {
+      for (const record of records) {
+        const page = this.#pages[record.number - 1];
+        if (page?.table !== table.name) continue;
+        const all = JSON.parse(await this.#reader.readText(record)) as Row[];
+        const rows = all.filter((row) => !this.#isTouchedAfter(table, row, page.round));
+        if (rows.length > 0) yield { table, rows };
+      }
+    }
+  }
+
+  #isTouchedAfter({ name, keys }: TableShape, row: Row, round: number): boolean {
+    return keys.some(
+      (key, place) =>
+        (this.#touched.get(nameOf(name, [place, ...valuesAt(row, key)])) ?? 0) > round,
+    );
+  }
+
+  /** Returns how many changes are left. */
+  async #readChanges(): Promise<number> {
+    const page = await this.#step<ChangesPage>("changes", { after: this.#lastChange });
+    this.#round++;
+    for (const { table, touched, rows } of page.tables) {
+      for (const key of touched) this.#touched.set(nameOf(table, key), this.#round);
+      await this.#keep(table, rows);
+    }
+    this.#lastChange = page.next;
+    return page.behind;
+  }
+
+  async #keep(table: string, rows: Row[]): Promise<void> {
+    await this.#writer.addJson("rows", rows);
+    this.#pages.push({ table, round: this.#round });
+  }
+}
+
+const valuesAt = (row: Row, places: number[]): Row => places.map((place) => row[place] ?? null);
+
+const nameOf = (table: string, key: Row): string => table + JSON.stringify(key);

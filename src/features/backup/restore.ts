@@ -1,0 +1,263 @@
+// The server's side of a restore. There is no `Server` until its last step.
+import { isDeepStrictEqual } from "node:util";
+import {
+  type Counters,
+  type ObjectPage,
+  type Origin,
+  RESTORE_KEY_PREFIX,
+  type RestoreStart,
+  type Row,
+  type TableShape,
+} from "../../platform/archive.ts";
+import { type Env, locationHintFor, type Placement } from "../../platform/bindings.ts";
+import { BACKUP_LIMITS } from "../../platform/limits/backup.ts";
+import { LAUNCHER_PREFIX, SET_UP_PREFIX } from "../../platform/operator-tokens.ts";
+import { randomToken } from "../../platform/random.ts";
+import { forbidden, invalidParam, type MatrixError } from "../../protocol/errors.ts";
+import type { UserId } from "../../protocol/identifiers.ts";
+import { logAction } from "../../store/admin-log.ts";
+import { Database, violates } from "../../store/database.ts";
+import { ORIGINAL, putFile } from "../../store/media-bucket.ts";
+import { applyMigration, migrate, MIGRATION_NAMES } from "../../store/migrations.ts";
+import { insertOutboxNames } from "../../store/object-names.ts";
+import {
+  findRestoration,
+  finishRestoration,
+  forgetMigrations,
+  guardEmpty,
+  guardLoader,
+  hasRestorationTable,
+  insertRestoration,
+  lockServer,
+  markLoaded,
+  replaceLoader,
+  type Restoration,
+  unlockServer,
+} from "../../store/restoration.ts";
+import { findRegion, findServer } from "../../store/server.ts";
+import { known, type Query } from "../../store/sql.ts";
+import {
+  countRows,
+  deleteRows,
+  dropTable,
+  insertRows,
+  putCounters,
+} from "../../store/table-rows.ts";
+import {
+  findTable,
+  listAllTables,
+  listAppliedMigrations,
+  listTables,
+  shapeOf,
+  type Table,
+} from "../../store/table-shapes.ts";
+import { unknownToken } from "../accounts/authenticate.ts";
+import { digest, isSameSecret } from "../accounts/secrets.ts";
+import { startJob } from "../jobs/start.ts";
+import {
+  compareSetUpToken,
+  type Presented,
+  requireSetUpOpen,
+  setUpTokenProblem,
+} from "../set-up/token.ts";
+import { fanOut } from "../sync/fan-out.ts";
+import { renewEpoch } from "./epoch.ts";
+import { loadObject } from "./objects.ts";
+import { conflict, unlessStale } from "./snapshot.ts";
+
+export interface Plan extends Origin {
+  archive: string;
+  tables: Pick<TableShape, "name" | "columns">[];
+  /** Discards the half-loaded copy of another archive. */
+  start_over: boolean;
+}
+
+const NOT_EMPTY = "This server is not empty. An archive loads only into one with no users or rooms";
+const REPLACED = "Another restore has taken this one's place";
+
+export const notEmpty = (): MatrixError => conflict(NOT_EMPTY);
+
+/** The restore that the caller may take up, if one was interrupted. */
+export async function admitRestorer(
+  env: Env,
+  { token, address }: Presented,
+): Promise<Restoration | undefined> {
+  const db = new Database(env.DB);
+  const found = (await db.run(hasRestorationTable())) ? await db.run(findRestoration()) : undefined;
+  const unfinished = found?.finished ? undefined : found;
+  if (!unfinished) await migrate(db);
+  if (token.startsWith(SET_UP_PREFIX)) {
+    // The admins that a half-loaded server has do not close it.
+    if (!unfinished) await requireSetUpOpen(env);
+    const problem = setUpTokenProblem(env);
+    if (problem) throw forbidden(problem);
+    const given = Buffer.from(token.slice(SET_UP_PREFIX.length), "base64url").toString();
+    await compareSetUpToken(env, { token: given, address });
+  } else if (!token.startsWith(LAUNCHER_PREFIX) || !isSameSecret(token, env.LAUNCHER_TOKEN ?? "")) {
+    throw unknownToken();
+  }
+  return unfinished;
+}
+
+export async function beginRestore(
+  env: Env,
+  plan: Plan,
+  unfinished: Restoration | undefined,
+): Promise<RestoreStart> {
+  const db = new Database(env.DB);
+  await requireSuitable(env, db, plan);
+  const key = RESTORE_KEY_PREFIX + randomToken(32);
+  if (unfinished?.archive !== plan.archive || plan.start_over) {
+    if (unfinished && !plan.start_over) {
+      throw conflict("Another archive is half loaded here. Finish that, or add --start-over");
+    }
+    await rebuild(db, plan, { keyHash: digest(key), unfinished });
+  }
+  const [loaded, tables] = await db.batch([replaceLoader(digest(key)), listTables()]);
+  const columnsOf = (shapes: Plan["tables"]): object =>
+    Object.fromEntries(shapes.map(({ name, columns }) => [name, columns]));
+  if (!isDeepStrictEqual(columnsOf(tables.map(shapeOf)), columnsOf(plan.tables))) {
+    throw invalidParam("The archive's tables are not those that its migrations make");
+  }
+  // Migrations put rows in some tables, and the archive has its own.
+  if (loaded === 0)
+    await db.batch([guardLoader(digest(key)), ...tables.toReversed().map(deleteRows)]);
+  return { key, loaded };
+}
+
+async function requireSuitable(env: Env, db: Database, plan: Plan): Promise<void> {
+  const unknown = plan.migrations.find((name) => !MIGRATION_NAMES.includes(name));
+  if (unknown !== undefined) {
+    throw invalidParam(
+      `The archive is from a newer release of Myelin, which has ${unknown}. Upgrade this server first`,
+    );
+  }
+  for (const name of [env.SERVER_NAME?.trim(), (await db.run(findServer()))?.name]) {
+    if (name && name !== plan.server_name) {
+      throw conflict(`The archive is of "${plan.server_name}", but this server is named "${name}"`);
+    }
+  }
+}
+
+/** Gives the database the archive's schema, which may be older than this release's. */
+async function rebuild(
+  db: Database,
+  plan: Plan,
+  { keyHash, unfinished }: { keyHash: string; unfinished: Restoration | undefined },
+): Promise<void> {
+  const tables = (await db.run(listAllTables())).filter(({ name }) => name !== "d1_migrations");
+  const batch = db.batch([
+    unfinished ? guardLoader(unfinished.keyHash) : guardEmpty(),
+    unlockServer(),
+    ...tables.toReversed().map(dropTable),
+    forgetMigrations(),
+    ...MIGRATION_NAMES.filter((name) => plan.migrations.includes(name)).map(applyMigration),
+    insertRestoration({ archive: plan.archive, serverName: plan.server_name }, keyHash),
+    lockServer(),
+  ]);
+  await unlessStale(batch, unfinished ? REPLACED : NOT_EMPTY);
+}
+
+/** The holder of a restore's key. */
+export interface Loader extends Placement {
+  db: Database;
+  restoration: Restoration;
+}
+
+export async function admitLoader(env: Env, key: string): Promise<Loader> {
+  const db = new Database(env.DB);
+  if (!(await db.run(hasRestorationTable()))) throw unknownToken();
+  const [restoration, region] = await db.batch([findRestoration(), findRegion()]);
+  if (restoration?.keyHash !== digest(key)) throw unknownToken();
+  return { env, region: locationHintFor(region), db, restoration };
+}
+
+/** Loads one of the archive's records, unless it has been loaded. `load` ends with its write to D1. */
+async function once(
+  { db, restoration }: Loader,
+  record: number,
+  load: () => Promise<Query<unknown>>,
+): Promise<void> {
+  if (restoration.finished) throw conflict("The restore has finished");
+  if (record <= restoration.loaded) return;
+  const write = await load();
+  try {
+    await db.batch([guardLoader(restoration.keyHash), markLoaded(record), write]);
+  } catch (error) {
+    if (!violates(error, "stale")) throw error;
+    // An earlier copy of this request may have landed late.
+    await unlessStale(db.run(guardLoader(restoration.keyHash)), REPLACED);
+  }
+}
+
+export const loadRows = (
+  loader: Loader,
+  record: number,
+  { table: name, rows }: { table: string; rows: Row[] },
+): Promise<void> =>
+  once(loader, record, async () => {
+    const table = await loader.db.run(findTable(name));
+    if (!table) throw invalidParam("An archive holds no such table");
+    return insertRows(table, rows);
+  });
+
+export const loadFile = (
+  loader: Loader,
+  record: number,
+  { folder, bytes }: { folder: string; bytes: Parameters<typeof putFile>[3] },
+): Promise<void> =>
+  once(loader, record, async () => known(await putFile(loader.env.MEDIA, folder, ORIGINAL, bytes)));
+
+export const loadObjects = (
+  loader: Loader,
+  record: number,
+  pages: readonly ObjectPage[],
+): Promise<void> =>
+  once(loader, record, async () => {
+    await fanOut(pages, (page) => loadObject(loader, page));
+    return insertOutboxNames(pages.flatMap(({ kind, name }) => (kind === "outbox" ? name : [])));
+  });
+
+export interface Ending {
+  /** How many rows each table should have. */
+  rows: Record<string, number>;
+  counters: Counters;
+  /** The server is running only to be loaded, so it should recover when it next starts. */
+  defer_recovery: boolean;
+}
+
+/** Counting reads every row, so a table with more than this has a call of its own. */
+const ROWS_COUNTED_TOGETHER = 100_000;
+
+async function requireWhole(db: Database, tables: Table[], rows: Ending["rows"]): Promise<void> {
+  const expected = ({ name }: Table): number => rows[name] ?? 0;
+  const groups = Map.groupBy(tables, (table) => expected(table) > ROWS_COUNTED_TOGETHER && table);
+  for (const group of groups.values()) {
+    const counts = await db.batch(group.map(countRows));
+    const wrong = group.find((table, index) => counts[index] !== expected(table));
+    if (wrong) throw conflict(`The table ${wrong.name} differs from the archive. Add --start-over`);
+  }
+}
+
+/** Migrates on and opens the server in one batch, so that nobody is served by an old schema. */
+export async function finishRestore(loader: Loader, ending: Ending): Promise<void> {
+  const { db, restoration } = loader;
+  const { deferredRecoveryMs } = BACKUP_LIMITS;
+  if (!restoration.finished) {
+    const [tables, applied] = await db.batch([listTables(), listAppliedMigrations()]);
+    await requireWhole(db, tables, ending.rows);
+    await startJob(loader, { kind: "recover" }, deferredRecoveryMs);
+    const operator = { userId: `@:${restoration.serverName}` as UserId };
+    const batch = db.batch([
+      guardLoader(restoration.keyHash),
+      unlockServer(),
+      putCounters(ending.counters),
+      finishRestoration(randomToken(9)),
+      ...MIGRATION_NAMES.filter((name) => !applied.includes(name)).map(applyMigration),
+      renewEpoch("restore"),
+      logAction(operator, { action: "Restored an archive", detail: restoration.archive }),
+    ]);
+    await unlessStale(batch, REPLACED);
+  }
+  await startJob(loader, { kind: "recover" }, ending.defer_recovery ? deferredRecoveryMs : 0);
+}

@@ -1,0 +1,96 @@
+import fs from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { expect, onTestFinished } from "vitest";
+import { ArchiveReader } from "../../../cli/archive.ts";
+import { backUp } from "../../../cli/backup.ts";
+import { Connection } from "../../../cli/connection.ts";
+import { loadArchive, type LoadOptions } from "../../../cli/restore-load.ts";
+import { bearerOfSetUpToken } from "../../../src/platform/operator-tokens.ts";
+import { type Json, type Server, startServer } from "../../support/index.ts";
+
+export const SETUP_TOKEN = "5c0f1b7e9a3d4c62b8e1";
+
+/** Lets a test act just before a step of a backup. */
+type Hook = (step: string, body: Json) => Promise<unknown> | void;
+
+class Watched extends Connection {
+  hook: Hook = () => {};
+
+  override async fetch(target: string, init: RequestInit = {}): Promise<Response> {
+    await this.hook(target.split("/").at(-1)!, JSON.parse((init.body as string) ?? "{}"));
+    return super.fetch(target, init);
+  }
+}
+
+export async function newFolder(): Promise<string> {
+  const folder = await fs.mkdtemp(join(tmpdir(), "myelin-archive-"));
+  onTestFinished(() => fs.rm(folder, { recursive: true }));
+  return folder;
+}
+
+export async function takeBackup(server: Server, token: string, hook?: Hook, folder?: string) {
+  const file = join(folder ?? (await newFolder()), "archive");
+  const connection = new Watched(server.url, token);
+  if (hook) connection.hook = hook;
+  return { file, ...(await backUp(connection, file, { progress() {} })) };
+}
+
+export async function verify(file: string) {
+  const handle = await fs.open(file);
+  onTestFinished(() => handle.close());
+  return new ArchiveReader(handle).verify(() => {});
+}
+
+/** As it is when freshly deployed: it has a set-up token, and no name. */
+export const startEmptyServer = (vars = {}) =>
+  startServer({ vars: { SERVER_NAME: undefined, SETUP_TOKEN, ...vars } });
+
+export const restore = async (
+  target: Server,
+  file: string,
+  { token = SETUP_TOKEN, ...options }: Partial<LoadOptions> & { token?: string } = {},
+) =>
+  loadArchive(new Connection(target.url, bearerOfSetUpToken(token)), await verify(file), {
+    progress() {},
+    ...options,
+  });
+
+export const untilRecovered = (server: Server) =>
+  expect.poll(() => server.query("SELECT recovering FROM server")).toEqual([{ recovering: 0 }]);
+
+/** Every row of every table as SQL literals, read with none of the code that makes an archive. */
+export async function dump(server: Server) {
+  const db = await server.miniflare.getD1Database("DB");
+  const tables = await server.query(`
+    SELECT name, (SELECT json_group_array(c.name) FROM pragma_table_info(t.name) AS c) AS columns
+    FROM sqlite_master AS t WHERE type = 'table' AND name NOT GLOB '_cf_*'
+      AND name != 'snapshot_changes' ORDER BY name = 'sqlite_sequence', name`);
+  const literal = (name: string) =>
+    `iif(typeof("${name}") = 'text', 'CAST(x''' || hex("${name}") || ''' AS TEXT)', quote("${name}"))`;
+  const results = await db.batch(
+    tables.map(({ name, columns }) => {
+      const row = JSON.parse(columns).map(literal).join(" || ',' || ");
+      return db.prepare(`SELECT ${row} AS row FROM "${name}" ORDER BY 1`);
+    }),
+  );
+  return Object.fromEntries(
+    tables.map(({ name }, index) => [name, results[index].results.map(({ row }: Json) => row)]),
+  ) as Record<string, string[]>;
+}
+
+/** What Time Travel does: D1 goes back in one transaction, and nothing else is told. */
+export async function rollBack(server: Server, earlier: Record<string, string[]>): Promise<void> {
+  const db = await server.miniflare.getD1Database("DB");
+  const { sqlite_sequence: counters, ...tables } = earlier;
+  const refill = (table: string, rows: string[]) =>
+    rows.map((row) => `INSERT INTO "${table}" VALUES (${row})`);
+  const statements = [
+    "PRAGMA defer_foreign_keys = ON",
+    ...Object.keys(tables).map((table) => `DELETE FROM "${table}"`),
+    ...Object.entries(tables).flatMap(([table, rows]) => refill(table, rows)),
+    "DELETE FROM sqlite_sequence",
+    ...refill("sqlite_sequence", counters),
+  ];
+  await db.batch(statements.map((statement) => db.prepare(statement)));
+}
