@@ -30,6 +30,13 @@ const joinVia = (user, roomId, peer) =>
 const bodiesIn = async (user, roomId) =>
   (await user.messages(roomId, { limit: 100 })).chunk.flatMap(({ content }) => content.body ?? []);
 
+/** How many entries of the search index have a word, once upkeep has brought it up to date. */
+async function countIndexed(word: string): Promise<number> {
+  await server.runScheduled();
+  const query = "SELECT rowid FROM messages WHERE messages MATCH ?";
+  return (await server.meter.command("query", "SEARCH", query, [word])).length;
+}
+
 /** The names of each table's columns. */
 async function readSchema(): Promise<Map<string, string[]>> {
   const rows = await server.query(`WITH own AS MATERIALIZED (
@@ -236,6 +243,7 @@ describe("a purge", () => {
       roomId,
     );
     expect(await deltas()).not.toEqual(othersDeltas);
+    expect(await countIndexed("secret")).toBeGreaterThan(0);
     await Promise.all([alice.sync(), bob.sync()]);
     const sliding = await connect(bob, oneList());
 
@@ -263,6 +271,7 @@ describe("a purge", () => {
     expect(JSON.stringify(await alice.sync())).not.toContain(roomId);
     expect(await details(roomId)).toBeRefused(404, "M_NOT_FOUND");
     expect(await tracesOf(0, ["Secret", root])).toEqual({});
+    expect(await countIndexed("secret")).toBe(0);
     expect(await deltas()).toEqual(othersDeltas);
     expect(await tracesOf(roomKey, [roomId])).toEqual({
       admin_log: 1,
@@ -377,11 +386,14 @@ test("retention erases old messages, and the room goes on federating", async () 
   expect(log.filter(({ kind }) => kind === "object")).toEqual([]);
   expect(await bodiesIn(alice, roomId)).toHaveLength(2);
 
+  expect(await countIndexed("ancient")).toBe(2);
+
   const undo = await storeSetting(server, "MESSAGE_RETENTION_DAYS", "30");
   await server.runScheduled();
   await expect.poll(() => bodiesIn(alice, roomId)).toEqual([]);
   await undo();
   expect(await tracesOf(0, ["Ancient"])).toEqual({});
+  expect(await countIndexed("ancient")).toBe(0);
   expect(await bodiesIn(alice, elsewhere)).toEqual(["Recent"]);
   expect(await alice.get(path`/rooms/${roomId}/event/${old}`)).toBeRefused(404, "M_NOT_FOUND");
   expect((await ok(details(roomId))).name).toBe("Kept");
