@@ -116,6 +116,10 @@ describe("locking and suspension", () => {
       403,
     );
 
+    expect(await ok(admin.get(`${at(`${V1}/users`, bob)}/joined_rooms`))).toEqual({
+      joined_rooms: [roomId],
+      total: 1,
+    });
     await bob.messages(roomId);
     await ok(bob.put(`${room}/send/m.room.redaction/4`, { redacts: own }));
     await bob.leave(roomId);

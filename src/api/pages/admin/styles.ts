@@ -72,6 +72,7 @@ td a { text-decoration: none; }
 td a:hover { text-decoration: underline; }
 .console td button, .console td .button { width: max-content; padding: .25rem .625rem; font-size: .8125rem; }
 td .buttons { flex-wrap: nowrap; gap: .375rem; }
+td form { display: block; }
 tbody tr { border-top: 1px solid var(--line); }
 @media (min-width: 44rem) {
   th, td { padding: .625rem 1rem .625rem 0; }
