@@ -33,6 +33,7 @@ const providerFor = (issuer: string, serverUrl: string): RequestListener =>
   new Provider(issuer, {
     clients: [{ ...CLIENT, redirect_uris: [`${serverUrl}/sign-on/callback/work`] }],
     claims: { profile: ["name", "preferred_username"] },
+    ttl: { AccessToken: 600, Grant: 600, IdToken: 600, Interaction: 600, Session: 600 },
     pkce: { required: () => true },
     findAccount: (_: unknown, sub: string) => ({
       accountId: sub,
@@ -155,7 +156,10 @@ test("people sign up, sign in, confirm and link through a provider", async () =>
   await see(other, "Single sign-on", "linked-providers");
 
   await other.addInitScript("window.matrixLogin = { onLogin: (reply) => (window.reply = reply) }");
-  const handedOver = async () => (await other.waitForFunction("window.reply")).jsonValue();
+  async function handedOver() {
+    await other.getByText("You are signed in.").waitFor();
+    return other.evaluate("window.reply");
+  }
   await other.goto(`${baseUrl}/_matrix/static/client/login/?device_id=BYPASSWORD`);
   await typePassword("wrong");
   await other.getByText("Wrong username or password").waitFor();

@@ -183,7 +183,7 @@ test("racing senders and the alarm send an event once", async () => {
 
 test("a send whose record is lost is not repeated, even over later state", async () => {
   const delayId = await delay(alice, { state_key: "", content: { n: 1 } });
-  const record = { sql: /SET finalised_at = \?, event_id/ };
+  const record = { sql: /^UPDATE delayed_events .* error = NULL/ };
   const fault = await server.meter.fault({ ...record, effect: "fail-before" });
   const retry = await server.meter.fault({ sql: /attempts \+ 1/, effect: "hold", skip: 1 });
 
