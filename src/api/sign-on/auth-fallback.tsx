@@ -62,6 +62,7 @@ const STAGE_PAGES = new Map<string, StagePage>([
 
 const PURPOSES = new Map([
   ["register", "create an account"],
+  ["add-address", "add an email address, which can then reset your password"],
   ["change-password", "change your password"],
   ["deactivate", "deactivate your account for good"],
   ["delete-devices", "sign devices out of your account"],

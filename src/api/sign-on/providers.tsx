@@ -19,7 +19,7 @@ import { flag } from "../schemas.ts";
 import { callbackUrl } from "./locations.ts";
 
 /** The provider that a page's path names. */
-export const providerIn = ({ server, params }: Pick<Call, "server" | "params">): Provider =>
+const providerIn = ({ server, params }: Pick<Call, "server" | "params">): Provider =>
   requireProvider(server, (params as { providerId: string }).providerId);
 
 export async function sendToProvider(
