@@ -2,19 +2,34 @@ import manifest from "../package.json" with { type: "json" };
 import { type Command, printable, underNpmStart } from "./command.ts";
 import { onParentExit } from "./parent.js";
 
-/** Each is the file of that name in this folder. */
-const COMMANDS = new Map([
-  ["start", "Run a homeserver on this machine"],
-  ["doctor", "Check a server, and say how to fix what is wrong"],
-  ["backup", "Copy a running server to an archive"],
-  ["restore", "Load an archive into an empty server"],
-  ["recover", "Bring a server back into step after a D1 Time Travel rollback"],
-  ["user", "List, create and change accounts"],
+/** Loaded on demand, so that no command waits for another's packages. */
+const COMMANDS = new Map<string, { summary: string; load: () => Promise<Command> }>([
+  ["start", { summary: "Run a homeserver on this machine", load: () => import("./start.ts") }],
+  [
+    "doctor",
+    {
+      summary: "Check a server, and say how to fix what is wrong",
+      load: () => import("./doctor.ts"),
+    },
+  ],
+  ["backup", { summary: "Copy a running server to an archive", load: () => import("./backup.ts") }],
+  [
+    "restore",
+    { summary: "Load an archive into an empty server", load: () => import("./restore.ts") },
+  ],
+  [
+    "recover",
+    {
+      summary: "Bring a server back into step after a D1 Time Travel rollback",
+      load: () => import("./recover.ts"),
+    },
+  ],
+  ["user", { summary: "List, create and change accounts", load: () => import("./user.ts") }],
 ]);
 
 const help = `Usage: myelin COMMAND [flags]
 
-${[...COMMANDS].map(([name, summary]) => `  ${name.padEnd(10)}${summary}`).join("\n")}
+${[...COMMANDS].map(([name, { summary }]) => `  ${name.padEnd(10)}${summary}`).join("\n")}
 
 Each command explains itself with --help. myelin --version shows the version.`;
 
@@ -24,10 +39,8 @@ async function dispatch([name, ...args]: string[]): Promise<void> {
   if (name === "help" && args[0]) return dispatch([args[0], "--help"]);
   if (name === undefined || name === "help" || isHelp(name)) return console.log(help);
   if (name === "--version" || name === "-v") return console.log(manifest.version);
-  if (!COMMANDS.has(name)) {
-    throw new Error(`${JSON.stringify(name)} is not a command. See myelin --help`);
-  }
-  const command = (await import(`./${name}.ts`)) as Command;
+  const command = await COMMANDS.get(name)?.load();
+  if (!command) throw new Error(`${JSON.stringify(name)} is not a command. See myelin --help`);
   if (args.some(isHelp)) return console.log(command.help);
   // npm runs scripts in the project's folder, but paths are meant from where the user typed them.
   await command.run(args, (underNpmStart && process.env.INIT_CWD) || process.cwd());

@@ -9,3 +9,15 @@ test.each([
 ])("myelin %s is refused", async (line, reason) => {
   expect(await myelin(line.split(" "))).toEqual(refusal(reason));
 });
+
+test("every command that the help lists explains itself", async () => {
+  const { stdout } = await myelin(["--help"]);
+  const names = [...stdout.matchAll(/^ {2}(\w+) /gm)].map(([, name]) => name);
+  expect(names).toEqual(["start", "doctor", "backup", "restore", "recover", "user"]);
+  for (const name of names) {
+    expect(await myelin([name, "--help"])).toMatchObject({
+      status: 0,
+      stdout: expect.stringContaining(`Usage: myelin ${name}`),
+    });
+  }
+});
