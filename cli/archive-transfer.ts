@@ -27,10 +27,10 @@ export type Progress = (stage: string, done: number, total: number) => void;
 
 const WIDTH = 30;
 
-/** Draws on a terminal only. Declare it with `using`, which clears the line. */
+/** Draws on a terminal only. Clear it before printing anything else. */
 export function progressBar(
   out: Pick<NodeJS.WriteStream, "isTTY" | "write"> = process.stderr,
-): Progress & Disposable {
+): Progress & { clear: () => void } {
   let shown = "";
   const show = (line: string): void => {
     if (out.isTTY && line !== shown) out.write(`\r${line}\u001B[K`);
@@ -41,5 +41,5 @@ export function progressBar(
     const bar = "#".repeat(Math.floor(share * WIDTH)).padEnd(WIDTH, "-");
     show(`${stage.padEnd(10)}[${bar}] ${Math.floor(share * 100)}%`);
   };
-  return Object.assign(progress, { [Symbol.dispose]: () => show("") });
+  return Object.assign(progress, { clear: () => show("") });
 }

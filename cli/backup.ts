@@ -41,8 +41,8 @@ async function showingProgress(
   file: string,
   signal: AbortSignal,
 ): Promise<BackupOutcome> {
-  using progress = progressBar();
-  return await backUp(connection, file, { progress, signal });
+  const progress = progressBar();
+  return backUp(connection, file, { progress, signal }).finally(progress.clear);
 }
 
 /** An interrupted backup still ends its pause and removes its files. */
@@ -71,21 +71,19 @@ export async function backUp(
 ): Promise<BackupOutcome> {
   const stem = `${file}.${randomBytes(4).toString("hex")}`;
   const [partial, scratchName] = [`${stem}.partial`, `${stem}.scratch`];
+  let archive: fs.FileHandle | undefined;
+  let scratch: fs.FileHandle | undefined;
   try {
-    let outcome: BackupOutcome;
-    {
-      await using archive = await fs
-        .open(partial, "wx", 0o600)
-        .catch((cause: NodeJS.ErrnoException) => {
-          throw new Error(`Cannot write in ${path.dirname(file)}: ${cause.code}`, { cause });
-        });
-      await using scratch = await fs.open(scratchName, "wx+", 0o600);
-      outcome = await copyServer(connection, { archive, scratch }, watch);
-      await archive.sync();
-    }
+    archive = await fs.open(partial, "wx", 0o600).catch((cause: NodeJS.ErrnoException) => {
+      throw new Error(`Cannot write in ${path.dirname(file)}: ${cause.code}`, { cause });
+    });
+    scratch = await fs.open(scratchName, "wx+", 0o600);
+    const outcome = await copyServer(connection, { archive, scratch }, watch);
+    await archive.sync();
     await fs.rename(partial, file);
     return outcome;
   } finally {
+    await Promise.all([archive?.close(), scratch?.close()]);
     await Promise.all([partial, scratchName].map((name) => fs.rm(name, { force: true })));
   }
 }

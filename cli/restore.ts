@@ -10,6 +10,7 @@ import { connect, Connection, connectionOptions } from "./connection.ts";
 import { claimDataFolder, findRunning } from "./data-folder.ts";
 import { defaultDataDir } from "./places.js";
 import { loadArchive, type LoadOptions } from "./restore-load.ts";
+import type { Runtime } from "./runtime.ts";
 
 export const help = `Usage: myelin restore FILE [flags]
 
@@ -33,14 +34,20 @@ export async function run(args: string[], workingDir: string): Promise<void> {
   if (!isRemote && values["setup-token"]) throw new Error("--setup-token needs --url");
   const connection = isRemote || findRunning(dataDir) ? connect(values, workingDir) : undefined;
 
-  await using file = await openFile(path.resolve(workingDir, name));
-  using progress = progressBar();
-  const reader = new ArchiveReader(file);
-  const archive = await reader.verify((done, total) => progress("Checking", done, total));
-  const how = { progress, startOver: values["start-over"] };
-  await (connection ? loadArchive(connection, archive, how) : loadFolder(dataDir, archive, how));
+  const file = await openFile(path.resolve(workingDir, name));
+  const progress = progressBar();
+  let archive: VerifiedArchive;
+  try {
+    archive = await new ArchiveReader(file).verify((done, total) =>
+      progress("Checking", done, total),
+    );
+    const how = { progress, startOver: values["start-over"] };
+    await (connection ? loadArchive(connection, archive, how) : loadFolder(dataDir, archive, how));
+  } finally {
+    progress.clear();
+    await file.close();
+  }
 
-  progress[Symbol.dispose]();
   const serverName = printable(archive.contents.server_name);
   console.log(`Restored ${serverName} as it was at ${printable(archive.contents.created_at)}.`);
   if (connection) return;
@@ -61,15 +68,19 @@ async function loadFolder(
   archive: VerifiedArchive,
   options: LoadOptions,
 ): Promise<void> {
-  await using stack = new AsyncDisposableStack();
-  stack.defer(claimDataFolder(dataDir));
-  const [built, { startRuntime }] = await Promise.all([bundle(), import("./runtime.ts")]);
-  const token = LAUNCHER_PREFIX + randomBytes(32).toString("base64url");
-  const runtime = await startRuntime({ bundle: built, dataDir, vars: { LAUNCHER_TOKEN: token } });
-  stack.defer(() => runtime.miniflare.dispose());
-  // This server has none of the flags that it needs to reach others.
-  await loadArchive(new Connection(runtime.url, token), archive, {
-    ...options,
-    deferRecovery: true,
-  });
+  const release = claimDataFolder(dataDir);
+  let runtime: Runtime | undefined;
+  try {
+    const [built, { startRuntime }] = await Promise.all([bundle(), import("./runtime.ts")]);
+    const token = LAUNCHER_PREFIX + randomBytes(32).toString("base64url");
+    runtime = await startRuntime({ bundle: built, dataDir, vars: { LAUNCHER_TOKEN: token } });
+    // This server has none of the flags that it needs to reach others.
+    await loadArchive(new Connection(runtime.url, token), archive, {
+      ...options,
+      deferRecovery: true,
+    });
+  } finally {
+    await runtime?.miniflare.dispose();
+    release();
+  }
 }

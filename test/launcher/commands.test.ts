@@ -1,3 +1,5 @@
+import fs from "node:fs";
+import path from "node:path";
 import { expect, test } from "vitest";
 import { myelin, refusal } from "./command.ts";
 
@@ -20,4 +22,11 @@ test("every command that the help lists explains itself", async () => {
       stdout: expect.stringContaining(`Usage: myelin ${name}`),
     });
   }
+});
+
+test("the commands keep to syntax that Node 22 has", () => {
+  const files = fs.globSync(path.join(import.meta.dirname, "../../cli/*"));
+  const newer = /^\s*(await )?using \w+ =|DisposableStack/m;
+  expect(files.length).toBeGreaterThan(0);
+  expect(files.filter((file) => newer.test(fs.readFileSync(file, "utf8")))).toEqual([]);
 });
