@@ -270,9 +270,8 @@ test.for([
   [false, ""],
 ] as const)("a progress bar is drawn only on a terminal: %s", ([isTTY, expected]) => {
   let drawn = "";
-  {
-    using progress = progressBar({ isTTY, write: (text) => Boolean((drawn += String(text))) });
-    progress("Media", 1, 2);
-  }
+  const progress = progressBar({ isTTY, write: (text) => Boolean((drawn += String(text))) });
+  progress("Media", 1, 2);
+  progress.clear();
   expect(drawn).toBe(expected);
 });
