@@ -79,3 +79,11 @@ CREATE INDEX guesses_by_expiry ON guesses (full_at);
 CREATE TABLE spent_set_up_tokens (
   token_hash TEXT PRIMARY KEY
 ) STRICT, WITHOUT ROWID;
+
+-- Until when each user may have a sync waiting. Rooms wake nobody else.
+CREATE TABLE sync_leases (
+  -- The highest so far, after each renewal, so that a room can read only what is new to it.
+  serial INTEGER PRIMARY KEY,
+  user_key INTEGER NOT NULL UNIQUE,
+  until INTEGER NOT NULL
+) STRICT;
