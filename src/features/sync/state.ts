@@ -103,7 +103,7 @@ export function chooseState(
   return { state, timeline: told };
 }
 
-/** Cuts a timeline after any state event that was replaced by one that the timeline lacks. */
+/** Cuts a timeline after any state event that was replaced, or lost resolution, unless its better follows. */
 function withoutSupersededState(
   timeline: Timeline,
   versions: readonly SeenEvent<StateView>[],
@@ -114,10 +114,11 @@ function withoutSupersededState(
   );
   const told = new Map(timeline.events.map(({ view }) => [view.id, view.position]));
   const cut = timeline.events.findLastIndex((seen) => {
-    const winner = seen.pdu.state_key === undefined ? undefined : final.get(stateKeyIdOf(seen));
+    if (seen.pdu.state_key === undefined) return false;
+    // A piece of state that has not changed has no version here, so this event did not change it.
+    const winner = final.get(stateKeyIdOf(seen));
     // Resolution can bring back an event that the timeline has, but earlier on.
-    const { position } = seen.view;
-    return winner !== undefined && winner.since > position && (told.get(winner.id) ?? 0) < position;
+    return !winner || (told.get(winner.id) ?? 0) < seen.view.position;
   });
   return cut < 0 ? timeline : { events: timeline.events.slice(cut + 1), limited: true };
 }
