@@ -42,11 +42,12 @@ export class Client {
     this.#baseUrl = baseUrl;
   }
 
-  static async register(baseUrl: string): Promise<Client> {
+  /** Hashing a password is slow on purpose, so a crowd does better without. */
+  static async register(baseUrl: string, { password = true } = {}): Promise<Client> {
     const client = new Client(baseUrl);
     const reply = await client.#call<{ access_token: string }>("POST", "/register", {
       username: `user-${randomUUID().slice(0, 8)}`,
-      password: randomUUID(),
+      password: password ? randomUUID() : undefined,
       auth: { type: "m.login.dummy" },
     });
     client.#headers.Authorization = `Bearer ${reply.access_token}`;
@@ -70,8 +71,8 @@ export class Client {
     return reply.room_id;
   }
 
-  async join(room: string): Promise<void> {
-    await this.#call("POST", `${roomPath(room)}/join`, {});
+  async join(room: string, via?: string): Promise<void> {
+    await this.#call("POST", `/join/${encodeURIComponent(room)}${via ? `?via=${via}` : ""}`, {});
   }
 
   /** Returns the event's ID. */

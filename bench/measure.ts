@@ -45,6 +45,6 @@ async function repeat(steps: Step[], seconds: number, minSamples: number): Promi
 }
 
 /** By nearest rank, so the result is always a time that was measured. */
-function percentile(sorted: number[], percent: number): number {
+export function percentile(sorted: number[], percent: number): number {
   return sorted[Math.ceil((sorted.length * percent) / 100) - 1] ?? Number.NaN;
 }

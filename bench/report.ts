@@ -69,7 +69,7 @@ function growth(workload: Workload, myelin: Results | undefined): string[] {
   return [`On Myelin, "${workload.title}" takes ${times} times as long as "${baseline.title}".`];
 }
 
-function hardware(): string {
+export function hardware(): string {
   return [
     `${availableParallelism()} cores (${cpus()[0]?.model ?? "unknown"})`,
     `${Math.round(totalmem() / 2 ** 30)} GiB`,

@@ -5,8 +5,3 @@ CREATE TABLE bridges (
   -- The rest of its registration, as a JSON object.
   registration TEXT NOT NULL
 ) STRICT, WITHOUT ROWID;
-
--- The users in exclusive namespaces who have ever synced. Rooms wake none of the others.
-CREATE TABLE syncing_puppets (
-  user_key INTEGER PRIMARY KEY
-) STRICT;

@@ -59,6 +59,12 @@ export class Gauges {
     };
   }
 
+  /** In bytes, once garbage has been collected. */
+  async liveHeap(): Promise<number> {
+    await this.#inspect("HeapProfiler.collectGarbage");
+    return this.#sampleHeap();
+  }
+
   close(): void {
     this.#inspector.close();
   }
@@ -79,12 +85,16 @@ export class Gauges {
   }
 
   async #sampleHeap(): Promise<number> {
+    const usage = await this.#inspect<HeapUsage>("Runtime.getHeapUsage");
+    return usage.usedSize + usage.embedderHeapUsedSize + usage.backingStorageSize;
+  }
+
+  async #inspect<Result>(method: string): Promise<Result> {
     const messages = on(this.#inspector, "message", { close: ["close"] });
-    this.#inspector.send(JSON.stringify({ id: 1, method: "Runtime.getHeapUsage" }));
+    this.#inspector.send(JSON.stringify({ id: 1, method }));
     for await (const [{ data }] of messages as AsyncIterable<[{ data: string }]>) {
-      const { id, result } = JSON.parse(data) as { id?: number; result: HeapUsage };
-      if (id === 1)
-        return result.usedSize + result.embedderHeapUsedSize + result.backingStorageSize;
+      const { id, result } = JSON.parse(data) as { id?: number; result: Result };
+      if (id === 1) return result;
     }
     throw new Error("The inspector closed");
   }

@@ -1,4 +1,4 @@
-import { type Membership, MEMBERSHIPS } from "../protocol/events.ts";
+import type { Membership } from "../protocol/events.ts";
 import type { EventId, RoomId, UserId } from "../protocol/identifiers.ts";
 import { type JsonObject, parseJson } from "../protocol/json.ts";
 import { keyOfRoom, type Slot, slot } from "./commit.ts";
@@ -90,20 +90,6 @@ export const listRoomsOf = (
       WHERE user_key = ${userKey} AND room_key > ${after}
         AND membership IN (SELECT value FROM ${each(memberships)})
       ORDER BY room_key LIMIT ${limit}`.all();
-
-export interface Listener {
-  userId: UserId;
-  membership: Membership;
-  position: number;
-}
-
-/** The local users who are in a room, and those whose membership changed after a position. */
-export const listListeners = (roomId: RoomId, after: number): Query<Listener[]> =>
-  sql`SELECT user_id AS userId, membership, position
-      FROM ${each(MEMBERSHIPS)}
-      CROSS JOIN memberships ON room_key = ${keyOfRoom(roomId)} AND membership = value
-        AND position > iif(value = 'join', 0, ${after})
-      CROSS JOIN users USING (user_key)`.all();
 
 /** The room's joined local users among the candidates, and a few others. */
 export const sampleLocalMembers = (

@@ -1,8 +1,9 @@
 import { objectStub } from "../../platform/bindings.ts";
+import { WAKE_LIMITS } from "../../platform/limits/waking.ts";
 import { unavailable } from "../../protocol/errors.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
-import { noteSync } from "../bridges/wakes.ts";
 import type { Server } from "../server.ts";
+import { holdLease } from "./leases.ts";
 import { type Resumption, type Signals, type Subscription, WAKE } from "./signals.ts";
 
 const SUBSCRIPTION_HEADER = "Subscription";
@@ -23,17 +24,20 @@ export class Listener {
   #resumption: Resumption | undefined;
   #woken = false;
   #closed = false;
+  /** No room will wake it, because its lease could not be stored. */
+  #polls = false;
   #onWake: (() => void) | undefined;
 
   /** Returns once the object has said what it holds for the subscription. */
   static async open(server: Server, userId: UserId, subscription: Subscription): Promise<Listener> {
-    await noteSync(server, userId);
+    const leasing = holdLease(server, userId);
     const { webSocket } = await objectStub(server, "USER_SYNCS", userId).fetch("https://sync/", {
       headers: { Upgrade: "websocket", [SUBSCRIPTION_HEADER]: JSON.stringify(subscription) },
     });
     if (!webSocket) throw new Error("The sync object did not open a socket");
     const listener = new Listener(webSocket);
     await listener.wakesBy(Date.now() + FIRST_MESSAGE_MS);
+    listener.#polls = !(await leasing);
     return listener;
   }
 
@@ -86,7 +90,9 @@ export class Listener {
   async wakesBy(deadline: number): Promise<boolean> {
     if (!this.#woken) {
       const { promise, resolve } = Promise.withResolvers<void>();
-      const timer = setTimeout(resolve, deadline - Date.now());
+      const left = deadline - Date.now();
+      this.#woken = this.#polls && left > WAKE_LIMITS.pollWithoutLeaseMs;
+      const timer = setTimeout(resolve, this.#woken ? WAKE_LIMITS.pollWithoutLeaseMs : left);
       this.#onWake = resolve;
       await promise;
       clearTimeout(timer);

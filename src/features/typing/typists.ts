@@ -1,13 +1,14 @@
 import { objectStub } from "../../platform/bindings.ts";
 import { SIGNAL_LIMITS } from "../../platform/limits/signals.ts";
+import { WAKE_LIMITS } from "../../platform/limits/waking.ts";
 import { logFailure } from "../../platform/log.ts";
 import { forbidden } from "../../protocol/errors.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
-import { listListeners } from "../../store/memberships.ts";
 import { isJoined } from "../../store/shared-rooms.ts";
-import { FOREVER, readHead } from "../../store/stream.ts";
+import { readHead } from "../../store/stream.ts";
+import { listMembersLeases } from "../../store/sync-leases.ts";
 import { bridgeTyping } from "../bridges/ephemeral.ts";
-import { readWakeFilter } from "../bridges/wakes.ts";
+import { isReserved } from "../bridges/namespaces.ts";
 import type { Server } from "../server.ts";
 import { fanOut } from "../sync/fan-out.ts";
 import { listTypingDestinations, TypingPublisher } from "./publish.ts";
@@ -33,6 +34,11 @@ interface State {
   owed: boolean;
   /** Passes that failed in a row. */
   failures: number;
+  /**
+   * Members are told if their lease lasted past this time, and all of them if it is 0. It stays
+   * until the typing is over, so that whoever heard of its start hears of its end.
+   */
+  toldFrom?: number;
 }
 
 /** One round of telling the room's local members. */
@@ -69,6 +75,8 @@ export class Typists {
       owed: false,
       failures: 0,
     };
+    // A pass may have died before it saved whom it was telling.
+    if (this.#state.owed) this.#state.toldFrom ??= 0;
   }
 
   /** The room's members are told after this returns. */
@@ -153,6 +161,7 @@ export class Typists {
         if (pass.typing.revision !== state.revision) continue;
         if (pass.failed) return this.#retryLater();
         Object.assign(state, { owed: false, failures: 0 });
+        if (state.until.size === 0) state.toldFrom = undefined;
         this.#save();
       }
       if (state.owed) void this.#host.ringWithin(0);
@@ -166,19 +175,16 @@ export class Typists {
 
   async #startPass(server: Server): Promise<Pass> {
     const { roomId } = this.#host;
-    const [members, maySync, membersAt] = await server.db.batch([
-      listListeners(roomId, FOREVER),
-      readWakeFilter(server, roomId),
-      readHead(),
-    ]);
+    const [members, membersAt] = await server.db.batch([listMembersLeases(roomId), readHead()]);
+    const isSmall = members.length <= WAKE_LIMITS.membersToldOfAllTyping;
+    const from = (this.#state.toldFrom ??= isSmall ? 0 : Date.now());
+    const told = members.filter(
+      (member) => member.until > from || (from === 0 && !isReserved(server, member.userId)),
+    );
     const { until, revision } = this.#state;
     const typing = { roomId, userIds: [...until.keys()], revision, membersAt };
     await bridgeTyping(server, typing, members);
-    return {
-      typing,
-      remaining: members.filter(maySync).map(({ userId }) => userId),
-      failed: false,
-    };
+    return { typing, remaining: told.map(({ userId }) => userId), failed: false };
   }
 
   async #tell(server: Server, members: readonly UserId[], pass: Pass): Promise<void> {

@@ -193,6 +193,7 @@ describe("events", () => {
       const { log } = await server.meter.measure(() => alice.send(roomId, "Hello"));
       return log.filter(({ method }) => method === "wake").map(({ target }) => target);
     };
+    await alice.sync();
     expect(await woken()).toEqual([alice.userId]);
 
     await ghost.sync();

@@ -7,7 +7,7 @@ const NUMBERS = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n
 const setStatus = (user: User, status_msg: string) =>
   user.put(path`/presence/${user.userId}/status`, { presence: "online", status_msg });
 
-/** Adds members with one device each, the first `active` of them seen just now. */
+/** Adds members with one device each, the first `active` of them seen syncing just now. */
 async function addMembers(roomId: string, { count, active }: { count: number; active: number }) {
   await server.query(
     `${NUMBERS} INSERT INTO users (user_key, user_id, created_at)
@@ -22,6 +22,10 @@ async function addMembers(roomId: string, { count, active }: { count: number; ac
     Date.now(),
   );
   await server.query(
+    `${NUMBERS} INSERT INTO sync_leases (user_key, until) SELECT 1000 + i, 1e15 FROM n`,
+    active,
+  );
+  await server.query(
     `${NUMBERS} INSERT INTO memberships SELECT 1000 + i, room_key, 'join', 1, 1, 1, 1e15, 0, NULL, NULL
      FROM n, rooms WHERE room_id = ?2`,
     count,
@@ -30,7 +34,7 @@ async function addMembers(roomId: string, { count, active }: { count: number; ac
   return Array.from({ length: count }, (_, index) => `@member${index + 1}:example.org`);
 }
 
-test("signals reach more users than fit one slice, and presence spares the absent", async () => {
+test("signals reach more users than fit one slice, and spare the absent", async () => {
   const alice = await server.register("alice");
   const roomId = await alice.createRoom();
   await server.meter.settle();
@@ -51,7 +55,13 @@ test("signals reach more users than fit one slice, and presence spares the absen
   const send = () => ok(alice.put("/sendToDevice/org.example.test/1", { messages }));
   expectSame(await called("deliverToDevice", send), members);
   const type = () => ok(alice.put(path`/rooms/${roomId}/typing/${alice.userId}`, { typing: true }));
-  expectSame(await called("setTyping", type), [alice.userId, ...members]);
+  expectSame(await called("setTyping", type), members.slice(0, 55));
+  // Those who were told that she began are told that she stopped, though they have gone since.
+  await server.query("UPDATE sync_leases SET until = ?", Date.now());
+  const stop = () =>
+    ok(alice.put(path`/rooms/${roomId}/typing/${alice.userId}`, { typing: false }));
+  expectSame(await called("setTyping", stop), members.slice(0, 55));
+  expectSame(await called("setTyping", type), []);
   const change = () => ok(setStatus(alice, "Here"));
   expectSame(await called("wake", change), [alice.userId, ...members.slice(0, 55)]);
 });

@@ -1,10 +1,7 @@
 import type { RoomId } from "../../../protocol/identifiers.ts";
-import { type Listener, listListeners } from "../../../store/memberships.ts";
 import { findRecentStart, involvesOthers, type Stretch } from "../../../store/outgoing.ts";
 import { listRoomPushers, type RoomPusher } from "../../../store/pushers.ts";
-import { together } from "../../../store/sql.ts";
 import { planBridging, readRoomBridges, type RoomBridge } from "../../bridges/plan-bridging.ts";
-import { readWakeFilter } from "../../bridges/wakes.ts";
 import type { Slice } from "../../outbox/hand-over.ts";
 import type { Outboxes } from "../../outbox/outboxes.ts";
 import { planRelay } from "../../outbox/relay.ts";
@@ -12,6 +9,7 @@ import { planPushes } from "../../pushers/plan-pushes.ts";
 import { type Server, stampOf } from "../../server.ts";
 import { wakeUser } from "../../sync/wake.ts";
 import type { Pass, Planner } from "./follower.ts";
+import { Leaseholders } from "./leaseholders.ts";
 
 export const PURPOSES = ["wake", "relay", "push", "bridge"] as const;
 
@@ -19,9 +17,8 @@ export type Purpose = (typeof PURPOSES)[number];
 
 export type Cursors = Partial<Record<Purpose, number>>;
 
-/** Who has to hear of the room's commits. */
+/** Who has to hear of the room's commits, apart from waiting syncs. */
 interface Audience {
-  listeners: Listener[];
   hasOthers: boolean;
   pushers: RoomPusher[];
   bridges: RoomBridge[];
@@ -29,6 +26,7 @@ interface Audience {
 
 /** Works out the calls that announce a stretch of a room. Having nobody to tell costs no call. */
 export class Announcements {
+  readonly leaseholders: Leaseholders;
   readonly #roomId: RoomId;
   readonly #outboxes: Outboxes;
   readonly #cursors: () => Cursors;
@@ -38,6 +36,7 @@ export class Announcements {
   #expectsOthers = false;
 
   constructor(roomId: RoomId, outboxes: Outboxes, cursors: () => Cursors) {
+    this.leaseholders = new Leaseholders(roomId);
     this.#roomId = roomId;
     this.#outboxes = outboxes;
     this.#cursors = cursors;
@@ -57,13 +56,11 @@ export class Announcements {
     { after, upTo }: Parameters<Planner>[0],
   ): Promise<Pass> {
     const roomId = this.#roomId;
-    const audience = await this.#readAudience(server);
     if (purpose === "wake") {
-      const calls = audience.listeners
-        .filter(({ membership, position }) => membership === "join" || position > (after ?? 0))
-        .map((listener) => () => wakeUser(server, listener.userId));
-      return { position: upTo, calls };
+      const users = await this.leaseholders.toWake(server, { after, upTo });
+      return { position: upTo, calls: users.map((userId) => () => wakeUser(server, userId)) };
     }
+    const audience = await this.#readAudience(server);
     const planSlice = this.#findPlanner(server, purpose, audience);
     // A bridge would relay a repeat to its network, so it gets nothing from before its cursor was set.
     if (!planSlice || (purpose === "bridge" && after === undefined))
@@ -97,12 +94,8 @@ export class Announcements {
   #readAudience(server: Server): Promise<Audience> {
     if (this.#stamp !== stampOf(server)) this.forgetAudience();
     this.#stamp = stampOf(server);
-    const { wake = 0, relay = 0, push = 0, bridge = 0 } = this.#cursors();
+    const { relay = 0, push = 0, bridge = 0 } = this.#cursors();
     this.#audience ??= server.db.batch({
-      listeners: together([
-        listListeners(this.#roomId, wake),
-        readWakeFilter(server, this.#roomId),
-      ]).map(([all, maySync]) => all.filter(maySync)),
       hasOthers: involvesOthers(this.#roomId, relay),
       pushers: listRoomPushers(this.#roomId, push),
       bridges: readRoomBridges(server, this.#roomId, bridge),

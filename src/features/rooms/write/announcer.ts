@@ -62,7 +62,9 @@ export class Announcer implements CommitListener {
   async beforeCommit({
     server,
     revision,
+    pending,
   }: Parameters<CommitListener["beforeCommit"]>[0]): Promise<void> {
+    this.#announcements.leaseholders.readWith({ server, pending });
     if (server.bridges.length > 0) await this.#startBridging(server, revision === undefined);
     await this.#host.alarm.ringWithin(CHECK_AFTER_MS);
   }

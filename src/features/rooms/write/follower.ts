@@ -1,4 +1,6 @@
 const CALLS_AT_ONCE = 50;
+/** Making more calls than this would hold up the replies to the writes that they announce. */
+const CALLS_BEFORE_REPLYING = 10;
 /** A room's followers together stay well inside one invocation's limits. */
 const CALLS_PER_INVOCATION = 500;
 /** Planning may ask D1, whose limit is tighter. */
@@ -79,6 +81,7 @@ export class Follower {
   async #plan(): Promise<Pass & { failed: boolean }> {
     this.#allowance -= COST_OF_PLANNING;
     const pass = await this.#host.plan({ after: this.cursor, upTo: this.#host.head() });
+    if (pass.calls.length > CALLS_BEFORE_REPLYING) await scheduler.wait(0);
     return { ...pass, failed: false };
   }
 

@@ -24,7 +24,7 @@ import type { RoomWrite, WriteOutcome } from "./writes.ts";
 /** Told of each commit, so that it can let others know. */
 export interface CommitListener {
   /** Makes the duty to announce durable. */
-  beforeCommit(room: Pick<WorkingRoom, "server" | "revision">): Promise<void>;
+  beforeCommit(room: Pick<WorkingRoom, "server" | "revision" | "pending">): Promise<void>;
   /** `position` is undefined if the commit's fate or place is unknown. */
   afterCommit(commit: { position: number | undefined; membersChanged: boolean }): void;
 }
