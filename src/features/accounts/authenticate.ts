@@ -20,6 +20,7 @@ import { type Assertion, assertIdentity, requireControl } from "../bridges/ident
 import { isFromLauncher } from "../bridges/load.ts";
 import { openCurrentServer, openServer, type Server, stampOf } from "../server.ts";
 import { digest } from "./secrets.ts";
+import { userLocked } from "./standing.ts";
 import { isExpiring } from "./tokens.ts";
 
 /** The user and device behind a request. */
@@ -100,6 +101,8 @@ function admitOwner(
 ): Authenticated {
   const { expiresAt, lastSeenAt, admin, guest, locked, suspended, ...identity } = owner;
   if (expiresAt !== null && expiresAt <= Date.now()) {
+    // A locked user cannot refresh, and their app should know why.
+    if (locked) throw userLocked();
     throw matrixError(401, "M_UNKNOWN_TOKEN", "The access token has expired", {
       soft_logout: true,
     });
