@@ -1,12 +1,13 @@
 // Checks replies against the spec's OpenAPI files, which are kept outside the project.
-import { readFileSync } from "node:fs";
+import { appendFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { dereference } from "@apidevtools/json-schema-ref-parser";
 import { format, type Schema, Validator } from "@cfworker/json-schema";
+import { expect } from "vitest";
 import { parse } from "yaml";
 import type { Json, Reply } from "./client.ts";
 
-interface Endpoint {
+export interface Endpoint {
   file: string;
   method: string;
   template: string;
@@ -44,20 +45,31 @@ function listEndpoints(root: string): Endpoint[] {
     .toSorted((a, b) => parameters(a) - parameters(b));
 }
 
-const endpoints = testData ? listEndpoints(join(testData, "matrix-spec")) : [];
+export const endpoints = testData ? listEndpoints(join(testData, "matrix-spec")) : [];
 const documents = new Map<string, Promise<Json>>();
 const validators = new WeakMap<Schema, Validator>();
 
-async function responsesOf({ file, method, template }: Endpoint): Promise<Json> {
+/** One of the spec's YAML files, with its references filled in. */
+export async function readSpecFile(file: string): Promise<Json> {
   if (!documents.has(file)) {
     const yaml = { order: 1, canParse: true, parse: ({ data }: Json) => parse(String(data)) };
     documents.set(file, dereference(file, { parse: { yaml }, resolve: { http: false } }));
   }
-  const { servers, paths } = await documents.get(file);
+  return documents.get(file);
+}
+
+export async function operationOf({ file, method, template }: Endpoint): Promise<Json> {
+  const { servers, paths } = await readSpecFile(file);
   const base = servers[0].variables.basePath?.default ?? "";
   const key = Object.keys(paths).find((path) => base + path.trim() === template);
   if (key === undefined) throw new Error(`${file} does not describe ${template}`);
-  return paths[key][method.toLowerCase()].responses;
+  return paths[key][method.toLowerCase()];
+}
+
+/** Notes which test file had a success from which endpoint, to find those that none has. */
+function logSuccess({ method, template }: Endpoint): void {
+  const log = process.env.MYELIN_ENDPOINT_LOG;
+  if (log) appendFileSync(log, `${method} ${template}\t${expect.getState().testPath}\n`);
 }
 
 function validate(schema: Schema, body: unknown): string[] {
@@ -83,10 +95,11 @@ async function findFaults(
 ): Promise<string[]> {
   const current = path.replace(/^\/_matrix\/(client|media)\/r0\//, "/_matrix/$1/v3/");
   const endpoint = endpoints.find((each) => each.method === method && each.pattern.test(current));
-  const response = endpoint && (await responsesOf(endpoint))[status];
+  const response = endpoint && (await operationOf(endpoint)).responses[status];
   const schema = response?.content?.["application/json"]?.schema;
 
   if (status < 400) {
+    if (endpoint) logSuccess(endpoint);
     // An extension, or a range or a revalidation, which HTTP defines.
     if (!endpoint || status === 206 || status === 304) return [];
     if (!response) return ["the spec lists no such status"];
