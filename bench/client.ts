@@ -6,9 +6,11 @@ import { SLIDING } from "../test/peers/element-x.ts";
 
 const ROOM_VERSION = "12";
 const REPLY_TIMEOUT_MS = 60_000;
+/** workerd closes a connection after five idle seconds, and would lose a request sent just then. */
+const IDLE_MS = 3000;
 
 // node:http spends less CPU on a request than fetch, and the servers share that CPU.
-const agent = new Agent({ keepAlive: true, timeout: REPLY_TIMEOUT_MS });
+const agent = new Agent({ keepAlive: true, timeout: IDLE_MS });
 
 export interface RoomEvent {
   event_id: string;
@@ -104,7 +106,8 @@ export class Client {
   async #call<Reply>(method: string, path: string, body?: object): Promise<Reply> {
     const url = this.#baseUrl + (path.startsWith("/_matrix/") ? path : `/_matrix/client/v3${path}`);
     const text = await new Promise<string>((resolve, reject) => {
-      const outgoing = request(url, { method, agent, headers: this.#headers }, (response) => {
+      const options = { method, agent, headers: this.#headers, timeout: REPLY_TIMEOUT_MS };
+      const outgoing = request(url, options, (response) => {
         let received = "";
         const isCompressed = response.headers["content-encoding"] === "gzip";
         const content = isCompressed ? response.pipe(createGunzip()).on("error", reject) : response;
