@@ -1,5 +1,6 @@
 // The files that a backup copies. Thumbnails are left out, since they are made again on request.
-import { type Query, sql } from "./sql.ts";
+import type { MediaRef } from "./media.ts";
+import { each, type Query, sql } from "./sql.ts";
 
 export const listFiles = (after: string, limit: number): Query<{ sha256: string; folder: string }[]> =>
   sql`SELECT sha256, folder FROM media_content WHERE sha256 > ${after}
@@ -12,3 +13,7 @@ export const measureFiles = (): Query<number> =>
   sql`SELECT total(size) AS bytes FROM media_content`
     .first<{ bytes: number }>()
     .map((row) => row?.bytes ?? 0);
+
+export const listIdsOfFiles = (hashes: readonly string[], limit: number): Query<MediaRef[]> =>
+  sql`SELECT origin, media_id AS mediaId, sha256 FROM ${each(hashes)}
+      CROSS JOIN media ON sha256 = value LIMIT ${limit}`.all();

@@ -99,7 +99,7 @@ function deleteSome(condition: Sql): Query<boolean> {
         FROM (SELECT owner, count(*) AS removed, sum(size) AS freed FROM ${chosen} GROUP BY owner)
         WHERE backup_key = owner`.changes(),
     sql`DELETE FROM backup_sessions WHERE rowid IN (SELECT row FROM ${chosen})`.changes(),
-  ]).map(([, deleted]) => deleted === SESSIONS_PER_DELETE);
+  ]).map(([, deleted]) => deleted >= SESSIONS_PER_DELETE);
 }
 
 /** Deletes a bounded number of sessions, and returns true if it should be run again. */

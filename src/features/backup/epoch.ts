@@ -1,5 +1,6 @@
 import { randomLetters } from "../../platform/random.ts";
 import { type Admin, logAction } from "../../store/admin-log.ts";
+import { migrate } from "../../store/migrations.ts";
 import { beginEpoch } from "../../store/recovery.ts";
 import { forgetAllDeviceLists } from "../../store/remote-device-lists.ts";
 import { deleteSnapshot, listTrackers, stopTracking } from "../../store/snapshot.ts";
@@ -12,6 +13,8 @@ export const renewEpoch = (after: "restore" | "rollback"): Query<unknown> =>
   together([beginEpoch(randomLetters(8), after), forgetAllDeviceLists()]);
 
 export async function recoverFromRollback(server: Server, admin: Admin): Promise<void> {
+  // The database may have gone back to before an upgrade, which a warm isolate would not notice.
+  await migrate(server.db);
   await startJob(server, { kind: "recover" });
   await server.db.batch([
     // The database may have gone back to the middle of a backup.

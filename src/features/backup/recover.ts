@@ -1,6 +1,8 @@
 // The job that follows a restore or a rollback, and brings objects and other servers into the epoch.
 import { objectStub } from "../../platform/bindings.ts";
+import { listFiles, listIdsOfFiles } from "../../store/backup-files.ts";
 import { listDeviceOwners, recordLeap } from "../../store/device-list-changes.ts";
+import { ORIGINAL } from "../../store/media-bucket.ts";
 import { listNames } from "../../store/object-names.ts";
 import {
   endRecovery,
@@ -11,6 +13,7 @@ import {
 import { rearmDelays } from "../delayed-events/alarm.ts";
 import { changeDeviceLists } from "../encryption/device-lists.ts";
 import type { Job } from "../jobs/job.ts";
+import { deleteFiles } from "../media/remove.ts";
 import { type Server, stampOf } from "../server.ts";
 import { fanOut } from "../sync/fan-out.ts";
 import { catchUp } from "./catch-up.ts";
@@ -21,7 +24,7 @@ const ROOMS_CAUGHT_UP_PER_STEP = 3;
 
 type Progress = { stage: number; after: string };
 
-/** Deals with the page after a name, and returns the last name of a full page. */
+/** Deals with the page after a name, and returns the name to go on from if there may be more. */
 type Stage = (server: Server, after: string) => Promise<string | undefined>;
 
 const restartJobs: Stage = async (server, after) => {
@@ -64,7 +67,19 @@ const catchUpRooms: Stage = async (server, after) => {
   return rooms[ROOMS_CAUGHT_UP_PER_STEP - 1]?.roomId;
 };
 
-const STAGES = [restartJobs, resumeOutboxes, resumeRooms, republishDevices, catchUpRooms];
+/** R2 does not go back in time. A row with no file would also swallow a new upload of the same bytes. */
+const forgetLostFiles: Stage = async (server, after) => {
+  const files = await server.db.run(listFiles(after, OBJECTS_PER_STEP));
+  const lost: string[] = [];
+  await fanOut(files, async ({ sha256, folder }) => {
+    if (!(await server.env.MEDIA.head(`${folder}/${ORIGINAL}`))) lost.push(sha256);
+  });
+  const ids = await server.db.run(listIdsOfFiles(lost, OBJECTS_PER_STEP));
+  if (ids.length > 0) await deleteFiles(server, ids);
+  return ids.length === OBJECTS_PER_STEP ? after : files[OBJECTS_PER_STEP - 1]?.sha256;
+};
+
+const STAGES = [restartJobs, resumeOutboxes, resumeRooms, republishDevices, catchUpRooms, forgetLostFiles];
 
 export async function recover(
   server: Server,

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { type Json, ok, path, startPeer, useServer } from "../../support/index.ts";
 import { claim, newDeviceKeys, oneTimeKeys, publishDevice } from "../encryption/keys.ts";
+import { download, expectFile, pathOf, upload } from "../media/requests.ts";
 import { registerAdmin } from "../moderation/admin.ts";
 import { connect, oneList } from "../sliding-sync/connection.ts";
 import { dump, rollBack, untilRecovered } from "./archives.ts";
@@ -22,6 +23,8 @@ test("after D1 goes back under live objects, one step brings everybody back into
   await admin.join(local);
   await alice.send(local, "Kept");
   await publishDevice(alice);
+  const [keptBytes, deletedBytes] = [Buffer.from("Kept"), Buffer.from("Deleted")];
+  const [keptFile, deletedFile] = [await upload(alice, keptBytes), await upload(alice, deletedBytes)];
 
   let bobsDevice = "OLD";
   const bobsKeys = () => newDeviceKeys({ userId: bob, deviceId: bobsDevice }).json;
@@ -48,6 +51,7 @@ test("after D1 goes back under live objects, one step brings everybody back into
   const ours = await alice.send(hosted.id, "Ours");
   await peer.untilEvent(ours);
   bobsDevice = "NEW";
+  await ok(admin.delete(`/_synapse/admin/v1/media${pathOf(deletedFile)}`));
   const lostDevice = await alice.login();
   await ok(lostDevice.post("/keys/upload", { one_time_keys: oneTimeKeys("lost") }));
   await publishDevice(lostDevice);
@@ -91,6 +95,10 @@ test("after D1 goes back under live objects, one step brings everybody back into
   expect(await sliding.request()).toBeRefused(400, "M_UNKNOWN_POS");
   expect(await lostDevice.get("/account/whoami")).toBeRefused(401, "M_UNKNOWN_TOKEN");
   expect(await devicesOfBob()).toEqual(["NEW"]);
+
+  await expectFile(alice, keptFile, keptBytes);
+  expect(await download(alice, deletedFile)).toBeRefused(404, "M_NOT_FOUND");
+  await expectFile(alice, await upload(alice, deletedBytes), deletedBytes);
 
   // An update that follows one which the peer never had makes it fetch the whole list.
   const isLeap = ({ prev_id }: Json) => prev_id[0] > Math.max(...seen) + 10;
