@@ -1,7 +1,6 @@
 // The start of an epoch, and what the recovery that follows it reads.
 import { BACKUP_LIMITS } from "../platform/limits/backup.ts";
 import type { RoomId, UserId } from "../protocol/identifiers.ts";
-import { jsonOf } from "./event-json.ts";
 import { type Query, type Sql, sql } from "./sql.ts";
 import { HEAD } from "./stream.ts";
 
@@ -11,10 +10,8 @@ import { HEAD } from "./stream.ts";
  */
 const beforeRecentEvents = (): Sql => sql`(
   SELECT coalesce(min(event_key) - 1, ${HEAD}) FROM (
-    SELECT event_key FROM events ORDER BY event_key DESC LIMIT ${BACKUP_LIMITS.eventsSinceRollback}
-  ) AS recent
-  WHERE ${jsonOf(sql`recent.event_key`)} ->> 'origin_server_ts'
-    > ${Date.now() - BACKUP_LIMITS.sinceRollbackMs})`;
+    SELECT event_key, sent_at FROM events ORDER BY event_key DESC LIMIT ${BACKUP_LIMITS.eventsSinceRollback}
+  ) WHERE sent_at > ${Date.now() - BACKUP_LIMITS.sinceRollbackMs})`;
 
 export const beginEpoch = (epoch: string, after: "restore" | "rollback"): Query<unknown> =>
   sql`UPDATE server SET epoch = ${epoch}, recovering = 1,
