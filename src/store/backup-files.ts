@@ -2,7 +2,10 @@
 import type { MediaRef } from "./media.ts";
 import { each, type Query, sql } from "./sql.ts";
 
-export const listFiles = (after: string, limit: number): Query<{ sha256: string; folder: string }[]> =>
+export const listFiles = (
+  after: string,
+  limit: number,
+): Query<{ sha256: string; folder: string }[]> =>
   sql`SELECT sha256, folder FROM media_content WHERE sha256 > ${after}
       ORDER BY sha256 LIMIT ${limit}`.all();
 

@@ -79,7 +79,14 @@ const forgetLostFiles: Stage = async (server, after) => {
   return ids.length === OBJECTS_PER_STEP ? after : files[OBJECTS_PER_STEP - 1]?.sha256;
 };
 
-const STAGES = [restartJobs, resumeOutboxes, resumeRooms, republishDevices, catchUpRooms, forgetLostFiles];
+const STAGES = [
+  restartJobs,
+  resumeOutboxes,
+  resumeRooms,
+  republishDevices,
+  catchUpRooms,
+  forgetLostFiles,
+];
 
 export async function recover(
   server: Server,

@@ -24,7 +24,10 @@ test("after D1 goes back under live objects, one step brings everybody back into
   await alice.send(local, "Kept");
   await publishDevice(alice);
   const [keptBytes, deletedBytes] = [Buffer.from("Kept"), Buffer.from("Deleted")];
-  const [keptFile, deletedFile] = [await upload(alice, keptBytes), await upload(alice, deletedBytes)];
+  const [keptFile, deletedFile] = [
+    await upload(alice, keptBytes),
+    await upload(alice, deletedBytes),
+  ];
 
   let bobsDevice = "OLD";
   const bobsKeys = () => newDeviceKeys({ userId: bob, deviceId: bobsDevice }).json;
