@@ -9,7 +9,7 @@ import { loadArchive, type LoadOptions } from "../../../cli/restore-load.ts";
 import { bearerOfSetUpToken } from "../../../src/platform/operator-tokens.ts";
 import { type Json, type Server, startServer } from "../../support/index.ts";
 
-export const SETUP_TOKEN = "5c0f1b7e9a3d4c62b8e1";
+const SETUP_TOKEN = "5c0f1b7e9a3d4c62b8e1";
 
 /** Lets a test act just before a step of a backup. */
 type Hook = (step: string, body: Json) => Promise<unknown> | void;

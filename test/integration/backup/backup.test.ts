@@ -27,6 +27,9 @@ beforeAll(async () => {
   roomId = await alice.createRoom({ preset: "public_chat" });
 });
 
+/** A test that copies a server and starts another makes several hundred requests. */
+const SLOW = 90_000;
+
 const BACKUPS = "/_myelin/admin/v1/backups";
 const triggers = () => server.query("SELECT name FROM sqlite_master WHERE type = 'trigger'");
 const trySend = (txnId: string) =>
@@ -39,145 +42,163 @@ const sendToAlice = (txnId: string, content: object) =>
 const ODDITIES = `CREATE TABLE oddities (
   id BLOB, big INTEGER, share REAL, value TEXT UNIQUE, PRIMARY KEY (id, big)) STRICT, WITHOUT ROWID`;
 
-test("an archive holds the database as it stood at the pause, and a restore of it resumes", async () => {
-  await server.query(ODDITIES);
-  await server.query(`INSERT INTO oddities VALUES
+test(
+  "an archive holds the database as it stood at the pause, and a restore of it resumes",
+  async () => {
+    await server.query(ODDITIES);
+    await server.query(`INSERT INTO oddities VALUES
     (x'00ff10', 9223372036854775807, 0.1, 'a' || char(0) || '"🦊'), (x'', -9007199254740993, NULL, '007'),
     (x'01', 1, 1, 'replaced'), (x'02', 2, 2, replace(hex(zeroblob(200000)), '0', '"'))`);
-  await server.query(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 5100)
+    await server.query(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 5100)
     INSERT INTO key_failures SELECT 'server' || i, i FROM n`);
-  await server.query("UPDATE sqlite_sequence SET seq = 9007199254740993 WHERE name = 'users'");
-  const secret = await alice.send(roomId, "To be redacted");
-  const [early, late] = [randomBytes(300_000), randomBytes(10)];
-  const files = [await upload(alice, early), await upload(alice, Buffer.alloc(0))];
-  const doomed = await upload(alice);
-  const second = await alice.login();
+    await server.query("UPDATE sqlite_sequence SET seq = 9007199254740993 WHERE name = 'users'");
+    const secret = await alice.send(roomId, "To be redacted");
+    const [early, late] = [randomBytes(300_000), randomBytes(10)];
+    const files = [await upload(alice, early), await upload(alice, Buffer.alloc(0))];
+    const doomed = await upload(alice);
+    const second = await alice.login();
 
-  let atPause!: Awaited<ReturnType<typeof dump>>;
-  let rounds = 0;
-  const { file, missingFiles } = await takeBackup(server, admin.accessToken, async (step) => {
-    if (step === "changes" && rounds++ === 0) {
-      await ok(alice.put(path`/rooms/${roomId}/redact/${secret}/1`, {}));
-      await ok(second.post("/logout"));
-      await ok(admin.delete(`/_synapse/admin/v1/media${pathOf(doomed)}`));
-      await server.query("REPLACE INTO oddities VALUES (x'03', 3, 3, 'replaced')");
-      await server.query("DELETE FROM oddities WHERE big = 3");
-      await server.query("UPDATE oddities SET share = 7 WHERE big = 9223372036854775807");
-      await server.query(
-        "UPDATE key_failures SET server_name = 'x' || server_name WHERE failed_at < 1200",
-      );
-    }
-    if (step === "pause") {
-      await alice.send(roomId, "Just in time");
-      files.push(await upload(alice, late));
-    }
-    if (step === "resume") atPause = await dump(server);
-    if (step === "names") await alice.send(roomId, "Too late");
-  });
-  expect(missingFiles).toEqual([]);
-  expect((await fs.stat(file)).mode & 0o777).toBe(0o600);
-  expect(await triggers()).toEqual([]);
-  await server.query("DROP TABLE oddities");
-  await server.query("DELETE FROM key_failures");
-  await server.query("UPDATE sqlite_sequence SET seq = 100 WHERE name = 'users'");
+    let atPause!: Awaited<ReturnType<typeof dump>>;
+    let rounds = 0;
+    const { file, missingFiles } = await takeBackup(server, admin.accessToken, async (step) => {
+      if (step === "changes" && rounds++ === 0) {
+        await ok(alice.put(path`/rooms/${roomId}/redact/${secret}/1`, {}));
+        await ok(second.post("/logout"));
+        await ok(admin.delete(`/_synapse/admin/v1/media${pathOf(doomed)}`));
+        await server.query("REPLACE INTO oddities VALUES (x'03', 3, 3, 'replaced')");
+        await server.query("DELETE FROM oddities WHERE big = 3");
+        await server.query("UPDATE oddities SET share = 7 WHERE big = 9223372036854775807");
+        await server.query(
+          "UPDATE key_failures SET server_name = 'x' || server_name WHERE failed_at < 1200",
+        );
+      }
+      if (step === "pause") {
+        await alice.send(roomId, "Just in time");
+        files.push(await upload(alice, late));
+      }
+      if (step === "resume") atPause = await dump(server);
+      if (step === "names") await alice.send(roomId, "Too late");
+    });
+    expect(missingFiles).toEqual([]);
+    expect((await fs.stat(file)).mode & 0o777).toBe(0o600);
+    expect(await triggers()).toEqual([]);
+    await server.query("DROP TABLE oddities");
+    await server.query("DELETE FROM key_failures");
+    await server.query("UPDATE sqlite_sequence SET seq = 100 WHERE name = 'users'");
 
-  const target = await startEmptyServer();
-  await expect(restore(target, file, { token: "not the set-up token" })).rejects.toThrow(
-    /not this/,
-  );
-  await expect(restore(target, file)).rejects.toThrow("not those that its migrations make");
-  await target.query(ODDITIES);
+    const target = await startEmptyServer();
+    await expect(restore(target, file, { token: "not the set-up token" })).rejects.toThrow(
+      /not this/,
+    );
+    await expect(restore(target, file)).rejects.toThrow("not those that its migrations make");
+    await target.query(ODDITIES);
 
-  const interrupt = (_: string, done: number, total: number) => {
-    if (done > total * 0.99) throw new Error("Interrupted");
-  };
-  await expect(restore(target, file, { progress: interrupt })).rejects.toThrow("Run the same");
-  await target.restart({ vars: { SERVER_NAME: server.name } });
-  const refused = await target.withToken(alice.accessToken).get("/account/whoami");
-  expect([refused.status, refused.body.error]).toEqual([503, "This server is being restored"]);
-  await expect(restore(target, file, { token: "not the set-up token" })).rejects.toThrow(
-    /not this/,
-  );
+    const interrupt = (_: string, done: number, total: number) => {
+      if (done > total * 0.99) throw new Error("Interrupted");
+    };
+    await expect(restore(target, file, { progress: interrupt })).rejects.toThrow("Run the same");
+    await target.restart({ vars: { SERVER_NAME: server.name } });
+    const refused = await target.withToken(alice.accessToken).get("/account/whoami");
+    expect([refused.status, refused.body.error]).toEqual([503, "This server is being restored"]);
+    await expect(restore(target, file, { token: "not the set-up token" })).rejects.toThrow(
+      /not this/,
+    );
 
-  const { log } = await target.meter.measure(() => restore(target, file, { deferRecovery: true }));
-  expect(log.filter(({ binding }) => binding === "MEDIA").length).toBeLessThan(files.length);
-  const comparable = (tables: typeof atPause) => {
-    const { server: _, snapshot, restoration, d1_migrations, guesses, admin_log, ...rest } = tables;
-    // The restore applies migrations, and logs itself.
-    const moved = new RegExp(["admin_log", "d1_migrations"].map(hex).join("|"));
-    const counters = rest.sqlite_sequence.filter((row) => !moved.test(row));
-    return { ...rest, sqlite_sequence: counters };
-  };
-  const restored: typeof atPause = comparable(await dump(target));
-  for (const [table, rows] of Object.entries(comparable(atPause)))
-    expect(restored[table], table).toEqual(rows);
-  expect(atPause.oddities).toHaveLength(3);
-  expect(await keysIn(target)).toHaveLength(3);
-  for (const [index, bytes] of [early, Buffer.alloc(0), late].entries())
-    await expectFile(target.withToken(alice.accessToken), files[index], bytes);
-  await expect(restore(target, file)).rejects.toThrow("set up already");
-});
+    const { log } = await target.meter.measure(() =>
+      restore(target, file, { deferRecovery: true }),
+    );
+    expect(log.filter(({ binding }) => binding === "MEDIA").length).toBeLessThan(files.length);
+    const comparable = (tables: typeof atPause) => {
+      const {
+        server: _,
+        snapshot,
+        restoration,
+        d1_migrations,
+        guesses,
+        admin_log,
+        ...rest
+      } = tables;
+      // The restore applies migrations, and logs itself.
+      const moved = new RegExp(["admin_log", "d1_migrations"].map(hex).join("|"));
+      const counters = rest.sqlite_sequence.filter((row) => !moved.test(row));
+      return { ...rest, sqlite_sequence: counters };
+    };
+    const restored: typeof atPause = comparable(await dump(target));
+    for (const [table, rows] of Object.entries(comparable(atPause)))
+      expect(restored[table], table).toEqual(rows);
+    expect(atPause.oddities).toHaveLength(3);
+    expect(await keysIn(target)).toHaveLength(3);
+    for (const [index, bytes] of [early, Buffer.alloc(0), late].entries())
+      await expectFile(target.withToken(alice.accessToken), files[index], bytes);
+    await expect(restore(target, file)).rejects.toThrow("set up already");
+  },
+  SLOW,
+);
 
 const hex = (text: string) => Buffer.from(text).toString("hex").toUpperCase();
 
-test("undelivered messages and jobs carry on, from an archive of an earlier release", async () => {
-  const peer = await startPeer();
-  const bob = peer.userId("bob");
-  await peer.join(server, roomId, bob);
-  await peer.untilEvent(await alice.send(roomId, "Delivered"));
-  await publishDevice(alice);
-  const keys = { one_time_keys: oneTimeKeys("once"), fallback_keys: oneTimeKeys("fallback") };
-  await ok(alice.post("/keys/upload", keys));
-  const { next_batch: since } = await alice.sync();
+test(
+  "undelivered messages and jobs carry on, from an archive of an earlier release",
+  async () => {
+    const peer = await startPeer();
+    const bob = peer.userId("bob");
+    await peer.join(server, roomId, bob);
+    await peer.untilEvent(await alice.send(roomId, "Delivered"));
+    await publishDevice(alice);
+    const keys = { one_time_keys: oneTimeKeys("once"), fallback_keys: oneTimeKeys("fallback") };
+    await ok(alice.post("/keys/upload", keys));
+    const { next_batch: since } = await alice.sync();
 
-  // Each queue takes several pages.
-  const padding = "x".repeat(130_000);
-  await server.cutOff(peer.name);
-  const queued = await alice.send(roomId, "Queued");
-  for (const n of [1, 2, 3]) {
-    await sendToAlice(`local${n}`, { n, padding });
-    const messages = { [bob]: { PHONE: { n, padding } } };
-    await ok(alice.put(`/sendToDevice/m.test/remote${n}`, { messages }));
-  }
-  await server.meter.fault({ method: "handOver", effect: "fail-before", times: "always" });
-  const owed = await alice.send(roomId, "Owed");
-  await server.meter.fault({
-    sql: /revision > spread_revision/,
-    effect: "fail-before",
-    times: "always",
-  });
-  await ok(alice.put(path`/profile/${alice.userId}/displayname`, { displayname: "Restored" }));
+    // Each queue takes several pages.
+    const padding = "x".repeat(130_000);
+    await server.cutOff(peer.name);
+    const queued = await alice.send(roomId, "Queued");
+    for (const n of [1, 2, 3]) {
+      await sendToAlice(`local${n}`, { n, padding });
+      const messages = { [bob]: { PHONE: { n, padding } } };
+      await ok(alice.put(`/sendToDevice/m.test/remote${n}`, { messages }));
+    }
+    await server.meter.fault({ method: "handOver", effect: "fail-before", times: "always" });
+    const owed = await alice.send(roomId, "Owed");
+    await server.meter.fault({
+      sql: /revision > spread_revision/,
+      effect: "fail-before",
+      times: "always",
+    });
+    await ok(alice.put(path`/profile/${alice.userId}/displayname`, { displayname: "Restored" }));
 
-  const migration = "0006_key_backups.sql";
-  await server.query("DROP TABLE backup_sessions");
-  await server.query("DROP TABLE key_backups");
-  await server.query("DELETE FROM d1_migrations WHERE name = ?", migration);
-  const { file } = await takeBackup(server, admin.accessToken);
-  expect((await verify(file)).contents.migrations).not.toContain(migration);
-  const member = path`/rooms/${roomId}/state/m.room.member/${alice.userId}`;
-  expect((await ok(alice.get(member))).displayname).not.toBe("Restored");
+    const migration = "0006_key_backups.sql";
+    await server.query("DROP TABLE backup_sessions");
+    await server.query("DROP TABLE key_backups");
+    await server.query("DELETE FROM d1_migrations WHERE name = ?", migration);
+    const { file } = await takeBackup(server, admin.accessToken);
+    expect((await verify(file)).contents.migrations).not.toContain(migration);
+    const member = path`/rooms/${roomId}/state/m.room.member/${alice.userId}`;
+    expect((await ok(alice.get(member))).displayname).not.toBe("Restored");
 
-  const target = await startEmptyServer({ ALLOW_PRIVATE_ADDRESSES: "true" });
-  await restore(target, file);
-  await untilRecovered(target);
-  const restored = target.withToken(alice.accessToken);
-  await ok(restored.post("/room_keys/version", { algorithm: "m.test", auth_data: {} }));
+    const target = await startEmptyServer({ ALLOW_PRIVATE_ADDRESSES: "true" });
+    await restore(target, file);
+    await untilRecovered(target);
+    const restored = target.withToken(alice.accessToken);
+    await ok(restored.post("/room_keys/version", { algorithm: "m.test", auth_data: {} }));
 
-  const sync = await ok(restored.get("/sync", { since }));
-  expect(sync.to_device.events.map(({ content }: Json) => content.n)).toEqual([1, 2, 3]);
-  expect(sync.device_one_time_keys_count).toEqual({ [ALGORITHM]: 0 });
-  expect(sync.device_unused_fallback_key_types).toEqual([]);
-  expect(await claim(target.withToken(admin.accessToken) as User, alice)).toBe("fallback");
+    const sync = await ok(restored.get("/sync", { since }));
+    expect(sync.to_device.events.map(({ content }: Json) => content.n)).toEqual([1, 2, 3]);
+    expect(sync.device_one_time_keys_count).toEqual({ [ALGORITHM]: 0 });
+    expect(sync.device_unused_fallback_key_types).toEqual([]);
+    expect(await claim(target.withToken(admin.accessToken) as User, alice)).toBe("fallback");
 
-  await Promise.all([peer.untilEvent(queued), peer.untilEvent(owed)]);
-  const received = () =>
-    peer.edus.flatMap(({ content }: Json) => content.messages?.[bob].PHONE.n ?? []);
-  await expect.poll(received).toEqual([1, 2, 3]);
-  expect(peer.pdus.filter(({ content }: Json) => content.body === "Delivered")).toHaveLength(1);
-  await expect.poll(async () => (await ok(restored.get(member))).displayname).toBe("Restored");
-  // This applies the migration again.
-  await server.restart();
-});
+    await Promise.all([peer.untilEvent(queued), peer.untilEvent(owed)]);
+    const received = () =>
+      peer.edus.flatMap(({ content }: Json) => content.messages?.[bob].PHONE.n ?? []);
+    await expect.poll(received).toEqual([1, 2, 3]);
+    expect(peer.pdus.filter(({ content }: Json) => content.body === "Delivered")).toHaveLength(1);
+    await expect.poll(async () => (await ok(restored.get(member))).displayname).toBe("Restored");
+    // This applies the migration again.
+    await server.restart();
+  },
+  SLOW,
+);
 
 test("the pause refuses writes, even one under way, and lets reads and syncs go on", async () => {
   const fault = await server.meter.fault({ sql: /INSERT INTO events/, effect: "hold" });
