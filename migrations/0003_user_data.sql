@@ -20,6 +20,10 @@ CREATE TABLE account_data (
 
 CREATE INDEX account_data_by_position ON account_data (user_key, position);
 
+-- Lets a room find whose push rules have changed since it last read them.
+CREATE INDEX push_settings_by_position ON account_data (position)
+  WHERE room_id = '' AND type IN ('m.push_rules', 'm.ignored_user_list');
+
 CREATE TABLE filters (
   -- Renewed by every upload, so it orders a user's filters by when they were last uploaded.
   filter_key INTEGER PRIMARY KEY,

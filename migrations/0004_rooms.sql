@@ -66,6 +66,9 @@ CREATE INDEX events_in_history ON events (room_key, position, backfill_offset)
 CREATE INDEX untimely_events ON events (room_key, sent_at, position, backfill_offset)
   WHERE untimely;
 
+-- With events_in_history, this lets a purge find all of a room's events.
+CREATE INDEX events_outside_history ON events (room_key) WHERE position IS NULL;
+
 CREATE TABLE event_json (
   event_key INTEGER PRIMARY KEY,
   json TEXT NOT NULL
@@ -88,6 +91,10 @@ CREATE TABLE room_state (
 CREATE INDEX room_state_changes ON room_state (room_key, since);
 
 CREATE INDEX room_state_in_force ON room_state (room_key, membership, until, since);
+
+-- Finds the rooms of a user from any server, at any stream position.
+CREATE INDEX room_state_by_member ON room_state (state_key, membership, until)
+  WHERE membership IS NOT NULL;
 
 CREATE TABLE state_deltas (
   delta_key INTEGER NOT NULL,

@@ -50,10 +50,6 @@ CREATE INDEX device_list_changes_by_position ON device_list_changes (position);
 CREATE INDEX device_list_changes_due ON device_list_changes (user_id, stream_id)
   WHERE announced = 0;
 
--- Finds the rooms of a user from any server, at any stream position.
-CREATE INDEX room_state_by_member ON room_state (state_key, membership, until)
-  WHERE membership IS NOT NULL;
-
 -- A copy of a remote user's device list. It is good only while their server sends us updates.
 CREATE TABLE remote_device_lists (
   user_id TEXT PRIMARY KEY,

@@ -47,6 +47,3 @@ CREATE TABLE notifications (
   exceptions TEXT,
   PRIMARY KEY (room_key, in_thread, highlights_anyone, position)
 ) STRICT, WITHOUT ROWID;
-
-CREATE INDEX push_settings_by_position ON account_data (position)
-  WHERE room_id = '' AND type IN ('m.push_rules', 'm.ignored_user_list');

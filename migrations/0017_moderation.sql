@@ -36,9 +36,6 @@ CREATE TABLE history_purges (
   finished_at INTEGER
 ) STRICT;
 
--- With events_in_history, this lets a purge find all of a room's events.
-CREATE INDEX events_outside_history ON events (room_key) WHERE position IS NULL;
-
 -- Where the stream stood at times past, which tells the age of anything that has a position.
 CREATE TABLE stream_marks (
   marked_at INTEGER PRIMARY KEY,
