@@ -1,3 +1,4 @@
+import { countOf } from "./count.ts";
 import { type Query, sql, together } from "./sql.ts";
 import { FOREVER } from "./stream.ts";
 
@@ -17,8 +18,6 @@ export function listSharedServers(
     servers: sql`SELECT server_name AS serverName, sum(until = ${FOREVER}) AS rooms FROM ${matching}
       GROUP BY server_name ORDER BY rooms DESC, server_name
       LIMIT ${page.limit} OFFSET ${page.from}`.all<SharedServer>(),
-    total: sql`SELECT count(DISTINCT server_name) AS total FROM ${matching}`
-      .first<{ total: number }>()
-      .map((row) => row?.total ?? 0),
+    total: countOf(sql`SELECT count(DISTINCT server_name) AS total FROM ${matching}`),
   });
 }

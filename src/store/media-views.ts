@@ -3,6 +3,7 @@ import { MEDIA_LIMITS } from "../platform/limits/media.ts";
 import type { RoomId, UserId } from "../protocol/identifiers.ts";
 import type { FileLabel, Mxc } from "../protocol/media.ts";
 import { keyOfRoom } from "./commit.ts";
+import { countOf } from "./count.ts";
 import { jsonOf } from "./event-json.ts";
 import type { MediaRef } from "./media.ts";
 import { QUARANTINED_BY } from "./quarantined-media.ts";
@@ -60,9 +61,7 @@ export function listFiles(wish: FileSearch): Query<{ files: FileView[]; total: n
     files: sql`SELECT ${COLUMNS} FROM ${matching}
       ORDER BY ${FILE_ORDERS[order]} ${descending ? sql`DESC` : sql`ASC`}, media_id
       LIMIT ${limit} OFFSET ${from}`.all<FileView>(),
-    total: sql`SELECT count(*) AS total FROM ${matching}`
-      .first<{ total: number }>()
-      .map((row) => row?.total ?? 0),
+    total: countOf(sql`SELECT count(*) AS total FROM ${matching}`),
   });
 }
 

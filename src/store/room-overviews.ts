@@ -2,6 +2,7 @@
 import type { RoomId, UserId } from "../protocol/identifiers.ts";
 import { isBlocked } from "./blocked-rooms.ts";
 import { keyOfRoom } from "./commit.ts";
+import { countOf } from "./count.ts";
 import { jsonOf } from "./event-json.ts";
 import { parsePdu, type StoredEvent } from "./events.ts";
 import { isBeingPurged } from "./room-purges.ts";
@@ -110,9 +111,7 @@ export function listRoomOverviews(
         ORDER BY rank ${direction}, room_key LIMIT ${limit} OFFSET ${from}) AS page
       CROSS JOIN rooms AS r USING (room_key)
       ORDER BY page.rank ${direction}, r.room_key`.all<RoomOverview>(),
-    total: sql`SELECT count(*) AS total FROM ${matching}`
-      .first<{ total: number }>()
-      .map((row) => row?.total ?? 0),
+    total: countOf(sql`SELECT count(*) AS total FROM ${matching}`),
   });
 }
 

@@ -15,7 +15,7 @@ import { findUser } from "../../store/users.ts";
 import { parseMxc } from "../client/media/fields.ts";
 import { type Route, route } from "../route.ts";
 import { count, flag } from "../schemas.ts";
-import { keyOf, nextFrom, paging } from "./moderation/fields.ts";
+import { keyOf, nextOffset, pagingQuery } from "./paging.ts";
 
 const number = count(Number.MAX_SAFE_INTEGER);
 
@@ -62,7 +62,7 @@ export const mediaAdminRoutes: Route[] = [
     method: "GET",
     path: "/_synapse/admin/v1/users/:userId/media",
     access: "admin",
-    query: paging.extend({ order_by: keyOf(FILE_ORDERS).optional() }),
+    query: pagingQuery.extend({ order_by: keyOf(FILE_ORDERS).optional() }),
     async handle({ server, params, query }) {
       const {
         order_by: order = "created_ts",
@@ -75,7 +75,11 @@ export const mediaAdminRoutes: Route[] = [
         listFiles({ uploader: params.userId, order, descending: dir === "b", from, limit }),
       ]);
       if (!user) throw notFound("User not found");
-      return { media: files.map(present), total, next_token: nextFrom(query, total) };
+      return {
+        media: files.map(present),
+        total,
+        next_token: nextOffset(from, files.length, total),
+      };
     },
   }),
 

@@ -9,6 +9,10 @@ export const pagingQuery = z.object({
   dir: z.enum(["f", "b"]).optional(),
 });
 
+/** For `order_by`, whose choices are the keys of a table. */
+export const keyOf = <Table extends object>(table: Table): z.ZodType<keyof Table, string> =>
+  z.enum(Object.keys(table)) as unknown as z.ZodType<keyof Table, string>;
+
 /** Where the next page starts, if there is one. */
 export const nextOffset = (from: number, returned: number, total: number): number | undefined =>
   returned > 0 && from + returned < total ? from + returned : undefined;

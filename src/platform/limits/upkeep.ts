@@ -17,7 +17,6 @@ export const UPKEEP_LIMITS = {
 
 /** For one reply of the admin API. */
 export const INSPECTION_LIMITS = {
-  rows: 1000,
   members: 200_000,
   stateEvents: 20_000,
   /** Each of these is a call to an object. */

@@ -9,7 +9,7 @@ import {
 import { INSPECTION_LIMITS } from "../../../platform/limits/upkeep.ts";
 import { route } from "../../route.ts";
 import { count } from "../../schemas.ts";
-import { nextFrom, paging } from "./fields.ts";
+import { nextOffset, pagingQuery } from "../paging.ts";
 
 /** The last three fields are Myelin's own. */
 const present = ({ serverName, outage, pdus, edus }: Destination): object => ({
@@ -29,7 +29,7 @@ export const destinationRoutes = [
     method: "GET",
     path: "/_synapse/admin/v1/federation/destinations",
     access: "admin",
-    query: paging.extend({
+    query: pagingQuery.extend({
       limit: count(INSPECTION_LIMITS.destinations).default(INSPECTION_LIMITS.destinations),
       destination: z.string().max(255).default(""),
     }),
@@ -38,7 +38,7 @@ export const destinationRoutes = [
       return {
         destinations: destinations.map(present),
         total,
-        next_token: nextFrom(query, total)?.toString(),
+        next_token: nextOffset(query.from, destinations.length, total)?.toString(),
       };
     },
   }),

@@ -19,7 +19,7 @@ import {
 import type { Query } from "../../../store/sql.ts";
 import { route } from "../../route.ts";
 import { flag, optional, userId } from "../../schemas.ts";
-import { keyOf, nextFrom, paging } from "./fields.ts";
+import { keyOf, nextOffset, pagingQuery } from "../paging.ts";
 
 const present = ({ blocked: _, purging: __, ...room }: RoomOverview): object => ({
   ...room,
@@ -56,7 +56,7 @@ export const roomAdminRoutes = [
     method: "GET",
     path: "/_synapse/admin/v1/rooms",
     access: "admin",
-    query: paging.extend({
+    query: pagingQuery.extend({
       order_by: z
         .string()
         .transform((name) => OLD_ORDER_NAMES[name] ?? name)
@@ -83,7 +83,7 @@ export const roomAdminRoutes = [
         rooms: rooms.map(present),
         offset: from,
         total_rooms: total,
-        next_batch: nextFrom(query, total),
+        next_batch: nextOffset(from, rooms.length, total),
         prev_batch: from > 0 ? Math.max(0, from - limit) : undefined,
       };
     },

@@ -1,10 +1,14 @@
 import type { Route } from "../../route.ts";
 import { bridgePages } from "./bridges.tsx";
+import { federationPages } from "./federation.tsx";
 import { invitationPages } from "./invitations.tsx";
 import { logPages } from "./log.tsx";
+import { mediaPages } from "./media.tsx";
 import { noticePages } from "./notices.tsx";
 import { overviewPages } from "./overview.tsx";
 import { reportPages } from "./reports.tsx";
+import { roomPages } from "./room.tsx";
+import { roomListPages } from "./rooms.tsx";
 import { settingsPages } from "./settings.tsx";
 import { userQuestionPages } from "./user-questions.tsx";
 import { userPages } from "./user.tsx";
@@ -16,7 +20,11 @@ export const consolePages: Route[] = [
   ...userPages,
   ...userQuestionPages,
   ...invitationPages,
+  ...roomListPages,
+  ...roomPages,
+  ...mediaPages,
   ...reportPages,
+  ...federationPages,
   ...bridgePages,
   ...noticePages,
   ...settingsPages,
