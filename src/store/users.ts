@@ -63,7 +63,7 @@ export const setPasswordHash = (userKey: number, passwordHash: string): Query<nu
 
 export const markDeactivated = (userKey: number, { erase }: { erase: boolean }): Query<number> =>
   sql`UPDATE users
-      SET deactivated_at = coalesce(deactivated_at, ${Date.now()}), password_hash = NULL,
+      SET deactivated_at = coalesce(deactivated_at, ${Date.now()}), password_hash = NULL, admin = 0,
         erased_position = coalesce(erased_position, iif(${erase}, ${HEAD}, NULL))
       WHERE user_key = ${userKey}`.changes();
 

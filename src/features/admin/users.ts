@@ -83,26 +83,33 @@ const FLAG_ACTIONS: Record<keyof Flags, { on: string; off: string }> = {
 };
 
 /** No admin is ever locked or suspended, and none can step down, so one is always left. */
-export async function changeFlags(
-  { db }: Server,
+export function planFlags(
   admin: Admin,
-  account: Account,
+  account: Pick<Account, keyof Flags | "userId" | "guest">,
   wanted: Partial<Flags>,
-): Promise<void> {
+): AdminAction[] {
   const next = (flag: keyof Flags): boolean => wanted[flag] ?? account[flag];
   const changed = (Object.keys(FLAG_ACTIONS) as (keyof Flags)[]).filter(
     (flag) => next(flag) !== account[flag],
   );
-  if (changed.length === 0) return;
+  if (changed.length === 0) return [];
   if (account.userId === admin.userId) {
     throw forbidden("You cannot lock or suspend yourself, or give up your own admin rights");
   }
   if (next("admin") && (next("locked") || next("suspended") || account.guest)) {
     throw forbidden("An admin cannot be locked, suspended or a guest");
   }
-  const actions = changed.map((flag) => ({
-    action: FLAG_ACTIONS[flag][next(flag) ? "on" : "off"],
-  }));
+  return changed.map((flag) => ({ action: FLAG_ACTIONS[flag][next(flag) ? "on" : "off"] }));
+}
+
+export async function changeFlags(
+  { db }: Server,
+  admin: Admin,
+  account: Account,
+  wanted: Partial<Flags>,
+): Promise<void> {
+  const actions = planFlags(admin, account, wanted);
+  if (actions.length === 0) return;
   await act(admin, account, actions, (first) =>
     db.batch([first, setFlags(account.userKey, wanted)]),
   );
@@ -201,26 +208,33 @@ export async function signInAs(
   return tokens.access_token;
 }
 
+export function checkDeactivation(admin: Admin, userId: UserId): void {
+  if (userId === admin.userId) throw forbidden("Another admin must deactivate your account");
+}
+
 export async function deactivateUser(
   server: Server,
   admin: Admin,
   account: Account,
   { erase }: { erase: boolean },
 ): Promise<UnbindResult> {
-  if (account.userId === admin.userId)
-    throw forbidden("Another admin must deactivate your account");
+  checkDeactivation(admin, account.userId);
   return act(admin, account, [{ action: erase ? "Erased user" : "Deactivated user" }], (first) =>
     deactivate(server, account, { erase }, first),
   );
 }
 
-/** The account comes back with no password and no rooms. */
+export function checkReactivation({ erased }: Account): void {
+  if (erased) throw forbidden("An erased account cannot be reactivated");
+}
+
+/** The account comes back with no password, no rooms and no admin rights. */
 export async function reactivateUser(
   { db }: Server,
   admin: Admin,
   account: Account,
 ): Promise<void> {
-  if (account.erased) throw forbidden("An erased account cannot be reactivated");
+  checkReactivation(account);
   await act(admin, account, [{ action: "Reactivated user" }], (first) =>
     db.batch([first, markReactivated(account.userKey)]),
   );

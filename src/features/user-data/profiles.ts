@@ -69,14 +69,20 @@ export async function changeProfile(
   name: string,
   requested: Json | undefined,
 ): Promise<void> {
-  checkName(name);
-  // Clients that predate DELETE clear a name or an avatar in these two ways.
-  const clears = isMemberField(name) && (requested === null || requested === "");
-  const value = clears ? undefined : requested;
-  if (value !== undefined) checkValue(name, value);
+  const value = parseProfileField(name, requested);
   // The job starts first and waits for the write, so a crash between the two loses nothing.
   if (isMemberField(name)) await startJob(server, { kind: "spread-profile", userId, userKey });
   if (!(await server.db.run(writeProfileField(userKey, name, value)))) throw profileTooLarge();
+}
+
+/** The value to store, which is undefined if the field is to go. */
+export function parseProfileField(name: string, requested: Json | undefined): Json | undefined {
+  checkName(name);
+  // Clients that predate DELETE clear a name or an avatar in these two ways.
+  const clears = isMemberField(name) && (requested === null || requested === "");
+  if (clears || requested === undefined) return undefined;
+  checkValue(name, requested);
+  return requested;
 }
 
 function checkName(name: string): void {

@@ -162,6 +162,32 @@ describe("users", () => {
     expect(await admin.put(self, { user_type: "bot" })).toBeRefused(400, "M_BAD_JSON");
   });
 
+  test("a change that is refused in part changes nothing", async () => {
+    const taken = [{ medium: "email", address: "taken@example.org" }];
+    await makeUser("holder", { threepids: taken });
+    const erased = await makeUser("erased");
+    await ok(admin.post(at(`${V1}/deactivate`, erased), { erase: true }));
+    const newcomer = { userId: "@never:example.org" };
+    const entry = await lastLogged();
+    for (const [user, change, status] of [
+      [newcomer, { admin: true, locked: true }, 403],
+      [newcomer, { threepids: taken }, 400],
+      [alice, { admin: true, displayname: "x".repeat(5000) }, 400],
+      [alice, { locked: true, threepids: taken }, 400],
+      [erased, { admin: true, deactivated: false }, 403],
+      [admin, { displayname: "Gone", deactivated: true }, 403],
+    ] as const) {
+      const read = async () => {
+        const { last_seen_ts: _, ...fields } = (await admin.get(at(`${V2}/users`, user))).body;
+        return fields;
+      };
+      const before = await read();
+      expect((await admin.put(at(`${V2}/users`, user), change)).status).toBe(status);
+      expect(await read()).toEqual(before);
+    }
+    expect(await lastLogged()).toEqual(entry);
+  });
+
   test("of two admins who remove each other at once, one is left", async () => {
     const [one, two] = [
       await makeUser("one", { admin: true }),
@@ -179,7 +205,7 @@ describe("users", () => {
   });
 
   test("a new password signs devices out, and an account comes back unless erased", async () => {
-    const user = await makeUser("carol");
+    const user = await makeUser("carol", { admin: true });
     const url = at(`${V2}/users`, user);
     await ok(admin.post(at(`${V1}/reset_password`, user), { new_password: "new" }));
     expect(await user.client.get("/account/whoami")).toBeRefused(401, "M_UNKNOWN_TOKEN");
@@ -187,7 +213,10 @@ describe("users", () => {
 
     await ok(admin.post(at(`${V1}/deactivate`, user)));
     expect((await ok(admin.get(`${url}/devices`))).total).toBe(0);
-    expect(await ok(admin.put(url, { deactivated: false }))).toMatchObject({ deactivated: false });
+    expect(await ok(admin.put(url, { deactivated: false }))).toMatchObject({
+      deactivated: false,
+      admin: false,
+    });
     await ok(admin.post(at(`${V1}/deactivate`, user), { erase: true }));
     expect(await admin.put(url, { deactivated: false })).toBeRefused(403, "M_FORBIDDEN");
   });
