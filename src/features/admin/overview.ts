@@ -1,4 +1,6 @@
 import { ADMIN_LIMITS } from "../../platform/limits/admin.ts";
+import { DAY_MS } from "../../platform/limits/upkeep.ts";
+import { logFailure } from "../../platform/log.ts";
 import {
   type ActivityDay,
   addActivity,
@@ -9,14 +11,15 @@ import {
 } from "../../store/activity.ts";
 import { countReports } from "../../store/reports.ts";
 import { countPeople, countUsersSeenSince } from "../../store/user-views.ts";
+import { searchDatabase } from "../search/catch-up.ts";
 import type { Server } from "../server.ts";
-
-const DAY = 86_400_000;
 
 export interface Storage {
   bytes: number;
   /** At the rate of the charted days. Undefined if it is not growing, or is too new to tell. */
   daysLeft: number | undefined;
+  /** The search index is a database of its own. Undefined if it does not answer. */
+  searchBytes: number | undefined;
 }
 
 export interface Overview {
@@ -29,17 +32,25 @@ export interface Overview {
   storage: Storage;
 }
 
-const today = (): number => Math.floor(Date.now() / DAY);
+const today = (): number => Math.floor(Date.now() / DAY_MS);
 
 /** For the cron. A message counts towards the day of the first run after it. */
 export async function recordActivity({ db }: Server): Promise<void> {
   await db.run(addActivity(today(), await db.run(readDatabaseBytes())));
 }
 
-export async function readOverview({ db }: Server): Promise<Overview> {
-  const { activity, uncounted, bytes, ...counts } = await db.batch({
+const readSearchBytes = (server: Server): Promise<number | undefined> =>
+  searchDatabase(server)
+    .run(readDatabaseBytes())
+    .catch((error: unknown) => {
+      logFailure("measuring the search index failed", error);
+      return undefined;
+    });
+
+export async function readOverview(server: Server): Promise<Overview> {
+  const { activity, uncounted, bytes, ...counts } = await server.db.batch({
     users: countPeople(),
-    activeUsers: countUsersSeenSince(Date.now() - DAY),
+    activeUsers: countUsersSeenSince(Date.now() - DAY_MS),
     rooms: countOccupiedRooms(),
     reports: countReports(),
     activity: listActivity(),
@@ -50,9 +61,14 @@ export async function readOverview({ db }: Server): Promise<Overview> {
   const days = Array.from({ length: ADMIN_LIMITS.activityDays }, (_, index) => {
     const day = last + 1 - ADMIN_LIMITS.activityDays + index;
     const counted = activity.find((row) => row.day === day)?.messages ?? 0;
-    return { start: day * DAY, messages: counted + (day === last ? uncounted : 0) };
+    return { start: day * DAY_MS, messages: counted + (day === last ? uncounted : 0) };
   });
-  return { ...counts, days, storage: { bytes, daysLeft: daysUntilFull(bytes, activity[0]) } };
+  const daysLeft = daysUntilFull(bytes, activity[0]);
+  return {
+    ...counts,
+    days,
+    storage: { bytes, daysLeft, searchBytes: await readSearchBytes(server) },
+  };
 }
 
 function daysUntilFull(bytes: number, oldest: ActivityDay | undefined): number | undefined {

@@ -1,4 +1,4 @@
-import { beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { type Json, ok, path, type User, useServer } from "../../support/index.ts";
 import { passwordAuth, registerAs } from "../accounts/requests.ts";
 import { Browser, signIn } from "../oauth/browser.ts";
@@ -412,6 +412,25 @@ describe("the console", () => {
     expect((await save("REGISTRATION", { value: "closed" })).html).toContain(
       "is set by a variable",
     );
+  });
+
+  test("no setting is changed from a browser that signed in long ago", async () => {
+    const form = await browser.open("/admin/federation/lists");
+    const age = (ms: number) =>
+      server.query("UPDATE browser_sessions SET signed_in_at = signed_in_at - ?", ms);
+    await age(3_600_000);
+    onTestFinished(async () => {
+      await age(-3_600_000);
+    });
+    await browser.submit(form, { FEDERATION_DENY_LIST: "*" });
+    await save("FEDERATION_ALLOW_LIST", { value: "example.net" });
+    expect(await server.query("SELECT * FROM settings WHERE name GLOB 'FED*'")).toEqual([]);
+  });
+
+  test("the overview measures the search index, and does without it", async () => {
+    expect((await browser.open("/admin")).html).toMatch(/search index has .* and takes \d/);
+    await server.meter.fault({ binding: "SEARCH", effect: "fail-before" });
+    expect((await browser.open("/admin")).html).toContain("The search index does not answer");
   });
 
   test("no secret is shown or logged", async () => {

@@ -137,6 +137,7 @@ export const federationPages = [
     method: "GET",
     path: "/admin/federation/lists",
     access: "console",
+    recentSignIn: true,
     handle: ({ server }) => listsView(server),
   }),
 
@@ -144,6 +145,7 @@ export const federationPages = [
     method: "POST",
     path: "/admin/federation/lists",
     access: "console",
+    recentSignIn: true,
     form: z.object({
       FEDERATION_DENY_LIST: z.string().default(""),
       FEDERATION_ALLOW_LIST: z.string().default(""),

@@ -62,12 +62,19 @@ function storageWarning({ bytes, daysLeft }: Storage): string | undefined {
 
 function Warnings({ storage, reports }: Overview): JSX.Element {
   const warning = storageWarning(storage);
+  const searchShare = (storage.searchBytes ?? 0) / databaseBytes;
   return (
     <>
       {warning && (
         <Notice kind="error">
           {warning} Then it will take no more messages. <a href="/admin/rooms">Purge large rooms</a>
           , or <a href="/admin/setting?name=MESSAGE_RETENTION_DAYS">erase old messages</a>.
+        </Notice>
+      )}
+      {searchShare >= warningShare && (
+        <Notice kind="warning">
+          The search index is {Math.floor(searchShare * 100)}% full. Purging rooms and erasing old
+          messages make space in it.
         </Notice>
       )}
       {reports > 0 && (
@@ -112,7 +119,10 @@ export const overviewPages = [
             <progress value={storage.bytes} max={databaseBytes} aria-label="Database in use" />
             <p class="muted">
               {formatBytes(storage.bytes)} of the {formatBytes(databaseBytes)} that D1 allows.{" "}
-              <a href="/admin/media">Media</a> is kept apart, and does not count.
+              <a href="/admin/media">Media</a> is kept apart, and does not count.{" "}
+              {storage.searchBytes === undefined
+                ? "The search index does not answer."
+                : `The search index has the same limit to itself, and takes ${formatBytes(storage.searchBytes)}.`}
             </p>
           </section>
         </>,

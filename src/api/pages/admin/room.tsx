@@ -118,6 +118,7 @@ export const roomPages = [
               </>
             )}
           </div>
+          {room && <h2>Members</h2>}
           {room && (
             <PagedTable
               request={request}
