@@ -7,7 +7,11 @@ export interface Admin {
   userId: UserId;
 }
 
-/** Whoever runs the server, acting by its own token and with no account. */
+/** Whoever runs the server, acting by one of its secrets. No account has an empty localpart. */
+export const operatorOf = ({ name }: { name: string }): Admin => ({
+  userId: `@:${name}` as UserId,
+});
+
 export const isOperator = (admin: UserId): boolean => localpartOf(admin) === "";
 
 /** Never holds a password, a token or the text of a message. */

@@ -3,6 +3,7 @@ import { createHmac } from "node:crypto";
 import { networkOf } from "../../platform/network.ts";
 import { randomToken } from "../../platform/random.ts";
 import { forbidden, invalidParam } from "../../protocol/errors.ts";
+import { logAction, operatorOf } from "../../store/admin-log.ts";
 import {
   type AuthSession,
   insertAuthSession,
@@ -60,5 +61,10 @@ export async function registerWithSecret(
   }
   const userId = parseNewUsername(server, username);
   const account = { userId, passwordHash: hashPassword(password), admin, displayName: displayname };
-  return createAccount(server, account, { address });
+  const first = logAction(operatorOf(server), {
+    action: admin ? "Created admin" : "Created user",
+    target: userId,
+    detail: "With the shared secret",
+  });
+  return createAccount(server, { ...account, first }, { address });
 }

@@ -1,6 +1,6 @@
 import type { Env } from "../../platform/bindings.ts";
 import { LAUNCHER_PREFIX, SET_UP_PREFIX } from "../../platform/operator-tokens.ts";
-import type { UserId } from "../../protocol/identifiers.ts";
+import { operatorOf } from "../../store/admin-log.ts";
 import { known } from "../../store/sql.ts";
 import { type Requester, unknownToken } from "../accounts/authenticate.ts";
 import { isSameSecret } from "../accounts/secrets.ts";
@@ -19,8 +19,8 @@ export async function authenticateOperator(
   if (presented.token.startsWith(SET_UP_PREFIX)) await verifySetUpBearer(env, presented);
   else if (!isSameSecret(presented.token, env.LAUNCHER_TOKEN ?? "")) throw unknownToken();
   const requester = {
-    // No account has an empty localpart, and no row has the key 0.
-    userId: `@:${server.name}` as UserId,
+    ...operatorOf(server),
+    // No row has the key 0.
     userKey: 0,
     deviceId: "",
     deviceKey: 0,

@@ -17,6 +17,12 @@ beforeAll(async () => {
   admin = await registerWithSecret(server, { username: "root", admin: true });
 });
 
+test("an admin who is made with the shared secret is in the admin log", async () => {
+  expect(await server.query("SELECT admin, action, target FROM admin_log")).toEqual([
+    { admin: "@:example.org", action: "Created admin", target: "@root:example.org" },
+  ]);
+});
+
 describe("registration tokens", () => {
   const VALIDITY = "/_matrix/client/v1/register/m.login.registration_token/validity";
   const create = (body) => admin.post(`${TOKENS}/new`, body);
