@@ -53,7 +53,6 @@ export async function startPurge(
   if ((await server.db.run(findClosure(roomId))) === "purging") throw alreadyPurging();
   const successor = request.successor && (await foundSuccessor(server, request.successor));
   const purgeId = randomLetters(16);
-  await startJob(server, { kind: "purge-room", purgeId });
   const beginning = together([
     insertPurge({ purgeId, roomId, keepsData, successor }),
     successor ? moveAliases(roomId, successor) : known(undefined),
@@ -63,6 +62,8 @@ export async function startPurge(
   ]);
   for (let pages = 0; ; pages++) {
     try {
+      // Starting a job writes a row too.
+      await startJob(server, { kind: "purge-room", purgeId });
       await server.db.run(beginning);
       return purgeId;
     } catch (error) {

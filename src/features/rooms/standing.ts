@@ -4,10 +4,12 @@ import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { readPowerLevels } from "../../protocol/power-levels.ts";
 import { findRoomRules } from "../../protocol/room-versions.ts";
 import { historyVisibilityOf } from "../../protocol/visibility.ts";
+import { findClosure } from "../../store/room-closures.ts";
 import { findCurrentState } from "../../store/room-state.ts";
 import { findRoomHead, setPublished } from "../../store/rooms.ts";
 import { type Query, together } from "../../store/sql.ts";
 import type { Requester } from "../accounts/authenticate.ts";
+import { roomClosed } from "../moderation/closure.ts";
 import type { Server } from "../server.ts";
 
 /** What a user may do about how a room is found: its aliases and its place in the directory. */
@@ -51,10 +53,14 @@ export async function publishRoom(
   requester: Requester,
   { roomId, published }: { roomId: RoomId; published: boolean },
 ): Promise<void> {
-  const standing = await server.db.run(readStanding(requester.userId, roomId));
+  const [standing, closure] = await server.db.batch([
+    readStanding(requester.userId, roomId),
+    findClosure(roomId),
+  ]);
   if (!standing) throw notFound("No such room");
   if (!standing.mayPublish && !requester.admin) throw forbidden("You may not publish this room");
   if (published && !isPublisher(server, requester))
     throw forbidden("Only this server's admins may publish rooms");
+  if (published && closure) throw roomClosed(closure);
   await server.db.run(setPublished(roomId, published));
 }

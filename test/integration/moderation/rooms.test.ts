@@ -139,6 +139,7 @@ describe("a blocked room", () => {
       await alice.put(path`/rooms/${roomId}/state/m.room.member/${bob.userId}`, {
         membership: "invite",
       }),
+      await alice.put(path`/directory/list/room/${roomId}`, { visibility: "public" }),
       await peer.to(server).get(makeJoin, { ver: "12" }),
       await peer.to(server).put(path`/v2/send_join/${roomId}/${lateJoin.id}`, lateJoin.pdu),
     ];
@@ -349,7 +350,7 @@ describe("a purge", () => {
     const eventId = await alice.send(roomId, "Bulk");
     // The database takes no more until something has been deleted.
     const full = await server.meter.fault({
-      sql: /INSERT INTO (room_purges|events)/,
+      sql: /INSERT( OR \w+)? INTO (?!search_removals)/,
       effect: "fail-before",
       error: "full",
       times: "always",
