@@ -2,12 +2,16 @@ import type { Env } from "../../platform/bindings.ts";
 import { UPKEEP_LIMITS } from "../../platform/limits/upkeep.ts";
 import { logFailure } from "../../platform/log.ts";
 import { known } from "../../store/sql.ts";
-import { openCurrentServer, type Server } from "../server.ts";
+import { isNoNameYet, openCurrentServer, type Server } from "../server.ts";
 import { type Task, TASKS } from "./tasks.ts";
 
 /** Runs every task, one at a time. One that fails is logged, and tried again by the next run. */
 export async function runUpkeep(env: Env): Promise<void> {
-  const { server } = await openCurrentServer(env, known(undefined));
+  const opened = await openCurrentServer(env, known(undefined)).catch((error: unknown) => {
+    if (!isNoNameYet(error)) throw error;
+  });
+  if (!opened) return;
+  const { server } = opened;
   for (const [name, task] of Object.entries(TASKS)) {
     await repeat(server, task).catch((error: unknown) =>
       logFailure("upkeep failed", error, { task: name }),

@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { logFailure } from "../../../src/platform/log.ts";
 import { matchesAnyServer } from "../../../src/protocol/server-patterns.ts";
+import { EXPIRED_ROWS } from "../../../src/store/expired-rows.ts";
 import { ok, path, startPeer, useServer } from "../../support/index.ts";
 import { download, expectFile, keysIn, pathOf, thumbnail, upload } from "../media/requests.ts";
 import { signIn } from "../oauth/browser.ts";
@@ -102,6 +103,10 @@ describe("media", () => {
       total: 4,
       next_token: 1,
     });
+    // A page of nothing must not lead to itself.
+    expect(
+      await ok(admin.get(ADMIN + path`/v1/users/${admin.userId}/media`, { limit: 0 })),
+    ).toEqual({ media: [], total: 4 });
   });
 
   test("is deleted by its last use, and copies expire only if the operator says so", async () => {
@@ -239,6 +244,98 @@ test("upkeep clears away what has expired, though one of its tasks fails", async
   await expect.poll(() => logs().map((line) => JSON.parse(line).task)).toEqual(["access tokens"]);
 });
 
+test("each rule of upkeep takes the rows that have expired, and spares the rest", async () => {
+  const [{ user, device }] = await server.query(
+    "SELECT user_key AS user, device_key AS device FROM devices LIMIT 1",
+  );
+  await ageBy(server, 31);
+  const now = Date.now();
+  // `?1` is a row's name, which is "old" or "new", and `?2` and `?3` its time and stream position.
+  const rows: Record<string, [table: string, columns: string, values: string]> = {
+    "access tokens": ["access_tokens", "token_hash, expires_at, device_key", `?1, ?2, ${device}`],
+    "auth sessions": [
+      "auth_sessions",
+      "session_id, expires_at, operation, remembered",
+      "?1, ?2, '', '{}'",
+    ],
+    "browser sessions": [
+      "browser_sessions",
+      "session_hash, signed_in_at, user_key",
+      `?1, ?2, ${user}`,
+    ],
+    "delayed events": [
+      "delayed_events",
+      "delay_id, finalised_at, user_key, room_key, type, delay_ms, since, content",
+      `?1, ?2, ${user}, 0, '', 1, 1, '{}'`,
+    ],
+    "email links": [
+      "email_links",
+      "token_hash, expires_at, sid, send_attempt, purpose, address",
+      "?1, ?2, '', 1, '', ''",
+    ],
+    "login tokens": ["login_tokens", "token_hash, expires_at, user_key", `?1, ?2, ${user}`],
+    guesses: ["guesses", "subject_hash, full_at", "?1, ?2"],
+    "space walks": ["space_walks", "token, expires_at, user_key, walk", "?1, ?2, 0, ''"],
+    "OAuth consents": ["oauth_consents", "code_hash, expires_at, session_hash", "?1, ?2, 'new'"],
+    "OAuth device codes": [
+      "oauth_device_codes",
+      "code_hash, expires_at, client_id, scope",
+      "?1, ?2, '', ''",
+    ],
+    "OpenID tokens": ["openid_tokens", "token_hash, expires_at, user_key", `?1, ?2, ${user}`],
+    transactions: [
+      "transactions",
+      "txn_id, event_key, device_key, room_key, endpoint",
+      "?1, ?3, 0, 0, ''",
+    ],
+    "history purges": [
+      "history_purges",
+      "purge_id, finished_at, room_key, position, backfill_offset, sent_before, includes_local",
+      "?1, ?2, 0, 0, 0, 0, 0",
+    ],
+    "key failures": ["key_failures", "server_name, failed_at", "?1, ?2"],
+    "lapsed servers": ["lapsed_servers", "server_name, expires_at", "?1, ?2"],
+    "remote device lists": [
+      "remote_device_lists",
+      "user_id, fetched_at, position, devices",
+      "?1, ?2, 0, '[]'",
+    ],
+    // Both are old, and the first is superseded.
+    "device list changes": [
+      "device_list_changes",
+      "subject, stream_id, position, user_id, kind, announced",
+      "?1, ?3, 0, '@a:b', 'remote', 1",
+    ],
+    "remote presence": [
+      "presence",
+      "user_id, position, idle_at, offline_at, announced, is_news",
+      "?1, ?3, 0, 0, 'offline', 0",
+    ],
+    "reset approvals": ["reset_approvals", "session_hash, expires_at", "?1, ?2"],
+  };
+  expect(Object.keys(rows).toSorted()).toEqual(Object.keys(EXPIRED_ROWS).toSorted());
+
+  for (const [table, columns, values] of Object.values(rows)) {
+    const insert = `INSERT INTO ${table} (${columns}) SELECT ${values} WHERE ?3 IS NOT NULL`;
+    await server.query(insert, "old", 1, 0);
+    await server.query(insert, "new", now + 600_000, 2 ** 40);
+  }
+  // An approval goes with its session in any case, so give the old one a session that lasts.
+  await server.query("INSERT INTO browser_sessions VALUES ('lasting', ?, ?)", user, now);
+  await server.query("INSERT INTO reset_approvals VALUES ('lasting', 1)");
+  await server.runScheduled();
+  expect(await server.query("SELECT session_hash FROM reset_approvals")).toEqual([
+    { session_hash: "new" },
+  ]);
+  for (const [table, columns] of Object.values(rows).toReversed()) {
+    const ours = `${table} WHERE ${columns.split(",")[0]} IN ('old', 'new')`;
+    const left = await server.query(
+      `DELETE FROM ${ours} RETURNING ${columns.split(",")[0]} AS name`,
+    );
+    expect(left, table).toEqual([{ name: "new" }]);
+  }
+});
+
 describe("when the database fails", () => {
   test.each([
     ["full", 507, /database is full/],
@@ -263,6 +360,7 @@ describe("when the database fails", () => {
       const bodies = async () =>
         (await alice.messages(roomId)).chunk.flatMap(({ content }) => content.body ?? []);
       expect(await bodies()).toEqual(["before"]);
+      expect((await alice.sync()).rooms.join).toHaveProperty([roomId]);
       await fault.release();
       await ok(send("during"));
       expect(await bodies()).toEqual(["during", "before"]);

@@ -63,6 +63,11 @@ describe("a new server", () => {
     }
   });
 
+  test("has no upkeep to do, and does not fail at it", async () => {
+    await server.runScheduled();
+    expect(await server.query("SELECT * FROM activity")).toEqual([]);
+  });
+
   test("shows its form for the token, typed or in a link", async () => {
     const browser = new Browser(server);
     for (const page of [
