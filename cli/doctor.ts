@@ -63,7 +63,8 @@ const within = (): RequestInit => ({ signal: AbortSignal.timeout(DOCTOR_LIMITS.p
 
 async function askAsAdmin(server: Connection): Promise<Inside> {
   const reply = await server.fetch("/_myelin/admin/v1/doctor/inside", within());
-  return withOwnScheme((await reply.json()) as Inside, server);
+  const body = (await reply.json()) as { findings: Finding[]; server: Patient };
+  return withOwnScheme({ findings: body.findings, patient: body.server }, server);
 }
 
 /** Behind a proxy that ends TLS, the server takes its own address for a plain one. */

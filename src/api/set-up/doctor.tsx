@@ -82,7 +82,7 @@ export const doctorRoutes: Route[] = [
     access: "admin",
     handle: async ({ server, request }) => ({
       findings: await examineFromInside(server),
-      patient: describePatient(server, publicUrlOf(server, request)),
+      server: describePatient(server, publicUrlOf(server, request)),
     }),
   }),
 
