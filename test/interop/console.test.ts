@@ -9,7 +9,8 @@ import type { Json } from "../support/client.ts";
 import { listRoutes } from "../support/routes.ts";
 import { launchChromium } from "./element/browser.ts";
 
-const SCREENSHOTS = join(import.meta.dirname, "../../.cache/screenshots/console");
+/** A folder in which to leave a picture of each page. Taking them is slow. */
+const SCREENSHOTS = process.env.MYELIN_SCREENSHOTS;
 const SCREENS = [
   { name: "phone", size: { width: 360, height: 740 }, colorScheme: "dark" },
   { name: "desktop", size: { width: 1200, height: 800 }, colorScheme: "light" },
@@ -66,10 +67,11 @@ async function tour(page: Page, url: string, start: string[]): Promise<string[]>
     expect(await page.locator("#injected").count(), target).toBe(0);
     for (const { name, size, colorScheme } of SCREENS) {
       await page.setViewportSize(size);
+      expect(await page.evaluate("document.documentElement.scrollWidth"), target).toBe(size.width);
+      if (!SCREENSHOTS) continue;
       await page.emulateMedia({ colorScheme });
       const file = join(SCREENSHOTS, `${path.slice(1).replaceAll("/", "-")}-${name}.png`);
       await page.screenshot({ path: file, fullPage: true, caret: "initial" });
-      expect(await page.evaluate("document.documentElement.scrollWidth"), target).toBe(size.width);
     }
     for (const link of await page.evaluate<string[]>("[...document.links].map((a) => a.href)")) {
       const { origin, pathname } = new URL(link);

@@ -5,7 +5,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { pathToFileURL } from "node:url";
 import { promisify } from "node:util";
-import { afterAll, expect, onTestFinished, test } from "vitest";
+import { afterAll, test } from "vitest";
 import { listFiles } from "../../cli/cache.ts";
 import { projectRoot } from "../../cli/places.js";
 import { myelin } from "../launcher/command.ts";
@@ -37,12 +37,13 @@ async function installFromGit(prefix: string) {
   return path.join(prefix, "node_modules", ".bin", "myelin");
 }
 
-test.each([
+// Side by side, since each spends much of its time waiting for npm.
+test.concurrent.for([
   ["an archive", installArchive],
   ["a git URL", installFromGit],
-])(
+] as const)(
   "installed from %s, the command runs a server and writes nothing beside itself",
-  async (_, install) => {
+  async ([, install], { expect, onTestFinished }) => {
     const home = fs.mkdtempSync(path.join(folder, "home-"));
     const prefix = path.join(home, "prefix");
     const program = await install(prefix);
