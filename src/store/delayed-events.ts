@@ -107,7 +107,7 @@ export const cancelDelay = (ref: DelayRef): Query<number> =>
 
 /** How a sender's account stands. Each flag is 0 or 1. */
 export interface DelaySender extends Record<
-  "admin" | "guest" | "locked" | "suspended" | "deactivated",
+  "guest" | "locked" | "suspended" | "deactivated",
   number
 > {
   userId: UserId;
@@ -122,7 +122,7 @@ export const claimDelay = (
     sql`UPDATE delayed_events SET attempts = attempts + 1
         WHERE ${is(ref)} AND finalised_at IS NULL AND ${DUE_AT} <= ${dueBy}
         RETURNING ${COLUMNS}`.first<DelayedEvent>(),
-    sql`SELECT user_id AS userId, admin, guest, locked, suspended,
+    sql`SELECT user_id AS userId, guest, locked, suspended,
           deactivated_at IS NOT NULL AS deactivated
         FROM delayed_events JOIN users USING (user_key) WHERE ${is(ref)}`.first<DelaySender>(),
   ]).map(([event, sender]) => event && sender && { event, sender });

@@ -32,7 +32,8 @@ async function send(server: Server, { event, sender }: Claim): Promise<EventId |
     deviceId: "",
     deviceKey: DELAY_DEVICE_KEY,
     tokenHash: "",
-    admin: sender.admin === 1,
+    // A bridge may have scheduled it in an admin's name, and must not gain their powers.
+    admin: false,
     guest: sender.guest === 1,
     locked: false,
     suspended: false,
