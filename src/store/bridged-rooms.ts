@@ -31,6 +31,7 @@ export const listMemberStays = (roomId: RoomId, after: number): Query<MemberStay
 export interface NewEvent {
   position: number;
   eventId: EventId;
+  type: string;
   sender: UserId;
   /** Whom it is about, if it is a member event. */
   target: UserId | null;
@@ -48,7 +49,7 @@ export function readRoomNews(
 ): Query<{ events: NewEvent[]; outOfBand: NewEvent[]; receipts: NewReceipt[] }> {
   const within = sql`t.room_key = ${keyOfRoom(roomId)} AND t.position > ${after} AND t.position <= ${upTo}`;
   const slice = sql`ORDER BY t.position LIMIT ${DELIVERY_LIMITS.itemsPerSlice}`;
-  const columns = sql`t.position, event_id AS eventId, sender,
+  const columns = sql`t.position, event_id AS eventId, type, sender,
     iif(type = 'm.room.member', state_key, NULL) AS target`;
   return together({
     events: sql`SELECT ${columns} FROM events AS t INDEXED BY events_in_history
@@ -64,6 +65,14 @@ export function readRoomNews(
       : known([]),
   });
 }
+
+/** Those who have been joined to a room, or invited to it, since a position. */
+export const listMembersSince = (roomId: RoomId, after: number): Query<UserId[]> =>
+  sql`SELECT DISTINCT state_key AS userId FROM room_state INDEXED BY room_state_in_force
+      WHERE room_key = ${keyOfRoom(roomId)} AND membership IN ('join', 'invite') AND until > ${after}
+      LIMIT ${BRIDGE_LIMITS.membersReported}`
+    .all<{ userId: UserId }>()
+    .map((rows) => rows.map(({ userId }) => userId));
 
 export interface BridgedEvent extends EventView {
   /** For an invite: what the room shows of itself, as a JSON array of events. */

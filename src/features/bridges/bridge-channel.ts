@@ -9,6 +9,7 @@ import { type BridgeItem, BridgeQueue } from "../../store/bridge-queue.ts";
 import type { Channel } from "../outbox/courier.ts";
 import { type HandOver, takeNew } from "../outbox/hand-over.ts";
 import { openCurrentServer, type Server } from "../server.ts";
+import { deviceListItem } from "./device-lists.ts";
 import { composeTransaction, type Part, readParts } from "./transaction.ts";
 
 const TRANSACTION = "transaction";
@@ -46,20 +47,26 @@ export class BridgeChannel implements Channel {
   }
 
   accept(handOver: HandOver): boolean {
-    return this.acceptItems(
-      takeNew(this.#storage, handOver).flatMap(({ eventId, edu }): BridgeItem[] => {
+    const fresh = takeNew(this.#storage, handOver);
+    const movers = new Set(fresh.flatMap((item) => item.movers ?? []));
+    // Device lists go first, so that the bridge does not answer an event with keys that are stale.
+    return this.acceptItems([
+      ...Array.from(movers, deviceListItem),
+      ...fresh.flatMap(({ eventId, edu }): BridgeItem[] => {
         if (eventId) return [{ kind: "event", value: eventId }];
         if (!edu) return [];
         return [{ kind: "ephemeral", value: edu.json, key: edu.key, expiresInMs: edu.expiresInMs }];
       }),
-    );
+    ]);
   }
 
   acceptItems(items: readonly BridgeItem[]): boolean {
     const dropped = items.reduce((sum, item) => sum + this.#queue.add(item), 0);
     if (dropped > 0) {
       this.#storage.put(DROPPED, (this.#storage.get<number>(DROPPED) ?? 0) + dropped);
-      logFailure("a bridge's queue is full", `Dropped ${dropped}`, { bridge: this.#bridgeId });
+      logFailure("a bridge's queue is full", new Error(`Dropped ${dropped}`), {
+        bridge: this.#bridgeId,
+      });
     }
     return items.length > 0;
   }

@@ -3,9 +3,7 @@
 // https://github.com/matrix-org/matrix-spec-proposals/pull/4203
 import { logFailure } from "../../platform/log.ts";
 import type { Bridge } from "../../protocol/bridges/bridge.ts";
-import type { UserId } from "../../protocol/identifiers.ts";
 import type { BridgeItem } from "../../store/bridge-queue.ts";
-import { listRoomTies } from "../../store/bridged-rooms.ts";
 import type { RecipientDevice } from "../../store/to-device-recipients.ts";
 import { digest } from "../accounts/secrets.ts";
 import type { Server } from "../server.ts";
@@ -58,17 +56,5 @@ function messageItem(
       value: JSON.stringify({ type, sender, content, to_user_id: userId, to_device_id: deviceId }),
       fingerprint: digest(JSON.stringify([sender, deduplicationKey, deviceKey])),
     }
-  );
-}
-
-/** Tells the bridges that may encrypt for a user, of any server, that their devices have changed. */
-export async function bridgeDeviceList(server: Server, userId: UserId): Promise<void> {
-  const bridges = server.bridges.filter(({ wantsKeys }) => wantsKeys);
-  if (bridges.length === 0) return;
-  const rooms = await server.db.run(listRoomTies([userId], ["join", "invite"]));
-  await tellBridges(server, bridges, (bridge) =>
-    bridge.covers(userId) || rooms.some((room) => bridge.follows(room))
-      ? [{ kind: "device-list", value: userId, key: `device-list ${userId}` }]
-      : [],
   );
 }

@@ -1,19 +1,22 @@
 // https://spec.matrix.org/v1.19/application-service-api/#pushing-events
 import { DELIVERY_LIMITS } from "../../platform/limits/delivery.ts";
 import type { Bridge } from "../../protocol/bridges/bridge.ts";
-import type { RoomAlias, RoomId } from "../../protocol/identifiers.ts";
+import type { RoomAlias, RoomId, UserId } from "../../protocol/identifiers.ts";
 import { receiptEvent } from "../../protocol/receipts.ts";
 import { listAliases } from "../../store/aliases.ts";
 import {
+  listMembersSince,
   listMemberStays,
   type MemberStay,
   type NewReceipt,
   readRoomNews,
 } from "../../store/bridged-rooms.ts";
 import type { Stretch } from "../../store/outgoing.ts";
+import { findCurrentState } from "../../store/room-state.ts";
 import { known, type Query } from "../../store/sql.ts";
 import { type Item, type Slice, sliceEnd, toSlice } from "../outbox/hand-over.ts";
 import type { Server } from "../server.ts";
+import { whoMoves } from "./device-lists.ts";
 import { outboxNameOf } from "./outbox.ts";
 
 /** A bridge, and when its users have been in a room. */
@@ -54,16 +57,27 @@ export async function planBridging(
     readRoomNews(stretch, { receipts: bridges.some(({ wantsEphemeral }) => wantsEphemeral) }),
   ]);
 
-  const addressed = candidates.flatMap(({ bridge, stays }) => {
+  const plans = candidates.map(({ bridge, stays }) => {
     const followsRoom = bridge.follows({ roomId, aliases, members: [] });
     const followsAt = (position: number): boolean =>
       followsRoom || stays.some(({ since, until }) => since <= position && position <= until);
-    const items: Item[] = [...events, ...outOfBand]
+    const heard = [...events, ...outOfBand]
       .filter(
         ({ position, sender, target }) =>
           followsAt(position) || bridge.covers(sender) || (target && bridge.covers(target)),
       )
-      .map(({ position, eventId }) => ({ position, eventId }));
+      .map((event) => ({ ...event, moves: whoMoves(bridge, stays, event) }));
+    return { bridge, followsAt, heard };
+  });
+  const moves = plans.flatMap(({ heard }) => heard.flatMap((event) => event.moves ?? []));
+  const members = await readEncryptedMembers(server, stretch, moves);
+
+  const addressed = plans.flatMap(({ bridge, followsAt, heard }) => {
+    const everybody = members?.filter((userId) => !bridge.covers(userId));
+    const items = heard.map(({ position, eventId, moves }): Item => {
+      if (!everybody || !moves) return { position, eventId };
+      return { position, eventId, movers: moves === "everybody" ? everybody : [moves] };
+    });
     for (const receipt of bridge.wantsEphemeral ? receipts : []) {
       const mayKnow = receipt.type === "m.read" || bridge.covers(receipt.userId);
       if (mayKnow && followsAt(receipt.position)) items.push(receiptItem(roomId, receipt));
@@ -71,6 +85,22 @@ export async function planBridging(
     return items.map((item): [string, Item] => [outboxNameOf(bridge.id), item]);
   });
   return toSlice(sliceEnd(stretch, [events, outOfBand, receipts]), addressed);
+}
+
+const ENCRYPTION = { type: "m.room.encryption", stateKey: "" };
+
+/** Nothing, unless somebody moves and the room is encrypted. They are listed only if all of them do. */
+async function readEncryptedMembers(
+  { db }: Server,
+  { roomId, after }: Stretch,
+  moves: readonly string[],
+): Promise<UserId[] | undefined> {
+  if (moves.length === 0) return undefined;
+  const [[encryption], members] = await db.batch([
+    findCurrentState(roomId, [ENCRYPTION]),
+    moves.includes("everybody") ? listMembersSince(roomId, after) : known([]),
+  ]);
+  return encryption && members;
 }
 
 function receiptItem(roomId: RoomId, { position, threadId, ...receipt }: NewReceipt): Item {

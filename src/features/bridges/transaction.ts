@@ -3,6 +3,7 @@ import { objectStub } from "../../platform/bindings.ts";
 import { BRIDGE_LIMITS } from "../../platform/limits/bridges.ts";
 import type { Bridge } from "../../protocol/bridges/bridge.ts";
 import type { Pdu } from "../../protocol/events.ts";
+import type { UserId } from "../../protocol/identifiers.ts";
 import { type Json, type JsonObject, parseJson } from "../../protocol/json.ts";
 import type { BridgeItem, QueuedItem } from "../../store/bridge-queue.ts";
 import { type BridgedEvent, NOBODY, viewBridgedEvents } from "../../store/bridged-rooms.ts";
@@ -12,6 +13,7 @@ import { see, toClientEvent, toStrippedEvent } from "../rooms/read/seen-events.t
 import type { Server } from "../server.ts";
 import type { KeyCounts } from "../sync/signals.ts";
 import { STRIPPED_TYPES } from "../sync/stripped-state.ts";
+import { readDeviceListsOf } from "./device-lists.ts";
 
 /** A queued item, as JSON text. One that has expired, or whose event is gone, has none. */
 export type Part = Pick<QueuedItem, "place" | "kind"> & { json: string | undefined };
@@ -54,18 +56,21 @@ function present(view: BridgedEvent): JsonObject {
 /** The body of a transaction, with the fields that the bridge's registration asks for. */
 export async function composeTransaction(
   server: Server,
-  { registration }: Bridge,
+  bridge: Bridge,
   parts: readonly Part[],
 ): Promise<string> {
   const all = (wanted: BridgeItem["kind"]): Json[] =>
     parts.flatMap(({ kind, json }) => (kind === wanted && json ? [parseJson(json)] : []));
-  const [toDevice, changed, ephemeral] = [all("to-device"), all("device-list"), all("ephemeral")];
+  const [toDevice, ephemeral] = [all("to-device"), all("ephemeral")];
+  const users = all("device-list") as UserId[];
   const devices = all("key-counts") as unknown as RecipientDevice[];
   return JSON.stringify({
     events: all("event"),
-    ...Object.fromEntries(registration.ephemeralFields.map((field) => [field, ephemeral])),
+    ...Object.fromEntries(bridge.registration.ephemeralFields.map((field) => [field, ephemeral])),
     ...(toDevice.length > 0 && { "de.sorunome.msc2409.to_device": toDevice }),
-    ...(changed.length > 0 && { "org.matrix.msc3202.device_lists": { changed, left: [] } }),
+    ...(users.length > 0 && {
+      "org.matrix.msc3202.device_lists": await readDeviceListsOf(server, bridge, users),
+    }),
     ...(devices.length > 0 && (await readKeyCounts(server, devices))),
   });
 }

@@ -3,7 +3,7 @@ import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import { type DueChange, listDueChanges, markAnnounced } from "../../store/device-list-changes.ts";
 import { listFollowers } from "../../store/device-list-views.ts";
 import { listServersSharingWith } from "../../store/shared-servers.ts";
-import { bridgeDeviceList } from "../bridges/encryption.ts";
+import { bridgeDeviceList } from "../bridges/device-lists.ts";
 import { describeChanges } from "../encryption/publish.ts";
 import { sendEdus } from "../outbox/send-edus.ts";
 import type { Server } from "../server.ts";

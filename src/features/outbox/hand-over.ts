@@ -1,5 +1,5 @@
 import { DELIVERY_LIMITS } from "../../platform/limits/delivery.ts";
-import type { EventId, RoomId } from "../../protocol/identifiers.ts";
+import type { EventId, RoomId, UserId } from "../../protocol/identifiers.ts";
 import type { Stretch } from "../../store/outgoing.ts";
 import type { OutgoingEdu } from "../../store/server-queue.ts";
 
@@ -8,6 +8,8 @@ export interface Item {
   position: number;
   eventId?: EventId;
   edu?: OutgoingEdu;
+  /** For a bridge that encrypts: the users whom the event may bring to it or take from it. */
+  movers?: UserId[];
 }
 
 /** What a room has for one outbox, in stream order. */

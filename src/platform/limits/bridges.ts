@@ -20,6 +20,8 @@ export const BRIDGE_LIMITS = {
   replyBytes: 1_000_000,
   /** How much of a bad reply to a ping is passed on. */
   errorCharacters: 1000,
+  /** Members whose device lists are reported when a bridge enters or leaves an encrypted room. */
+  membersReported: 2000,
   /** Members read to find the bridges that share a room with a user. */
   neighbours: 50_000,
 } as const;

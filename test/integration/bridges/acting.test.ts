@@ -9,7 +9,7 @@ const puppets = await MockBridge.start("puppets");
 const added = await MockBridge.start("added");
 const server = useServer({
   vars: launchedWith(
-    br.file({ protocols: ["irc"], rate_limited: false }),
+    br.file({ protocols: ["irc"], rate_limited: false, "org.matrix.msc3202": true }),
     puppets.file({ url: null, namespaces: { users: [{ regex: ".*", exclusive: false }] } }),
   ),
 });
@@ -55,6 +55,30 @@ describe("identity", () => {
     for (const name of ["_br_taken", "_server"]) {
       expect(await puppets.register(server, name)).toBeRefused(400, "M_EXCLUSIVE");
     }
+  });
+
+  test("nor does an event that it delays in an admin's name have them", async () => {
+    const roomId = await alice.createRoom({ preset: "public_chat" });
+    const asAdmin = puppets.as(server, admin.userId);
+    await asAdmin.join(roomId);
+    const redaction = { delay_ms: 3_600_000, content: { redacts: await alice.send(roomId, "Hi") } };
+    const target = path`/rooms/${roomId}/delayed_event/m.room.redaction/1`;
+    const { delay_id } = await ok(asAdmin.put(target, redaction));
+    const sent = await asAdmin.post(`/_matrix/client/v1/delayed_events/${delay_id}/send`, {});
+    expect(sent).toBeRefused(403, "M_FORBIDDEN");
+  });
+
+  test.for([
+    ["/account/password", { new_password: "the bridge's own" }],
+    ["/account/deactivate", {}],
+    ["/_matrix/client/v1/login/get_token", {}],
+  ] as const)("%s still needs the user's password", async ([target, body]) => {
+    const auth = { type: LOGIN };
+    const reply = await puppets.as(server, alice.userId).post(target, { ...body, auth });
+    expect(reply).toMatchObject({
+      status: 401,
+      body: { flows: [{ stages: ["m.login.password"] }] },
+    });
   });
 
   test("a locked user is locked for a bridge too, and a deactivated one is gone", async () => {
@@ -135,7 +159,7 @@ describe("accounts and devices", () => {
     expect(created).toBeRefused(400, "M_EXCLUSIVE");
   });
 
-  test("it creates a device, uses it under both names, and deletes it unchallenged", async () => {
+  test("A3: it creates a device, uses it under both names, and deletes it unchallenged", async () => {
     const ghost = await br.newUser(server);
     const query = { device_id: "ABC", "org.matrix.msc3202.device_id": "ABC" };
     const device = br.as(server, ghost.userId, query);
@@ -157,6 +181,52 @@ describe("accounts and devices", () => {
     expect(await ok(ghost.get("/devices"))).toEqual({ devices: [] });
     expect(await alice.put("/devices/ABC", {})).toBeRefused(404, "M_NOT_FOUND");
   });
+});
+
+test("device lists follow who shares an encrypted room with the bridge", async () => {
+  const carol = await puppets
+    .register(server, "carol")
+    .then(({ body }) => puppets.as(server, body.user_id));
+  const dave = await puppets
+    .register(server, "dave")
+    .then(({ body }) => puppets.as(server, body.user_id));
+  const [ghost, other] = [await br.newUser(server), await br.newUser(server)];
+  const lobby = await ghost.createRoom();
+  /** What the bridge is told on account of an action. */
+  const toldBy = async (action: () => Promise<unknown>) => {
+    const before = br.all("org.matrix.msc3202.device_lists").length;
+    await action();
+    await server.meter.settle();
+    await br.untilEvent(await ghost.send(lobby, "Done"));
+    const lists = br.all("org.matrix.msc3202.device_lists").slice(before);
+    const named = (field: string): string[] =>
+      lists
+        .flatMap((list) => list[field])
+        .filter((id) => id === carol.userId || id === dave.userId);
+    return { changed: named("changed").toSorted(), left: named("left").toSorted() };
+  };
+  const encrypt = (roomId: string) =>
+    carol.setState(roomId, "m.room.encryption", { algorithm: "m.megolm.v1.aes-sha2" });
+  const first = await carol.createRoom({ preset: "public_chat" });
+  const second = await carol.createRoom({ preset: "public_chat" });
+  await encrypt(second);
+  await dave.join(second);
+
+  for (const [action, changed, left] of [
+    [() => ghost.join(first), [], []],
+    [() => encrypt(first), [carol], []],
+    [() => dave.join(first), [dave], []],
+    [() => dave.leave(first), [], [dave]],
+    [() => ghost.join(second), [carol, dave], []],
+    [() => other.join(second), [], []],
+    [() => ghost.leave(second), [], []],
+    [() => other.leave(second), [carol], [dave]],
+  ] as [() => Promise<unknown>, User[], User[]][]) {
+    expect(await toldBy(action), String(action)).toEqual({
+      changed: changed.map(({ userId }) => userId),
+      left: left.map(({ userId }) => userId),
+    });
+  }
 });
 
 describe("aliases and queries", () => {
@@ -322,7 +392,7 @@ test("an admin adds a bridge in the console, sees it fail, pings it and removes 
   expect((await (await signIn(server, alice)).open("/admin/bridges")).status).toBe(403);
 });
 
-test("closed registration does not stop a bridge, nor rate limits one that is exempt", async () => {
+test("A2: closed registration does not stop a bridge, nor rate limits one that is exempt", async () => {
   await server.restart({ vars: { REGISTRATION: "closed", RATE_LIMITS: "on" } });
   expect(await ok(br.register(server, "_br_1"))).toMatchObject({ user_id: "@_br_1:example.org" });
 
