@@ -1,5 +1,5 @@
 import { OAUTH_LIMITS } from "../../platform/limits/oauth.ts";
-import type { MatrixError } from "../../protocol/errors.ts";
+import { type MatrixError, unavailable } from "../../protocol/errors.ts";
 import { exchangeRefreshToken, findTokenOwner, guardToken } from "../../store/access-tokens.ts";
 import { violates } from "../../store/database.ts";
 import type { OAuthClient } from "../../store/oauth-clients.ts";
@@ -13,6 +13,7 @@ import {
 import type { Query } from "../../store/sql.ts";
 import { removeDevices, signInDevice } from "../accounts/devices.ts";
 import { digest } from "../accounts/secrets.ts";
+import { isLocked } from "../accounts/standing.ts";
 import type { Server } from "../server.ts";
 import { nameOfClient } from "./clients.ts";
 import { invalidGrant } from "./errors.ts";
@@ -90,6 +91,8 @@ export async function refreshLogin(
   const secret = loginSecretOf(refreshToken);
   const login = await server.db.run(findOAuthLogin(digest(secret)));
   if (login?.clientId !== caller.clientId) throw invalidGrant("Unknown refresh token");
+  // Others trust a token for its signature, so none is made. An app would take a 4xx as a logout.
+  if (await isLocked(server, login.userId)) throw unavailable("This account has been locked");
   const issuer = { url: caller.issuer, sign: await openSigner(server) };
   const { tokens, stored } = await mintOAuthTokens(issuer, login, secret);
   if (await server.db.run(exchangeRefreshToken(digest(refreshToken), stored))) return tokens;

@@ -86,6 +86,19 @@ test("userinfo needs the openid scope", async () => {
   expect((await userinfo(alice.accessToken)).status).toBe(403);
 });
 
+test("a locked user gets no new tokens, and is not logged out", async () => {
+  const { app, first } = await logIn();
+  await server.query("UPDATE users SET locked = 1");
+  const refused = await app.refresh(first);
+  await server.query("UPDATE access_tokens SET expires_at = 1 WHERE expires_at IS NOT NULL");
+  const expired = await whoami(server, first);
+  await server.query("UPDATE users SET locked = 0");
+
+  expect(refused).toMatchObject({ status: 503, body: { error: "temporarily_unavailable" } });
+  expect(expired).toBeRefused(401, "M_USER_LOCKED");
+  await ok(whoami(server, await ok(app.refresh(first))));
+});
+
 test("an expired token is a soft logout, which a refresh undoes", async () => {
   const { app, first } = await logIn();
   await server.query("UPDATE access_tokens SET expires_at = 1 WHERE expires_at IS NOT NULL");
