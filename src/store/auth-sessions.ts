@@ -11,10 +11,11 @@ export interface AuthSession {
   purpose?: string;
 }
 
-/** A stage that a fallback page has checked, with any registration token that is still to spend. */
+/** A stage that a fallback page has checked, with any token or emailed link that is still to spend. */
 export interface PassedStage {
   type: string;
   token?: string;
+  threepid_creds?: { sid: string; client_secret: string };
 }
 
 /** A session as a fallback page sees it. */

@@ -4,9 +4,9 @@ import * as z from "zod";
 import { isRecent } from "../../features/accounts/browser-sessions.ts";
 import { passStage, requireChallenge } from "../../features/accounts/interactive-auth.ts";
 import { checkPassword } from "../../features/accounts/login.ts";
-import { checkRegistrationToken } from "../../features/accounts/register.ts";
-import { forbidden, notFound } from "../../protocol/errors.ts";
-import type { UserId } from "../../protocol/identifiers.ts";
+import { requireRegistrationToken } from "../../features/accounts/register.ts";
+import { findConfirmed, sendLink } from "../../features/email/links.ts";
+import { forbidden, type MatrixError, notFound } from "../../protocol/errors.ts";
 import type { OpenChallenge, PassedStage } from "../../store/auth-sessions.ts";
 import { Field, Form, Identity, Notice } from "../pages/components.tsx";
 import type { View } from "../pages/layout.tsx";
@@ -17,20 +17,31 @@ import { AUTH_DONE_SCRIPT } from "./scripts.ts";
 
 const query = z.object({ session: z.string() });
 
-const form = z.object({ password: z.string().default(""), token: z.string().trim().default("") });
+const text = z.string().trim().default("");
+
+const form = z.object({ password: z.string().default(""), token: text, email: text });
+
+type Typed = z.output<typeof form>;
+
+const notOnOffer = (): MatrixError => forbidden("That type of authentication is not on offer");
 
 type Visit = Call<string, "visitor", undefined, z.output<typeof query>>;
 
 interface StagePage {
-  fields?: Child;
+  fields?: (typed?: Typed) => Child;
   /** The browser must have signed in lately, as the user whose request it is. */
   needsSignIn?: true;
   /** Throws unless the form passes the stage. Returns what the request still needs of the answer. */
   check?: (
-    call: Visit & { form: z.output<typeof form> },
-    userId: UserId | null,
+    call: Visit & { form: Typed },
+    challenge: OpenChallenge,
   ) => Promise<Omit<PassedStage, "type">>;
 }
+
+const EMAIL_PURPOSES = new Map<string, "register" | "reset">([
+  ["register", "register"],
+  ["reset-password", "reset"],
+]);
 
 const STAGE_PAGES = new Map<string, StagePage>([
   ["m.login.dummy", {}],
@@ -38,10 +49,10 @@ const STAGE_PAGES = new Map<string, StagePage>([
   [
     "m.login.password",
     {
-      fields: (
+      fields: () => (
         <Field label="Password" name="password" type="password" autocomplete="current-password" />
       ),
-      async check({ server, form: { password } }, userId) {
+      async check({ server, form: { password } }, { userId }) {
         if (userId && (await checkPassword(server, "confirmation", { userId, password })))
           return {};
         throw forbidden("Wrong password");
@@ -51,10 +62,29 @@ const STAGE_PAGES = new Map<string, StagePage>([
   [
     "m.login.registration_token",
     {
-      fields: <Field label="Registration token" name="token" autocomplete="off" />,
+      fields: () => <Field label="Registration token" name="token" autocomplete="off" />,
       async check({ server, form: { token }, address }) {
-        if (await checkRegistrationToken(server, { token, address })) return { token };
-        throw forbidden("The registration token is unknown, expired or used up");
+        await requireRegistrationToken(server, { token, address });
+        return { token };
+      },
+    },
+  ],
+  [
+    "m.login.email.identity",
+    {
+      fields: (typed) => (
+        <Field label="Email address" name="email" value={typed?.email} autocomplete="email" />
+      ),
+      // The session's ID serves as the client's secret, so sending the form again sends no more mail.
+      async check({ server, form: { email }, query: { session }, address, request }, challenge) {
+        const purpose = EMAIL_PURPOSES.get(challenge.purpose);
+        if (!purpose) throw notOnOffer();
+        const caller = { address, url: request.url };
+        const sid = await sendLink(server, { purpose, email, caller, clientSecret: session });
+        const credentials = { sid, client_secret: session };
+        if (await findConfirmed(server, purpose, credentials))
+          return { threepid_creds: credentials };
+        throw forbidden("Open the link that we have emailed you, then confirm here again");
       },
     },
   ],
@@ -64,13 +94,21 @@ const PURPOSES = new Map([
   ["register", "create an account"],
   ["add-address", "add an email address, which can then reset your password"],
   ["change-password", "change your password"],
+  [
+    "reset-password",
+    "set a new password for your account. Go on only if you have just asked it to",
+  ],
   ["deactivate", "deactivate your account for good"],
   ["delete-devices", "sign devices out of your account"],
   ["get-login-token", "sign another device in to your account"],
   ["replace-cross-signing-keys", "reset your encryption identity"],
 ]);
 
-const stageView = ({ purpose, userId }: OpenChallenge, { fields }: StagePage): View => ({
+const stageView = (
+  { purpose, userId }: OpenChallenge,
+  { fields }: StagePage,
+  typed?: Typed,
+): View => ({
   title: "Confirm this action",
   content: (
     <Form>
@@ -82,7 +120,7 @@ const stageView = ({ purpose, userId }: OpenChallenge, { fields }: StagePage): V
           account.
         </Notice>
       )}
-      {fields}
+      {fields?.(typed)}
       <button>Confirm</button>
     </Form>
   ),
@@ -99,7 +137,7 @@ async function withStage(
   const challenge = await requireChallenge(server, sessionId);
   if (stage.needsSignIn) {
     const { userId } = challenge;
-    if (!userId) throw forbidden("That type of authentication is not on offer");
+    if (!userId) throw notOnOffer();
     const isSignedIn = session?.userId === userId && isRecent(session);
     if (!isSignedIn) return { redirect: signInUrl(pathOf(request), userId) };
   }
@@ -126,8 +164,8 @@ export const authFallbackPages = [
     form,
     handle: (call) =>
       withStage(call, (type, stage, challenge) =>
-        attempt(stageView(challenge, stage), async () => {
-          const kept = await stage.check?.(call, challenge.userId);
+        attempt(stageView(challenge, stage, call.form), async () => {
+          const kept = await stage.check?.(call, challenge);
           await passStage(call.server, call.query.session, { ...kept, type });
           const content = <p>You can close this page and go back to your app.</p>;
           return { title: "Confirmed", content, script: AUTH_DONE_SCRIPT };

@@ -14,6 +14,7 @@ import type { Server } from "../server.ts";
 import { type Requester, unknownToken } from "./authenticate.ts";
 import { removeDevices } from "./devices.ts";
 import { hashPassword } from "./secrets.ts";
+import { isLocked, userLocked } from "./standing.ts";
 
 interface Change {
   password: string;
@@ -49,6 +50,7 @@ export async function resetPassword(
   { password, logOutOthers }: Change,
 ): Promise<void> {
   if (userId === null || userKey === null) throw new Error("A link for a reset names no account");
+  if (await isLocked(server, userId)) throw userLocked();
   const change = together([
     spendLinks(sid),
     guardAddressOwner(address, userKey),

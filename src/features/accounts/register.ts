@@ -55,6 +55,13 @@ export const checkRegistrationToken = (
     server.db.run(isRegistrationTokenUsable(token)),
   );
 
+export async function requireRegistrationToken(
+  server: Server,
+  attempt: { token: string; address: string },
+): Promise<void> {
+  if (!(await checkRegistrationToken(server, attempt))) throw forbidden(BAD_TOKEN);
+}
+
 const DUMMY_STAGE: Stage = { type: "m.login.dummy", check: () => undefined };
 
 const tokenStage = (server: Server, address: string): Stage => ({
@@ -93,7 +100,7 @@ export async function register(
   const userId = guestId ?? parseNewUsername(server, username ?? generateUsername());
   const account = {
     userId,
-    last: await claimRegisteredAddress(server, userId, auth),
+    last: await claimRegisteredAddress(server, userId, passedWith),
     passwordHash,
     admin: false,
     registrationToken: isOpen ? undefined : (passedWith.token ?? ""),
@@ -118,12 +125,7 @@ export async function signUpBrowser(
   requireRegistrationEnabled(server);
   await requireFreeUsername(server, username);
   const registrationToken = server.settings.REGISTRATION === "open" ? undefined : token;
-  if (
-    registrationToken !== undefined &&
-    !(await checkRegistrationToken(server, { token, address }))
-  ) {
-    throw forbidden(BAD_TOKEN);
-  }
+  if (registrationToken !== undefined) await requireRegistrationToken(server, { token, address });
   const userId = parseNewUsername(server, username);
   const passwordHash = hashPassword(password);
   await createAccount(server, { userId, passwordHash, admin: false, registrationToken }, undefined);

@@ -2,7 +2,13 @@
 import { ADDRESS_LIMITS } from "../../platform/limits/addresses.ts";
 import { networkOf } from "../../platform/network.ts";
 import { randomToken } from "../../platform/random.ts";
-import { invalidParam, type MatrixError, matrixError, notFound } from "../../protocol/errors.ts";
+import {
+  forbidden,
+  invalidParam,
+  type MatrixError,
+  matrixError,
+  notFound,
+} from "../../protocol/errors.ts";
 import { canonicalEmail, isEmailAddress } from "../../protocol/third-party.ts";
 import { canSendEmail, sendEmail } from "../../remote/email.ts";
 import { type AddressOwner, findAddressOwner } from "../../store/email-addresses.ts";
@@ -17,6 +23,7 @@ import {
 } from "../../store/email-links.ts";
 import { spendAllowance } from "../accounts/allowance.ts";
 import { digest } from "../accounts/secrets.ts";
+import { isLocked } from "../accounts/standing.ts";
 import type { Server } from "../server.ts";
 import { letterFor } from "./letters.ts";
 
@@ -48,6 +55,10 @@ export const addressInUse = (): MatrixError =>
 const linkExpired = (): MatrixError =>
   notFound("This link has expired or has been used. Ask for another email");
 
+/** An email address is a way in only where anybody may register. It never stands in for a token. */
+export const registersByEmail = (server: Server): boolean =>
+  server.settings.REGISTRATION === "open" && canSendEmail(server);
+
 export function requireEmail(server: Server): void {
   if (!canSendEmail(server)) throw mediumNotSupported("email");
 }
@@ -60,6 +71,9 @@ export async function sendLink(server: Server, request: LinkRequest): Promise<st
   requireEmail(server);
   const { db } = server;
   const { purpose, caller, clientSecret = randomToken(24), sendAttempt = 1, nextLink } = request;
+  if (purpose === "register" && !registersByEmail(server)) {
+    throw matrixError(403, "M_THREEPID_DENIED", "An email address cannot open an account here");
+  }
   const address = parseAddress(request.email);
   const sid = sessionId(purpose, address, clientSecret);
   const link = { sid, sendAttempt, purpose, address, nextLink };
@@ -99,9 +113,12 @@ function requireResettable(owner: AddressOwner | undefined): AddressOwner {
   throw matrixError(400, "M_THREEPID_NOT_FOUND", "No account with a password has that address");
 }
 
-export async function requireLink({ db }: Server, token: string): Promise<EmailLink> {
-  const link = await db.run(findLink(digest(token)));
+export async function requireLink(server: Server, token: string): Promise<EmailLink> {
+  const link = await server.db.run(findLink(digest(token)));
   if (!link) throw linkExpired();
+  if (link.userId && (await isLocked(server, link.userId))) {
+    throw forbidden("This account has been locked");
+  }
   return link;
 }
 

@@ -1,14 +1,13 @@
 // https://spec.matrix.org/v1.19/client-server-api/#email-based-identity--homeserver
 import { matrixError, missingParam } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
-import { canSendEmail } from "../../remote/email.ts";
 import { findAddressOwner } from "../../store/email-addresses.ts";
 import type { EmailLink, Purpose } from "../../store/email-links.ts";
 import { known, type Query } from "../../store/sql.ts";
 import type { AuthData, Stage } from "../accounts/interactive-auth.ts";
 import type { Server } from "../server.ts";
 import { claimAddress } from "./addresses.ts";
-import { addressInUse, type EmailCredentials, findConfirmed } from "./links.ts";
+import { addressInUse, type EmailCredentials, findConfirmed, registersByEmail } from "./links.ts";
 
 const TYPE = "m.login.email.identity";
 const UNCONFIRMED = "The email address has not been confirmed";
@@ -33,10 +32,6 @@ export async function requireConfirmed(
   return link;
 }
 
-/** An email address is a way in only where anybody may register. It never stands in for a token. */
-export const registersByEmail = (server: Server): boolean =>
-  server.settings.REGISTRATION === "open" && canSendEmail(server);
-
 export const emailRegistrationStages = (server: Server): Stage[] =>
   registersByEmail(server) ? [emailStage(server, "register")] : [];
 
@@ -44,9 +39,9 @@ export const emailRegistrationStages = (server: Server): Stage[] =>
 export async function claimRegisteredAddress(
   server: Server,
   userId: UserId,
-  auth: AuthData | undefined,
+  auth: AuthData,
 ): Promise<Query<unknown>> {
-  if (auth?.type !== TYPE) return known(undefined);
+  if (auth.type !== TYPE) return known(undefined);
   const link = await requireConfirmed(server, "register", auth.threepid_creds);
   if (await server.db.run(findAddressOwner(link.address))) throw addressInUse();
   return claimAddress(userId, link);

@@ -15,7 +15,7 @@ import {
 } from "../../store/linked-identities.ts";
 import { findUser } from "../../store/users.ts";
 import { openBrowserSession } from "../accounts/browser-sessions.ts";
-import { checkRegistrationToken, createAccount } from "../accounts/register.ts";
+import { createAccount, requireRegistrationToken } from "../accounts/register.ts";
 import { generateUsername, parseNewUsername, requireFreeUsername } from "../accounts/usernames.ts";
 import type { Server } from "../server.ts";
 import { BrowserStep, type StepRef } from "./browser-steps.ts";
@@ -103,9 +103,7 @@ export async function admitNewcomer(
   current: BrowserSession | undefined,
 ): Promise<string> {
   await requireFreeUsername(server, username);
-  if (welcome.needsToken && !(await checkRegistrationToken(server, { token, address }))) {
-    throw forbidden("The registration token is unknown, expired or used up");
-  }
+  if (welcome.needsToken) await requireRegistrationToken(server, { token, address });
   const userId = parseNewUsername(server, username);
   const account = {
     userId,

@@ -203,6 +203,55 @@ test("the pages add an address and reset a forgotten password", async () => {
   expect(await addressesOf(user)).toEqual([]);
 });
 
+test("the fallback page passes the stage, to register and to reset a password", async () => {
+  const email = newAddress();
+  async function pass(target: string, body: object) {
+    const { session } = (await server.anonymous.post(target, body)).body;
+    const retry = () => server.anonymous.post(target, { ...body, auth: { session } });
+    const browser = new Browser(server);
+    const form = await browser.open(
+      `/_matrix/client/v3/auth/${STAGE}/fallback/web?session=${session}`,
+    );
+    const waiting = await browser.submit(form, { email });
+    expect(waiting.html).toContain("Open the link");
+    expect(waiting.html).toContain(`value="${email}"`);
+    expect((await retry()).status).toBe(401);
+    await follow(lastLink(email));
+    expect((await browser.submit(waiting, { email })).html).toContain("window.onAuthDone()");
+    return ok(retry());
+  }
+
+  const { user_id } = await pass("/register", { password: "a password" });
+  await pass("/account/password", { new_password: "a new password" });
+  expect((await ok(logIn(email, "a new password"))).user_id).toBe(user_id);
+  expect(mailTo(email)).toHaveLength(2);
+});
+
+test("a lock stops a reset, and a suspension the removal of an address", async () => {
+  const [email, second] = [newAddress(), newAddress()];
+  const user = await registerWith(email);
+  const browser = await signIn(server, user);
+  const set = (flags: string) =>
+    server.query(`UPDATE users SET ${flags} WHERE user_id = ?`, user.userId);
+  const credentials = await confirmed("/account/password", email);
+  await browser.submit(await browser.open("/account/forgot-password"), { email });
+  await set("locked = 1");
+  expect(await reset(credentials)).toBeRefused(401, "M_USER_LOCKED");
+  const password = "a new password";
+  const form = await browser.open("/account/forgot-password");
+  const refused = await browser.submit(form, { password, confirmation: password }, lastLink(email));
+  expect(refused.html).toContain("has been locked");
+
+  await set("locked = 0, suspended = 1");
+  const removal = await user.post("/account/3pid/delete", { medium: "email", address: email });
+  expect(removal).toBeRefused(403, "M_USER_SUSPENDED");
+  const page = await browser.open("/account/email");
+  expect((await browser.submit(page, { remove: email })).html).toContain("is suspended");
+  const adding = await confirmed("/account/3pid", second);
+  await ok(user.post("/account/3pid/add", { ...adding, auth: byPassword(user) }));
+  expect(await addressesOf(user)).toEqual([email, second]);
+});
+
 test("deactivation frees the address", async () => {
   const email = newAddress();
   const user = await registerWith(email);

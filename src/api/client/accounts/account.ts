@@ -8,8 +8,8 @@ import {
 } from "../../../features/accounts/interactive-auth.ts";
 import { notForGuests } from "../../../features/accounts/standing.ts";
 import { emailStage, requireConfirmed } from "../../../features/email/stage.ts";
-import { matrixError } from "../../../protocol/errors.ts";
 import { canSendEmail } from "../../../remote/email.ts";
+import { missingToken } from "../../credentials.ts";
 import { route } from "../../route.ts";
 import { optional } from "../../schemas.ts";
 import { auth, newPassword } from "./fields.ts";
@@ -41,7 +41,7 @@ export const ownAccountRoutes = [
         await changePassword(server, requester, change);
         return {};
       }
-      if (!canSendEmail(server)) throw matrixError(401, "M_MISSING_TOKEN", "Missing access token");
+      if (!canSendEmail(server)) throw missingToken();
       const { passedWith } = await requireInteractiveAuth(server, body.auth, {
         operation: ["reset-password"],
         stages: [emailStage(server, "reset")],

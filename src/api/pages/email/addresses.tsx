@@ -1,5 +1,6 @@
 // Apps that sign in with OAuth send their users to the account pages for this.
 import * as z from "zod";
+import { userSuspended } from "../../../features/accounts/standing.ts";
 import { forgetAddresses } from "../../../features/email/addresses.ts";
 import { sendLink } from "../../../features/email/links.ts";
 import { unbind } from "../../../features/identity/bindings.ts";
@@ -61,6 +62,7 @@ export const addressPages = [
     async handle({ server, session, address, request: { url }, form: { email, remove } }) {
       const { userKey } = session;
       if (remove) {
+        if (session.suspended) throw userSuspended();
         await server.db.run(forgetAddresses(userKey, remove));
         await unbind(server, session, { medium: "email", address: remove });
         return { redirect: PATH };
