@@ -1,5 +1,5 @@
 // https://openid.net/specs/openid-connect-core-1_0.html#CodeFlowAuth
-import { createLocalJWKSet, type JSONWebKeySet, jwtVerify } from "jose";
+import { createLocalJWKSet, errors, type JSONWebKeySet, jwtVerify } from "jose";
 import * as z from "zod";
 import { SIGN_ON_LIMITS } from "../platform/limits/sign-on.ts";
 import { issuerName, type Provider, providerUrl } from "../platform/provider-settings.ts";
@@ -24,6 +24,14 @@ const tokensShape = z.object({ id_token: z.string(), access_token: z.string() })
 
 /** OpenID Connect allows a subject 255 characters. */
 const subjectShape = z.looseObject({ sub: z.string().min(1).max(255) });
+
+/** The field or claim that a failure here is about, which the log would strip from its message. */
+export function faultyField(error: unknown): string | undefined {
+  if (error instanceof z.ZodError) return error.issues[0]?.path.join(".");
+  const isClaim =
+    error instanceof errors.JWTClaimValidationFailed || error instanceof errors.JWTExpired;
+  return isClaim ? error.claim : undefined;
+}
 
 async function fetchJson(
   sender: Sender,

@@ -65,6 +65,7 @@ export const providerPages = [
       state: z.string().default(""),
       code: z.string().optional(),
       iss: z.string().optional(),
+      error: z.string().max(100).optional(),
     }),
     async handle(call) {
       const { server, session, request, query } = call;

@@ -4,7 +4,12 @@ import type { Provider } from "../../platform/provider-settings.ts";
 import { randomToken } from "../../platform/random.ts";
 import { forbidden, matrixError, notFound } from "../../protocol/errors.ts";
 import { RemoteError } from "../../remote/errors.ts";
-import { type Claims, fetchMetadata, redeemCode } from "../../remote/identity-provider.ts";
+import {
+  type Claims,
+  faultyField,
+  fetchMetadata,
+  redeemCode,
+} from "../../remote/identity-provider.ts";
 import { digest } from "../accounts/secrets.ts";
 import type { Server } from "../server.ts";
 import { BrowserStep } from "./browser-steps.ts";
@@ -35,9 +40,14 @@ export function requireProvider({ settings }: Server, providerId: string): Provi
 /** The operator learns what went wrong, and the visitor only that something did. */
 const failureOf =
   ({ id, name }: Provider) =>
-  (error: unknown): never => {
-    const answer = error instanceof RemoteError ? error.body?.error : undefined;
-    const details = { provider: id, ...(typeof answer === "string" && { answer }) };
+  (error: unknown, told?: string): never => {
+    const answer = error instanceof RemoteError ? error.body?.error : told;
+    const field = faultyField(error);
+    const details = {
+      provider: id,
+      ...(field && { field }),
+      ...(typeof answer === "string" && { answer }),
+    };
     logFailure("single sign-on failed", error, details);
     throw matrixError(502, "M_UNKNOWN", `${name} gave no answer that this server could verify`);
   };
@@ -79,18 +89,23 @@ interface Arrival {
   state: string;
   code?: string;
   iss?: string;
+  error?: string;
 }
 
-/** Returns who the provider says that the visitor is, or no claims if it did not sign them in. */
+/** Returns who the provider says that the visitor is, or no claims if either of them said no. */
 export async function returnFromProvider(
   server: Server,
   provider: Provider,
-  { browserToken, state, code, iss }: Arrival,
+  { browserToken, state, code, iss, error }: Arrival,
 ): Promise<Errand & { claims: Claims | undefined }> {
   const { providerId, next, link, ...trip } = await TRIP.end(server, { id: state, browserToken });
   // Each provider has its own callback, so one cannot pass off another's code as its own.
   if (providerId !== provider.id) throw forbidden("This sign-in began with another provider");
-  if (code === undefined) return { next, link, claims: undefined };
+  if (code === undefined) {
+    if (error === "access_denied") return { next, link, claims: undefined };
+    // Any other error, such as `invalid_scope`, is for the operator to mend.
+    return failureOf(provider)(new Error("The provider sent no code"), error);
+  }
   const redemption = { ...trip, code, iss };
   const claims = await redeemCode(server, provider, redemption).catch(failureOf(provider));
   checkRequiredClaims(provider, claims);

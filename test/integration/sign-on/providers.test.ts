@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { generateKeyPair, type JWTPayload, SignJWT, UnsecuredJWT } from "jose";
-import { afterAll, describe, expect, onTestFinished, test } from "vitest";
+import { afterAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { checkSetting } from "../../../src/platform/settings.ts";
 import { ok, useServer } from "../../support/index.ts";
 import { Browser, buttonOf, csrfOf, isSignedIn, type Page, signIn } from "../oauth/browser.ts";
@@ -37,6 +37,13 @@ const leave = async (browser: Browser, id = "work") =>
 
 const signOn = async (browser: Browser, script: Script, id = "work") =>
   browser.open(provider.approve(await leave(browser, id), script));
+
+/** Keeps the server's log, to the end of the test, for the test to read. */
+function captureLog() {
+  const spy = vi.spyOn(console, "error").mockReturnValue();
+  onTestFinished(() => spy.mockRestore());
+  return () => spy.mock.calls.join("\n");
+}
 
 const valueOf = ({ html }: Page, name: string) =>
   new RegExp(`name="${name}" value="([^"]*)"`).exec(html)?.[1];
@@ -75,6 +82,7 @@ describe("a provider's answer", () => {
 
   test("opens no account unless its ID token verifies", async () => {
     const { script } = await newcomer();
+    const log = captureLog();
     const faults: Record<string, Partial<Script>> = {
       "another key": { sign: signWith("ES256", (await generateKeyPair("ES256")).privateKey) },
       "the client's secret": { sign: signWith("HS256", Buffer.from("s3cret: +é")) },
@@ -97,6 +105,8 @@ describe("a provider's answer", () => {
       });
       expect([page.status, await isSignedIn(browser)], name).toEqual([502, false]);
     }
+    await expect.poll(log).toMatch(/"field":"aud".*"field":"exp".*"field":"sub"/s);
+    expect(log()).not.toContain("s3cret");
     expect((await signOn(new Browser(server), script)).title).toBe("Your profile");
   });
 
@@ -112,6 +122,10 @@ describe("a provider's answer", () => {
     expect((await browser.open(`${await back()}&iss=https://other.example`)).status).toBe(502);
     const declined = (await back()).replace("code=", "error=access_denied&x=");
     expect((await browser.open(declined)).title).toBe("Sign-in cancelled");
+    const log = captureLog();
+    const failed = (await back()).replace("code=", "error=invalid_scope&x=");
+    expect((await browser.open(failed)).status).toBe(502);
+    await expect.poll(log).toContain('"answer":"invalid_scope"');
     expect([await isSignedIn(browser), await isSignedIn(other)]).toEqual([false, false]);
 
     const [good, cookie] = [await back(), browser.cookie];
