@@ -1,0 +1,106 @@
+// Prices a day's counts for a month of the Workers Paid plan. docs/cost.md explains the assumptions.
+import type { Count, Tally } from "../../test/meter/timed/records.ts";
+import type { Part } from "./day.ts";
+
+export const PLAN_DOLLARS = 5;
+const DAYS = 30;
+/** Storage is priced as it stands after this many. */
+const MONTHS_OF_HISTORY = 12;
+const OBJECT_GB = 0.128;
+const M = 1e6;
+
+/** What local workerd cannot count. */
+export interface Assumptions {
+  /** Of the Worker itself, for each request. */
+  cpuMs: number;
+  /** How long an object is awake for each request, alarm or socket event, apart from its calls. */
+  handlerMs: number;
+  /** A call from an object to D1 or to another object. */
+  callMs: number;
+  /** A request from an object to a push gateway or another server. */
+  fetchMs: number;
+  socketEventsPerRequest: number;
+}
+
+export const ASSUMED: Assumptions = {
+  cpuMs: 5,
+  handlerMs: 5,
+  callMs: 20,
+  fetchMs: 250,
+  socketEventsPerRequest: 20,
+};
+
+export interface Line {
+  name: string;
+  amount: number;
+  included: number;
+  /** In dollars, as if the plan included nothing. */
+  listPrice: number;
+  /** In dollars, for what the plan does not include. */
+  charge: number;
+}
+
+/** The parts' counts for a month, by handler. */
+export function tallyMonth(parts: readonly Part[]): Tally {
+  const month: Tally = {};
+  for (const { sample, timesADay } of parts) {
+    for (const [count, byHandler] of Object.entries(sample.tally)) {
+      const totals = (month[count as Count] ??= {});
+      for (const [handler, amount] of Object.entries(byHandler))
+        totals[handler] = (totals[handler] ?? 0) + amount * timesADay * DAYS;
+    }
+  }
+  return month;
+}
+
+const sum = (numbers: number[]): number => numbers.reduce((one, other) => one + other, 0);
+
+/** https://developers.cloudflare.com/workers/platform/pricing/ */
+export function bill(parts: readonly Part[], assumed: Assumptions): Line[] {
+  const month = tallyMonth(parts);
+  const total = (count: Count): number => sum(Object.values(month[count] ?? {}));
+  const monthly = (field: "heldMs" | "d1BytesAdded"): number =>
+    DAYS * sum(parts.map(({ sample, timesADay }) => sample[field] * timesADay));
+  const held = (field: "d1Bytes" | "objectBytes"): number =>
+    Math.max(...parts.map(({ sample }) => sample[field]));
+
+  const calls = total("object requests") + total("object alarms");
+  const objectRequests = calls + total("socket events") / assumed.socketEventsPerRequest;
+  const awakeMs =
+    (calls + total("socket events")) * assumed.handlerMs +
+    total("object waits") * assumed.callMs +
+    total("object fetches") * assumed.fetchMs +
+    monthly("heldMs");
+  const d1Bytes = held("d1Bytes") + monthly("d1BytesAdded") * MONTHS_OF_HISTORY;
+
+  const rows: [name: string, amount: number, included: number, dollarsEach: number][] = [
+    ["Worker requests", total("Worker requests"), 10 * M, 0.3 / M],
+    ["Worker CPU, ms", total("Worker requests") * assumed.cpuMs, 30 * M, 0.02 / M],
+    ["Object requests", objectRequests, M, 0.15 / M],
+    ["Object duration, GB-s", (awakeMs / 1000) * OBJECT_GB, 400_000, 12.5 / M],
+    ["D1 rows read", total("D1 rows read"), 25_000 * M, 0.001 / M],
+    ["D1 rows written", total("D1 rows written"), 50 * M, 1 / M],
+    ["Object rows read", total("object rows read"), 25_000 * M, 0.001 / M],
+    ["Object rows written", total("object rows written"), 50 * M, 1 / M],
+    ["D1 after a year, GB", d1Bytes / 1e9, 5, 0.75],
+    ["Object storage, GB", held("objectBytes") / 1e9, 5, 0.2],
+    ["KV reads", total("KV reads"), 10 * M, 0.5 / M],
+    ["KV writes", total("KV writes"), M, 5 / M],
+    ["R2 reads", total("R2 reads"), 10 * M, 0.36 / M],
+    ["R2 writes", total("R2 writes"), M, 4.5 / M],
+    ["Log lines", total("log lines"), 20 * M, 0.6 / M],
+  ];
+  return rows.map(([name, amount, included, each]) => ({
+    name,
+    amount,
+    included,
+    listPrice: amount * each,
+    charge: Math.max(amount - included, 0) * each,
+  }));
+}
+
+export const listPriceOf = (lines: readonly Line[]): number =>
+  sum(lines.map(({ listPrice }) => listPrice));
+
+export const chargeOf = (lines: readonly Line[]): number =>
+  PLAN_DOLLARS + sum(lines.map(({ charge }) => charge));

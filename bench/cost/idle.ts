@@ -1,0 +1,20 @@
+import { arrive, CYCLE_MS, type Part, sampleCron } from "./day.ts";
+import { Desktop } from "./devices.ts";
+import { HOUR, MINUTE, type World } from "./world.ts";
+
+const DEVICES = 10;
+
+/** Ten people in a room, each with a desktop that polls day and night. Nobody says anything. */
+export async function idle(world: World): Promise<Part[]> {
+  await world.run(async () => {
+    const desktops: Desktop[] = [];
+    for (let index = 0; index < DEVICES; index++)
+      desktops.push(await Desktop.register(world, `person-${index}`));
+    const roomId = await desktops[0]?.createRoom();
+    for (const desktop of desktops) await desktop.call("POST", `/join/${roomId}`, {});
+    await arrive(world, desktops);
+    await world.sleep(MINUTE);
+  });
+  const sample = await world.sample(() => world.sleep(CYCLE_MS));
+  return [{ name: "polling", sample, timesADay: (24 * HOUR) / CYCLE_MS }, await sampleCron(world)];
+}

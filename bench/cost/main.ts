@@ -1,0 +1,125 @@
+// Simulates days of use behind the tests' meter, and prices them. docs/cost.md gives the method.
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { parseArgs } from "node:util";
+import { bundle } from "../../cli/bundle.ts";
+import { makeAuthority, trustInChildren } from "../../test/support/authority.ts";
+import "../../cli/base64.ts";
+import { ASSUMED, bill, chargeOf, listPriceOf } from "./bill.ts";
+import { measureCpu } from "./cpu.ts";
+import { type Part, SERVER_NAME } from "./day.ts";
+import { idle } from "./idle.ts";
+import { publicRoom } from "./public-room.ts";
+import { detail, dollars, report } from "./report.ts";
+import { team, TEAM_SIZE } from "./team.ts";
+import { World } from "./world.ts";
+
+const USAGE = `Usage: npm run bench:cost -- [options]
+
+Simulates days of use on local workerd, and prices a month of them. Fails if a target is missed.
+
+  --scenario NAMES  A comma-separated list of cpu, idle, team and public-room (default all)
+  --people N        The size of the team, from 10 (default ${TEAM_SIZE}, which has the target)
+  --detail          Also list the handlers behind each count`;
+
+const TARGETS = { idleListPrice: 1, teamCharge: 7 };
+const COMPANY_SIZE = 500;
+
+const { values: flags } = parseArgs({
+  options: {
+    scenario: { type: "string", default: "cpu,idle,team,public-room" },
+    people: { type: "string", default: String(TEAM_SIZE) },
+    detail: { type: "boolean" },
+    help: { type: "boolean", short: "h" },
+  },
+});
+const people = Number(flags.people);
+
+const scenarios: Record<string, () => Promise<void>> = {
+  async cpu() {
+    const ms = (await withServer(undefined, measureCpu)).toFixed(1);
+    console.log(`All of workerd took ${ms} ms of CPU a request. Prices assume ${ASSUMED.cpuMs}.\n`);
+  },
+  async idle() {
+    const parts = await simulate("Idle", idle);
+    const price = listPriceOf(bill(parts, ASSUMED));
+    judge(`under ${dollars(TARGETS.idleListPrice)} at list prices`, price < TARGETS.idleListPrice);
+    judge("no object kept awake", !parts.some(({ sample }) => sample.heldMs > 0));
+  },
+  async team() {
+    const parts = await simulate(`A team of ${people}`, (world) => team(world, people));
+    const charge = chargeOf(bill(parts, ASSUMED));
+    if (people === TEAM_SIZE)
+      judge(`at most ${dollars(TARGETS.teamCharge)} with the plan`, charge <= TARGETS.teamCharge);
+    const scaled = parts.map((part) => scale(part, COMPANY_SIZE / people));
+    console.log(`${report(`${COMPANY_SIZE} people, scaled from the team`, scaled)}\n`);
+  },
+  async "public-room"() {
+    await simulate("One person in a busy public room", (world) => publicRoom(world, tls));
+  },
+};
+
+const chosen = flags.scenario.split(",");
+const isValid =
+  chosen.every((name) => Object.hasOwn(scenarios, name)) &&
+  Number.isInteger(people) &&
+  people >= 10;
+if (flags.help || !isValid) {
+  console.log(USAGE);
+  process.exit(flags.help ? 0 : 1);
+}
+
+const folder = mkdtempSync(join(tmpdir(), "myelin-bench-"));
+process.once("exit", () => rmSync(folder, { recursive: true, force: true }));
+// A signal's default action would skip that.
+for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
+const tls = makeAuthority(folder);
+trustInChildren(tls);
+// Imported late, because Miniflare reads the authorities to trust as it loads.
+const { startRuntime } = await import("../../cli/runtime.ts");
+for (const name of chosen) await scenarios[name]?.();
+
+async function simulate(title: string, day: (world: World) => Promise<Part[]>): Promise<Part[]> {
+  console.error(`Simulating: ${title}`);
+  const parts = await withServer("test/meter/timed-worker.ts", day);
+  console.log(`${report(title, parts)}\n`);
+  if (flags.detail) console.log(`${detail(parts)}\n`);
+  return parts;
+}
+
+async function withServer<Result>(
+  entry: string | undefined,
+  use: (world: World) => Promise<Result>,
+): Promise<Result> {
+  const runtime = await startRuntime({
+    bundle: await bundle({ entry }),
+    dataDir: mkdtempSync(join(folder, "data-")),
+    vars: {
+      SERVER_NAME,
+      REGISTRATION: "open",
+      RATE_LIMITS: "off",
+      TRUSTED_KEY_SERVERS: "",
+      ALLOW_PRIVATE_ADDRESSES: "true",
+    },
+  });
+  const world = new World(runtime.url);
+  try {
+    return await use(world);
+  } finally {
+    world.close();
+    await runtime.miniflare.dispose();
+  }
+}
+
+function scale(part: Part, factor: number): Part {
+  if (part.isFixed) return part;
+  const { sample, timesADay } = part;
+  const stored = { d1Bytes: sample.d1Bytes * factor, objectBytes: sample.objectBytes * factor };
+  return { ...part, sample: { ...sample, ...stored }, timesADay: timesADay * factor };
+}
+
+function judge(target: string, isMet: boolean): void {
+  console.log(`Target ${isMet ? "met" : "missed"}: ${target}.\n`);
+  if (!isMet) process.exitCode = 1;
+}

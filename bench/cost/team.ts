@@ -1,0 +1,108 @@
+import assert from "node:assert/strict";
+import {
+  arrive,
+  CYCLE_MS,
+  type Part,
+  sampleCommute,
+  sampleCron,
+  scatter,
+  WORKING_MS,
+} from "./day.ts";
+import { Desktop, type Phone } from "./devices.ts";
+import { startGateway } from "./gateway.ts";
+import { MINUTE, SECOND, type World } from "./world.ts";
+
+export const TEAM_SIZE = 25;
+const MESSAGES_A_DAY_EACH = 80;
+const ROOM_SIZE = 10;
+const ROOMS_EACH = 4;
+const RECEIPTS = 5;
+/** Clients replace a key after 100 messages or a week, and whenever a device leaves. */
+const MESSAGES_PER_KEY = 33;
+/** From the first keystroke of a message to its last read marker, at most. */
+const EXCHANGE_MS = MINUTE;
+
+interface Person {
+  desktop: Desktop;
+  phone: Phone;
+}
+
+interface Room {
+  id: string;
+  members: Person[];
+}
+
+/** People at desktops for ten hours, with phones on push, who talk in encrypted rooms of ten. */
+export async function team(world: World, size = TEAM_SIZE): Promise<Part[]> {
+  const { people, rooms } = await world.run(() => setUp(world, size));
+  const desktops = people.map(({ desktop }) => desktop);
+  const talk = (room: Room, index: number): Promise<void> =>
+    exchange(world, room, { withNewKey: index % MESSAGES_PER_KEY === MESSAGES_PER_KEY - 1 });
+  await world.run(async () => {
+    await arrive(world, desktops);
+    // So that the sample replaces receipts and markers, as an ordinary day does.
+    await Promise.all(rooms.map((room) => talk(room, 0)));
+  });
+
+  const perMs = (size * MESSAGES_A_DAY_EACH) / WORKING_MS;
+  const times = Math.round(perMs * CYCLE_MS);
+  const sample = await world.sample(() =>
+    Promise.all([
+      scatter(world, { times, spanMs: CYCLE_MS - EXCHANGE_MS }, (index) =>
+        talk(rooms[index % rooms.length] as Room, index),
+      ),
+      world.sleep(CYCLE_MS),
+    ]),
+  );
+  return [
+    { name: "working hours", sample, timesADay: (size * MESSAGES_A_DAY_EACH) / times },
+    await sampleCommute(world, desktops),
+    await sampleCron(world),
+  ];
+}
+
+async function setUp(world: World, size: number): Promise<{ people: Person[]; rooms: Room[] }> {
+  const givePhone = await startGateway(world);
+  const people: Person[] = [];
+  for (let index = 0; index < size; index++) {
+    const desktop = await Desktop.register(world, `person-${index}`);
+    people.push({ desktop, phone: await givePhone(desktop.userId) });
+  }
+  const rooms: Room[] = [];
+  for (let first = 0; first < size; first += ROOM_SIZE / ROOMS_EACH) {
+    const members = [...people, ...people].slice(Math.floor(first)).slice(0, ROOM_SIZE);
+    const id = await (members[0] as Person).desktop.createRoom();
+    for (const { desktop } of members.slice(1)) await desktop.call("POST", `/join/${id}`, {});
+    rooms.push({ id, members });
+  }
+  return { people, rooms };
+}
+
+/** One message, and all that comes of it. Those who read it do so at different moments. */
+async function exchange(
+  world: World,
+  { id, members }: Room,
+  { withNewKey }: { withNewKey: boolean },
+): Promise<void> {
+  const turn = world.random(members.length);
+  const [sender, ...others] = [...members.slice(turn), ...members.slice(0, turn)] as [
+    Person,
+    ...Person[],
+  ];
+  if (withNewKey) {
+    const devices = members.flatMap(({ desktop, phone }) => [desktop, phone]);
+    await sender.desktop.shareKey(id, devices);
+    for (const { phone } of members) phone.needsKey = true;
+  }
+  const eventId = await sender.desktop.say(id, { encrypted: true });
+  await Promise.all(
+    others.slice(0, RECEIPTS).map(async ({ desktop }) => {
+      await world.sleep(2 * SECOND + world.random(30 * SECOND));
+      await desktop.read(id, eventId);
+    }),
+  );
+  for (const { desktop, phone } of others) {
+    assert.ok(desktop.seen.has(eventId), `${desktop.userId} was not sent ${eventId}`);
+    assert.ok(phone.shown.has(eventId), `${phone.userId} was not pushed ${eventId}`);
+  }
+}

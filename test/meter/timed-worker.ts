@@ -1,0 +1,20 @@
+// The entry that `npm run bench:cost` runs: the meter, on a clock that the benchmark moves.
+import * as product from "../../src/index.ts";
+import type { Env } from "../../src/platform/bindings.ts";
+import { meterWorker } from "./handlers.ts";
+import { meterObject } from "./objects.ts";
+import { timeWorker } from "./timed/handlers.ts";
+import { type ObjectClass, timeObject } from "./timed/objects.ts";
+
+const wrap = (className: string, Product: ObjectClass): ObjectClass =>
+  meterObject(className, timeObject(className, Product));
+
+export const DelayObject = wrap("DelayObject", product.DelayObject);
+export const JobObject = wrap("JobObject", product.JobObject);
+export const JoinObject = wrap("JoinObject", product.JoinObject);
+export const OutboxObject = wrap("OutboxObject", product.OutboxObject);
+export const RoomObject = wrap("RoomObject", product.RoomObject);
+export const UserKeysObject = wrap("UserKeysObject", product.UserKeysObject);
+export const UserSyncObject = wrap("UserSyncObject", product.UserSyncObject);
+
+export default timeWorker(meterWorker<Env>(product.default));
