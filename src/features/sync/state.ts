@@ -103,22 +103,30 @@ export function chooseState(
   return { state, timeline: told };
 }
 
-/** Cuts a timeline after any state event that was replaced, or lost resolution, unless its better follows. */
+const isJoin = ({ pdu }: SeenEvent): boolean =>
+  pdu.type === "m.room.member" && pdu.content["membership"] === "join";
+
+/**
+ * Cuts a timeline after any state event that was replaced or lost resolution, unless the event that
+ * holds in its place follows it.
+ */
 function withoutSupersededState(
   timeline: Timeline,
   versions: readonly SeenEvent<StateView>[],
   upTo: number,
 ): Timeline {
-  const final = new Map(
-    versions.filter(holdsAt(upTo)).map((seen) => [stateKeyIdOf(seen), seen.view]),
-  );
+  const final = new Map(versions.filter(holdsAt(upTo)).map((seen) => [stateKeyIdOf(seen), seen]));
   const told = new Map(timeline.events.map(({ view }) => [view.id, view.position]));
   const cut = timeline.events.findLastIndex((seen) => {
     if (seen.pdu.state_key === undefined) return false;
-    // A piece of state that has not changed has no version here, so this event did not change it.
     const winner = final.get(stateKeyIdOf(seen));
+    // A piece of state that has not changed has no version here, so this event did not change it.
+    if (!winner) return true;
+    const { position } = seen.view;
+    // A change of profile that was beaten as it came is not worth a gap in the conversation.
+    if (isJoin(seen) && isJoin(winner) && winner.view.since <= position) return false;
     // Resolution can bring back an event that the timeline has, but earlier on.
-    return !winner || (told.get(winner.id) ?? 0) < seen.view.position;
+    return (told.get(winner.view.id) ?? 0) < position;
   });
   return cut < 0 ? timeline : { events: timeline.events.slice(cut + 1), limited: true };
 }

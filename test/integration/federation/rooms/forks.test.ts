@@ -39,6 +39,30 @@ test("F10: a soft-failed event is no extremity, and its child retires its parent
   expect(peer.pdus).toHaveLength(1);
 });
 
+test("a change of profile that arrives already beaten leaves no gap in a timeline", async () => {
+  const { alice, room, push, member } = await joined();
+  const bob = await member("bob");
+  await alice.sync();
+  const [prev, auth] = [room.tips, room.state("m.room.member", bob).pdu.auth_events];
+  const rename = (displayname: string, origin_server_ts: number) =>
+    room.add({
+      type: "m.room.member",
+      sender: bob,
+      stateKey: bob,
+      content: { membership: "join", displayname },
+      prev,
+      auth,
+      fields: { origin_server_ts },
+    });
+  const [winner, loser] = [rename("New", Date.now() + 2000), rename("Old", Date.now() + 1000)];
+  await push(winner);
+  await push(loser);
+
+  const { timeline } = (await alice.sync({ since: alice.nextBatch })).rooms.join[room.id];
+  expect([idsOf(timeline.events), timeline.limited]).toEqual([idsOf([winner, loser]), false]);
+  expect(await stateIdsOf(alice, room.id)).toContain(winner.id);
+});
+
 test("F11: state that resolution takes back reaches a sync", async () => {
   const { room, push, set, member, watch } = await joined();
   const [mod, bob] = [await member("mod"), await member("bob")];
