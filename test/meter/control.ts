@@ -38,6 +38,9 @@ function commands({ env, exports, runScheduled }: Access) {
       return ledger.problems.splice(0);
     },
 
+    /** The calls of a request whose caller has died never return. */
+    forgetCalls: () => ledger.inFlight.clear(),
+
     markSpan(open: boolean) {
       ledger.span = open ? Symbol() : undefined;
     },
@@ -79,6 +82,13 @@ function commands({ env, exports, runScheduled }: Access) {
       object(className, name).meterQuery(sql, parameters),
     alarmTime: (className: string, name: string) => object(className, name).meterAlarmTime(),
     runAlarm: (className: string, name: string) => object(className, name).meterRunAlarm(),
+    replace: (className: string, name: string) => object(className, name).meterReplace(),
+
+    /** Has the runtime ring these objects' alarms now. Returns the objects that had one. */
+    async hurry(objects: [className: string, name: string][]) {
+      const armed = await Promise.all(objects.map((each) => object(...each).meterHurry()));
+      return objects.filter((_, index) => armed[index]);
+    },
 
     async abort(className: string, name: string) {
       // The call that aborts an object fails with it.

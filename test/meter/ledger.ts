@@ -16,6 +16,8 @@ export interface Invocation {
   sockets: Set<string>;
   spent: { subrequests: number; d1: number; kv: number };
   host?: Host;
+  /** The object whose code it runs. Its work may go on after another has taken that one's place. */
+  tenure?: { replaced: boolean };
 }
 
 /** One instance of an object. */

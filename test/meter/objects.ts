@@ -31,7 +31,9 @@ export interface ObjectControls {
   meterSockets(): number | Promise<number>;
   meterAlarmTime(): Promise<number | null>;
   meterRunAlarm(): Promise<boolean>;
+  meterHurry(): Promise<boolean>;
   meterAbort(): void;
+  meterReplace(): void;
 }
 
 type Handler = (...args: unknown[]) => unknown;
@@ -79,13 +81,15 @@ export function meterObject(className: string, Product: ObjectClass): ObjectClas
   class Metered extends Product implements ObjectControls {
     #instance: Instance;
     #env: object;
-    #unmetered: Pick<SqlStorage, "exec"> & Pick<DurableObjectStorage, "deleteAlarm">;
+    #unmetered: Pick<SqlStorage, "exec"> & Pick<DurableObjectStorage, "deleteAlarm" | "setAlarm">;
+    #tenure: { object: object; replaced: boolean } = { object: this, replaced: false };
 
     constructor(ctx: DurableObjectState, realEnv: never) {
       const { storage } = ctx;
       const unmetered = {
         exec: storage.sql.exec.bind(storage.sql),
         deleteAlarm: storage.deleteAlarm.bind(storage),
+        setAlarm: storage.setAlarm.bind(storage),
       };
       const instance = register(className, ctx);
       const env = meterEnv(realEnv);
@@ -99,13 +103,15 @@ export function meterObject(className: string, Product: ObjectClass): ObjectClas
     async #handle(method: string, args: unknown[], ticket?: string | null): Promise<unknown> {
       const instance = this.#instance;
       const invocation = tickets.get(ticket ?? "") ?? newInvocation(`${className}.${method}`);
+      const tenure = this.#tenure;
       invocation.host = instance;
+      invocation.tenure = tenure;
       instance.newest = invocation;
       instance.open.push(invocation);
       if (method === "alarm") instance.alarm = invocation;
       try {
         return await within(invocation, () =>
-          withEnv(this.#env, () => handlerOf(method)!.apply(this, args)),
+          withEnv(this.#env, () => handlerOf(method)!.apply(tenure.object, args)),
         );
       } finally {
         invocation.clockAtReply = invocation.clock;
@@ -160,6 +166,20 @@ export function meterObject(className: string, Product: ObjectClass): ObjectClas
       await this.#unmetered.deleteAlarm();
       await this.#handle("alarm", [{ isRetry: false, retryCount: 0, scheduledTime }]);
       return true;
+    }
+
+    async meterHurry(): Promise<boolean> {
+      if (this.#instance.alarm) return true;
+      if ((await this.ctx.storage.getAlarm()) === null) return false;
+      await this.#unmetered.setAlarm(Date.now());
+      return true;
+    }
+
+    /** Local workerd never runs two instances, so the second is built here, on the same storage. */
+    meterReplace(): void {
+      this.#tenure.replaced = true;
+      this.#tenure = { object: new Product(this.ctx, this.#env as never), replaced: false };
+      this.#instance.starts++;
     }
 
     meterAbort(): void {

@@ -40,13 +40,22 @@ function watchCursor(cursor: SqlStorageCursor<never>, { call, add }: Entry): voi
   update();
 }
 
+/** An instance learns that it has been replaced only when it touches its storage. */
+const replacedError = (): Error =>
+  Object.assign(new Error("This Durable Object instance is no longer active."), {
+    retryable: true,
+  });
+
 export function meterOwnStorage(
   storage: DurableObjectStorage,
   binding: string,
   target: string,
 ): void {
-  const log = (method: string, sql?: string): Entry =>
-    record(currentInvocation(), { kind: "storage", binding, method, target, sql });
+  function log(method: string, sql?: string): Entry {
+    const invocation = currentInvocation();
+    if (invocation.tenure?.replaced) throw replacedError();
+    return record(invocation, { kind: "storage", binding, method, target, sql });
+  }
 
   intercept(storage.sql, "exec", (exec, [sql, ...parameters]) => {
     enforceStatement(sql as string, parameters);

@@ -10,7 +10,9 @@ import { Client, type Json, ok } from "./client.ts";
 import { Meter } from "./meter.ts";
 import { User } from "./user.ts";
 
-export interface ServerOptions extends Partial<Pick<RuntimeOptions, "bundle" | "worker">> {
+export interface ServerOptions extends Partial<
+  Pick<RuntimeOptions, "bundle" | "worker" | "miniflare">
+> {
   /** Laid over the defaults; `undefined` leaves a variable unset. */
   vars?: Record<string, string | undefined>;
   /** Also serves HTTPS, is named `localhost:PORT` after that port, and may reach loopback. */
@@ -71,13 +73,13 @@ export class Server {
   }
 
   async start(port?: number): Promise<void> {
-    const { bundle = inject("bundle"), worker } = this.#options;
+    const { bundle = inject("bundle"), worker, miniflare } = this.#options;
     const set = Object.entries(this.#options.vars ?? {}).filter(([, value]) => value !== undefined);
     const vars = Object.fromEntries(set) as Record<string, string>;
     runningServers.add(this);
     this.#dataDir ??= await mkdtemp(join(tmpdir(), "myelin-test-"));
     vars.METER_ROUTES = JSON.stringify(this.#routes);
-    const options = { bundle, worker, vars, port, dataDir: this.#dataDir };
+    const options = { bundle, worker, miniflare, vars, port, dataDir: this.#dataDir };
     if (this.#options.federate) await this.#startFederating(options);
     else this.#runtime = await startRuntime(options);
   }
@@ -115,7 +117,7 @@ export class Server {
     if (this.#runtime) await this.meter.command("setRoutes", this.#routes);
   }
 
-  /** Starts afresh on the same data and ports, so existing clients carry on. */
+  /** Kills the process, and starts afresh on the same data and ports, so existing clients carry on. */
   async restart({
     vars,
     whileDown,
@@ -197,6 +199,8 @@ export class Server {
         }),
       /** Resets it as a crash does: requests fail and sockets drop. */
       abort: () => meter.command("abort", className, name),
+      /** Starts a second instance. The first goes on with its work until it touches its storage. */
+      replace: () => meter.command("replace", className, name),
     };
   }
 

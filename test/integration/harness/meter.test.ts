@@ -196,6 +196,18 @@ describe("objects", () => {
     await server.meter.settle();
   });
 
+  test("a replaced instance can still write to D1, but not to its own storage", async () => {
+    const own = { attempt: { own: "SELECT 1 AS one" } };
+    const fault = await server.meter.fault({ sql: /notes/, effect: "hold" });
+    const old = run({ object: "twin", steps: [insert, own] });
+    await fault.untilHit();
+    await server.object("ProbeObject", "twin").replace();
+    expect((await run({ object: "twin", steps: [own] })).body).toEqual([[[{ one: 1 }]]]);
+    await fault.release();
+    expect((await old).body[0][1].error).toMatch(/no longer active/);
+    expect(await notes()).toBe(1);
+  });
+
   test("an alarm that fires by itself is metered", async () => {
     const { log } = await server.meter.measure(async () => {
       await run({ object: "prompt", steps: [{ alarm: [insert], after: 0 }] });
