@@ -20,8 +20,12 @@ export async function planRelay(server: Server, stretch: Stretch): Promise<Slice
   const addressed: [string, Item][] = [];
   for (const { position, eventId, type, sender, turnedAway } of events) {
     const destinations = new Set(presentAt(position));
-    if (turnedAway) destinations.add(serverNameOf(turnedAway));
-    destinations.delete(serverNameOf(sender));
+    // A server that backs a user out through us keeps that event out of its graph. If it is in the
+    // room, as it may have come to be meanwhile, it needs the event like any other server.
+    if (turnedAway !== sender) {
+      if (turnedAway) destinations.add(serverNameOf(turnedAway));
+      destinations.delete(serverNameOf(sender));
+    }
     for (const destination of destinations) {
       // A server that is shut out still learns why.
       if (type === "m.room.server_acl" || isAllowed(destination))

@@ -1,5 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { describe, expect, test } from "vitest";
+import { signEvent } from "../../../../src/protocol/event-signing.ts";
+import { findRoomRules } from "../../../../src/protocol/room-versions.ts";
 import {
   type Json,
   ok,
@@ -68,6 +70,22 @@ describe("who is sent an event", () => {
     await expect.poll(() => summary(peer)).toEqual(["One", "join", "Two", "leave"]);
     await expect.poll(() => queued(peer, "pdus")).toBe(0);
     expect(peer.pdus).toHaveLength(4);
+  });
+
+  test("a server in the room whose user turns an invite down through us, but none outside", async () => {
+    const { alice, peer, roomId } = await sharedRoom();
+    const outsider = await startPeer();
+    for (const each of [peer, outsider]) {
+      const [client, user] = [each.to(server), each.userId("dan")];
+      await alice.invite(roomId, user);
+      const made = await ok(client.get(path`/v1/make_leave/${roomId}/${user}`));
+      const rules = findRoomRules(made.room_version)!;
+      const { id, pdu } = signEvent({ ...made.event, origin_server_ts: 1 }, rules, each.key);
+      await ok(client.put(path`/v2/send_leave/${roomId}/${id}`, pdu));
+    }
+    await expect.poll(() => summary(peer)).toEqual(["invite", "leave", "invite", "leave"]);
+    await server.meter.settle();
+    expect(outsider.requestsTo(SEND)).toEqual([]);
   });
 
   test("a server whose user's invite is taken back, even by a room that was evicted", async () => {
