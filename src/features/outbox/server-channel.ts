@@ -21,6 +21,8 @@ import { Lapse } from "./lapse.ts";
 const { pdusPerTransaction, edusPerTransaction } = ROOM_FEDERATION_LIMITS;
 const MOST_ITEMS = pdusPerTransaction + edusPerTransaction;
 const KEY = "transaction";
+/** Set from a long outage until the queue is empty or has lost the item that was to blame. */
+const STUCK = "stuck";
 
 /** A transaction that may have arrived, and so can be repeated but not added to. */
 interface Sealed extends Places {
@@ -81,6 +83,7 @@ export class ServerChannel implements Channel {
       ? await openCurrentServer(cached.env, known(undefined))
       : { server: cached };
     const sent = await this.#sendTransaction(server);
+    if (!sent && this.#storage.get(STUCK)) this.#storage.delete(STUCK);
     if (!this.#lapse.isOn) return sent;
     for (const handOver of await this.#lapse.catchUp(server)) this.accept(handOver);
     return true;
@@ -88,9 +91,15 @@ export class ServerChannel implements Channel {
 
   async onFailure(server: Server, outageMs: number): Promise<void> {
     this.#queue.dropExpiredEdus();
+    if (outageMs < DELIVERY_LIMITS.lapseAfterMs) return;
+    this.#storage.put(STUCK, true);
     const [oldest] = this.#queue.firstPdus(1);
-    if (oldest && outageMs >= DELIVERY_LIMITS.lapseAfterMs)
-      await this.#lapse.renew(server, oldest.position);
+    if (oldest) await this.#lapse.renew(server, oldest.position);
+  }
+
+  /** A 500 usually passes. One that has lasted may be a bug that something in the queue sets off. */
+  #mayBeChoking(error: unknown): error is RemoteError {
+    return error instanceof RemoteError && error.status === 500 && !!this.#storage.get(STUCK);
   }
 
   /** Events are read afresh for every attempt, so one that has been redacted leaves redacted. */
@@ -124,7 +133,7 @@ export class ServerChannel implements Channel {
       this.#mostItems = Math.min(this.#mostItems * 2, MOST_ITEMS);
       this.#close(sealed);
     } catch (error) {
-      if (!isRefusal(error) && !isFiltered(error)) throw error;
+      if (!isRefusal(error) && !isFiltered(error) && !this.#mayBeChoking(error)) throw error;
       await this.#onRefusal(server, sealed, error);
     }
     return true;
@@ -163,6 +172,7 @@ export class ServerChannel implements Channel {
       const empty = { ...newTransaction(server), pdus: [], edus: [] };
       await sendTransaction(server, this.#destination, empty);
       logFailure("dropped what a server keeps refusing", error, { transaction: sealed.id });
+      this.#storage.delete(STUCK);
       this.#close(sealed);
     }
     throw error;

@@ -253,7 +253,7 @@ describe("a peer in trouble", () => {
     expect((await peer.untilEvent(secret)).pdu.content).toEqual({});
   });
 
-  test.each([400, 403])("only what it refuses for good with %i is dropped", async (status) => {
+  test.each([400, 403, 500])("only what it refuses for good with %i is dropped", async (status) => {
     const { alice, peer, roomId } = await sharedRoom();
     peer.on("PUT", SEND, ({ body }) =>
       JSON.stringify(body).includes("Poison") ? refuse(status, "M_UNKNOWN") : undefined,
@@ -264,6 +264,17 @@ describe("a peer in trouble", () => {
     mend();
     await retryUntil(peer, () => summary(peer).includes("Four"));
     expect(summary(peer)).toEqual(["One", "Two", "Three", "Four"]);
+  });
+
+  test("a 500 drops nothing unless it lasts", async () => {
+    const { alice, peer, roomId } = await sharedRoom();
+    const mend = peer.on("PUT", SEND, ({ body }) =>
+      body.pdus.length > 0 ? refuse(500, "M_UNKNOWN") : undefined,
+    );
+    await alice.send(roomId, "One");
+    await retryUntil(peer, () => peer.requestsTo(SEND).length >= 6);
+    mend();
+    await retryUntil(peer, () => summary(peer).includes("One"));
   });
 
   test("nothing is dropped while it refuses everything", async () => {
