@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { type Json, ok, path, type User, useServer } from "../../support/index.ts";
+import { RoomMirror, stateMapOf } from "../../support/mirror.ts";
 import { picker } from "../../support/picker.ts";
 import { publicRoom, putMessage, putState, stateOf, useCast } from "../rooms/requests.ts";
 import { Connection, firstSync, idsOf } from "./connection.ts";
@@ -10,21 +11,9 @@ useCast(server, (users) => ([alice, , carol] = users));
 
 const STEPS = 70;
 
-const keyOf = (event: Json) => `${event.type} ${event.state_key}`;
-
-/** A client's view of a room, built from nothing but sliding syncs. */
-class Mirror {
-  readonly state = new Map<string, string>();
+/** Beside the room, its account data. */
+class Mirror extends RoomMirror {
   readonly data = new Map<string, Json>();
-  readonly fields: Json = {};
-  timeline: string[] = [];
-
-  apply({ required_state = [], timeline, limited, unstable_expanded_timeline, ...fields }: Json) {
-    for (const event of required_state) this.state.set(keyOf(event), event.event_id);
-    const joinsUp = !limited && !unstable_expanded_timeline;
-    if (timeline) this.timeline = [...(joinsUp ? this.timeline : []), ...idsOf(timeline)];
-    Object.assign(this.fields, fields);
-  }
 }
 
 const STATES = [
@@ -69,7 +58,7 @@ test.for([1, 2, 3])(
       const { rooms, extensions } = await connection.sync();
       for (const [roomId, room] of Object.entries<Json>(rooms)) {
         if (room.initial) mirrors.set(roomId, new Mirror());
-        mirrors.get(roomId)!.apply(room);
+        mirrors.get(roomId)!.applySliding(room);
         for (const { sender } of room.membership === "join" ? (room.timeline ?? []) : [])
           expect(mirrors.get(roomId)!.state.has(`m.room.member ${sender}`)).toBe(true);
       }
@@ -132,10 +121,7 @@ test.for([1, 2, 3])(
     const believed = roomIds.filter((roomId) => mirrors.get(roomId)?.fields.membership === "join");
     expect(believed.sort()).toEqual(joined_rooms.sort());
     for (const roomId of believed) {
-      const state = (await stateOf(bob, roomId)).map(
-        (event) => [keyOf(event), event.event_id] as const,
-      );
-      expect(mirrors.get(roomId)!.state).toEqual(new Map(state));
+      expect(mirrors.get(roomId)!.state).toEqual(stateMapOf(await stateOf(bob, roomId)));
     }
   },
 );

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { type Json, path, type User, useServer } from "../../support/index.ts";
+import { keyOf, RoomMirror, stateMapOf } from "../../support/mirror.ts";
 import { picker } from "../../support/picker.ts";
 import {
   moderate,
@@ -17,17 +18,14 @@ useCast(server, (users) => ([alice, bob, carol] = users));
 
 const STEPS = 60;
 
-const keyOf = (event: Json) => `${event.type} ${event.state_key}`;
-
 /** Bob's view of a room, built from nothing but syncs. */
-class Mirror {
-  readonly state = new Map<string, string>();
+class Mirror extends RoomMirror {
   readonly speakers = new Set<string>();
   readonly params: Json;
-  section: string | undefined;
   #since: string | undefined;
 
   constructor(params: Json) {
+    super();
     this.params = params;
   }
 
@@ -38,22 +36,10 @@ class Mirror {
       full_state,
     });
     this.#since = next_batch;
-    const sections = Object.keys(rooms).filter((section) => roomId in rooms[section]);
-    expect(sections.length).toBeLessThan(2);
-    this.section = sections[0] ?? this.section;
-    if (this.section !== "join") {
-      this.state.clear();
-      this.speakers.clear();
-    }
-    const room = rooms.join[roomId];
-    if (!room) return;
-    for (const { sender } of room.timeline.events) this.speakers.add(`m.room.member ${sender}`);
-    for (const event of room.state_after?.events ?? [
-      ...room.state.events,
-      ...room.timeline.events,
-    ]) {
-      if (event.state_key !== undefined) this.state.set(keyOf(event), event.event_id);
-    }
+    this.applySync(rooms, roomId);
+    if (this.membership !== "join") this.speakers.clear();
+    for (const { sender } of rooms.join[roomId]?.timeline.events ?? [])
+      this.speakers.add(`m.room.member ${sender}`);
   }
 
   /** A lazy client may lack a silent member, but what it holds must be right. */
@@ -64,11 +50,7 @@ class Mirror {
       event.state_key === bob.userId ||
       this.speakers.has(keyOf(event)) ||
       this.state.has(keyOf(event));
-    return new Map(
-      state
-        .filter((event) => !lazy || needed(event))
-        .map((event) => [keyOf(event), event.event_id]),
-    );
+    return stateMapOf(state.filter((event) => !lazy || needed(event)));
   }
 }
 
@@ -119,8 +101,8 @@ test.for([1, 2, 3])("state built from syncs equals /state, with seed %i", async 
     const own = state.find(({ state_key }) => state_key === bob.userId);
     for (const mirror of syncing) {
       const label = `step ${step} of ${JSON.stringify(mirror.params)}`;
-      expect(mirror.section === "join", label).toBe(own.content.membership === "join");
-      if (mirror.section !== "join") continue;
+      expect(mirror.membership === "join", label).toBe(own.content.membership === "join");
+      if (mirror.membership !== "join") continue;
       expect(mirror.state, label).toEqual(mirror.due(state));
       compared++;
     }
