@@ -10,7 +10,7 @@ export default defineConfig({
       {
         test: {
           name: "integration",
-          include: ["test/integration/**/*.test.ts"],
+          include: ["test/{integration,simulation}/**/*.test.ts"],
           globalSetup: "test/support/global-setup.ts",
           setupFiles: "test/support/setup.ts",
           // State lives in each file's own server, so files may share Miniflare and the parsed spec.

@@ -1,0 +1,123 @@
+// The oracle. It takes nothing from the servers but their signed events, and works out the rest.
+import { findRoomRules } from "../../src/protocol/room-versions.ts";
+import { keyOf, resolveWholeStates } from "../protocol/state-resolution/whole-states.ts";
+import type { Json, Server } from "../support/index.ts";
+
+/** Event IDs by type and state key. */
+type State = Map<string, string>;
+
+export interface GraphEvent {
+  id: string;
+  pdu: Json;
+  ancestors: Set<string>;
+  before: State;
+  after: State;
+}
+
+/** How one server has filed an event. */
+export interface Copy {
+  outcome: string;
+  /** It reached the timeline as news, and not by backfill. */
+  live: boolean;
+}
+
+const COPIES = `SELECT event_id AS id, outcome, backfill_offset, json FROM rooms
+  JOIN events USING (room_key) JOIN event_json USING (event_key) WHERE room_id = ? ORDER BY event_key`;
+
+/** A room's whole graph, as no single server need know it, with the state at every event. */
+export class Graph {
+  readonly events = new Map<string, GraphEvent>();
+  readonly copies = new Map<Server, Map<string, Copy>>();
+
+  static async read(servers: readonly Server[], roomId: string, version: string): Promise<Graph> {
+    const graph = new Graph();
+    const found = new Map<string, Json>();
+    for (const server of servers) {
+      const copies = new Map<string, Copy>();
+      for (const { id, outcome, backfill_offset, json } of await server.query(COPIES, roomId)) {
+        copies.set(id, { outcome, live: backfill_offset === 0 });
+        const pdu = JSON.parse(json);
+        // Only its own server is sure to have an event unredacted.
+        const isBetter = !found.has(id) || pdu.sender.endsWith(`:${server.name}`);
+        if (outcome !== "out-of-band" && isBetter) found.set(id, { id, roomId, pdu });
+      }
+      graph.copies.set(server, copies);
+    }
+    const events = [...found.values()].sort((a, b) => a.pdu.depth - b.pdu.depth);
+    for (const event of events) await graph.#add(event, events, version);
+    return graph;
+  }
+
+  /** Every server here is honest, so each event is allowed where it stands. */
+  async #add(event: Json, events: Json[], version: string): Promise<void> {
+    const parents: GraphEvent[] = event.pdu.prev_events.map((id: string) => {
+      if (!this.events.has(id)) throw new Error(`No server has ${id}, which ${event.id} follows`);
+      return this.events.get(id);
+    });
+    const states = parents.map(({ after }) => after);
+    const before: State =
+      states.length > 1
+        ? await resolveWholeStates({ rules: findRoomRules(version), events, states })
+        : (states[0] ?? new Map());
+    const after =
+      event.pdu.state_key === undefined ? before : new Map(before).set(keyOf(event), event.id);
+    const ancestors = new Set(parents.flatMap((parent) => [parent.id, ...parent.ancestors]));
+    this.events.set(event.id, { ...event, ancestors, before, after });
+  }
+
+  find(state: State, type: string, stateKey = ""): GraphEvent | undefined {
+    return this.events.get(state.get(keyOf({ pdu: { type, state_key: stateKey } })) ?? "");
+  }
+
+  membership(state: State, userId: string): string | undefined {
+    return this.find(state, "m.room.member", userId)?.pdu.content.membership;
+  }
+
+  /** https://spec.matrix.org/v1.19/client-server-api/#room-history-visibility */
+  maySee(userId: string, event: GraphEvent): boolean {
+    const joinsLater = () =>
+      this.events
+        .values()
+        .some(
+          ({ id, after }) => !event.ancestors.has(id) && this.membership(after, userId) === "join",
+        );
+    return [event.before, event.after].some((state) => {
+      const visibility =
+        this.find(state, "m.room.history_visibility")?.pdu.content.history_visibility ?? "shared";
+      const membership = this.membership(state, userId);
+      if (visibility === "world_readable" || membership === "join") return true;
+      return visibility === "shared"
+        ? joinsLater()
+        : visibility === "invited" && membership === "invite";
+    });
+  }
+
+  /** Whether a user was in the room at an event, knew it, and on no branch has gone since. */
+  staysFrom(event: GraphEvent, { userId, server }: { userId: string; server: Server }): boolean {
+    const join = this.find(event.before, "m.room.member", userId);
+    if (join?.pdu.content.membership !== "join") return false;
+    const exits = this.events
+      .values()
+      .filter(({ pdu }) => pdu.state_key === userId && pdu.content.membership !== "join");
+    return (
+      this.copies.get(server)?.get(join.id)?.live === true &&
+      exits.every(({ id }) => join.ancestors.has(id))
+    );
+  }
+
+  /** One line for each event, with what each server made of it. */
+  describe(): string[] {
+    return [...this.events.values()].map(({ id, pdu }) => {
+      const fates = [...this.copies.values()].map((copies) => {
+        const copy = copies.get(id);
+        return copy?.outcome === "accepted" && !copy.live ? "backfilled" : (copy?.outcome ?? "-");
+      });
+      const { membership, history_visibility, body, topic } = pdu.content;
+      const gist = [pdu.type, pdu.state_key, membership ?? history_visibility ?? body ?? topic];
+      const parents = pdu.prev_events.map(short).join();
+      return `${short(id)} after ${parents} by ${pdu.sender}: ${gist.filter(Boolean).join(" ")} [${fates.join(" ")}]`;
+    });
+  }
+}
+
+export const short = (eventId: string | undefined): string => eventId?.slice(0, 6) ?? "nothing";

@@ -1,0 +1,115 @@
+// What must hold once the faults have ended. Each check yields its violations.
+import type { Json, Server, User } from "../support/index.ts";
+import type { Device } from "./device.ts";
+import { type Graph, type GraphEvent, short } from "./graph.ts";
+import type { Acknowledged, People } from "./people.ts";
+
+type Violations = Generator<string>;
+type State = ReadonlyMap<string, string>;
+
+const REFUSED = ["soft-failed", "rejected"];
+/** These always make an event. A leave makes none for someone who is out already. */
+const MAKE_EVENTS = [
+  "send",
+  "topic",
+  "visibility",
+  "power",
+  "join",
+  "invite",
+  "kick",
+  "ban",
+  "unban",
+];
+
+/** The membership endpoints give no event ID, and a retry of one may make a second event. */
+export function eventOf(graph: Graph, { eventId, tag }: Acknowledged): GraphEvent | undefined {
+  if (eventId) return graph.events.get(eventId);
+  return [...graph.events.values()]
+    .filter(({ pdu }) => pdu.content.reason === tag)
+    .sort((a, b) => a.pdu.origin_server_ts - b.pdu.origin_server_ts)
+    .at(-1);
+}
+
+export function* storedOnce(graph: Graph, acknowledged: Acknowledged[]): Violations {
+  for (const each of acknowledged) {
+    const { action, tag } = each;
+    if (MAKE_EVENTS.includes(action.does) && !eventOf(graph, each))
+      yield `Lost: no server has the acknowledged ${action.does} ${tag}`;
+    const sent = [...graph.events.values()].filter(({ pdu }) => pdu.content.body === tag);
+    if (sent.length > 1) yield `Repeated: the message ${tag} made ${sent.length} events`;
+  }
+}
+
+/** Checked before anybody speaks again, since a later event would have the missing one fetched. */
+export function* delivered(graph: Graph, events: GraphEvent[], users: User[]): Violations {
+  for (const event of events) {
+    const due = users.filter((user) => graph.staysFrom(event, user)).map(({ server }) => server);
+    for (const server of new Set(due)) {
+      const outcome = graph.copies.get(server)?.get(event.id)?.outcome ?? "missing";
+      if (outcome !== "accepted" && !REFUSED.includes(outcome))
+        yield `Undelivered: ${short(event.id)} is ${outcome} on ${server.name}`;
+    }
+  }
+}
+
+/** Whatever the creator's server accepted is part of the room, so its last event must follow it. */
+export function* merged(graph: Graph, last: GraphEvent, server: Server): Violations {
+  for (const [id, { outcome }] of graph.copies.get(server)!) {
+    if (outcome === "accepted" && id !== last.id && !last.ancestors.has(id))
+      yield `Orphaned: ${server.name} accepted ${short(id)}, but its last event does not follow it`;
+  }
+}
+
+export function* sameState(label: string, actual: State, expected: State): Violations {
+  for (const key of new Set([...actual.keys(), ...expected.keys()])) {
+    if (actual.get(key) !== expected.get(key))
+      yield `${label} has ${short(actual.get(key))} for ${key}, not ${short(expected.get(key))}`;
+  }
+}
+
+/** A member who pages through a room finds each event that they may see, once and whole. */
+export function* readable(
+  graph: Graph,
+  events: GraphEvent[],
+  { user: { userId, server }, history }: { user: User; history: Json[] },
+): Violations {
+  if (new Set(history.map(({ event_id }) => event_id)).size < history.length)
+    yield `Repeated: the history of ${userId} has an event twice`;
+  for (const event of events.filter((each) => graph.maySee(userId, each))) {
+    const copy = history.find(({ event_id }) => event_id === event.id);
+    const outcome = graph.copies.get(server)?.get(event.id)?.outcome ?? "missing";
+    if (!copy && !REFUSED.includes(outcome))
+      yield `Unreadable: the history of ${userId} lacks ${short(event.id)}, which is ${outcome} there`;
+    if (copy && copy.content.body !== event.pdu.content.body)
+      yield `Unreadable: ${userId} is shown ${short(event.id)} without its text`;
+  }
+}
+
+export function* nothingForbidden(
+  graphs: Graph[],
+  { user: { userId }, shown }: Device,
+): Violations {
+  for (const [id, { type, state_key }] of new Map(shown.map((each) => [each.event_id, each]))) {
+    // Users are always told what has become of their own membership.
+    if (type === "m.room.member" && state_key === userId) continue;
+    const graph = graphs.find(({ events }) => events.has(id));
+    if (!graph?.maySee(userId, graph.events.get(id)!))
+      yield `Forbidden: ${userId} was shown ${short(id)}`;
+  }
+}
+
+export function* toDeviceOnce({ acknowledged, devices }: People): Violations {
+  for (const { action, tag } of acknowledged) {
+    if (action.does !== "to-device") continue;
+    for (const [index, { user, toDevice }] of devices.entries()) {
+      const times = toDevice.filter(({ content }) => content.tag === tag).length;
+      if (times !== (index === action.target ? 1 : 0))
+        yield `To-device: ${user.userId} got ${tag} ${times} times`;
+    }
+  }
+}
+
+export function* keysOnce(claimed: string[]): Violations {
+  for (const [key, claims] of Map.groupBy(claimed, (each) => each))
+    if (claims.length > 1) yield `One-time key: ${key} went out ${claims.length} times`;
+}

@@ -1,0 +1,78 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Bundle } from "../../cli/bundle.ts";
+import { type Server, startServer, type User } from "../support/index.ts";
+import { homeOf, SERVERS, USERS } from "./plan.ts";
+
+/** Far longer than anything takes, even on a busy machine. */
+export const PATIENCE_MS = 90_000;
+
+/** Three servers and their users, which many seeds share. */
+export class Network {
+  readonly servers: Server[] = [];
+  readonly users: User[] = [];
+  /** What the servers have logged, which is mostly the faults that they met. */
+  readonly log: string[] = [];
+  /** Every one-time key that has been handed out. */
+  readonly claimedKeys: string[] = [];
+
+  async start(bundle: Bundle): Promise<void> {
+    const starting = SERVERS.map((index) => {
+      const handleStructuredLogs = ({ message }: { message: string }) =>
+        void this.log.push(`server ${index}: ${message}`);
+      return startServer({ federate: true, bundle, miniflare: { handleStructuredLogs } });
+    });
+    this.servers.push(...(await Promise.all(starting)));
+    for (const user of USERS) this.users.push(await this.servers[homeOf(user)].register("user"));
+    // A server that fails to fetch another's keys waits a long time before it asks again.
+    for (const asker of this.users.slice(0, SERVERS.length))
+      for (const { userId } of this.users) await asker.get(`/profile/${userId}`);
+  }
+
+  /** Rings one server's alarms now, in place of waiting out its back-offs. Returns those that were set. */
+  hurry(server: Server, roomIds: readonly string[]): Promise<string[][]> {
+    const others = this.servers.filter((other) => other !== server);
+    return server.meter.command("hurry", [
+      ...others.map(({ name }): [string, string] => ["OutboxObject", name]),
+      ...roomIds.flatMap((id): [string, string][] => [
+        ["RoomObject", id],
+        ["JoinObject", id],
+      ]),
+    ]);
+  }
+
+  /**
+   * Runs the servers until none has anything left to do, and `isBusy` is false.
+   * Returns the users who then have a sync waiting.
+   */
+  async settle(roomIds: readonly string[], isBusy = () => false): Promise<string[]> {
+    const { servers } = this;
+    const look = async () => {
+      const all = await Promise.all(servers.map(({ meter }) => meter.command("activity")));
+      return {
+        calls: all.map(({ logged }) => logged).join(),
+        running: all.flatMap(({ running }) => running),
+        waitingOn: all.flatMap(({ waitingOn }) => waitingOn),
+      };
+    };
+    await Promise.all(servers.map(({ meter }) => meter.command("forgetCalls")));
+    let armed: string[][] = [];
+    let before = await look();
+    let pause = 10;
+    for (const deadline = Date.now() + PATIENCE_MS; Date.now() < deadline;) {
+      await sleep(pause);
+      let now = await look();
+      // Looking costs the servers time too.
+      pause = now.calls === before.calls && now.running.length === 0 ? 10 : Math.min(pause * 2, 80);
+      if (now.calls === before.calls) {
+        const wasBusy = isBusy() || now.running.length > 0;
+        armed = (await Promise.all(servers.map((each) => this.hurry(each, roomIds)))).flat();
+        now = await look();
+        const isQuiet = armed.length + now.running.length === 0 && now.calls === before.calls;
+        if (isQuiet && !wasBusy) return now.waitingOn;
+      }
+      before = now;
+    }
+    const left = { running: before.running, armed, clientsRetrying: isBusy() };
+    throw new Error(`The servers never settled: ${JSON.stringify(left)}`);
+  }
+}
