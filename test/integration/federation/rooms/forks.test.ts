@@ -81,6 +81,23 @@ test("F11: state that resolution takes back reaches a sync", async () => {
   expect(idsOf(after.events).toSorted()).toEqual(idsOf([entry, demotion]).toSorted());
 });
 
+test("a state event that arrives already beaten is paged to, and not left in a timeline", async () => {
+  const { alice, room, push, set, watch } = await joined();
+  const prev = room.tips;
+  const loser = set("m.room.topic", { topic: "Old" }, { prev, fields: { origin_server_ts: 1 } });
+  await push(set("m.room.topic", { topic: "New" }, { prev }));
+  const news = await watch();
+  const message = room.say("After", { prev: [loser] });
+  await push(loser, message);
+
+  const { timeline } = (await news()).join[room.id];
+  expect([idsOf(timeline.events), timeline.limited]).toEqual([[message.id], true]);
+  const { chunk } = await alice.messages(room.id, { from: timeline.prev_batch, limit: 1 });
+  expect(idsOf(chunk)).toEqual([loser.id]);
+  const modern = (await news({ use_state_after: true })).join[room.id];
+  expect(idsOf(modern.timeline.events)).toEqual([loser.id, message.id]);
+});
+
 test("F11: resolution can take a local user out of a room, and put them back", async () => {
   const { alice, peer, room, push, set, member, watch } = await joined();
   const mod = await member("mod");
