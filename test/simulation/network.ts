@@ -28,6 +28,10 @@ export class Network {
       for (const { userId } of this.users) await asker.get(`/profile/${userId}`);
   }
 
+  async stop(): Promise<void> {
+    await Promise.all(this.servers.map((server) => server.stop()));
+  }
+
   /** Rings one server's alarms now, in place of waiting out its back-offs. Returns those that were set. */
   hurry(server: Server, roomIds: readonly string[]): Promise<string[][]> {
     const others = this.servers.filter((other) => other !== server);

@@ -3,8 +3,8 @@ import { type Safeguard, SAFEGUARDS } from "./sabotage.ts";
 
 export const USAGE = `Usage: npm run simulate -- [--seeds 1-200,507] [--without ${Object.keys(SAFEGUARDS).join("|")}] [--verbose]`;
 
-/** What `npm test` runs: one with a kill, one that is calm, and two others. */
-const USUAL_SEEDS = "1-4";
+/** What `npm test` runs: one with a long outage, one with a kill, and one that is calm. */
+const USUAL_SEEDS = "2-4";
 
 export function parseOptions(args: string[]) {
   const { values } = parseArgs({

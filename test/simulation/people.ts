@@ -3,7 +3,7 @@ import { ROOM_FEDERATION_LIMITS } from "../../src/platform/limits/federated-room
 import { type Json, ok, path, type Reply } from "../support/index.ts";
 import { Device, persist } from "./device.ts";
 import { type Network, PATIENCE_MS } from "./network.ts";
-import { type Action, homeOf, type Plan, type RoomPlan } from "./plan.ts";
+import { type Action, homeOf, type Plan, type RoomPlan, SERVERS } from "./plan.ts";
 
 const ALGORITHM = "signed_curve25519";
 /** More than a server asks for when it finds that events are missing. */
@@ -68,6 +68,14 @@ export class People {
     }
     if (action.does === "flood") {
       await Promise.all(Array.from({ length: FLOOD }, () => this.act({ ...action, does: "send" })));
+      return undefined;
+    }
+    if (action.does === "race-for-keys") {
+      const claim = { does: "claim-key" as const, room: action.room, target: action.user };
+      await Promise.all([
+        this.act({ ...action, does: "upload-keys" }),
+        ...SERVERS.map((user) => this.act({ ...claim, user })),
+      ]);
       return undefined;
     }
     if (action.does !== "join") return this.#perform(action);

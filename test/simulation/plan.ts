@@ -8,6 +8,7 @@ export const USERS = [0, 1, 2, 3, 4, 5];
 export const homeOf = (user: number): number => user % SERVERS.length;
 
 const STEPS = 36;
+const KEY_OWNERS = [0, 1];
 const VERSIONS = ["12", "12", "12", "11", "10", "6"];
 const VISIBILITIES = ["shared", "shared", "joined", "invited", "world_readable"];
 /** The batch that commits to a room, as against any other call to D1. */
@@ -16,7 +17,9 @@ const COMMIT = String.raw`UPDATE rooms SET\b.*\bextremities =`;
 export type Dialect = "state" | "state_after" | "sliding";
 
 export type Action = { user: number; room: number } & (
-  | { does: "send" | "flood" | "topic" | "leave" | "scroll" | "upload-keys" | "sync" | "lose-sync" }
+  | { does: "send" | "flood" | "topic" | "leave" | "scroll" | "sync" | "lose-sync" }
+  /** In a race, the user uploads keys while somebody on every server claims one. */
+  | { does: "upload-keys" | "race-for-keys" }
   | { does: "join"; via: number[] }
   | { does: "invite" | "kick" | "ban" | "unban" | "claim-key" | "to-device"; target: number }
   | { does: "power"; target: number; level: number }
@@ -95,12 +98,44 @@ export function planFor(seed: number): Plan {
   const steps = Array.from({ length: STEPS }, (_, index): Step[] => {
     if (seed % 7 === 2 && index === STEPS / 2) return planner.outage();
     if (!calm && seed % 2 === 1 && index === STEPS / 4) return [planner.cut(STEPS / 2)];
-    return [oneIn(pick, 3) ? planner.fault() : { ...planner.action(), overlaps: oneIn(pick, 2) }];
+    if (oneIn(pick, 4)) return [planner.fault()];
+    const action = { ...planner.action(), overlaps: oneIn(pick, 2) };
+    return oneIn(pick, 4) ? [planner.faultInTheWayOf(action), action] : [action];
   }).flat();
   // A later event would make up for one that was lost, so the last step leaves no room for that.
   steps.push(planner.interruption(pick(["crash", "crash", "overlap"]), { last: true }));
   if (seed % 5 === 3) steps[pick([...steps.keys()].slice(5))] = planner.kill();
   return { calm, rooms, clients, watcher: pick(USERS), steps };
+}
+
+function objectCallsOf(action: Action): [server: number, binding: string, method?: string][] {
+  const home = homeOf(action.user);
+  switch (action.does) {
+    case "to-device":
+      return [
+        [home, "OUTBOXES", "sendEdus"],
+        [homeOf(action.target), "USER_SYNCS", "deliverToDevice"],
+      ];
+    case "upload-keys":
+      return [[home, "USER_KEYS", "upload"]];
+    case "race-for-keys":
+      return [[home, "USER_KEYS", "claim"]];
+    case "sync":
+    case "lose-sync":
+      return [[home, "USER_SYNCS"]];
+    case "join":
+      return [
+        [home, "JOINS"],
+        [home, "ROOMS", "write"],
+        [homeOf(action.via[0]), "ROOMS", "write"],
+      ];
+    default:
+      return [
+        [home, "ROOMS", "write"],
+        [home, "OUTBOXES", "handOver"],
+        [homeOf(home + 1), "ROOMS", "write"],
+      ];
+  }
 }
 
 class Planner {
@@ -138,9 +173,8 @@ class Planner {
       { does: "lose-sync", user: anyone, room },
       { does: "to-device", user: anyone, room, target: pick(USERS) },
       { does: "to-device", user: anyone, room, target: pick(USERS) },
-      { does: "upload-keys", user: pick([0, 1]), room },
-      { does: "claim-key", user: anyone, room, target: pick([0, 1]) },
-      { does: "claim-key", user: anyone, room, target: pick([0, 1]) },
+      { does: "upload-keys", user: pick(KEY_OWNERS), room },
+      { does: "race-for-keys", user: pick(KEY_OWNERS), room },
     ]);
   }
 
@@ -175,21 +209,6 @@ class Planner {
     const server = pick(SERVERS);
     const others = SERVERS.filter((each) => each !== server);
     const steps = pick([2, 4, 8]);
-    const failing = (): FaultRule => ({
-      effect: pick(["fail-before", "fail-after", "land-late", "hold"]),
-      error: pick(["connection-lost", "connection-lost", "reset", "overloaded"]),
-      times: pick([1, 1, 3]),
-    });
-    const [binding, method] = pick([
-      ["ROOMS", "write"],
-      ["ROOMS", "write"],
-      ["OUTBOXES", "handOver"],
-      ["OUTBOXES", "sendEdus"],
-      ["USER_SYNCS", "deliverToDevice"],
-      ["USER_SYNCS", "saveConnection"],
-      ["USER_KEYS", undefined],
-      ["JOINS", undefined],
-    ]);
     const object = pick<ObjectRef>([
       { className: "RoomObject", of: pick([...this.#rooms.keys()]) },
       { className: "RoomObject", of: pick([...this.#rooms.keys()]) },
@@ -205,11 +224,9 @@ class Planner {
       effect: pick(["fail-before", "fail-after", "fail-after", "hold-reply"]),
       skip: pick([0, 1, 2]),
     };
-    const anyQuery = { ...failing(), binding: "DB", skip: pick([0, 1, 2, 3, 5, 8]) };
     return pick<() => Fault>([
-      () => ({ fault: "d1", server, steps, rule: { ...failing(), sql: COMMIT } }),
-      () => ({ fault: "d1", server, steps, rule: anyQuery }),
-      () => ({ fault: "object call", server, steps: 8, rule: { ...failing(), binding, method } }),
+      () => ({ fault: "d1", server, steps, rule: { ...this.#failing(), sql: COMMIT } }),
+      () => this.#anyQuery(server, steps),
       () => ({ fault: "wake", server, steps, rule: wake }),
       () => ({ fault: "request", server, steps, rule: request }),
       cut,
@@ -218,6 +235,29 @@ class Planner {
       () => ({ fault: "crash", server, object }),
       () => this.interruption(pick(["overlap", "overlap", "crash"])),
     ])();
+  }
+
+  /** A fault in a call that this action makes, which one placed at random would seldom meet. */
+  faultInTheWayOf(action: Action): Fault {
+    const pick = this.#pick;
+    const steps = pick([2, 4]);
+    const [server, binding, method] = pick(objectCallsOf(action));
+    if (oneIn(pick, 3)) return this.#anyQuery(server, steps);
+    return { fault: "object call", server, steps, rule: { ...this.#failing(), binding, method } };
+  }
+
+  #anyQuery(server: number, steps: number): Fault {
+    const skip = this.#pick([0, 1, 2, 3, 5, 8]);
+    return { fault: "d1", server, steps, rule: { ...this.#failing(), binding: "DB", skip } };
+  }
+
+  #failing(): FaultRule {
+    const pick = this.#pick;
+    return {
+      effect: pick(["fail-before", "fail-after", "land-late", "hold"]),
+      error: pick(["connection-lost", "connection-lost", "reset", "overloaded"]),
+      times: pick([1, 1, 3]),
+    };
   }
 
   cut(steps: number): Fault {

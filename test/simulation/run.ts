@@ -242,6 +242,7 @@ export class Run {
           people.acknowledged.filter(({ action }) => action.room === room),
         ),
       );
+      this.#fail(invariants.delivered(graph, acknowledged, this.#network.users));
       this.#fail(invariants.merged(graph, last, home));
       this.#fail(invariants.sameState(`Misresolved: ${home.name}`, state, resolved));
       for (const reader of readers) this.#fail(invariants.readable(graph, inRoom, reader));

@@ -2,31 +2,41 @@
 import fs from "node:fs";
 import { tmpdir } from "node:os";
 import path from "node:path";
-import { afterAll, beforeAll, expect, inject, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, inject, test } from "vitest";
 import { Network, PATIENCE_MS } from "./network.ts";
 import { parseOptions } from "./options.ts";
 import { planFor } from "./plan.ts";
 import { Run } from "./run.ts";
 import { without } from "./sabotage.ts";
 
+/** Servers take longer to start than a seed to run, but their users gather rooms with each. */
+const SEEDS_PER_NETWORK = 20;
+
 const byHand = process.env.MYELIN_SIMULATION;
 const options = parseOptions(JSON.parse(byHand ?? "[]"));
-const network = new Network();
 const totals = new Map<string, number>();
+const failed: number[] = [];
+let bundle = inject("bundle");
 
-beforeAll(async () => {
-  if (!options.without) return network.start(inject("bundle"));
+beforeAll(() => {
+  if (!options.without) return undefined;
   const folder = fs.mkdtempSync(path.join(tmpdir(), "myelin-sabotage-"));
-  await network.start(without(options.without, inject("bundle"), folder));
+  bundle = without(options.without, bundle, folder);
   return () => fs.rmSync(folder, { recursive: true });
-}, PATIENCE_MS);
+});
 
 afterAll(() => {
   const lines = [...totals.keys()].sort().map((what) => `${totals.get(what)}\t${what}`);
+  if (failed.length > 0) lines.push(replay(failed));
   if (byHand) console.log(lines.join("\n"));
 });
 
-test.for(options.seeds)("seed %i", { timeout: 10 * PATIENCE_MS }, async (seed) => {
+function replay(seeds: number[]): string {
+  const sabotage = options.without ? ` --without ${options.without}` : "";
+  return `Replay: npm run simulate -- --seeds ${seeds.join()}${sabotage} --verbose`;
+}
+
+async function simulate(network: Network, seed: number): Promise<void> {
   const plan = planFor(seed);
   const run = new Run(network, plan);
   await run.run();
@@ -34,6 +44,7 @@ test.for(options.seeds)("seed %i", { timeout: 10 * PATIENCE_MS }, async (seed) =
   for (const [what, times] of run.counts) totals.set(what, (totals.get(what) ?? 0) + times);
 
   const violations = [...new Set(run.violations)];
+  if (violations.length > 0) failed.push(seed);
   if (violations.length > 0 && options.verbose) {
     const { steps, ...setting } = plan;
     const names = network.users.map(({ userId }) => userId);
@@ -41,9 +52,16 @@ test.for(options.seeds)("seed %i", { timeout: 10 * PATIENCE_MS }, async (seed) =
     const graphs = run.graphs.flatMap((graph) => graph.describe());
     console.log([`Seed ${seed}`, ...violations, ...planned, ...graphs, ...log].join("\n"));
   }
-  const sabotage = options.without ? ` --without ${options.without}` : "";
-  const replay = `Replay: npm run simulate -- --seeds ${seed}${sabotage} --verbose`;
-  expect(violations.length, [...violations, replay].join("\n")).toBe(0);
+  expect(violations.length, [...violations, replay([seed])].join("\n")).toBe(0);
+}
+
+const shares = Map.groupBy(options.seeds, (_, index) => Math.floor(index / SEEDS_PER_NETWORK));
+
+describe.for([...shares])("network %i", ([, seeds]) => {
+  const network = new Network();
+  beforeAll(() => network.start(bundle), PATIENCE_MS);
+  afterAll(() => network.stop(), PATIENCE_MS);
+  test.for(seeds)("seed %i", { timeout: 10 * PATIENCE_MS }, (seed) => simulate(network, seed));
 });
 
 test("a seed fixes its plan", () => {
