@@ -65,6 +65,34 @@ export const deleteNotifications = (roomId: RoomId, keys: readonly Slot[]): Quer
 const KINDS = sql`(SELECT column1 AS in_thread, column2 AS highlights_anyone
   FROM (VALUES (0, 0), (0, 1), (1, 0), (1, 1))) AS kind`;
 
+/**
+ * Some rows from up to `old` that no count will look at again, since it has enough later ones of
+ * their kind. Only rooms that have changed since `changedAfter` are looked at. Open invites stay.
+ */
+export const buriedNotifications = ({
+  old,
+  changedAfter,
+  limit,
+}: {
+  old: Sql;
+  changedAfter: Sql;
+  limit: number;
+}): Sql => sql`notifications
+  WHERE (room_key, in_thread, highlights_anyone, position) IN (
+    SELECT n.room_key, n.in_thread, n.highlights_anyone, n.position
+    FROM rooms AS room INDEXED BY rooms_by_position CROSS JOIN ${KINDS}
+    CROSS JOIN notifications AS n ON n.room_key = room.room_key AND n.in_thread = kind.in_thread
+      AND n.highlights_anyone = kind.highlights_anyone AND n.position <= (
+        SELECT position FROM notifications
+        WHERE room_key = room.room_key AND in_thread = kind.in_thread
+          AND highlights_anyone = kind.highlights_anyone AND position <= ${old}
+        ORDER BY position DESC LIMIT 1 OFFSET ${NOTIFICATION_LIMITS.eventsExamined})
+    WHERE room.position > ${changedAfter} AND NOT EXISTS (
+      SELECT 1 FROM events AS e CROSS JOIN users ON user_id = e.state_key
+      CROSS JOIN memberships AS m ON m.user_key = users.user_key AND m.room_key = e.room_key
+      WHERE e.event_key = n.position AND m.event_key = e.event_key AND m.membership = 'invite')
+    LIMIT ${limit})`;
+
 /** What a row of the table means for one user. */
 export const outcomeFor = (
   userKey: number,

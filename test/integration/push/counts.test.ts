@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { NOTIFICATION_LIMITS } from "../../../src/platform/limits/notifications.ts";
 import { type Json, ok, path, type User, useServer } from "../../support/index.ts";
+import { ageBy } from "../moderation/admin.ts";
 import { ignore, mentions, read, redact, relatesTo, roomOfTwo, text } from "../receipts/reading.ts";
 
 const server = useServer();
@@ -177,20 +178,24 @@ test("a send writes the same however many members have rules, and counts come wi
   expect(meter.sequenceAfterWake).toBe(1);
 });
 
+async function copyLatestNotification(size: number) {
+  await server.query(
+    `WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
+       INSERT INTO notifications
+       SELECT room_key, 0, 0, (SELECT position FROM stream) + i, thread_id, sender_key, actions, outcome, NULL
+       FROM n, (SELECT * FROM notifications ORDER BY position DESC LIMIT 1)`,
+    size,
+  );
+  await server.query("UPDATE stream SET position = position + ?", size);
+}
+
 test("a backlog is capped, costs no more as it grows, and buries no mention", async () => {
   const { alice, bob, roomId } = await roomOfTwo(server);
   const { eventsExamined } = NOTIFICATION_LIMITS;
   await alice.send(roomId, text("Bob", mentions(bob)));
   await alice.send(roomId, "Copied");
   const syncAfterBacklog = async (size: number) => {
-    await server.query(
-      `WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
-       INSERT INTO notifications
-       SELECT room_key, 0, 0, (SELECT position FROM stream) + i, thread_id, sender_key, actions, outcome, NULL
-       FROM n, (SELECT * FROM notifications ORDER BY position DESC LIMIT 1)`,
-      size,
-    );
-    await server.query("UPDATE stream SET position = position + ?", size);
+    await copyLatestNotification(size);
     await bob.sync();
     await alice.send(roomId, "Another");
     const { body, meter } = await bob.get("/sync", { since: bob.nextBatch });
@@ -200,4 +205,27 @@ test("a backlog is capped, costs no more as it grows, and buries no mention", as
   const capped = await syncAfterBacklog(eventsExamined);
   expect(capped.counts).toEqual([eventsExamined + 1, 1]);
   expect(await syncAfterBacklog(eventsExamined * 20)).toEqual(capped);
+});
+
+test("upkeep forgets old notifications that no count looks at, and keeps open invites", async () => {
+  const { alice, bob, roomId } = await roomOfTwo(server);
+  const { eventsExamined } = NOTIFICATION_LIMITS;
+  const carol = await server.register("carol");
+  await alice.invite(roomId, carol);
+  await alice.send(roomId, text("Bob", mentions(bob)));
+  await alice.send(roomId, "Copied");
+  await copyLatestNotification(eventsExamined * 2);
+  await alice.send(roomId, "Last");
+  const rowsAfter = async (days: number) => {
+    await ageBy(server, days);
+    await server.runScheduled();
+    const rows = "SELECT 1 FROM notifications JOIN rooms USING (room_key) WHERE room_id = ?";
+    return (await server.query(rows, roomId)).length;
+  };
+  expect(await rowsAfter(29)).toBeGreaterThan(eventsExamined * 2);
+  expect(await rowsAfter(31)).toBe(eventsExamined + 2);
+  expect(await counts(bob, roomId)).toEqual([eventsExamined + 1, 1]);
+  // A push's badge counts it.
+  const invite = "SELECT 1 FROM notifications JOIN events ON event_key = notifications.position";
+  expect(await server.query(`${invite} WHERE state_key = ?`, carol.userId)).toHaveLength(1);
 });
