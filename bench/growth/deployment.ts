@@ -1,0 +1,136 @@
+import assert from "node:assert/strict";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { bundle } from "../../cli/bundle.ts";
+import type { Runtime } from "../../cli/runtime.ts";
+import { CONTROL_PATH, type Totals } from "../../test/meter/records.ts";
+import { makeAuthority, trustInChildren } from "../../test/support/authority.ts";
+import { Client } from "../client.ts";
+import { Gauges } from "../join/gauges.ts";
+
+/** For this long without a call, the work that a request set off is taken to be over. */
+const QUIET_MS = 200;
+const REQUESTS_AT_ONCE = 20;
+
+const folder = mkdtempSync(join(tmpdir(), "myelin-bench-"));
+process.once("exit", () => rmSync(folder, { recursive: true, force: true }));
+export const tls = makeAuthority(folder);
+trustInChildren(tls);
+// Imported late, because Miniflare reads the authorities to trust as it loads.
+const { startRuntime, WORKER_NAME } = await import("../../cli/runtime.ts");
+
+/**
+ * The meter counts rows and enforces production's limits, and is too slow to time anything behind.
+ * The inspector is for `gauges`. Its proxy can crash if the server stops soon after it starts.
+ */
+type Build = "metered" | "plain" | "inspected";
+
+async function launch(build: Build, dataDir: string, port?: number): Promise<Runtime> {
+  return startRuntime({
+    bundle: await bundle(build === "metered" ? { entry: "test/meter/worker.ts" } : {}),
+    dataDir,
+    port,
+    vars: {
+      SERVER_NAME: "matrix.example.org",
+      REGISTRATION: "open",
+      RATE_LIMITS: "off",
+      TRUSTED_KEY_SERVERS: "",
+      ALLOW_PRIVATE_ADDRESSES: "true",
+    },
+    ...(build === "inspected" && {
+      worker: { unsafeInspectorProxy: true },
+      miniflare: { inspectorPort: 0 },
+    }),
+  });
+}
+
+/** Does the work for each item, a few at a time. */
+export async function inTurns<Item, Result>(
+  items: readonly Item[],
+  work: (item: Item) => Promise<Result>,
+): Promise<Result[]> {
+  const results: Result[] = [];
+  for (let start = 0; start < items.length; start += REQUESTS_AT_ONCE)
+    results.push(...(await Promise.all(items.slice(start, start + REQUESTS_AT_ONCE).map(work))));
+  return results;
+}
+
+/** Myelin in a workerd of its own. */
+export class Deployment implements AsyncDisposable {
+  readonly dataDir: string;
+  #build: Build;
+  #runtime: Runtime;
+
+  private constructor(dataDir: string, build: Build, runtime: Runtime) {
+    this.dataDir = dataDir;
+    this.#build = build;
+    this.#runtime = runtime;
+  }
+
+  static async start(build: Build): Promise<Deployment> {
+    const dataDir = mkdtempSync(join(folder, "data-"));
+    return new Deployment(dataDir, build, await launch(build, dataDir));
+  }
+
+  /** Keeps the data and the port, so clients carry on. */
+  async restart(build: Build, whileDown?: () => unknown): Promise<void> {
+    await this.#runtime.miniflare.dispose();
+    whileDown?.();
+    this.#build = build;
+    this.#runtime = await launch(build, this.dataDir, Number(new URL(this.#runtime.url).port));
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.#runtime.miniflare.dispose();
+    rmSync(this.dataDir, { recursive: true, force: true });
+  }
+
+  register(): Promise<Client> {
+    return Client.register(this.#runtime.url, { password: false });
+  }
+
+  registerMany(count: number): Promise<Client[]> {
+    return inTurns(Array.from({ length: count }), () => this.register());
+  }
+
+  /** Drops a room's memory, as ten idle seconds would. */
+  async evict(room: string): Promise<void> {
+    if (this.#build === "metered") await this.command("runAlarm", "RoomObject", room);
+    const { miniflare } = this.#runtime;
+    try {
+      await miniflare.unsafeEvictDurableObject(WORKER_NAME, "RoomObject", { name: room });
+    } catch (error) {
+      if (!String(error).includes("not currently running")) throw error;
+    }
+  }
+
+  gauges(): Promise<Gauges> {
+    return Gauges.attach(this.#runtime, WORKER_NAME);
+  }
+
+  /** Needs the meter, as all that follows does. */
+  query<Row>(sql: string, { parameters = [] as unknown[], binding = "DB" } = {}): Promise<Row[]> {
+    return this.command("query", binding, sql, parameters);
+  }
+
+  /** The meter's totals once the server is quiet. Throws if a limit has been passed. */
+  async settle(): Promise<Totals & { logged: number }> {
+    for (let earlier: Totals | undefined; ; await sleep(QUIET_MS)) {
+      const totals = await this.command<Totals & { logged: number }>("totals");
+      const { running } = await this.command<{ running: string[] }>("activity");
+      assert.deepEqual(await this.command("takeProblems"), []);
+      if (totals.calls === earlier?.calls && running.length === 0) return totals;
+      earlier = totals;
+    }
+  }
+
+  async command<Result>(name: string, ...args: unknown[]): Promise<Result> {
+    const url = this.#runtime.url + CONTROL_PATH + name;
+    const response = await fetch(url, { method: "POST", body: JSON.stringify(args) });
+    const { result, error } = (await response.json()) as { result: Result; error?: string };
+    if (error !== undefined) throw new Error(error);
+    return result;
+  }
+}
