@@ -20,7 +20,7 @@ import type { Call, Route } from "./route.ts";
 
 export type HttpContext = Context<{ Bindings: Env }>;
 
-interface Admitted extends Partial<Pick<Call, "requester" | "origin" | "session">> {
+export interface Admitted extends Partial<Pick<Call, "requester" | "origin" | "session">> {
   server: Server;
   /** The body, if it had to be read to check a signature. */
   text?: string;
@@ -58,13 +58,17 @@ export async function admit(
     address,
     readAssertion: () => readAssertion(context.req.raw),
   });
-  if (admitted.requester.guest && !admitted.server.settings.GUEST_ACCESS) throw notForGuests();
-  checkStanding(route, admitted.requester);
+  checkStanding(route, admitted);
   return admitted;
 }
 
 /** https://spec.matrix.org/v1.19/client-server-api/#account-locking */
-function checkStanding(route: Route, { admin, guest, locked, suspended }: Requester): void {
+export function checkStanding(
+  route: Route,
+  caller: { server: Server; requester: Requester },
+): void {
+  const { admin, guest, locked, suspended } = caller.requester;
+  if (guest && !caller.server.settings.GUEST_ACCESS) throw notForGuests();
   if (locked && !route.whileLocked) throw userLocked();
   if (route.access === "admin" && (!admin || suspended)) throw notAdmin();
   if (guest && !route.guests && route.access !== "optional") throw notForGuests();

@@ -23,3 +23,7 @@ const limiter = new RateLimiter();
 export function throttle(server: Server, rate: Rate, caller: string): void {
   if (isRateLimited(server)) limiter.take(`${rate} ${caller}`, ALL_RATES[rate]);
 }
+
+export function refund(server: Server, rate: Rate, caller: string): void {
+  if (isRateLimited(server)) limiter.giveBack(`${rate} ${caller}`, ALL_RATES[rate]);
+}

@@ -85,6 +85,11 @@ export interface Definition<Path, Who, Body, Query> {
   access: Who;
   /** A guest may call it too. */
   guests?: true;
+  /**
+   * The handler may start for whoever had this token last, and is run again if D1 does not confirm
+   * them. Before its first use of `server.db`, it may call no object or server but by `submitWrite`.
+   */
+  presumesCaller?: Who extends "user" ? true : never;
   whileLocked?: true;
   /** A suspended user may call it, as they may any GET. */
   whileSuspended?: true;

@@ -1,13 +1,14 @@
+import { presume, type Presumed } from "../features/accounts/presumption.ts";
 import { isOperatorToken } from "../features/set-up/operator.ts";
 import { RESTORE_KEY_PREFIX } from "../platform/archive.ts";
 import { LIMITS } from "../platform/limits/requests.ts";
 import { networkOf } from "../platform/network.ts";
 import { invalidParam } from "../protocol/errors.ts";
 import { relayError, RemoteError } from "../remote/errors.ts";
-import { admit, findToken, type HttpContext } from "./admit.ts";
+import { admit, type Admitted, checkStanding, findToken, type HttpContext } from "./admit.ts";
 import { withoutUnsoundItems } from "./federation/separable.ts";
 import { checkParams, parseJsonInput, parseShape, readText } from "./input.ts";
-import { throttle } from "./rates.ts";
+import { refund, throttle } from "./rates.ts";
 import { jsonReply } from "./replies.ts";
 import type { Call, Route } from "./route.ts";
 
@@ -23,11 +24,58 @@ export async function serve(route: Route, context: HttpContext): Promise<Respons
     const { env, req } = context;
     return jsonReply(await route.restoring({ env, request: req.raw, address, token }));
   }
-  const { server, requester, origin, session, text } = await admit(route, context, address);
+  const expected = route.presumesCaller && findToken(context);
+  const presumed = expected ? await presume(context.env, expected) : undefined;
+  return presumed
+    ? servePresumed(route, context, { ...presumed, address })
+    : serveInFull(route, context, { address });
+}
 
-  const rate = route.rate ?? defaultRate(route);
+interface Arrival {
+  address: string;
+  /** The body, if it has been read already. */
+  text?: string | Promise<string>;
+}
+
+async function serveInFull(
+  route: Route,
+  context: HttpContext,
+  arrival: Arrival,
+): Promise<Response> {
+  const caller = { ...arrival, ...(await admit(route, context, arrival.address)) };
+  const { server, requester, origin, address } = caller;
+  const rate = rateOf(route);
   if (rate) throttle(server, rate, requester?.userId ?? origin ?? networkOf(address));
+  return answer(route, context, caller);
+}
 
+/** Neither a reply nor a refusal leaves unless D1 confirms the caller. Otherwise it starts again. */
+async function servePresumed(
+  route: Route,
+  context: HttpContext,
+  caller: Presumed & Arrival,
+): Promise<Response> {
+  const { server, requester, address } = caller;
+  const rate = rateOf(route);
+  try {
+    checkStanding(route, caller);
+    if (rate) throttle(server, rate, requester.userId);
+  } catch {
+    return serveInFull(route, context, { address });
+  }
+  const text = route.body && readText(context.req.raw, route.maxBodyBytes ?? LIMITS.bodyBytes);
+  const reply = answer(route, context, { ...caller, text });
+  await Promise.allSettled([reply, text]);
+  if (await server.db.holds()) return reply;
+  if (rate) refund(server, rate, requester.userId);
+  return serveInFull(route, context, { address, text });
+}
+
+async function answer(
+  route: Route,
+  context: HttpContext,
+  { server, requester, origin, session, text, address }: Omit<Admitted, "text"> & Arrival,
+): Promise<Response> {
   const params = context.req.param();
   checkParams(params);
   try {
@@ -50,7 +98,8 @@ export async function serve(route: Route, context: HttpContext): Promise<Respons
   }
 }
 
-function defaultRate({ access, method }: Route): Route["rate"] {
+function rateOf({ rate, access, method }: Route): Route["rate"] {
+  if (rate) return rate;
   if (access === "server") return "federation";
   return method === "GET" ? undefined : "write";
 }
@@ -58,11 +107,11 @@ function defaultRate({ access, method }: Route): Route["rate"] {
 async function readBody(
   route: Route,
   request: Request,
-  alreadyRead: string | undefined,
+  alreadyRead: Arrival["text"],
 ): Promise<Pick<Call, "body" | "exactBody">> {
   if (!route.body) return { body: undefined, exactBody: () => ({}) };
   const { maxBodyBytes = LIMITS.bodyBytes, maxJsonDepth = LIMITS.jsonDepth } = route;
-  let text = alreadyRead ?? (await readText(request, maxBodyBytes));
+  let text = await (alreadyRead ?? readText(request, maxBodyBytes));
   if (text === "" && route.emptyBody) text = "{}";
   if (route.separableLists) text = withoutUnsoundItems(text, route.separableLists, maxJsonDepth);
   const { exact, shaped } = parseJsonInput(route.body, text, maxJsonDepth);

@@ -36,12 +36,13 @@ let cached: Identity | undefined;
 
 /**
  * The server as this isolate last saw it. The first call migrates the database. An object passes the
- * `stamp` that its caller saw, and so learns of a change without asking D1 each time.
+ * `stamps` that its callers saw, and so learns of a change without asking D1 each time.
  */
-export async function openServer(env: Env, stamp?: string): Promise<Server> {
+export async function openServer(env: Env, ...stamps: (string | undefined)[]): Promise<Server> {
   const db = new Database(env.DB);
   if (!cached) await migrate(db);
-  if (!cached || (stamp !== undefined && stamp !== stampOf(cached)))
+  const held = cached && stampOf(cached);
+  if (!cached || stamps.some((stamp) => stamp !== undefined && stamp !== held))
     cached = await loadIdentity(env, db);
   return { ...cached, env, db };
 }

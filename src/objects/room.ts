@@ -19,8 +19,6 @@ import type { RoomId } from "../protocol/identifiers.ts";
  */
 export class RoomObject extends DurableObject<Env> {
   readonly #roomId = this.ctx.id.name as RoomId;
-  /** How the server stood for the latest caller. */
-  #stamp: string | undefined;
   readonly #alarm = new RoomAlarm(this.ctx.storage);
   readonly #announcer = new Announcer({
     roomId: this.#roomId,
@@ -29,8 +27,8 @@ export class RoomObject extends DurableObject<Env> {
     openServer: () => openServer(this.env),
   });
   readonly #writer = new RoomWriter(this.#roomId, this.#announcer);
-  readonly #queue = new WriteQueue(async (writes) =>
-    this.#writer.write(await openServer(this.env, this.#stamp), writes),
+  readonly #queue = new WriteQueue(async (writes, stamps) =>
+    this.#writer.write(await openServer(this.env, ...stamps), writes),
   );
   readonly #peekers = new Peekers(this.ctx);
   readonly #typists = new Typists({
@@ -50,10 +48,9 @@ export class RoomObject extends DurableObject<Env> {
   }
 
   async write(write: RoomWrite, stamp: string): Promise<WriteOutcome> {
-    this.#stamp = stamp;
     if (write.kind === "receive") this.#announcer.expectOthers();
     try {
-      return await this.#queue.submit(write);
+      return await this.#queue.submit(write, stamp);
     } catch (error) {
       return { refusal: refusalFor(error, "room write") };
     } finally {

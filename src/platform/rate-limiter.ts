@@ -20,4 +20,10 @@ export class RateLimiter {
     if (wait >= 1) throw limitExceeded(wait);
     this.#fullAt.set(key, fullAt);
   }
+
+  /** Undoes a `take`. */
+  giveBack(key: string, { perSecond }: Rate): void {
+    const fullAt = this.#fullAt.get(key);
+    if (fullAt !== undefined) this.#fullAt.set(key, fullAt - 1000 / perSecond);
+  }
 }

@@ -1,6 +1,6 @@
 import type { UserId } from "../protocol/identifiers.ts";
 import { keyOfDevice } from "./devices.ts";
-import { guard, type Query, sql, together } from "./sql.ts";
+import { each, guard, known, type Query, type Sql, sql, together } from "./sql.ts";
 
 export interface TokenOwner {
   userId: UserId;
@@ -34,6 +34,51 @@ export const tokenExists = (tokenHash: string): Query<boolean> =>
 /** Fails the batch if the token has been revoked since its request was admitted. */
 export const guardToken = (tokenHash: string): Query<number> =>
   guard(sql`EXISTS (SELECT 1 FROM access_tokens WHERE token_hash = ${tokenHash})`);
+
+/** All that a request was admitted on: its token, whose it is, and how the server was set. */
+export interface Admission {
+  tokenHash: string;
+  deviceKey: number;
+  deviceId: string;
+  admin: boolean;
+  guest: boolean;
+  locked: boolean;
+  suspended: boolean;
+  epoch: string;
+  version: string;
+}
+
+function lapsedAmong(admissions: readonly Admission[]): Sql {
+  const rows = admissions.map((given) => [
+    given.tokenHash,
+    given.deviceKey,
+    given.deviceId,
+    given.admin,
+    given.guest,
+    given.locked,
+    given.suspended,
+    given.epoch,
+    given.version,
+  ]);
+  return sql`
+    SELECT key FROM ${each(rows)} WHERE NOT EXISTS (
+      SELECT 1 FROM access_tokens JOIN devices USING (device_key) JOIN users USING (user_key), server
+      WHERE token_hash = value ->> 0 AND (expires_at IS NULL OR expires_at > ${Date.now()})
+        AND (+device_key, device_id, admin, guest, locked, suspended, epoch, version) = (value ->> 1,
+          value ->> 2, value ->> 3, value ->> 4, value ->> 5, value ->> 6, value ->> 7, value ->> 8))`;
+}
+
+/** Those of which anything is no longer true. */
+export const findLapsed = (admissions: readonly Admission[]): Query<Set<Admission>> =>
+  admissions.length === 0
+    ? known(new Set())
+    : lapsedAmong(admissions)
+        .all<{ key: number }>()
+        .map((rows) => new Set(rows.flatMap(({ key }) => admissions[key] ?? [])));
+
+/** Fails the batch as `stale` if any has lapsed. */
+export const guardAdmissions = (admissions: readonly Admission[]): Query<unknown> =>
+  admissions.length === 0 ? known(0) : guard(sql`NOT EXISTS (${lapsedAmong(admissions)})`);
 
 /** Makes these a device's only tokens, and says whether that revoked any. */
 export function replaceDeviceTokens(

@@ -19,6 +19,7 @@ import { calledBy, findBridgeByToken } from "../bridges/callers.ts";
 import { type Assertion, assertIdentity, requireControl } from "../bridges/identity.ts";
 import { isFromLauncher } from "../bridges/load.ts";
 import { openCurrentServer, openServer, type Server, stampOf } from "../server.ts";
+import { expectAgain } from "./presumption.ts";
 import { digest } from "./secrets.ts";
 import { userLocked } from "./standing.ts";
 import { isExpiring } from "./tokens.ts";
@@ -107,7 +108,9 @@ function admitOwner(
       soft_logout: true,
     });
   }
-  if (identity.deviceId && (lastSeenAt ?? 0) + LIMITS.lastSeenMs <= Date.now()) {
+  let seenAgainAt = (lastSeenAt ?? 0) + LIMITS.lastSeenMs;
+  if (identity.deviceId && seenAgainAt <= Date.now()) {
+    seenAgainAt = Date.now() + LIMITS.lastSeenMs;
     const marked = server.db.run(markDeviceSeen(identity.deviceKey, address));
     waitUntil(marked.catch((error: unknown) => logFailure("last-seen update failed", error)));
   }
@@ -117,7 +120,10 @@ function admitOwner(
     locked: locked === 1,
     suspended: suspended === 1,
   };
-  return { server, requester: { ...identity, ...standing, tokenHash } };
+  const requester = { ...identity, ...standing, tokenHash };
+  if (!server.caller)
+    expectAgain({ requester, until: Math.min(expiresAt ?? Infinity, seenAgainAt) });
+  return { server, requester };
 }
 
 /** For a long-poll: whether the token that it was admitted with still works. */

@@ -1,6 +1,7 @@
 import { objectStub } from "../../platform/bindings.ts";
 import { MatrixError } from "../../protocol/errors.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
+import { confirmCaller, notAsPresumed, Presumption } from "../accounts/presumption.ts";
 import { isRateLimited, type Server, stampOf } from "../server.ts";
 import { askPolicyServer } from "./policy-server.ts";
 import type { RoomWrite, WriteOutcome, WriteResult } from "./write/writes.ts";
@@ -18,12 +19,22 @@ export function writerFor(
   roomId: RoomId,
 ): <Write extends RoomWrite>(write: Write) => Promise<WriteResult<Write>> {
   const room = objectStub(server, "ROOMS", roomId);
+  const presumption = server.db instanceof Presumption ? server.db : undefined;
   const submit = async (write: RoomWrite): Promise<WriteResult> => {
     const metered = write.metered && isRateLimited(server);
-    const outcome = (await room.write({ ...write, metered }, stampOf(server))) as WriteOutcome;
+    const admission = presumption?.admission;
+    const outcome = (await room.write(
+      { ...write, metered, admission },
+      stampOf(server),
+    )) as WriteOutcome;
     if ("refusal" in outcome) throw new MatrixError(outcome.refusal);
-    if ("result" in outcome) return outcome.result;
-    return submit(await askPolicyServer(server, roomId, { write, ...outcome }));
+    if ("unapproved" in outcome) {
+      await confirmCaller(server);
+      return submit(await askPolicyServer(server, roomId, { write, ...outcome }));
+    }
+    presumption?.settle("result" in outcome);
+    if ("lapsed" in outcome) throw notAsPresumed();
+    return outcome.result;
   };
   return submit;
 }

@@ -33,6 +33,8 @@ export const LIMITS = {
   accessTokenMs: 3_600_000,
   /** How old a device's last-seen time may grow before a request renews it. */
   lastSeenMs: 600_000,
+  /** Tokens whose owners an isolate remembers, so that their check can share a round trip. */
+  expectedTokens: 5000,
   authSessionMs: 1_800_000,
   /** Sessions of callers with no account. Beyond this the oldest are dropped. */
   anonymousAuthSessions: 10_000,

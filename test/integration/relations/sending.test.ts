@@ -79,6 +79,6 @@ test("an ordinary message and an edit are each sent in three calls", async () =>
   const { alice, roomId, root } = await conversation(server);
   for (const content of [{ msgtype: "m.text", body: "Hello" }, edit(root)]) {
     await server.meter.settle();
-    expect((await put(alice, roomId, "m.room.message", content)).meter.sequence).toBe(3);
+    expect((await put(alice, roomId, "m.room.message", content)).meter.sequence).toBe(2);
   }
 });

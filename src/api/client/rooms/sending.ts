@@ -10,6 +10,7 @@ export const sendingRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/rooms/:roomId/send/:eventType/:txnId",
     access: "user",
+    presumesCaller: true,
     guests: true,
     whileSuspended: true,
     body: anyObject,

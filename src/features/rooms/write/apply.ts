@@ -1,6 +1,7 @@
 import { MatrixError } from "../../../protocol/errors.ts";
 import type { StateKey } from "../../../protocol/events.ts";
 import type { EventId } from "../../../protocol/identifiers.ts";
+import type { Admission } from "../../../store/access-tokens.ts";
 import type { StoredEvent } from "../../../store/events.ts";
 import type { Closure } from "../../../store/room-closures.ts";
 import { transactionId } from "../../../store/transactions.ts";
@@ -27,16 +28,21 @@ export function stateNeededFor(write: RoomWrite): StateKey[] {
   return "draft" in write ? stateNeededBy(write.draft) : [];
 }
 
+interface Findings {
+  /** The transactions known to have made an event. */
+  sent: Map<string, EventId>;
+  closure: Closure | undefined;
+  lapsed: ReadonlySet<Admission>;
+}
+
 /**
  * Applies as many writes, from the first, as can share a commit. A write refuses before it changes
- * anything, so that its neighbours can still commit. `sent` holds the transactions known to have
- * made an event.
+ * anything, so that its neighbours can still commit.
  */
 export async function applyWrites(
   room: WorkingRoom,
   writes: readonly RoomWrite[],
-  sent: Map<string, EventId>,
-  closure: Closure | undefined,
+  { sent, closure, lapsed }: Findings,
 ): Promise<WriteOutcome[]> {
   const received = writes.flatMap((write) =>
     write.kind === "receive" ? fromWire(room.id, write.event) : [],
@@ -48,6 +54,10 @@ export async function applyWrites(
 
   const outcomes: WriteOutcome[] = [];
   for (const write of writes) {
+    if (write.admission && lapsed.has(write.admission)) {
+      outcomes.push({ lapsed: true });
+      continue;
+    }
     try {
       const closed = refuseIfClosed(closure, write);
       if (closed) throw closed;

@@ -7,6 +7,7 @@ import {
 } from "../../../protocol/errors.ts";
 import type { EventId, RoomId } from "../../../protocol/identifiers.ts";
 import { findRoomRules, type RoomRules } from "../../../protocol/room-versions.ts";
+import { type Admission, findLapsed, guardAdmissions } from "../../../store/access-tokens.ts";
 import { ALIAS_TAKEN } from "../../../store/aliases.ts";
 import { violates } from "../../../store/database.ts";
 import { type Closure, findClosure, guardOpen } from "../../../store/room-closures.ts";
@@ -48,6 +49,7 @@ interface Reading {
   /** Also for a room that does not exist here. */
   closure: Closure | undefined;
   sent: Map<string, EventId>;
+  lapsed: ReadonlySet<Admission>;
 }
 
 /**
@@ -107,13 +109,17 @@ export class RoomWriter {
 
     if (!snapshot && !isCreate && !closure) room.pending.statements.push(guardOpen(room.id));
 
-    const outcomes = await applyWrites(room, writes, read?.sent ?? new Map(), closure);
+    const { sent = new Map<string, EventId>(), lapsed = new Set<Admission>() } = read ?? {};
+    const admissions = admissionsOf(writes).filter((admission) => !lapsed.has(admission));
+    room.pending.statements.push(guardAdmissions(admissions));
+
+    const outcomes = await applyWrites(room, writes, { sent, closure, lapsed });
     const refused = writes.filter((_, index) => outcomes[index] && !("result" in outcomes[index]));
     if (isCreate && refused.length > 0) return outcomes;
 
     // A refusal may rest on a stale cache, or answer the retry of a send that once succeeded.
     const unconfirmed = room.pending.slots === 0 || transactionsOf(refused).length > 0;
-    if (!read && unconfirmed && !(await this.#confirm(room, refused))) return undefined;
+    if (!read && unconfirmed && !(await this.#confirm(room, refused, admissions))) return undefined;
     if (room.pending.slots > 0) return (await this.#commit(room, closure)) ? outcomes : undefined;
     this.#keep(snapshot);
     return outcomes;
@@ -127,24 +133,30 @@ export class RoomWriter {
   ): Promise<Reading | "outdated"> {
     const entries: StateEntries = cached?.entries ?? new Map();
     const missing = missingFrom(entries, writes.flatMap(stateNeededFor));
-    const [closure, head, found, sent] = await server.db.batch([
+    const [closure, head, found, sent, lapsed] = await server.db.batch([
       findClosure(this.#roomId),
       findRoomHead(this.#roomId),
       findCurrentState(this.#roomId, missing),
       findTransactions(this.#roomId, transactionsOf(writes)),
+      findLapsed(admissionsOf(writes)),
     ]);
     if (cached && cached.head.revision !== head?.revision) return "outdated";
     this.#reloaded ||= !cached;
     remember(entries, missing, found);
-    return { snapshot: head && { head, entries, closure }, closure, sent };
+    return { snapshot: head && { head, entries, closure }, closure, sent, lapsed };
   }
 
-  async #confirm(room: WorkingRoom, refused: readonly RoomWrite[]): Promise<boolean> {
-    const [head, sent] = await room.server.db.batch([
+  async #confirm(
+    room: WorkingRoom,
+    refused: readonly RoomWrite[],
+    admissions: readonly Admission[],
+  ): Promise<boolean> {
+    const [head, sent, lapsed] = await room.server.db.batch([
       findRoomHead(room.id),
       findTransactions(room.id, transactionsOf(refused)),
+      findLapsed(admissions),
     ]);
-    return head?.revision === room.revision && sent.size === 0;
+    return head?.revision === room.revision && sent.size === 0 && lapsed.size === 0;
   }
 
   async #commit(room: WorkingRoom, closure: Closure | undefined): Promise<boolean> {
@@ -172,6 +184,9 @@ export class RoomWriter {
 
 const transactionsOf = (writes: readonly RoomWrite[]): Transaction[] =>
   writes.flatMap(({ transaction }) => transaction ?? []);
+
+const admissionsOf = (writes: readonly RoomWrite[]): Admission[] =>
+  writes.flatMap(({ admission }) => admission ?? []);
 
 /** The rules of the room as a write finds it, or nothing if it is not the room that it expects. */
 function rulesFor(write: RoomWrite | undefined, head: RoomHead | undefined): RoomRules | undefined {

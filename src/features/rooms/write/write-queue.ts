@@ -11,6 +11,8 @@ const RETRY_FULL_QUEUE_MS = 1000;
 
 interface Waiting extends PromiseWithResolvers<WriteOutcome> {
   write: RoomWrite;
+  /** How the server stood for the write's caller. */
+  stamp: string;
 }
 
 function lengthOf(write: RoomWrite): number {
@@ -20,7 +22,7 @@ function lengthOf(write: RoomWrite): number {
 }
 
 /** Returns outcomes for the first of the writes, and for as many more as shared its commit. */
-type WriteGroup = (writes: readonly RoomWrite[]) => Promise<WriteOutcome[]>;
+type WriteGroup = (writes: readonly RoomWrite[], stamps: string[]) => Promise<WriteOutcome[]>;
 
 /**
  * Keeps one commit in flight. An object takes new requests while it awaits D1, and those that
@@ -41,17 +43,20 @@ export class WriteQueue {
     return this.#busy;
   }
 
-  submit(write: RoomWrite): Promise<WriteOutcome> {
+  async submit(write: RoomWrite, stamp: string): Promise<WriteOutcome> {
     if (this.#waiting.length >= LIMITS.queuedWritesPerRoom || this.#waitingLength > QUEUE_LENGTH) {
       throw limitExceeded(RETRY_FULL_QUEUE_MS);
     }
-    if (write.metered && "draft" in write) this.#limiter.take(write.draft.sender, RATES.roomEvent);
-    const waiting = { write, ...Promise.withResolvers<WriteOutcome>() };
+    const payer = write.metered && "draft" in write && write.draft.sender;
+    if (payer) this.#limiter.take(payer, RATES.roomEvent);
+    const waiting = { write, stamp, ...Promise.withResolvers<WriteOutcome>() };
     this.#waiting.push(waiting);
     this.#waitingLength += lengthOf(write);
     // Every failure goes to the writes that it concerns, so the drain itself never rejects.
     if (!this.#busy) void this.#drain();
-    return waiting.promise;
+    const outcome = await waiting.promise;
+    if (payer && "lapsed" in outcome) this.#limiter.giveBack(payer, RATES.roomEvent);
+    return outcome;
   }
 
   async #drain(): Promise<void> {
@@ -59,7 +64,10 @@ export class WriteQueue {
     while (this.#waiting.length > 0) {
       const group = this.#nextGroup();
       try {
-        const outcomes = await this.#writeGroup(group.map(({ write }) => write));
+        const outcomes = await this.#writeGroup(
+          group.map(({ write }) => write),
+          group.map(({ stamp }) => stamp),
+        );
         for (const outcome of outcomes) this.#shift()?.resolve(outcome);
       } catch (error) {
         for (const _ of group) this.#shift()?.reject(error);

@@ -1,5 +1,6 @@
 import type { Refusal } from "../../../protocol/errors.ts";
 import type { EventId, RoomAlias, UserId } from "../../../protocol/identifiers.ts";
+import type { Admission } from "../../../store/access-tokens.ts";
 import type { Transaction } from "../../../store/transactions.ts";
 import type { ReceiptsWrite } from "../../receipts/write.ts";
 import type { Unapproved } from "./policy.ts";
@@ -32,6 +33,8 @@ export interface Common {
   /** Whether the write counts against its sender's rate limit. */
   metered: boolean;
   transaction?: Transaction;
+  /** Set if the sender is only presumed. The write has a result only if D1 confirms this. */
+  admission?: Admission;
 }
 
 export interface CreateWrite extends Common {
@@ -82,7 +85,9 @@ export type WriteResult<Write extends RoomWrite = RoomWrite> = Writes[Write["kin
 export type WriteOutcome =
   | { result: WriteResult }
   | { refusal: Refusal }
-  | { unapproved: Unapproved };
+  | { unapproved: Unapproved }
+  /** Its `admission` no longer holds, and nothing was done. */
+  | { lapsed: true };
 
 /** In place of a result: the write must be the first of its commit, and has done nothing. */
 export const DEFERRED = Symbol("deferred");
