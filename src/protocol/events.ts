@@ -55,7 +55,7 @@ export interface StateKey {
 export const stateKeyId = (type: string, stateKey: string): string =>
   `${type.length}:${type}${stateKey}`;
 
-export const stateKeyIdOf = ({ pdu }: Pick<RoomEvent, "pdu">): string =>
+export const stateKeyIdOf = ({ pdu }: { pdu: Pick<Pdu, "type" | "state_key"> }): string =>
   stateKeyId(pdu.type, pdu.state_key ?? "");
 
 export type StateLookup = (type: string, stateKey: string) => RoomEvent | undefined;

@@ -36,13 +36,19 @@ function pick(object: JsonObject, keys: readonly string[]): JsonObject {
 }
 
 /** A copy of `pdu` with only what the protocol needs. Its ID and signatures still hold. */
-export function redact(pdu: Pdu, rules: RoomRules): Pdu {
+export function redact<Event extends Pick<Pdu, "type" | "content">>(
+  pdu: Event,
+  rules: RoomRules,
+): Event {
   const kept = pick(pdu, rules.redactionKeepsLegacyKeys ? KEPT_KEYS_WITH_LEGACY : KEPT_KEYS);
   kept.content = redactContent(pdu, rules);
-  return kept as Pdu;
+  return kept as Event;
 }
 
-function redactContent({ type, content }: Pdu, rules: RoomRules): JsonObject {
+function redactContent(
+  { type, content }: Pick<Pdu, "type" | "content">,
+  rules: RoomRules,
+): JsonObject {
   switch (type) {
     case "m.room.member":
       return redactMember(content, rules);

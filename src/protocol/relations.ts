@@ -24,7 +24,7 @@ export function relationOf({ content }: Pick<Pdu, "content">): Relation | undefi
  * The rules for an edit that do not involve its original. An encrypted edit hides its new content.
  * https://spec.matrix.org/v1.19/client-server-api/#validity-of-replacement-events
  */
-export const isWellFormedEdit = (pdu: Pdu): boolean =>
+export const isWellFormedEdit = (pdu: Pick<Pdu, "content" | "state_key" | "type">): boolean =>
   relationOf(pdu)?.relType === "m.replace" &&
   pdu.state_key === undefined &&
   (pdu.type === "m.room.encrypted" || isJsonObject(pdu.content["m.new_content"]));

@@ -1,5 +1,6 @@
-import type { Membership } from "../protocol/events.ts";
+import type { Membership, Pdu } from "../protocol/events.ts";
 import type { EventId, RoomId, UserId } from "../protocol/identifiers.ts";
+import { parseJson } from "../protocol/json.ts";
 import type { HistoryVisibility } from "../protocol/visibility.ts";
 import { keyOfRoom } from "./commit.ts";
 import { DELAY_DEVICE_KEY } from "./delayed-events.ts";
@@ -11,7 +12,15 @@ export interface Viewer {
   userId: UserId;
   userKey: number;
   deviceKey: number;
+  /** Asks for the keys of a PDU that only servers use, which are most of a short message. */
+  wantsWholePdus?: boolean;
 }
+
+/** What is sure to be in the JSON of a view. */
+export type ViewedPdu = Omit<
+  Pdu,
+  "auth_events" | "prev_events" | "depth" | "hashes" | "signatures" | "room_id"
+>;
 
 /** An event with all that it takes to decide whether one viewer sees it, and in what form. */
 export interface EventView {
@@ -31,51 +40,74 @@ export interface EventView {
   senderErased: number | null;
   txnId: string | null;
   delayId: string | null;
-  replacedId: EventId | null;
-  replacedSender: UserId | null;
-  replacedContent: string | null;
-  replacedErased: number | null;
-  redactionErased: number | null;
-  redactionId: EventId | null;
-  redactionJson: string | null;
+  /** 1 if it is known to have nothing to aggregate, which saves asking for a bundle in vain. */
+  childless: number;
+  /** The state event that it replaced, with only its sender and content. */
+  replaced: CitedJson | null;
+  redaction: CitedJson | null;
 }
 
-const idOf = (key: Sql): Sql => sql`(SELECT event_id FROM events WHERE event_key = ${key})`;
+/** Few events cite another, so each that is cited takes one column and not several. */
+type CitedJson = string;
+
+interface Cited<Fields> {
+  id: EventId;
+  senderErased: number | null;
+  pdu: Fields;
+}
+
+export const replacedIn = ({
+  replaced,
+}: EventView): Cited<Pick<Pdu, "sender" | "content">> | undefined => parseCited(replaced);
+
+export const redactionIn = ({ redaction }: EventView): Cited<Pdu> | undefined =>
+  parseCited(redaction);
+
+const parseCited = <Fields>(json: CitedJson | null): Cited<Fields> | undefined =>
+  json === null ? undefined : (parseJson(json) as unknown as Cited<Fields>);
+
+const WHOLE_PDU = jsonOf(sql`e.event_key`);
+const CLIENTS_PART = sql`json_remove(${WHOLE_PDU},
+  '$.auth_events', '$.prev_events', '$.depth', '$.hashes', '$.signatures', '$.room_id')`;
+const CITED_JSON = jsonOf(sql`c.event_key`);
+const SENDER_AND_CONTENT = sql`json_object('sender', c.sender, 'content', ${CITED_JSON} -> 'content')`;
 
 /**
  * The columns of an `EventView`, for a row `e` of the events table. Every read of events for a
- * client selects these.
+ * client selects these. If all rows are of one room, its key lets SQLite look it up only once.
  */
-export function viewColumns({ userId, userKey, deviceKey }: Viewer): Sql {
+export function viewColumns(
+  { userId, userKey, deviceKey, wantsWholePdus }: Viewer,
+  roomKey: Sql = sql`e.room_key`,
+): Sql {
   /** Whether a sender was erased before the viewer's latest stay in the room began. */
   const isErased = (sender: Sql): Sql => sql`(
     SELECT 1 FROM users WHERE user_id = ${sender} AND erased_position IS NOT NULL AND NOT EXISTS (
       SELECT 1 FROM memberships WHERE user_key = ${userKey} AND room_key = e.room_key
         AND joined_since BETWEEN 1 AND erased_position))`;
-  const bySomeoneErased = (key: Sql): Sql =>
-    sql`(SELECT ${isErased(sql`other.sender`)} FROM events AS other WHERE other.event_key = ${key})`;
+  const cited = (key: Sql, pdu: Sql): Sql => sql`iif(${key} IS NULL, NULL, (
+    SELECT json_object('id', c.event_id, 'senderErased', ${isErased(sql`c.sender`)}, 'pdu', ${pdu})
+    FROM events AS c WHERE c.event_key = ${key}))`;
   return sql`
     e.event_id AS id, coalesce(e.position, e.event_key) AS position,
     coalesce(e.backfill_offset, 0) AS offset, e.follows_gap AS followsGap,
     e.sender_member AS senderMember, coalesce(e.visibility, 'joined') AS visibility,
-    ${jsonOf(sql`e.event_key`)} AS json,
-    (SELECT room_id FROM rooms WHERE room_key = e.room_key) AS roomId,
-    (SELECT version FROM rooms WHERE room_key = e.room_key) AS version,
+    ${wantsWholePdus ? WHOLE_PDU : CLIENTS_PART} AS json,
+    (SELECT room_id FROM rooms WHERE room_key = ${roomKey}) AS roomId,
+    (SELECT version FROM rooms WHERE room_key = ${roomKey}) AS version,
     ${membershipBefore(sql`${userId}`)} AS membership,
     coalesce((SELECT iif(forgotten, -1, joined_until) FROM memberships
-      WHERE user_key = ${userKey} AND room_key = e.room_key), 0) AS joinedUntil,
+      WHERE user_key = ${userKey} AND room_key = ${roomKey}), 0) AS joinedUntil,
     ${isErased(sql`e.sender`)} AS senderErased,
     (SELECT txn_id FROM transactions
       WHERE event_key = e.event_key AND device_key = ${deviceKey}) AS txnId,
     iif(e.sender = ${userId}, (SELECT txn_id FROM transactions
       WHERE event_key = e.event_key AND device_key = ${DELAY_DEVICE_KEY}), NULL) AS delayId,
-    ${idOf(sql`e.replaces`)} AS replacedId,
-    (SELECT sender FROM events WHERE event_key = e.replaces) AS replacedSender,
-    ${jsonOf(sql`e.replaces`)} -> '$.content' AS replacedContent,
-    ${bySomeoneErased(sql`e.replaces`)} AS replacedErased,
-    ${bySomeoneErased(sql`e.redacted_by`)} AS redactionErased,
-    ${idOf(sql`e.redacted_by`)} AS redactionId,
-    ${jsonOf(sql`e.redacted_by`)} AS redactionJson`;
+    e.state_key IS NOT NULL OR NOT EXISTS (
+      SELECT 1 FROM relations WHERE room_key = e.room_key AND parent_id = e.event_id
+        AND rel_type IN ('m.thread', 'm.replace', 'm.reference')) AS childless,
+    ${cited(sql`e.replaces`, SENDER_AND_CONTENT)} AS replaced,
+    ${cited(sql`e.redacted_by`, sql`json(${CITED_JSON})`)} AS redaction`;
 }
 
 /** An event of a room's timeline. */

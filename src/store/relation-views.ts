@@ -3,25 +3,8 @@ import { RELATION_LIMITS } from "../platform/limits/relations.ts";
 import type { EventId, RoomId } from "../protocol/identifiers.ts";
 import { keyOfRoom } from "./commit.ts";
 import { type EventView, viewColumns, type Viewer } from "./event-views.ts";
-import { each, known, Query, type Sql, sql } from "./sql.ts";
+import { each, known, type Query, type Sql, sql } from "./sql.ts";
 import type { HistoryPoint, Page } from "./timelines.ts";
-
-/** Adds `childless` to each view that a query reads, which saves asking for bundles in vain. */
-export const markChildless = <Views extends EventView[] | EventView | undefined>({
-  statements,
-  read,
-}: Query<Views>): Query<Views> =>
-  new Query(
-    statements.map(
-      (views) => sql`
-        SELECT v.*, NOT EXISTS (
-          SELECT 1 FROM rooms CROSS JOIN relations USING (room_key)
-          WHERE room_id = v.roomId AND parent_id = v.id
-            AND rel_type IN ('m.thread', 'm.replace', 'm.reference')) AS childless
-        FROM (${views}) AS v`,
-    ),
-    read,
-  );
 
 /** Whose reading it is, whom they ignore, and the last stream position that it takes in. */
 export interface Reader {

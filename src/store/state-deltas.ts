@@ -1,7 +1,6 @@
 import type { StateKey } from "../protocol/events.ts";
 import { type Slot, slot } from "./commit.ts";
 import type { StateRef } from "./event-graph.ts";
-import { inForce, type StatePoint } from "./room-state.ts";
 import { each, inChunks, known, type Query, type Sql, sql } from "./sql.ts";
 
 /** One piece of state that a delta sets or, with no event, takes away. */
@@ -53,17 +52,13 @@ export function findDeltas(keys: readonly number[]): Query<Delta[]> {
 
 /** A user's membership in the state before the row `e` of the events table, or NULL. */
 export function membershipBefore(userId: Sql): Sql {
-  const point: StatePoint = {
-    roomKey: sql`e.room_key`,
-    type: sql`'m.room.member'`,
-    stateKey: userId,
-    at: sql`e.state_base`,
-  };
   return sql`coalesce(
     iif(e.state_deltas IS NULL, NULL, (
       SELECT coalesce(d.membership, 'leave') FROM json_each(e.state_deltas) AS layer
       CROSS JOIN state_deltas AS d
         ON d.delta_key = layer.value AND d.type = 'm.room.member' AND d.state_key = ${userId}
       ORDER BY layer.key DESC LIMIT 1)),
-    (SELECT membership FROM room_state AS s WHERE ${inForce(point)}))`;
+    (SELECT iif(s.until > e.state_base, s.membership, NULL) FROM room_state AS s
+     WHERE s.room_key = e.room_key AND s.type = 'm.room.member' AND s.state_key = ${userId}
+       AND s.since <= e.state_base ORDER BY s.since DESC LIMIT 1))`;
 }

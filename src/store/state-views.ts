@@ -96,36 +96,56 @@ export interface StateSearch extends Window {
 
 const EVERY_PART = each([null, ...MEMBERSHIPS]);
 
+const MATCHES = sql`s.room_key = room.value AND s.since <= q.up_to AND s.until > q.up_to
+  AND s.type = coalesce(q.type, s.type) AND s.state_key = coalesce(q.state_key, s.state_key)`;
+
+/** Ways to join a question `q` and one of its rooms to the rows `s` that answer it. */
+const SEARCHES = {
+  exact: sql`CROSS JOIN room_state AS s ON +s.since > q.after AND ${inForce({
+    roomKey: sql`room.value`,
+    type: sql`q.type`,
+    stateKey: sql`q.state_key`,
+    at: sql`q.up_to`,
+  })}`,
+  changes: sql`CROSS JOIN room_state AS s INDEXED BY room_state_changes
+    ON s.since > q.after AND ${MATCHES}`,
+  ofType: sql`CROSS JOIN room_state AS s
+    ON s.room_key = room.value AND s.type = q.type AND +s.since <= q.up_to AND s.until > q.up_to`,
+  whole: sql`CROSS JOIN ${EVERY_PART} AS part
+    CROSS JOIN room_state AS s INDEXED BY room_state_in_force
+    ON s.membership IS part.value AND ${MATCHES}`,
+};
+
 /** Each search takes the index that suits it. An event comes once for each search that finds it. */
 export function searchState(viewer: Viewer, searches: readonly StateSearch[]): Query<StateView[]> {
-  const [after, upTo, type, stateKey] = [START, END, sql`w.value ->> 3`, sql`w.value ->> 4`];
-  const matches = sql`s.room_key = ${ROOM} AND s.since <= ${upTo} AND s.until > ${upTo}
-    AND s.type = coalesce(${type}, s.type) AND s.state_key = coalesce(${stateKey}, s.state_key)`;
-  const joins = {
-    exact: sql`CROSS JOIN room_state AS s
-      ON ${inForce({ roomKey: ROOM, type, stateKey, at: upTo })} AND s.since > ${after}`,
-    changes: sql`CROSS JOIN room_state AS s INDEXED BY room_state_changes
-      ON s.since > ${after} AND ${matches}`,
-    ofType: sql`CROSS JOIN room_state AS s
-      ON s.room_key = ${ROOM} AND s.type = ${type} AND +s.since <= ${upTo} AND s.until > ${upTo}`,
-    whole: sql`CROSS JOIN ${EVERY_PART} AS part
-      CROSS JOIN room_state AS s INDEXED BY room_state_in_force
-      ON s.membership IS part.value AND ${matches}`,
-  };
-  const byJoin = Map.groupBy(searches, (search) => {
-    if (search.type !== null && search.stateKey !== null) return joins.exact;
-    if (search.after > 0) return joins.changes;
-    return search.type === null || search.type === "m.room.member" ? joins.whole : joins.ofType;
+  const byJoin = Map.groupBy(searches, ({ type, stateKey, after }) => {
+    if (type !== null && stateKey !== null) return SEARCHES.exact;
+    if (after > 0) return SEARCHES.changes;
+    return type === null || type === "m.room.member" ? SEARCHES.whole : SEARCHES.ofType;
   });
+  const columns = stateColumns(viewer);
+  // Without its LIMIT, SQLite would take each question apart again for every room.
+  const read = (join: Sql, questions: Sql): Sql => sql`
+    SELECT ${columns} FROM (
+      SELECT value ->> 0 AS type, value ->> 1 AS state_key, value ->> 2 AS after,
+        value ->> 3 AS up_to, value -> 4 AS rooms FROM ${questions} LIMIT -1) AS q
+    CROSS JOIN json_each(q.rooms) AS room ${join} CROSS JOIN events AS e ON e.event_key = s.event_key`;
   return together(
     [...byJoin].map(([join, group]) =>
-      viewState(
-        viewer,
-        group.map((s) => [s.roomKey, s.after, s.upTo, s.type, s.stateKey]),
-        join,
-      ),
+      readInChunks<StateView>(questionsIn(group), (questions) => read(join, questions)),
     ),
   ).map((parts) => parts.flat());
+}
+
+/** Most rooms are asked the same, so each question is put once, with the keys of its rooms. */
+function questionsIn(searches: readonly StateSearch[]): unknown[] {
+  const alike = Map.groupBy(searches, ({ type, stateKey, after, upTo }) =>
+    JSON.stringify([type, stateKey, after, upTo]),
+  );
+  return Array.from(alike, ([question, same]) => [
+    ...(JSON.parse(question) as unknown[]),
+    same.map(({ roomKey }) => roomKey),
+  ]);
 }
 
 /** The state that each room had when its window began, and has no version of when it ends. */

@@ -1,6 +1,4 @@
 import type { RoomEventFilter } from "../protocol/filters.ts";
-import type { RoomId } from "../protocol/identifiers.ts";
-import { keyOfRoom } from "./commit.ts";
 import { type EventView, viewColumns, type Viewer } from "./event-views.ts";
 import { inForce } from "./room-state.ts";
 import { each, type Query, type Sql, sql } from "./sql.ts";
@@ -46,12 +44,12 @@ export interface Page {
   filter: RoomEventFilter | undefined;
 }
 
-/** The first events between two points, starting from the end that the direction leaves. */
-export function viewPage(viewer: Viewer, roomId: RoomId, page: Page): Query<EventView[]> {
+/** A room's first events between two points, starting from the end that the direction leaves. */
+export function viewPage(viewer: Viewer, roomKey: Sql, page: Page): Query<EventView[]> {
   const order = page.direction === "b" ? sql`DESC` : sql`ASC`;
   return sql`
-    SELECT ${viewColumns(viewer)} FROM events AS t CROSS JOIN events AS e USING (event_key)
-    WHERE t.room_key = ${keyOfRoom(roomId)} AND t.position IS NOT NULL
+    SELECT ${viewColumns(viewer, roomKey)} FROM events AS t CROSS JOIN events AS e USING (event_key)
+    WHERE t.room_key = ${roomKey} AND t.position IS NOT NULL
       AND (t.position, t.backfill_offset) > (${page.after.position}, ${page.after.offset})
       AND (t.position, t.backfill_offset) <= (${page.upTo.position}, ${page.upTo.offset})
       AND ${narrowing(page.filter)}

@@ -124,6 +124,7 @@ export const slidingSyncRoutes: Route[] = [
     path: "/_matrix/client/unstable/org.matrix.simplified_msc3575/sync",
     rate: "slidingSync",
     access: "user",
+    presumesCaller: true,
     whileSuspended: true,
     query: z.object({
       pos: z.string().optional(),
@@ -133,7 +134,6 @@ export const slidingSyncRoutes: Route[] = [
     body,
     async handle({ server, requester, query, body: given, waitUntil }) {
       const wishes = wishesOf(given, requester.userId);
-      notePoll(server, requester, query.set_presence);
       const response = await slidingSync({
         server,
         viewer: requester,
@@ -141,6 +141,7 @@ export const slidingSyncRoutes: Route[] = [
         connectionId: given.conn_id ?? "",
         pos: query.pos || undefined,
         timeout: query.timeout,
+        poll: notePoll(server, requester, query.set_presence),
         waitUntil,
       });
       return { txn_id: given.txn_id, ...response };

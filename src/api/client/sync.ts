@@ -37,7 +37,6 @@ export const syncRoutes: Route[] = [
       "org.matrix.msc4222.use_state_after": flag.default(false),
     }),
     async handle({ server, requester, query }) {
-      notePoll(server, requester, query.set_presence);
       const unstable =
         query["org.matrix.msc4222.use_state_after"] && "org.matrix.msc4222.state_after";
       return sync({
@@ -45,6 +44,7 @@ export const syncRoutes: Route[] = [
         viewer: requester,
         since: query.since ? parseSyncToken(query.since) : undefined,
         filter: resolveFilter(server, requester.userKey, query.filter),
+        poll: notePoll(server, requester, query.set_presence),
         timeout: query.timeout,
         fullState: query.full_state,
         stateField: query.use_state_after ? "state_after" : unstable || "state",

@@ -4,6 +4,7 @@ import { readIgnoredUsers } from "../../store/account-data.ts";
 import { listPublishedAmong } from "../../store/event-stream.ts";
 import { viewEventsByKey } from "../../store/event-views.ts";
 import { findMembership } from "../../store/memberships.ts";
+import { known } from "../../store/sql.ts";
 import { readHead } from "../../store/stream.ts";
 import { listSyncRooms } from "../../store/sync-rooms.ts";
 import type { Requester } from "../accounts/authenticate.ts";
@@ -34,6 +35,7 @@ export async function initialSync(
     since: undefined,
     lostTrack: false,
     fullState: false,
+    poll: known(undefined),
     stateField: "state_after",
   };
   const { head, rooms, ignored, accountData, followUp } = await server.db.batch({

@@ -15,6 +15,7 @@ import {
   recordLapses,
   renewPresence,
 } from "../../store/presence.ts";
+import { known, type Query, together } from "../../store/sql.ts";
 import type { Requester } from "../accounts/authenticate.ts";
 import { bridgePresence } from "../bridges/ephemeral.ts";
 import type { Server } from "../server.ts";
@@ -56,20 +57,24 @@ export async function setPresence(
 }
 
 /**
- * Notes that a device is polling, off the reply's path. Polls are also the clock that announces
- * other users' timeouts: while nobody polls, there is nobody to tell.
+ * Notes that a device is polling. The query joins a batch that the poll makes anyway, and whatever
+ * it calls for is done off the reply's path. Polls are also the clock that announces other users'
+ * timeouts: while nobody polls, there is nobody to tell.
  */
-export function notePoll(server: Server, requester: Requester, state: PresenceState): void {
-  if (server.settings.PRESENCE !== "off") afterReply(applyPoll(server, requester, state));
+export function notePoll(server: Server, requester: Requester, state: PresenceState): Query<void> {
+  if (server.settings.PRESENCE === "off") return known(undefined);
+  return together({ before: findPresence(requester.userId), anyLapsed: anyPresenceLapsed() }).map(
+    (found) => afterReply(applyPoll(server, requester, state, found)),
+  );
 }
 
 async function applyPoll(
   server: Server,
   { userId, deviceKey }: Requester,
   state: PresenceState,
+  { before, anyLapsed }: { before: Presence | undefined; anyLapsed: boolean },
 ): Promise<void> {
   const { db } = server;
-  const [before, anyLapsed] = await db.batch([findPresence(userId), anyPresenceLapsed()]);
   const next = afterPoll({ state, deviceKey }, before);
   const changed: UserId[] = [];
   if (next && before && isKnownAs(before, next.state)) {

@@ -8,8 +8,7 @@ import { see, type SeenEvent, toClientEvent, wasInSight } from "../rooms/read/se
 /** Gives an event its bundled aggregations, if it has any. */
 export type Bundler = (seen: SeenEvent) => SeenEvent;
 
-const mayHaveBundle = ({ view, pdu }: SeenEvent): boolean =>
-  pdu.state_key === undefined && !("childless" in view && view.childless === 1);
+const mayHaveBundle = ({ view }: SeenEvent): boolean => view.childless === 0;
 
 /** One statement for any number of events, and none if they are all known to be childless. */
 export const readBundles = (reader: Reader, events: readonly SeenEvent[]): Query<Bundler> =>
@@ -55,7 +54,7 @@ function latestEditOf(
   { view, pdu, viewer }: SeenEvent,
   [latest]: readonly ChildGroup[],
 ): JsonObject | undefined {
-  if (!latest || view.redactionId !== null) return undefined;
+  if (!latest || view.redaction !== null) return undefined;
   if (relationOf(pdu)?.relType === "m.replace") return undefined;
   const edit = see(latest, viewer);
   // Erasing its sender's account may have left nothing of it for this viewer.

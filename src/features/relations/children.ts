@@ -2,7 +2,7 @@ import { RELATION_LIMITS } from "../../platform/limits/relations.ts";
 import { MatrixError } from "../../protocol/errors.ts";
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
 import { viewEvent, type Viewer } from "../../store/event-views.ts";
-import { markChildless, viewDescendants } from "../../store/relation-views.ts";
+import { viewDescendants } from "../../store/relation-views.ts";
 import { requireRoomAccess } from "../rooms/read/access.ts";
 import { boundsOf, type PageRequest } from "../rooms/read/history.ts";
 import {
@@ -46,7 +46,7 @@ export async function readChildren(
   const page = { ...boundsOf(request, access), direction: dir, limit: limit + 1 };
   const [parent, found] = await server.db.batch([
     viewEvent(viewer, roomId, eventId),
-    markChildless(viewDescendants(viewer, roomId, descent, page)),
+    viewDescendants(viewer, roomId, descent, page),
   ]);
   requireVisible(parent, viewer);
 

@@ -14,9 +14,9 @@ import type { Survey } from "./survey.ts";
 export function readReceipts(
   { viewer: { userId, userKey }, wishes }: SlidingRequest,
   { head, changes, ignored }: Survey,
-  { plans, readings }: { plans: readonly SlidingPlan[]; readings: readonly RoomReading[] },
-): Query<Extension | undefined> {
-  if (!wishes.receipts) return known(undefined);
+  plans: readonly SlidingPlan[],
+): Query<(readings: readonly RoomReading[]) => Extension | undefined> {
+  if (!wishes.receipts) return known(() => undefined);
   const covered = plans.filter((plan) => plan.section === "join" && inScope(wishes.receipts, plan));
   const tableOf = (some: readonly SlidingPlan[]): Sql =>
     joinedRoomsAmong(
@@ -27,7 +27,6 @@ export function readReceipts(
   const pausedAt = ({ sent }: SlidingPlan): number =>
     typeof sent?.receipts === "number" ? sent.receipts : Infinity;
   const behind = covered.filter((plan) => plan.room.position > pausedAt(plan));
-  const timelines = new Map(readings.map(({ plan, timeline }) => [plan, timeline.events]));
 
   return together({
     standing:
@@ -37,8 +36,9 @@ export function readReceipts(
       behind.length > 0
         ? listReceiptsSince(userId, tableOf(behind), Math.min(...behind.map(pausedAt)))
         : known(undefined),
-  }).map(({ standing, missed }) =>
-    eventPerRoom(
+  }).map(({ standing, missed }) => (readings) => {
+    const timelines = new Map(readings.map(({ plan, timeline }) => [plan, timeline.events]));
+    return eventPerRoom(
       covered.flatMap((plan) => {
         const { roomId } = plan.room;
         const reachesBack = plan.fullState || plan.expands;
@@ -52,6 +52,6 @@ export function readReceipts(
         const wanted = withoutIgnored(receipts, userId, ignored);
         return wanted.length > 0 ? [[roomId, receiptEvent(wanted)] as const] : [];
       }),
-    ),
-  );
+    );
+  });
 }

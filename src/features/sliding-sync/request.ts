@@ -1,5 +1,6 @@
 import type { RoomId } from "../../protocol/identifiers.ts";
 import type { ListFilters } from "../../store/room-lists.ts";
+import type { Query } from "../../store/sql.ts";
 import type { Requester } from "../accounts/authenticate.ts";
 import type { Server } from "../server.ts";
 import type { ToDeviceToken } from "../tokens.ts";
@@ -46,4 +47,6 @@ export interface SlidingRequest {
   /** The stream position that the connection has reached. */
   since: number | undefined;
   connection: Connection;
+  /** What `notePoll` needs read, in a request's first survey only. */
+  poll: Query<void>;
 }

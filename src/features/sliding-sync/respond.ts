@@ -2,11 +2,12 @@ import type { JsonObject } from "../../protocol/json.ts";
 import { readAccountData } from "./account-data.ts";
 import { advance } from "./advance.ts";
 import type { Connection } from "./connection.ts";
-import { planRooms } from "./plan.ts";
+import type { Extension } from "./extension.ts";
+import { planRooms, type SlidingPlan } from "./plan.ts";
 import { readReceipts } from "./receipts.ts";
 import type { SlidingRequest } from "./request.ts";
 import { resultOf } from "./result.ts";
-import { completeRooms, readRooms, shareOut } from "./rooms.ts";
+import { completeRooms, readRooms, type RoomReading, shareOut } from "./rooms.ts";
 import { e2eeExtension, type Heard, toDeviceExtension, typingExtension } from "./signals.ts";
 import type { Survey } from "./survey.ts";
 
@@ -16,25 +17,39 @@ export interface Answer {
   connection: Connection;
 }
 
+/** All that D1 has for a response. */
+export interface Findings {
+  survey: Survey;
+  plans: SlidingPlan[];
+  putOff: SlidingPlan[];
+  readings: RoomReading[];
+  accountData: Extension | undefined;
+  receipts: Extension | undefined;
+}
+
 /** Reads what a survey calls for, in at most two rounds of calls at any number of rooms. */
-export async function respond(
-  request: SlidingRequest,
-  survey: Survey,
-  heard: Heard,
-): Promise<Answer> {
+export async function followUp(request: SlidingRequest, survey: Survey): Promise<Findings> {
   const { db } = request.server;
   const { plans, putOff } = planRooms(request, survey);
-  const shares = shareOut(plans.filter(({ isDue }) => isDue));
-  const [accountData, begun] = await Promise.all([
-    db.run(readAccountData(request, survey, plans)),
-    Promise.all(shares.map((share) => db.run(readRooms(request, survey, share)))),
+  const [first = [], ...others] = shareOut(plans.filter(({ isDue }) => isDue));
+  const [[accountData, receiptsFor, ofFirst], ofOthers] = await Promise.all([
+    db.batch([
+      readAccountData(request, survey, plans),
+      readReceipts(request, survey, plans),
+      readRooms(request, survey, first),
+    ]),
+    Promise.all(others.map((share) => db.run(readRooms(request, survey, share)))),
   ]);
-  const [receipts, readings] = await Promise.all([
-    db.run(readReceipts(request, survey, { plans, readings: begun.flat() })),
-    Promise.all(begun.map((share) => db.run(completeRooms(request, survey, share)))),
-  ]);
+  const completed = await Promise.all(
+    [ofFirst, ...ofOthers].map((share) => db.run(completeRooms(request, survey, share))),
+  );
+  const readings = completed.flat();
+  return { survey, plans, putOff, readings, accountData, receipts: receiptsFor(readings) };
+}
 
-  const results = readings.flat().map((reading) => resultOf(request, reading));
+export function respond(request: SlidingRequest, findings: Findings, heard: Heard): Answer {
+  const { survey, plans, putOff, readings, accountData, receipts } = findings;
+  const results = readings.map((reading) => resultOf(request, reading));
   const rooms = results.flatMap(({ reading, body }) =>
     body ? [[reading.plan.room.roomId, body] as const] : [],
   );

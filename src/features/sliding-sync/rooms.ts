@@ -16,7 +16,7 @@ import { readHeroes } from "../sync/summary.ts";
 import { byRoom, readLatestRows, takeLatest, type Timeline } from "../sync/timeline.ts";
 import type { SlidingPlan } from "./plan.ts";
 import type { SlidingRequest } from "./request.ts";
-import { isLazy } from "./required-state.ts";
+import { isLazy, MEMBER } from "./required-state.ts";
 import {
   loadsLazily,
   searchesForMembers,
@@ -152,10 +152,13 @@ export function completeRooms(
   // The survey has the senders as they were at `since`, which will do if no state has changed.
   const hasSenders = (plan: SlidingPlan): boolean =>
     wasSurveyed(survey, plan) && !stateChanged(plan);
-  const searches = readings.flatMap(({ plan, timeline: { limited }, shown, heroes = [] }) =>
-    hasSenders(plan)
-      ? []
-      : searchesForMembers(plan, { users: new Set([...shown, ...heroes]), limited }),
+  const searches = readings.flatMap(
+    ({ plan, timeline: { limited }, shown, heroes = [], state }) => {
+      if (hasSenders(plan)) return [];
+      const users = new Set([...shown, ...heroes]);
+      for (const { pdu } of state) if (pdu.type === MEMBER) users.delete(pdu.state_key ?? "");
+      return searchesForMembers(plan, { users, limited });
+    },
   );
   // A client that has been sent every event aggregates for itself.
   const toBundle = readings.flatMap(({ plan, timeline }) =>

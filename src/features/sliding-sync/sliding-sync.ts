@@ -2,16 +2,21 @@
 import { createHash } from "node:crypto";
 import { SLIDING_LIMITS } from "../../platform/limits/sliding-sync.ts";
 import type { JsonObject } from "../../protocol/json.ts";
+import { known } from "../../store/sql.ts";
+import { confirmCaller } from "../accounts/presumption.ts";
 import { Listener, READS_PER_REQUEST } from "../sync/listener.ts";
 import type { Subscription } from "../sync/signals.ts";
 import { formatSlidingToken, parseSlidingToken, type SlidingToken } from "../tokens.ts";
 import { NEW_CONNECTION, unknownPosition, unpackConnection } from "./connection.ts";
 import type { SlidingRequest, Wishes } from "./request.ts";
-import { respond } from "./respond.ts";
+import { followUp, respond } from "./respond.ts";
 import { saveConnection } from "./save.ts";
 import { takeSurvey } from "./survey.ts";
 
-export interface SlidingOptions extends Pick<SlidingRequest, "server" | "viewer" | "wishes"> {
+export interface SlidingOptions extends Pick<
+  SlidingRequest,
+  "server" | "viewer" | "wishes" | "poll"
+> {
   connectionId: string;
   pos: string | undefined;
   timeout: number;
@@ -34,13 +39,17 @@ export async function slidingSync(options: SlidingOptions): Promise<JsonObject> 
     fingerprint: fingerprintOf(wishes),
     since: token?.position,
     connection: NEW_CONNECTION,
+    poll: options.poll,
   };
 
-  // A first request never waits, so it can read while the socket opens. A failure is thrown below.
-  const firstSurvey = token ? undefined : takeSurvey(request, []);
+  // A first request never waits, so it can read before it listens. Opening the socket acknowledges
+  // messages, so the caller must have been confirmed by then, as any read does.
+  if (token) await confirmCaller(server);
+  const first = token ? undefined : followUp(request, await takeSurvey(request, []));
+  // A failure of the read is thrown below, where the socket is sure to be closed.
   let [listener] = await Promise.all([
     Listener.open(server, viewer.userId, { ...subscription, resume }),
-    Promise.allSettled([firstSurvey]),
+    Promise.allSettled([first]),
   ]);
   try {
     const { saved: base, typing: standingTyping = [] } = listener.resumption ?? {};
@@ -49,18 +58,19 @@ export async function slidingSync(options: SlidingOptions): Promise<JsonObject> 
     for (let reads = 1; ; reads++) {
       const { signals } = listener;
       const typingIn = wishes.typing ? signals.typing.rooms.map(({ roomId }) => roomId) : [];
-      const survey = await (firstSurvey ?? takeSurvey(request, typingIn));
-      const { body, hasNews, connection } = await respond(request, survey, {
+      const findings = await (first ?? followUp(request, await takeSurvey(request, typingIn)));
+      const { head } = findings.survey;
+      const { body, hasNews, connection } = respond(request, findings, {
         signals,
         standingTyping,
         keyCountsChanged: signals.keyCounts.position !== subscription.after.keyCounts,
       });
-      request = { ...request, connection, since: survey.head };
+      request = { ...request, connection, since: head, poll: known(undefined) };
       const waits = !hasNews && reads < READS_PER_REQUEST && Date.now() < deadline;
       if (!waits || !(await listener.wakesBy(deadline))) {
         const pos = formatSlidingToken({
           epoch: server.epoch,
-          position: survey.head,
+          position: head,
           deviceKey: viewer.deviceKey,
           typing: signals.typing.position,
           keyCounts: wishes.e2ee ? signals.keyCounts.position : subscription.after.keyCounts,

@@ -48,6 +48,7 @@ export async function takeSurvey(
     const survey = await surveyWith(request, typingIn, known(undefined));
     const { changes, accountData } = survey;
     if (selectionStands(request, { rooms: changes.rooms, accountData })) return survey;
+    request = { ...request, poll: known(undefined) };
   }
   return surveyWith(request, typingIn, readSelection(request));
 }
@@ -59,8 +60,9 @@ async function surveyWith(
 ): Promise<Survey> {
   const { server, viewer, wishes, connection, since } = request;
   const devicesAfter = positionOf(connection.deviceLists, since) ?? since;
-  const { loggedIn, ...survey } = await server.db.batch({
+  const { loggedIn, poll, ...survey } = await server.db.batch({
     loggedIn: isStillAdmitted(server, viewer),
+    poll: request.poll,
     head: readHead(),
     ignored: readIgnoredUsers(viewer.userKey),
     changes: readChanges(request, typingIn),

@@ -41,6 +41,7 @@ export async function readSync(
   const { loggedIn, head, rooms, ignored, accountData, ongoing, followUps } = await server.db.batch(
     {
       loggedIn: isStillAdmitted(server, viewer),
+      poll: request.poll,
       head: readHead(),
       rooms: listSyncRooms(viewer.userKey, fullState ? undefined : since, typingIn),
       ignored: readIgnoredUsers(viewer.userKey),
@@ -55,7 +56,10 @@ export async function readSync(
   if (!loggedIn) throw unknownToken();
   // Only a database that was rolled back can be behind a token of its own epoch.
   if (since !== undefined && since > head)
-    return readSync({ ...request, since: undefined, lostTrack: true }, typing);
+    return readSync(
+      { ...request, since: undefined, lostTrack: true, poll: known(undefined) },
+      typing,
+    );
 
   const plans = planRooms(request, { rooms, head, ignored });
   const findings = { head, plans, ignored };

@@ -1,5 +1,7 @@
 import { LIMITS } from "../../platform/limits/requests.ts";
 import type { SyncFilter } from "../../protocol/filters.ts";
+import type { Viewer } from "../../store/event-views.ts";
+import type { Query } from "../../store/sql.ts";
 import type { Requester } from "../accounts/authenticate.ts";
 import type { Server } from "../server.ts";
 
@@ -13,6 +15,8 @@ export interface SyncRequest {
   /** The client holds rooms from a past that the database has gone back on. */
   lostTrack: boolean;
   fullState: boolean;
+  /** What `notePoll` needs read, in a request's first batch only. */
+  poll: Query<void>;
   /** The field for a room's state. Under either longer name it runs to the end of the timeline. */
   stateField: "state" | "state_after" | "org.matrix.msc4222.state_after";
 }
@@ -24,3 +28,9 @@ export const timelineLimit = ({ filter }: SyncRequest): number =>
 
 export const loadsMembersLazily = ({ filter }: SyncRequest): boolean =>
   filter.room?.state?.lazy_load_members === true;
+
+/** Whom events are read for, and in what form. */
+export const viewerOf = ({ viewer, filter }: SyncRequest): Viewer => ({
+  ...viewer,
+  wantsWholePdus: filter.event_format === "federation",
+});

@@ -8,7 +8,7 @@ import { passesFilter, see, type SeenEvent } from "../rooms/read/seen-events.ts"
 import { type AccountDataEvent, readRoomAccountData } from "../user-data/account-data.ts";
 import { chunks, roomsPerCall } from "./calls.ts";
 import type { RoomPlan } from "./plan.ts";
-import { type SyncRequest, timelineLimit } from "./request.ts";
+import { type SyncRequest, timelineLimit, viewerOf } from "./request.ts";
 import { chooseState, readStateRows } from "./state.ts";
 import { readStrippedState } from "./stripped-state.ts";
 import { readHeroes, summaryOf } from "./summary.ts";
@@ -77,7 +77,10 @@ async function readChunk(
       viewer,
       roomsWhere(({ section }) => section === "invite" || section === "knock"),
     ),
-    exits: viewEventsByKey(viewer, new Set(departed.map(({ memberKey }) => memberKey))).map(byRoom),
+    exits: viewEventsByKey(
+      viewerOf(request),
+      new Set(departed.map(({ memberKey }) => memberKey)),
+    ).map(byRoom),
     accountData: readRoomAccountData(
       viewer.userKey,
       roomsWhere(isNew).map(({ roomId }) => roomId),

@@ -11,7 +11,7 @@ import {
 import type { Window } from "../../store/timelines.ts";
 import { passesFilter, see, type SeenEvent } from "../rooms/read/seen-events.ts";
 import { WHOLE_STATE } from "../rooms/read/state.ts";
-import { loadsMembersLazily, type SyncRequest } from "./request.ts";
+import { loadsMembersLazily, type SyncRequest, viewerOf } from "./request.ts";
 import { byRoom, startOf, type Timeline } from "./timeline.ts";
 
 /** A room whose state has to be read. */
@@ -58,7 +58,8 @@ export function readStateRows(
   request: SyncRequest,
   needs: readonly StateNeed[],
 ): Query<Map<string, StateView[]>> {
-  const { viewer, since } = request;
+  const { since } = request;
+  const viewer = viewerOf(request);
   const lazy = loadsMembersLazily(request);
   const full = needs.filter(({ fullState }) => fullState).map(spanOf);
   // Even with the full state, a lazy client must hear of every member who changed: it may hold

@@ -2,6 +2,7 @@
 import { SIGNAL_LIMITS } from "../../platform/limits/signals.ts";
 import type { SyncFilter } from "../../protocol/filters.ts";
 import type { JsonObject } from "../../protocol/json.ts";
+import { known } from "../../store/sql.ts";
 import { formatSyncToken, type SyncToken } from "../tokens.ts";
 import { Listener, READS_PER_REQUEST } from "./listener.ts";
 import { readSync } from "./read.ts";
@@ -54,7 +55,7 @@ export async function sync({ since, timeout, ...options }: SyncOptions): Promise
         };
       }
       if (listener.closed) listener = await listen();
-      request = { ...request, since: head };
+      request = { ...request, since: head, poll: known(undefined) };
     }
   } finally {
     listener.close();

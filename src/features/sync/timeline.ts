@@ -1,12 +1,11 @@
 import type { EventView, Viewer } from "../../store/event-views.ts";
-import { markChildless } from "../../store/relation-views.ts";
 import { known, type Query, type Sql, together } from "../../store/sql.ts";
 import type { StateView } from "../../store/state-views.ts";
 import { type Latest, viewLatest, viewLatestSenders } from "../../store/timelines.ts";
 import { type SeenEvent, seeTimeline } from "../rooms/read/seen-events.ts";
 import { formatHistoryToken, justBefore } from "../tokens.ts";
 import type { RoomPlan } from "./plan.ts";
-import { loadsMembersLazily, type SyncRequest, timelineLimit } from "./request.ts";
+import { loadsMembersLazily, type SyncRequest, timelineLimit, viewerOf } from "./request.ts";
 
 /** The newest rows of some windows, and what lazy loading needs of their senders, by room ID. */
 export interface LatestRows {
@@ -24,13 +23,13 @@ export function readLatestRows(
   // One more than the limit shows whether the limit cut anything off.
   const latest = { ...wanted, limit: wanted.limit + 1 };
   return together({
-    events: markChildless(viewLatest(viewer, latest)).map(byRoom),
+    events: viewLatest(viewer, latest).map(byRoom),
     senders: (withSenders ? viewLatestSenders(viewer, latest) : known([])).map(byRoom),
   });
 }
 
 export const readLatest = (request: SyncRequest, windows: Sql): Query<LatestRows> =>
-  readLatestRows(request.viewer, {
+  readLatestRows(viewerOf(request), {
     windows,
     limit: timelineLimit(request),
     filter: request.filter.room?.timeline,

@@ -162,12 +162,12 @@ test("bundles keep within the budgets, and cost a page without relations no call
   };
   const messages = path`/rooms/${roomId}/messages`;
   const lazy = { dir: "b", filter: JSON.stringify({ lazy_load_members: true }) };
-  expect(await sequenceOf(messages, { dir: "b" })).toBe(3);
+  expect(await sequenceOf(messages, { dir: "b" })).toBe(1);
   expect(await sequenceOf(path`/rooms/${roomId}/event/${root}`)).toBe(2);
 
   await alice.send(roomId, edit(await reply(alice)));
   await reply(bob, await bob.send(roomId, "Another"));
-  expect(await sequenceOf(messages, lazy)).toBe(4);
+  expect(await sequenceOf(messages, lazy)).toBe(2);
   expect(await sequenceOf(relations, { recurse: true })).toBe(4);
   expect(await sequenceOf(threads)).toBe(4);
   expect(await sequenceOf("/sync")).toBeLessThanOrEqual(6);

@@ -19,9 +19,9 @@ async function warm(request: () => Promise<Reply>) {
 const commits = (log: { sql?: string }[]) =>
   log.filter(({ sql }) => sql?.includes("INSERT INTO events"));
 
-test("a send takes three calls in sequence", async () => {
+test("a send takes two calls in sequence", async () => {
   const roomId = await publicRoom(alice, [bob]);
-  expect((await warm(() => putMessage(alice, roomId, "Hi"))).sequence).toBeLessThanOrEqual(3);
+  expect((await warm(() => putMessage(alice, roomId, "Hi"))).sequence).toBe(2);
 });
 
 test("a room is made in five, with one commit", async () => {
@@ -46,10 +46,10 @@ test.for([{}, LAZY])("a message reaches a sync one call after its wake (%j)", as
   expect(meter.sequenceAfterWake).toBe(1);
 });
 
-test("a page of history takes four", async () => {
+test("a page of history takes one, and another for its senders", async () => {
   const target = path`/rooms/${await publicRoom(alice, [bob])}/messages`;
-  const meter = await warm(() => bob.get(target, { dir: "b", filter: LAZY }));
-  expect(meter.sequence).toBeLessThanOrEqual(4);
+  expect((await warm(() => bob.get(target, { dir: "b" }))).sequence).toBe(1);
+  expect((await warm(() => bob.get(target, { dir: "b", filter: LAZY }))).sequence).toBe(2);
 });
 
 test("a first sync of 100 rooms takes six, and a later one ignores idle rooms", async () => {

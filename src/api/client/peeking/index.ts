@@ -43,10 +43,10 @@ export const peekingRoutes: Route[] = [
       from: z.string().optional(),
       timeout: count(LIMITS.syncTimeoutMs).default(30_000),
     }),
-    handle({ server, requester, query: { room_id, ...wait } }) {
+    async handle({ server, requester, query: { room_id, ...wait } }) {
       if (room_id) return awaitRoomEvents(server, requester, room_id, wait);
       if (requester.guest) throw notForGuests();
-      notePoll(server, requester, "online");
+      await server.db.run(notePoll(server, requester, "online"));
       return awaitUserEvents(server, requester, wait);
     },
   }),

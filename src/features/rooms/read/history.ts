@@ -1,10 +1,16 @@
 import type { RoomEventFilter } from "../../../protocol/filters.ts";
 import type { EventId, RoomId } from "../../../protocol/identifiers.ts";
 import { readIgnoredUsers } from "../../../store/account-data.ts";
-import { viewEvent, viewEventsByKey, type Viewer } from "../../../store/event-views.ts";
-import { findGap } from "../../../store/gaps.ts";
-import { markChildless } from "../../../store/relation-views.ts";
-import type { Query } from "../../../store/sql.ts";
+import { keyOfRoom } from "../../../store/commit.ts";
+import {
+  type EventView,
+  viewEvent,
+  viewEventsByKey,
+  type Viewer,
+} from "../../../store/event-views.ts";
+import { findGap, type Gap } from "../../../store/gaps.ts";
+import { keyIfJoined } from "../../../store/room-standings.ts";
+import { known, type Query, type Sql } from "../../../store/sql.ts";
 import { FOREVER } from "../../../store/stream.ts";
 import {
   type Direction,
@@ -21,7 +27,7 @@ import {
   parseHistoryToken,
   streamPositionAt,
 } from "../../tokens.ts";
-import { requireRoomAccess, type RoomAccess } from "./access.ts";
+import { readRoomAccess, requireRoomAccess, type RoomAccess } from "./access.ts";
 import {
   type ClientEvent,
   passesFilter,
@@ -35,9 +41,11 @@ import { readStateParts, WHOLE_STATE } from "./state.ts";
 
 const BEGINNING: HistoryPoint = { position: 0, offset: 0 };
 
-const endOf = ({ historyUpTo }: RoomAccess): HistoryPoint => ({ position: historyUpTo, offset: 0 });
+type Reach = Pick<RoomAccess, "historyUpTo">;
 
-const within = (access: RoomAccess, point: HistoryPoint): HistoryPoint =>
+const endOf = ({ historyUpTo }: Reach): HistoryPoint => ({ position: historyUpTo, offset: 0 });
+
+const within = (access: Reach, point: HistoryPoint): HistoryPoint =>
   point.position > access.historyUpTo ? endOf(access) : point;
 
 interface Stretch {
@@ -47,24 +55,31 @@ interface Stretch {
   hasMore: boolean;
 }
 
+function stretchOf(viewer: Viewer, access: RoomAccess, page: Page, found: EventView[]): Stretch {
+  const views = found.slice(0, page.limit);
+  const last = views.at(-1);
+  const choices = { viewer: viewer.userId, ignored: access.ignored, filter: page.filter };
+  return {
+    events: seeTimeline(views, choices),
+    next: page.direction === "f" ? (last ?? page.after) : last ? justBefore(last) : page.upTo,
+    hasMore: found.length > views.length,
+  };
+}
+
+/** One more than the limit shows whether there are more. */
+const viewRows = (viewer: Viewer, roomKey: Sql, page: Page): Query<EventView[]> =>
+  viewPage(viewer, roomKey, { ...page, limit: page.limit + 1 });
+
 function readStretch(
   viewer: Viewer,
   roomId: RoomId,
   access: RoomAccess,
-  page: Page,
+  wanted: Page,
 ): Query<Stretch> {
-  const upTo = within(access, page.upTo);
-  const rows = viewPage(viewer, roomId, { ...page, upTo, limit: page.limit + 1 });
-  return markChildless(rows).map((found) => {
-    const views = found.slice(0, page.limit);
-    const last = views.at(-1);
-    const choices = { viewer: viewer.userId, ignored: access.ignored, filter: page.filter };
-    return {
-      events: seeTimeline(views, choices),
-      next: page.direction === "f" ? (last ?? page.after) : last ? justBefore(last) : upTo,
-      hasMore: found.length > views.length,
-    };
-  });
+  const page = { ...wanted, upTo: within(access, wanted.upTo) };
+  return viewRows(viewer, keyOfRoom(roomId), page).map((found) =>
+    stretchOf(viewer, access, page, found),
+  );
 }
 
 const BACKFILLS_PER_PAGE = 3;
@@ -74,11 +89,16 @@ async function readAcrossGaps(
   server: Server,
   roomId: RoomId,
   page: Page,
-  read: (page: Page) => Query<Stretch>,
+  {
+    read,
+    first,
+  }: { read: (page: Page) => Query<Stretch>; first: [Stretch, Gap | undefined] | undefined },
 ): Promise<Stretch> {
   let gapsUpTo = page.upTo.position;
   for (let backfills = 0; ; backfills++) {
-    const [stretch, gap] = await server.db.batch([read(page), findGap(roomId, gapsUpTo)]);
+    const [stretch, gap] =
+      (backfills === 0 && first) ||
+      (await server.db.batch([read(page), findGap(roomId, gapsUpTo)]));
     const isReached =
       gap &&
       gap.position > page.after.position &&
@@ -122,7 +142,7 @@ export interface PageRequest {
 /** The part of the open history that lies between a request's tokens. */
 export function boundsOf(
   { dir, from, to }: Pick<PageRequest, "dir" | "from" | "to">,
-  access: RoomAccess,
+  access: Reach,
 ): Pick<Page, "after" | "upTo"> {
   const [earlier, later] = dir === "f" ? [from, to] : [to, from];
   return {
@@ -138,13 +158,22 @@ export async function readMessages(
   roomId: RoomId,
   { dir, from, to, limit, filter }: PageRequest,
 ): Promise<{ chunk: ClientEvent[]; start: string; end?: string; state?: ClientEvent[] }> {
-  const access = await requireRoomAccess(server, viewer, roomId);
+  // All of a room is open to its members, so their page is read along with the right to it.
+  const asked = boundsOf({ dir, from, to }, { historyUpTo: FOREVER });
+  const choices = { direction: dir, limit, filter };
+  const [access, membersRows, gap] = await server.db.batch([
+    readRoomAccess(viewer, roomId),
+    viewRows(viewer, keyIfJoined(viewer.userKey, roomId), { ...asked, ...choices }),
+    dir === "b" ? findGap(roomId, asked.upTo.position) : known(undefined),
+  ]);
   const { after, upTo } = boundsOf({ dir, from, to }, access);
-  const page = { after, upTo, direction: dir, limit, filter };
+  const page = { after, upTo, ...choices };
+  const found = access.joined ? stretchOf(viewer, access, page, membersRows) : undefined;
   const read = (bounded: Page): Query<Stretch> => readStretch(viewer, roomId, access, bounded);
-  const { events, next, hasMore } = await (dir === "b"
-    ? readAcrossGaps(server, roomId, page, read)
-    : server.db.run(read(page)));
+  const { events, next, hasMore } =
+    dir === "b"
+      ? await readAcrossGaps(server, roomId, page, { read, first: found && [found, gap] })
+      : (found ?? (await server.db.run(read(page))));
   const lazy = filter?.lazy_load_members;
   const [senders, bundle] = await server.db.batch([
     readSenders(viewer, lazy ? (dir === "f" ? events : events.toReversed()) : []),
@@ -169,7 +198,7 @@ export async function readEvent(
   { roomId, eventId }: { roomId: RoomId; eventId: EventId },
 ): Promise<ClientEvent> {
   const [view, ignored] = await db.batch([
-    markChildless(viewEvent(viewer, roomId, eventId)),
+    viewEvent(viewer, roomId, eventId),
     readIgnoredUsers(viewer.userKey),
   ]);
   const event = requireVisible(view, viewer);
@@ -185,7 +214,7 @@ export async function readContext(
   { limit, filter }: Pick<PageRequest, "limit" | "filter">,
 ): Promise<object> {
   const access = await requireRoomAccess(server, viewer, roomId);
-  const view = await server.db.run(markChildless(viewEvent(viewer, roomId, eventId)));
+  const view = await server.db.run(viewEvent(viewer, roomId, eventId));
   const event = requireVisible(view, viewer);
   const half = Math.floor(limit / 2);
   const stretch = (page: Omit<Page, "filter">): Query<Stretch> =>

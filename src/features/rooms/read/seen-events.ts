@@ -1,20 +1,26 @@
 // The one way from stored events to a client: `see` each, filter with `isVisible`, `toClientEvent`.
 import { notFound } from "../../../protocol/errors.ts";
-import { isMembership, type Membership, type Pdu } from "../../../protocol/events.ts";
+import { isMembership, type Membership } from "../../../protocol/events.ts";
 import { matchesFilter, type RoomEventFilter } from "../../../protocol/filters.ts";
 import type { UserId } from "../../../protocol/identifiers.ts";
-import { type JsonObject, parseJson } from "../../../protocol/json.ts";
+import type { JsonObject } from "../../../protocol/json.ts";
 import { redact, redactionTarget } from "../../../protocol/redaction.ts";
 import { findRoomRules } from "../../../protocol/room-versions.ts";
 import { maySee, maySeeEvent } from "../../../protocol/visibility.ts";
-import type { EventView, Viewer } from "../../../store/event-views.ts";
+import {
+  type EventView,
+  redactionIn,
+  replacedIn,
+  type ViewedPdu,
+  type Viewer,
+} from "../../../store/event-views.ts";
 import { parsePdu } from "../../../store/events.ts";
 
 /** An event, parsed, as it stands to one viewer. */
 export interface SeenEvent<View extends EventView = EventView> {
   view: View;
   viewer: UserId;
-  pdu: Pdu;
+  pdu: ViewedPdu;
   /** Its bundled aggregations, once `readBundles` has found any. */
   relations?: JsonObject;
 }
@@ -25,10 +31,13 @@ export function see<View extends EventView>(view: View, viewer: UserId): SeenEve
 }
 
 /** An erased account's words stay only with those who were there. The room's own state stays. */
-const isErased = ({ senderErased, membership }: EventView, { state_key, sender }: Pdu): boolean =>
+const isErased = (
+  { senderErased, membership }: EventView,
+  { state_key, sender }: ViewedPdu,
+): boolean =>
   senderErased === 1 && membership !== "join" && (state_key === undefined || state_key === sender);
 
-export function erase({ version }: EventView, pdu: Pdu): Pdu {
+export function erase({ version }: EventView, pdu: ViewedPdu): ViewedPdu {
   const rules = findRoomRules(version);
   return rules ? redact(pdu, rules) : { ...pdu, content: {} };
 }
@@ -102,63 +111,70 @@ export type ClientEvent = JsonObject & { unsigned: JsonObject };
 /** https://spec.matrix.org/v1.19/client-server-api/#room-event-format */
 export function toClientEvent(seen: SeenEvent): ClientEvent {
   const { view, pdu } = seen;
-  const redaction = redactionOf(view);
   const isOwnMember = pdu.type === "m.room.member" && pdu.state_key === seen.viewer;
   const membership = isOwnMember ? pdu.content.membership : view.membership;
-  return {
-    ...commonFields(pdu, view),
-    event_id: view.id,
-    room_id: view.roomId,
-    unsigned: {
-      age: ageOf(pdu),
-      membership: isMembership(membership) ? membership : "leave",
-      transaction_id: view.txnId ?? undefined,
-      "org.matrix.msc4140.delay_id": view.delayId ?? undefined,
-      "m.relations": seen.relations,
-      replaces_state: view.replacedId ?? undefined,
-      ...(view.replacedContent !== null &&
-        (isOwnMember || sawStateBefore(seen)) && {
-          prev_content: parseJson(view.replacedContent),
-          // Not in the spec, but clients use it to tell who had invited them.
-          prev_sender: view.replacedSender,
-        }),
-      redacted_because: redaction && {
-        ...commonFields(redaction, view),
-        event_id: view.redactionId,
-        room_id: view.roomId,
-        unsigned: { age: ageOf(redaction) },
-      },
-    },
-  };
+  const replaced = replacedIn(view);
+  const previous =
+    replaced && (isOwnMember || sawStateBefore(seen, replaced)) ? replaced.pdu : undefined;
+  return formatPdu(pdu, view, {
+    age: ageOf(pdu),
+    membership: isMembership(membership) ? membership : "leave",
+    transaction_id: view.txnId ?? undefined,
+    "org.matrix.msc4140.delay_id": view.delayId ?? undefined,
+    "m.relations": seen.relations,
+    replaces_state: replaced?.id,
+    prev_content: previous?.content,
+    // Not in the spec, but clients use it to tell who had invited them.
+    prev_sender: previous?.sender,
+    redacted_because: redactionOf(view),
+  });
 }
 
-function redactionOf(view: EventView): Pdu | undefined {
-  if (view.redactionJson === null) return undefined;
-  const pdu = parsePdu(view.redactionJson);
-  return isErased({ ...view, senderErased: view.redactionErased }, pdu) ? erase(view, pdu) : pdu;
+function redactionOf(view: EventView): ClientEvent | undefined {
+  const redaction = redactionIn(view);
+  if (!redaction) return undefined;
+  const { id, senderErased, pdu } = redaction;
+  const shown = isErased({ ...view, senderErased }, pdu) ? erase(view, pdu) : pdu;
+  return formatPdu(shown, { ...view, id }, { age: ageOf(pdu) });
 }
 
 /** The replaced content was part of the room's state just before the event. */
-function sawStateBefore({ view, pdu }: SeenEvent): boolean {
+function sawStateBefore(
+  { view, pdu }: SeenEvent,
+  replaced: Pick<EventView, "senderErased">,
+): boolean {
   const wasErased =
-    pdu.type === "m.room.member" && view.replacedErased === 1 && view.membership !== "join";
+    pdu.type === "m.room.member" && replaced.senderErased === 1 && view.membership !== "join";
   return !wasErased && !isErased(view, pdu) && wasInSight(view);
 }
 
-const ageOf = (pdu: Pdu): number => Date.now() - pdu.origin_server_ts;
+const ageOf = (pdu: ViewedPdu): number => Date.now() - pdu.origin_server_ts;
 
-function commonFields(pdu: Pdu, { version }: EventView): JsonObject {
+function formatPdu(
+  pdu: ViewedPdu,
+  { id, roomId, version }: EventView,
+  unsigned: JsonObject,
+): ClientEvent {
   const { type, sender, state_key, origin_server_ts, content } = pdu;
-  const fields = { type, sender, state_key, origin_server_ts, content };
-  if (type !== "m.room.redaction") return fields;
+  const event = {
+    type,
+    sender,
+    state_key,
+    origin_server_ts,
+    content,
+    event_id: id,
+    room_id: roomId,
+    unsigned,
+  };
+  if (type !== "m.room.redaction") return event;
   // Version 11 moved `redacts` into the content. Clients look in either place, so fill both.
   const rules = findRoomRules(version);
   const target = rules && redactionTarget(pdu, rules);
-  return { ...fields, redacts: target, content: { ...content, redacts: target } };
+  return { ...event, redacts: target, content: { ...content, redacts: target } };
 }
 
 /** https://spec.matrix.org/v1.19/client-server-api/#stripped-state */
-export const toStrippedEvent = ({ type, state_key, sender, content }: Pdu): JsonObject => ({
+export const toStrippedEvent = ({ type, state_key, sender, content }: ViewedPdu): JsonObject => ({
   type,
   state_key,
   sender,
