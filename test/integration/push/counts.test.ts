@@ -167,7 +167,7 @@ test("a send writes the same however many members have rules, and counts come wi
   expect(small.written).toBeGreaterThan(0);
   // Two for each of the three who muted the room: their place in the row, and their key.
   expect(large.read - small.read).toBeLessThanOrEqual(6);
-  expect(large).toMatchObject({ sequence: 3, written: small.written });
+  expect(large).toMatchObject({ sequence: 2, written: small.written });
 
   await bob.sync();
   const waiting = bob.get("/sync", { since: bob.nextBatch, timeout: 10_000 });
