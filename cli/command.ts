@@ -25,9 +25,9 @@ export function parseArguments<Options extends ParseArgsOptionsConfig>(
   try {
     parsed = parseArgs({ args, options, allowPositionals: true });
   } catch (cause) {
-    const [reason] = (cause as Error).message.split(/\.\s/);
+    const [reason = ""] = (cause as Error).message.split(/\.\s/);
     const help = underNpmStart ? "npm start -- --help" : `myelin ${command} --help`;
-    throw new Error(`${reason}. See ${help}`, { cause });
+    throw new Error(`${printable(reason)}. See ${help}`, { cause });
   }
   const empty = Object.entries(parsed.values).find(([, value]) => value === "");
   if (empty) throw new Error(`--${empty[0]} needs a value`);
