@@ -1,8 +1,9 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { JsonSplitter } from "../../src/protocol/json-splitter.ts";
+import { seeded } from "./parsers/inputs.ts";
 
-const SEEDED = { seed: 20_261, numRuns: 300 };
+const SEEDED = seeded(300);
 const LONGEST_PART = 262_144;
 
 function split(text: string, cuts: number[] = []) {
@@ -111,5 +112,5 @@ test("an over-long part is skipped, and its neighbours are kept", async () => {
     expect(parts.map(({ text }) => text.length)).toEqual([1, ...kept, 1, 1]);
     expect(complete).toBe(true);
   });
-  await fc.assert(property, { ...SEEDED, numRuns: 20 });
+  await fc.assert(property, seeded(20));
 });

@@ -8,12 +8,12 @@ import {
   parseJsonObject,
   parseUntrustedJson,
 } from "../../src/protocol/json.ts";
+import { seeded } from "./parsers/inputs.ts";
 import { refusalOf } from "./refusal.ts";
 
 const canonicalise = (text) => canonicalJson(parseJson(text));
 const untrusted = (text, maxDepth = 10) => refusalOf(() => parseUntrustedJson(text, maxDepth));
-const check = (arbitrary, predicate) =>
-  fc.assert(fc.property(arbitrary, predicate), { seed: 8448, numRuns: 300 });
+const check = (arbitrary, predicate) => fc.assert(fc.property(arbitrary, predicate), seeded(300));
 
 const depthOf = (value) =>
   typeof value === "object" && value !== null

@@ -11,6 +11,7 @@ import {
 } from "../../src/protocol/pdu-checks.ts";
 import { redact } from "../../src/protocol/redaction.ts";
 import { generateSeed, signingKeyFromSeed } from "../../src/protocol/signing.ts";
+import { seeded } from "./parsers/inputs.ts";
 import { ALICE, joinedRoom, keys, member, message, newKey, versions, ZARA } from "./room.ts";
 
 const knownUntil =
@@ -161,7 +162,7 @@ describe.each(versions())("a PDU in room version %s", (version) => {
           outcome.event.json === canonicalJson(redact(event.pdu, rules)),
       ).toBe(true);
     });
-    await fc.assert(property, { seed: number, numRuns: 150 });
+    await fc.assert(property, seeded(150));
   });
 });
 

@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { cloudflareTest } from "@cloudflare/vitest-plugin";
 import { defineProject } from "vitest/config";
 import { unstable_readConfig as readConfig } from "wrangler";
+import { FUZZING } from "../support/fuzzing.ts";
 
 // The protocol core runs on the Worker's runtime, but needs neither the Worker nor its bindings.
 const worker = readConfig({ config: `${import.meta.dirname}/../../wrangler.toml` });
@@ -20,6 +21,8 @@ function readStateResolutionVectors(testData) {
 
 export default defineProject({
   root: import.meta.dirname,
+  // Some parsers share a module with code that imports the migrations.
+  assetsInclude: ["**/*.sql"],
   plugins: [
     cloudflareTest({
       miniflare: {
@@ -34,6 +37,10 @@ export default defineProject({
     isolate: false,
     // A group of its own, since the other projects set their number of workers.
     sequence: { groupOrder: 1 },
-    provide: { stateResolutionVectors: readStateResolutionVectors(process.env.MYELIN_TEST_DATA) },
+    testTimeout: 30_000 * FUZZING.runs,
+    provide: {
+      stateResolutionVectors: readStateResolutionVectors(process.env.MYELIN_TEST_DATA),
+      fuzzing: FUZZING,
+    },
   },
 });
