@@ -11,10 +11,10 @@ export const setRoutes = (next: Routes): void => void (routes = next);
 
 function reroute(request: Request): Request {
   const { host, pathname, search } = new URL(request.url);
-  if (!Object.hasOwn(routes, host)) return request;
-  if (routes[host] === null)
-    throw new Error(`Network connection lost. The link to ${host} is cut.`);
-  const rerouted = new Request(routes[host] + pathname + search, request);
+  const route = routes[Object.hasOwn(routes, host) ? host : "*"];
+  if (route === undefined) return request;
+  if (route === null) throw new Error(`Network connection lost. The link to ${host} is cut.`);
+  const rerouted = new Request(route + pathname + search, request);
   rerouted.headers.set(ASKED_URL_HEADER, request.url);
   return rerouted;
 }

@@ -66,7 +66,10 @@ export interface ObjectStatus {
   starts: number;
 }
 
-/** By host and port: the loopback origin that stands in for it, or null if the link is cut. */
+/**
+ * By host and port: the loopback origin that stands in for it, or null if the link is cut.
+ * A cut link to `*` is one to every host that is not listed, even on loopback.
+ */
 export type Routes = Record<string, string | null>;
 
 /** Tells a stand-in which URL the server asked for. */
