@@ -23,13 +23,14 @@ export interface Contents extends Origin {
 
 type Heading = { type: "file"; folder: string } | { type: "rows" | "objects" | "contents" };
 
-export type ArchiveRecord = Heading & {
-  bytes: number;
-  /** Counts from 1. */
-  number: number;
-  /** Where its bytes begin. */
+/** A run of the archive's bytes. */
+export interface Span {
   offset: number;
-};
+  bytes: number;
+}
+
+/** Its `number` counts from 1. */
+export type ArchiveRecord = Heading & Span & { number: number };
 
 export interface VerifiedArchive {
   reader: ArchiveReader;
@@ -70,7 +71,11 @@ export class ArchiveWriter {
   }
 
   async addJson(type: "rows" | "objects" | "contents", value: object): Promise<void> {
-    const packed = await gzip(JSON.stringify(value), { level: zlib.constants.Z_BEST_SPEED });
+    const json = Buffer.from(JSON.stringify(value));
+    // Better no archive than one that turns out to be useless when it is needed.
+    if (json.length > BACKUP_LIMITS.recordBytes)
+      throw new Error(`A record of ${type} is too large for a restore to read`);
+    const packed = await gzip(json, { level: zlib.constants.Z_BEST_SPEED });
     await this.add({ type }, packed.length, [packed]);
   }
 
@@ -147,7 +152,7 @@ export class ArchiveReader {
     return { reader: this, bytes: covered, sha256, contents: described };
   }
 
-  async *read({ offset, bytes }: { offset: number; bytes: number }): AsyncGenerator<Buffer> {
+  async *read({ offset, bytes }: Span): AsyncGenerator<Buffer> {
     for (let done = 0; done < bytes;) {
       const chunk = await this.#readAt(offset + done, Math.min(bytes - done, CHUNK_BYTES));
       if (chunk.length === 0) throw damaged("it stops short");

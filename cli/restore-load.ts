@@ -1,6 +1,7 @@
 /** Takes a server through the steps of a restore, from wherever an earlier attempt stopped. */
-import type { RestoreStart } from "../src/platform/archive.ts";
-import type { ArchiveReader, ArchiveRecord, VerifiedArchive } from "./archive.ts";
+import type { LoadedPart, RestoreStart } from "../src/platform/archive.ts";
+import { BACKUP_LIMITS } from "../src/platform/limits/backup.ts";
+import type { ArchiveReader, ArchiveRecord, Span, VerifiedArchive } from "./archive.ts";
 import { patiently, type Progress } from "./archive-transfer.ts";
 import { Connection } from "./connection.ts";
 
@@ -43,14 +44,46 @@ async function send(
   record: ArchiveRecord,
 ): Promise<void> {
   const query = new URLSearchParams({ record: String(record.number) });
-  const init: RequestInit = { method: "POST" };
-  if (record.type === "file") {
-    query.set("folder", record.folder);
-    const headers = { "Content-Length": String(record.bytes) };
-    if (record.bytes > 0)
-      Object.assign(init, { headers, body: reader.read(record), duplex: "half" });
-  } else {
-    init.body = await reader.readText(record);
+  if (record.type !== "file") {
+    await post(loader, record.type, query, { body: await reader.readText(record) });
+    return;
   }
-  await (await loader.fetch(`${RESTORE}/${record.type}?${query.toString()}`, init)).text();
+  query.set("folder", record.folder);
+  if (record.bytes > BACKUP_LIMITS.filePartBytes) await sendInParts(loader, reader, record, query);
+  else await post(loader, "file", query, streamOf(reader, record));
+}
+
+async function sendInParts(
+  loader: Connection,
+  reader: ArchiveReader,
+  { offset, bytes }: Span,
+  file: URLSearchParams,
+): Promise<void> {
+  const { filePartBytes } = BACKUP_LIMITS;
+  const query = new URLSearchParams(file);
+  const etags: string[] = [];
+  for (let done = 0; done < bytes; done += filePartBytes) {
+    query.set("part", String(etags.length + 1));
+    const span = { offset: offset + done, bytes: Math.min(bytes - done, filePartBytes) };
+    const part = await post<LoadedPart>(loader, "part", query, streamOf(reader, span));
+    query.set("upload_id", part.upload_id);
+    etags.push(part.etag);
+  }
+  const body = JSON.stringify({ upload_id: query.get("upload_id"), etags });
+  await post(loader, "join", file, { body });
+}
+
+const streamOf = (reader: ArchiveReader, span: Span): RequestInit =>
+  span.bytes > 0
+    ? { headers: { "Content-Length": String(span.bytes) }, body: reader.read(span), duplex: "half" }
+    : {};
+
+async function post<Reply>(
+  loader: Connection,
+  step: string,
+  query: URLSearchParams,
+  init: RequestInit,
+): Promise<Reply> {
+  const target = `${RESTORE}/${step}?${query.toString()}`;
+  return (await (await loader.fetch(target, { ...init, method: "POST" })).json()) as Reply;
 }

@@ -73,3 +73,9 @@ export interface RestoreStart {
   /** The number of the last record that an earlier attempt loaded. */
   loaded: number;
 }
+
+export interface LoadedPart {
+  /** Names the file in the requests for its other parts. */
+  upload_id: string;
+  etag: string;
+}

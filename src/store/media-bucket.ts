@@ -59,6 +59,37 @@ export async function startParts(bucket: R2Bucket, folder: string): Promise<Part
   };
 }
 
+/** An original that is put together over several requests. */
+export interface Assembly {
+  folder: string;
+  uploadId: string;
+}
+
+const resume = (bucket: R2Bucket, { folder, uploadId }: Assembly): R2MultipartUpload =>
+  bucket.resumeMultipartUpload(`${folder}/${ORIGINAL}`, uploadId);
+
+export const startAssembly = async (bucket: R2Bucket, folder: string): Promise<string> =>
+  (await call(bucket.createMultipartUpload(`${folder}/${ORIGINAL}`))).uploadId;
+
+/** Parts count from 1. Returns the part's etag. */
+export const putPart = async (
+  bucket: R2Bucket,
+  assembly: Assembly,
+  part: number,
+  bytes: Uint8Array | ReadableStream<Uint8Array>,
+): Promise<string> => (await call(resume(bucket, assembly).uploadPart(part, bytes))).etag;
+
+export const finishAssembly = (
+  bucket: R2Bucket,
+  assembly: Assembly,
+  etags: readonly string[],
+): Promise<unknown> =>
+  call(
+    resume(bucket, assembly).complete(
+      etags.map((etag, index) => ({ partNumber: index + 1, etag })),
+    ),
+  );
+
 /** A folder holds a few dozen files at most, so one page lists it. */
 export async function emptyFolder(bucket: R2Bucket, folder: string): Promise<void> {
   const { objects } = await call(bucket.list({ prefix: `${folder}/` }));

@@ -2,6 +2,7 @@
 import { isDeepStrictEqual } from "node:util";
 import {
   type Counters,
+  type LoadedPart,
   type ObjectPage,
   type Origin,
   RESTORE_KEY_PREFIX,
@@ -14,10 +15,16 @@ import { BACKUP_LIMITS } from "../../platform/limits/backup.ts";
 import { LAUNCHER_PREFIX, SET_UP_PREFIX } from "../../platform/operator-tokens.ts";
 import { randomToken } from "../../platform/random.ts";
 import { forbidden, invalidParam, type MatrixError } from "../../protocol/errors.ts";
-import type { UserId } from "../../protocol/identifiers.ts";
-import { logAction } from "../../store/admin-log.ts";
+import { logAction, operatorOf } from "../../store/admin-log.ts";
 import { Database, violates } from "../../store/database.ts";
-import { ORIGINAL, putFile } from "../../store/media-bucket.ts";
+import {
+  type Assembly,
+  finishAssembly,
+  ORIGINAL,
+  putFile,
+  putPart,
+  startAssembly,
+} from "../../store/media-bucket.ts";
 import { applyMigration, migrate, MIGRATION_NAMES } from "../../store/migrations.ts";
 import { insertOutboxNames } from "../../store/object-names.ts";
 import {
@@ -114,11 +121,7 @@ export async function beginRestore(
     await rebuild(db, plan, { keyHash: digest(key), unfinished });
   }
   const [loaded, tables] = await db.batch([replaceLoader(digest(key)), listTables()]);
-  const columnsOf = (shapes: Plan["tables"]): object =>
-    Object.fromEntries(shapes.map(({ name, columns }) => [name, columns]));
-  if (!isDeepStrictEqual(columnsOf(tables.map(shapeOf)), columnsOf(plan.tables))) {
-    throw invalidParam("The archive's tables are not those that its migrations make");
-  }
+  requireSameTables(tables.map(shapeOf), plan.tables);
   // Migrations put rows in some tables, and the archive has its own.
   if (loaded === 0)
     await db.batch([guardLoader(digest(key)), ...tables.toReversed().map(deleteRows)]);
@@ -137,6 +140,19 @@ async function requireSuitable(env: Env, db: Database, plan: Plan): Promise<void
       throw conflict(`The archive is of "${plan.server_name}", but this server is named "${name}"`);
     }
   }
+}
+
+/** They differ if somebody has changed the old server's schema by hand. */
+function requireSameTables(ours: Plan["tables"], theirs: Plan["tables"]): void {
+  const columnsOf = (shapes: Plan["tables"], table: string): string[] | undefined =>
+    shapes.find(({ name }) => name === table)?.columns;
+  const odd = [...ours, ...theirs].find(
+    ({ name }) => !isDeepStrictEqual(columnsOf(ours, name), columnsOf(theirs, name)),
+  );
+  if (!odd) return;
+  throw invalidParam(
+    `The archive's table ${odd.name} is not as its migrations make it. Make it so here, and try again`,
+  );
 }
 
 /** Gives the database the archive's schema, which may be older than this release's. */
@@ -172,13 +188,17 @@ export async function admitLoader(env: Env, key: string): Promise<Loader> {
   return { env, region: locationHintFor(region), db, restoration };
 }
 
+function requireUnfinished({ finished }: Restoration): void {
+  if (finished) throw conflict("The restore has finished");
+}
+
 /** Loads one of the archive's records, unless it has been loaded. `load` ends with its write to D1. */
 async function once(
   { db, restoration }: Loader,
   record: number,
   load: () => Promise<Query<unknown>>,
 ): Promise<void> {
-  if (restoration.finished) throw conflict("The restore has finished");
+  requireUnfinished(restoration);
   if (record <= restoration.loaded) return;
   const write = await load();
   try {
@@ -201,12 +221,33 @@ export const loadRows = (
     return insertRows(table, rows);
   });
 
+type Bytes = Parameters<typeof putFile>[3];
+
 export const loadFile = (
   loader: Loader,
   record: number,
-  { folder, bytes }: { folder: string; bytes: Parameters<typeof putFile>[3] },
+  { folder, bytes }: { folder: string; bytes: Bytes },
 ): Promise<void> =>
   once(loader, record, async () => known(await putFile(loader.env.MEDIA, folder, ORIGINAL, bytes)));
+
+/** A file's first part has no `uploadId`. R2 drops the parts of an attempt that is never joined. */
+export async function loadPart(
+  { env, restoration }: Loader,
+  { folder, uploadId, part }: { folder: string; uploadId: string | undefined; part: number },
+  bytes: Bytes,
+): Promise<LoadedPart> {
+  requireUnfinished(restoration);
+  uploadId ??= await startAssembly(env.MEDIA, folder);
+  return { upload_id: uploadId, etag: await putPart(env.MEDIA, { folder, uploadId }, part, bytes) };
+}
+
+export const joinParts = (
+  loader: Loader,
+  record: number,
+  assembly: Assembly,
+  etags: readonly string[],
+): Promise<void> =>
+  once(loader, record, async () => known(await finishAssembly(loader.env.MEDIA, assembly, etags)));
 
 export const loadObjects = (
   loader: Loader,
@@ -247,7 +288,7 @@ export async function finishRestore(loader: Loader, ending: Ending): Promise<voi
     const [tables, applied] = await db.batch([listTables(), listAppliedMigrations()]);
     await requireWhole(db, tables, ending.rows);
     await startJob(loader, { kind: "recover" }, deferredRecoveryMs);
-    const operator = { userId: `@:${restoration.serverName}` as UserId };
+    const operator = operatorOf({ name: restoration.serverName });
     const batch = db.batch([
       guardLoader(restoration.keyHash),
       unlockServer(),

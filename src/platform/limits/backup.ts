@@ -18,6 +18,10 @@ export const BACKUP_LIMITS = {
   objectPageBytes: 250_000,
   /** One record of an archive, other than a file. */
   recordBytes: 32_000_000,
+  /** A larger file is restored in parts of this size, since Cloudflare bounds a request's body. */
+  filePartBytes: 10 * 2 ** 20,
+  /** The most that R2 joins. */
+  partsPerFile: 10_000,
   /** Longer than a command takes to stop a server that it ran only to load an archive. */
   deferredRecoveryMs: 5000,
   /** Events this young may have been sent between a rollback and its recovery. */

@@ -5,9 +5,11 @@ import {
   admitRestorer,
   beginRestore,
   finishRestore,
+  joinParts,
   type Loader,
   loadFile,
   loadObjects,
+  loadPart,
   loadRows,
   notEmpty,
 } from "../../../features/backup/restore.ts";
@@ -45,11 +47,20 @@ const restoreRoute = (name: string, restoring: Route["restoring"]): Route =>
     },
   });
 
-const step = (name: string, take: (loader: Loader, request: Request) => Promise<void>): Route =>
-  restoreRoute(name, async ({ env, token, request }) => {
-    await take(await admitLoader(env, token), request);
-    return {};
-  });
+const step = (
+  name: string,
+  take: (loader: Loader, request: Request) => Promise<object | void>,
+): Route =>
+  restoreRoute(
+    name,
+    async ({ env, token, request }) => (await take(await admitLoader(env, token), request)) ?? {},
+  );
+
+/** R2 takes only a stream whose length is known. */
+function bytesOf({ headers, body }: Request): Uint8Array | ReadableStream<Uint8Array> {
+  if (!headers.has("Content-Length")) throw invalidParam("A file needs a Content-Length");
+  return body ?? new Uint8Array();
+}
 
 const plan = z.object({
   archive: z.string().min(1).max(128),
@@ -65,6 +76,14 @@ const filed = numbered.extend({
     .string()
     .regex(/^[\w-]+(\/[\w-]+)*$/)
     .max(512),
+});
+const parted = filed.extend({
+  part: z.coerce.number().int().min(1).max(BACKUP_LIMITS.partsPerFile),
+  upload_id: z.string().optional(),
+});
+const parts = z.object({
+  upload_id: z.string(),
+  etags: z.array(z.string()).min(1).max(BACKUP_LIMITS.partsPerFile),
 });
 const rows = z.object({ table: z.string(), rows: z.array(row) });
 const objects = z.object({
@@ -86,8 +105,18 @@ export const restoreSteps: Route[] = [
 
   step("file", (loader, request) => {
     const { record, folder } = readQuery(request, filed);
-    if (!request.headers.has("Content-Length")) throw invalidParam("A file needs a Content-Length");
-    return loadFile(loader, record, { folder, bytes: request.body ?? new Uint8Array() });
+    return loadFile(loader, record, { folder, bytes: bytesOf(request) });
+  }),
+
+  step("part", (loader, request) => {
+    const { folder, upload_id: uploadId, part } = readQuery(request, parted);
+    return loadPart(loader, { folder, uploadId, part }, bytesOf(request));
+  }),
+
+  step("join", async (loader, request) => {
+    const { record, folder } = readQuery(request, filed);
+    const { upload_id: uploadId, etags } = await readJson(request, parts);
+    return joinParts(loader, record, { folder, uploadId }, etags);
   }),
 
   step("rows", async (loader, request) =>
