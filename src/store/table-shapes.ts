@@ -1,5 +1,6 @@
 // D1's tables as D1 itself describes them, so that a backup needs no list of its own.
 import type { TableShape } from "../platform/archive.ts";
+import { SINGLE_USE_TABLES } from "./single-use.ts";
 import { joined, named, type Query, Sql, sql, together } from "./sql.ts";
 
 export interface Column {
@@ -16,7 +17,10 @@ export interface Table {
   parents: string[];
 }
 
-/** These belong to one deployment, or are worth nothing for long. A backup does not pause them. */
+/**
+ * These belong to one deployment, or are worth nothing for long. A backup does not pause them.
+ * An archive must have exactly the other tables, so a released table cannot change sides.
+ */
 const LEFT_OUT = new Set([
   "d1_migrations",
   "server",
@@ -25,6 +29,8 @@ const LEFT_OUT = new Set([
   "restoration",
   "outboxes",
   "guesses",
+  "sync_leases",
+  ...SINGLE_USE_TABLES,
 ]);
 
 const TYPES = new Set(["INT", "INTEGER", "REAL", "TEXT", "BLOB"]);

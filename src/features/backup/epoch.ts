@@ -3,6 +3,7 @@ import { type Admin, logAction } from "../../store/admin-log.ts";
 import { migrate } from "../../store/migrations.ts";
 import { beginEpoch } from "../../store/recovery.ts";
 import { forgetAllDeviceLists } from "../../store/remote-device-lists.ts";
+import { deleteSingleUseRows } from "../../store/single-use.ts";
 import { deleteSnapshot, listTrackers, stopTracking } from "../../store/snapshot.ts";
 import { type Query, together } from "../../store/sql.ts";
 import { startJob } from "../jobs/start.ts";
@@ -21,6 +22,7 @@ export async function recoverFromRollback(server: Server, admin: Admin): Promise
     stopTracking(await server.db.run(listTrackers())),
     deleteSnapshot(),
     renewEpoch("rollback"),
+    deleteSingleUseRows(),
     logAction(admin, { action: "Began a recovery from a rollback" }),
   ]);
 }

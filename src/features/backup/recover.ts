@@ -13,6 +13,7 @@ import {
 import { rearmDelays } from "../delayed-events/alarm.ts";
 import { changeDeviceLists } from "../encryption/device-lists.ts";
 import type { Job } from "../jobs/job.ts";
+import { startJob } from "../jobs/start.ts";
 import { deleteFiles } from "../media/remove.ts";
 import { type Server, stampOf } from "../server.ts";
 import { fanOut } from "../sync/fan-out.ts";
@@ -79,11 +80,18 @@ const forgetLostFiles: Stage = async (server, after) => {
   return ids.length === OBJECTS_PER_STEP ? after : files[OBJECTS_PER_STEP - 1]?.sha256;
 };
 
+/** The index is of another epoch. Left alone, it would wait for the next search or cron run. */
+const rebuildSearch: Stage = async (server) => {
+  await startJob(server, { kind: "index-events" });
+  return undefined;
+};
+
 const STAGES = [
   restartJobs,
   resumeOutboxes,
   resumeRooms,
   republishDevices,
+  rebuildSearch,
   catchUpRooms,
   forgetLostFiles,
 ];

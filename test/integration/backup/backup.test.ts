@@ -3,9 +3,12 @@ import fs from "node:fs/promises";
 import { beforeAll, expect, test } from "vitest";
 import { progressBar } from "../../../cli/archive-transfer.ts";
 import { type Json, ok, path, startPeer, type User, useServer } from "../../support/index.ts";
+import { Listener } from "../../support/peer/listener.ts";
+import { MockBridge } from "../bridges/bridge.ts";
 import { ALGORITHM, claim, oneTimeKeys, publishDevice } from "../encryption/keys.ts";
 import { expectFile, keysIn, pathOf, upload } from "../media/requests.ts";
 import { registerAdmin } from "../moderation/admin.ts";
+import { signIn } from "../oauth/browser.ts";
 import {
   dump,
   newFolder,
@@ -17,6 +20,7 @@ import {
 } from "./archives.ts";
 
 const server = useServer({ federate: true });
+const bridge = await MockBridge.start("br");
 let admin: User;
 let alice: User;
 let roomId: string;
@@ -90,7 +94,7 @@ test(
     await expect(restore(target, file, { token: "not the set-up token" })).rejects.toThrow(
       /not this/,
     );
-    await expect(restore(target, file)).rejects.toThrow("not those that its migrations make");
+    await expect(restore(target, file)).rejects.toThrow("table oddities is not as its migrations");
     await target.query(ODDITIES);
 
     const interrupt = (_: string, done: number, total: number) => {
@@ -116,6 +120,8 @@ test(
         d1_migrations,
         guesses,
         admin_log,
+        sync_leases,
+        auth_sessions,
         ...rest
       } = tables;
       // The restore applies migrations, and logs itself.
@@ -135,10 +141,22 @@ test(
   SLOW,
 );
 
+async function addUnreachablePusher(user: User): Promise<Listener> {
+  const notify = "/_matrix/push/v1/notify";
+  const gateway = new Listener();
+  await gateway.start();
+  gateway.on("POST", notify, () => ({ rejected: [] }));
+  await server.cutOff(new URL(gateway.url).host);
+  const names = { app_id: "app", app_display_name: "App", device_display_name: "Phone" };
+  const pusher = { kind: "http", pushkey: "key", lang: "en", data: { url: gateway.url + notify } };
+  await ok(user.post("/pushers/set", { ...names, ...pusher }));
+  return gateway;
+}
+
 const hex = (text: string) => Buffer.from(text).toString("hex").toUpperCase();
 
 test(
-  "undelivered messages and jobs carry on, from an archive of an earlier release",
+  "queues, jobs and delayed events carry on, from an archive of an earlier release",
   async () => {
     const peer = await startPeer();
     const bob = peer.userId("bob");
@@ -149,10 +167,21 @@ test(
     await ok(alice.post("/keys/upload", keys));
     const { next_batch: since } = await alice.sync();
 
+    const browser = await signIn(server, admin);
+    await browser.submit(await browser.open("/admin/bridges"), { registration: bridge.file() });
+    await (await bridge.newUser(server)).join(roomId);
+    await bridge.untilEvent(await alice.send(roomId, "Bridged"));
+    await server.cutOff(new URL(bridge.url).host);
+    const gateway = await addUnreachablePusher(admin);
+    await admin.join(roomId);
+    const delayed = { delay_ms: 3_600_000, content: {} };
+    await ok(alice.put(path`/rooms/${roomId}/delayed_event/m.test/1`, delayed));
+
     // Each queue takes several pages.
     const padding = "x".repeat(130_000);
     await server.cutOff(peer.name);
     const queued = await alice.send(roomId, "Queued");
+    await server.meter.settle();
     for (const n of [1, 2, 3]) {
       await sendToAlice(`local${n}`, { n, padding });
       const messages = { [bob]: { PHONE: { n, padding } } };
@@ -194,6 +223,17 @@ test(
     await expect.poll(received).toEqual([1, 2, 3]);
     expect(peer.pdus.filter(({ content }: Json) => content.body === "Delivered")).toHaveLength(1);
     await expect.poll(async () => (await ok(restored.get(member))).displayname).toBe("Restored");
+
+    await bridge.untilEvent(owed);
+    const bridged = bridge.eventsIn(roomId).flatMap(({ content }) => content.body ?? []);
+    expect(bridged).toEqual(["Bridged", "Queued", "Owed"]);
+    const pushed = () => gateway.received.flatMap(({ body }) => body.notification.event_id ?? []);
+    await expect.poll(pushed).toEqual([queued, owed]);
+    expect(await target.object("DelayObject", alice.userId).alarmTime()).toBeGreaterThan(0);
+    // Nobody has searched, and no cron trigger has fired.
+    const index = await target.miniflare.getD1Database("SEARCH");
+    const found = () => index.prepare("SELECT 1 FROM messages('queued')").all();
+    await expect.poll(async () => (await found()).results).toHaveLength(1);
     // This applies the migration again.
     await server.restart();
   },
@@ -201,6 +241,7 @@ test(
 );
 
 test("the pause refuses writes, even one under way, and lets reads and syncs go on", async () => {
+  const newcomer = await server.register("newcomer");
   const fault = await server.meter.fault({ sql: /INSERT INTO events/, effect: "hold" });
   const underWay = trySend("under-way");
   await fault.untilHit();
@@ -214,9 +255,25 @@ test("the pause refuses writes, even one under way, and lets reads and syncs go 
     }
     await alice.sync();
     await alice.messages(roomId);
+    const waiting = { since: (await newcomer.sync()).next_batch, timeout: 1 };
+    await newcomer.sync(waiting);
+    const leases = "SELECT 1 FROM sync_leases JOIN users USING (user_key) WHERE user_id = ?";
+    expect(await server.query(leases, newcomer.userId)).toHaveLength(1);
     expect(await admin.post(BACKUPS)).toBeRefused(409, "M_CONFLICT");
   });
   await ok(trySend("under-way"));
+});
+
+test("another server's transaction is refused in the pause, and taken when it is repeated", async () => {
+  const peer = await startPeer();
+  const room = await peer.join(server, await alice.createRoom({ preset: "public_chat" }));
+  const event = room.say("In the pause");
+  await takeBackup(server, admin.accessToken, async (step) => {
+    if (step === "resume")
+      expect(await peer.send(server, [event], [], "same")).toBeRefused(503, "M_UNKNOWN");
+  });
+  await ok(peer.send(server, [event], [], "same"));
+  expect((await alice.messages(room.id)).chunk[0].event_id).toBe(event.id);
 });
 
 test.for([
@@ -263,7 +320,7 @@ test("an archive is refused if it is damaged, too new or of another server", asy
   await expect(restore(target, file)).rejects.toThrow("not empty");
   expect(await target.query("SELECT 1 FROM users")).toHaveLength(1);
   expect(await admin.post("/_myelin/admin/v1/restore/begin", {})).toBeRefused(409, "M_CONFLICT");
-  for (const step of ["begin", "rows", "file", "objects", "finish"]) {
+  for (const step of ["begin", "rows", "file", "part", "join", "objects", "finish"]) {
     for (const token of ["myr_wrong", "myl_"]) {
       const reply = await target.withToken(token).post(`/_myelin/admin/v1/restore/${step}`, {});
       expect(reply).toBeRefused(401, "M_UNKNOWN_TOKEN");

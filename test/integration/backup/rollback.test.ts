@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { type Json, ok, path, startPeer, useServer } from "../../support/index.ts";
+import { passwordAuth } from "../accounts/requests.ts";
 import { claim, newDeviceKeys, oneTimeKeys, publishDevice } from "../encryption/keys.ts";
 import { download, expectFile, pathOf, upload } from "../media/requests.ts";
 import { registerAdmin } from "../moderation/admin.ts";
@@ -44,6 +45,10 @@ test("after D1 goes back under live objects, one step brings everybody back into
       (await ok(alice.post("/keys/query", { device_keys: { [bob]: [] } }))).device_keys[bob],
     );
   expect(await devicesOfBob()).toEqual(["OLD"]);
+  const { login_token: token } = await ok(
+    alice.post("/_matrix/client/v1/login/get_token", { auth: passwordAuth(alice) }),
+  );
+  const useToken = () => server.anonymous.post("/login", { type: "m.login.token", token });
   await server.meter.settle();
   const earlier = await dump(server);
   expect(earlier.remote_device_lists).toHaveLength(1);
@@ -54,6 +59,7 @@ test("after D1 goes back under live objects, one step brings everybody back into
   const ours = await alice.send(hosted.id, "Ours");
   await peer.untilEvent(ours);
   bobsDevice = "NEW";
+  await ok(useToken());
   await ok(admin.delete(`/_synapse/admin/v1/media${pathOf(deletedFile)}`));
   const lostDevice = await alice.login();
   await ok(lostDevice.post("/keys/upload", { one_time_keys: oneTimeKeys("lost") }));
@@ -97,6 +103,7 @@ test("after D1 goes back under live objects, one step brings everybody back into
   expect(sync.device_lists.changed).toEqual(expect.arrayContaining([bob, alice.userId]));
   expect(await sliding.request()).toBeRefused(400, "M_UNKNOWN_POS");
   expect(await lostDevice.get("/account/whoami")).toBeRefused(401, "M_UNKNOWN_TOKEN");
+  expect(await useToken()).toBeRefused(403, "M_FORBIDDEN");
   expect(await devicesOfBob()).toEqual(["NEW"]);
 
   await expectFile(alice, keptFile, keptBytes);
