@@ -11,7 +11,11 @@ const isNull = (value: unknown): boolean =>
 const orAbsent = <Shape>(schema: z.ZodType<Shape>): z.ZodType<Shape | undefined> =>
   z.preprocess((value) => (isNull(value) ? undefined : value), schema.optional());
 
-const text = z.string("must be text").trim().min(1, "is empty");
+/** Every scalar is read as text, so a token left as `null` would otherwise be that word. */
+const text = z
+  .string("must be text")
+  .trim()
+  .refine((value) => !isNull(value), { error: "is empty", abort: true });
 
 /** Bridges and Synapse read YAML 1.1, which has more ways to say it than 1.2. */
 const flag = z.stringbool({

@@ -70,6 +70,8 @@ test.for([
   [/url.*/, "", "url is missing"],
   ["http://", "", "url must be null, or a URL"],
   ["0123e4", "", "as_token is empty"],
+  ["0123e4", "null", "as_token is empty"],
+  ["s3cret", "~", "hs_token is empty"],
   ["s3cret", "s3cret too", "hs_token may hold only"],
   ["GqZ7botName", '"@bot:my-host.org"', "sender_localpart must be only the part"],
   ["exclusive: true", "exclusive: maybe", "namespaces.users[0].exclusive must be true or false"],
