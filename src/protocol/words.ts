@@ -40,11 +40,15 @@ const TOKEN = new RegExp(
   "gu",
 );
 
+/** As long as an event may be. Only text made to swell gets there: one ligature folds to 18 letters. */
+const LONGEST_FOLDED = 65_536;
+
 /**
  * Words, emoji, and single characters of unspaced scripts. A Chinese or Japanese word of any length
  * is then a run of tokens, which takes no dictionary to find.
  */
-export const tokensOf = (text: string): string[] => fold(text).match(TOKEN) ?? [];
+export const tokensOf = (text: string): string[] =>
+  fold(text).slice(0, LONGEST_FOLDED).match(TOKEN) ?? [];
 
 /** The same tokens as they were written. */
 export const spellingsIn = (text: string): string[] => text.match(TOKEN) ?? [];

@@ -24,7 +24,7 @@ export interface IndexableEvent {
  */
 export function listIndexable(
   after: number,
-  { scan, limit }: { scan: number; limit: number },
+  { scan, limit, bytes }: { scan: number; limit: number; bytes: number },
 ): Query<{ events: IndexableEvent[]; upTo: number; hasMore: boolean }> {
   const scanned = sql`(SELECT event_key FROM events WHERE event_key > ${after}
     ORDER BY event_key LIMIT ${scan})`;
@@ -33,20 +33,27 @@ export function listIndexable(
       count: number;
       last: number | null;
     }>(),
-    sql`SELECT e.event_key AS key, e.room_key AS roomKey, e.type, e.state_key AS stateKey,
-          e.sent_at AS sentAt, coalesce(e.position, 0) AS position,
-          ${jsonOf(sql`e.event_key`)} -> '$.content' AS content
-        FROM events AS e
-        WHERE e.event_key > ${after} AND e.event_key <= (SELECT max(event_key) FROM ${scanned})
-          AND ${IS_INDEXED}
-        ORDER BY e.event_key LIMIT ${limit}`.all<
-      Omit<IndexableEvent, "content"> & { content: string }
+    sql`SELECT * FROM (
+          SELECT *, sum(octet_length(content)) OVER (ORDER BY key) AS bytesSoFar FROM (
+            SELECT e.event_key AS key, e.room_key AS roomKey, e.type, e.state_key AS stateKey,
+              e.sent_at AS sentAt, coalesce(e.position, 0) AS position,
+              ${jsonOf(sql`e.event_key`)} -> '$.content' AS content
+            FROM events AS e
+            WHERE e.event_key > ${after} AND e.event_key <= (SELECT max(event_key) FROM ${scanned})
+              AND ${IS_INDEXED}
+            ORDER BY e.event_key LIMIT ${limit}))
+        WHERE bytesSoFar - octet_length(content) < ${bytes} ORDER BY key`.all<
+      Omit<IndexableEvent, "content"> & { content: string; bytesSoFar: number }
     >(),
-  ]).map(([span, rows]) => ({
-    events: rows.map((row) => ({ ...row, content: parseJsonObject(row.content) })),
-    upTo: rows[limit - 1]?.key ?? span?.last ?? after,
-    hasMore: rows.length === limit || span?.count === scan,
-  }));
+  ]).map(([span, rows]) => {
+    const last = rows.at(-1);
+    const isFull = last !== undefined && (rows.length === limit || last.bytesSoFar >= bytes);
+    return {
+      events: rows.map((row) => ({ ...row, content: parseJsonObject(row.content) })),
+      upTo: isFull ? last.key : (span?.last ?? after),
+      hasMore: isFull || span?.count === scan,
+    };
+  });
 }
 
 export interface SearchableRoom {

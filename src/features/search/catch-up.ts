@@ -68,6 +68,7 @@ async function step(server: Server, from: IndexCursor): Promise<IndexCursor | un
     listIndexable(from.eventKey, {
       scan: LIMITS.eventsScannedPerStep,
       limit: LIMITS.eventsIndexedPerStep,
+      bytes: LIMITS.bytesIndexedPerStep,
     }),
     listSearchRemovals(LIMITS.removalsPerStep),
   ]);

@@ -16,6 +16,8 @@ export const SEARCH_LIMITS = {
   membersInState: 1000,
   eventsScannedPerStep: 5000,
   eventsIndexedPerStep: 200,
+  /** A step ends with the event that passes this. Tokens take many times the memory of their text. */
+  bytesIndexedPerStep: 500_000,
   removalsPerStep: 500,
   /** A longer backlog is left to a job. */
   stepsPerRequest: 10,
@@ -49,8 +51,9 @@ export const SPACE_LIMITS = {
   childrenDescribed: 200,
   childEventBytes: 8192,
   roomsPerWalk: 5000,
-  /** A page ends early after this many rounds of look-ups, or after this long. */
+  /** A page ends early after this many rounds of look-ups, this much JSON, or this long. */
   lookUpsPerPage: 100,
+  pageLength: 2_000_000,
   pageMs: 15_000,
   /** A Worker has six connections. */
   remoteRoomsAtOnce: 5,

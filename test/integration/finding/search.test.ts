@@ -168,6 +168,21 @@ test("pages follow rank or time, with context and groups, across an upgrade", as
   expect(await ask(alice, { search_term: "heron" }, "x")).toBeRefused(400, "M_INVALID_PARAM");
 });
 
+test("long messages are indexed a few at a time, however they unfold", async () => {
+  const roomId = await alice.createRoom();
+  await search(alice, "egret");
+  // Folding turns this one character into 18.
+  for (let count = 0; count < 9; count++)
+    await alice.send(roomId, `egret ${"\uFDFA".repeat(20_000)}`);
+  await alice.send(roomId, `${"x".repeat(60_000)} egret`);
+
+  const { log, parameterBytes } = await server.meter.measure(async () =>
+    expect((await search(alice, "egret", { filter: { limit: 1 } })).count).toBe(10),
+  );
+  expect(log.filter(({ sql }) => /INSERT INTO messages/.test(String(sql)))).toHaveLength(2);
+  expect(parameterBytes).toBeLessThan(1_500_000);
+});
+
 test("sending does no work for the index, and a long backlog is left to a job", async () => {
   const roomId = await alice.createRoom();
   const sent = await server.meter.measure(() => alice.send(roomId, "ibis"));
