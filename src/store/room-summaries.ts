@@ -93,6 +93,18 @@ export function listLinksTo(userKey: number, roomId: RoomId, limit: number): Que
 
 export type Memberships = Map<RoomId, Membership>;
 
+/** A condition on a row `r` of the rooms table. */
+function isInvitedByState(userKey: number): Sql {
+  const member = inForce({
+    roomKey: sql`r.room_key`,
+    type: sql`'m.room.member'`,
+    stateKey: sql`(SELECT user_id FROM users WHERE user_key = ${userKey})`,
+    at: sql`${NOW}`,
+  });
+  return sql`EXISTS (SELECT 1 FROM room_state AS s WHERE ${member} AND s.membership = 'invite')`;
+}
+
+/** Anybody can make up an invite, so one to a room that we are in counts only if its state has it. */
 export const findUserMemberships = (
   userKey: number,
   roomIds: readonly RoomId[],
@@ -100,11 +112,16 @@ export const findUserMemberships = (
   readInChunks<{ roomId: RoomId; membership: Membership }>(
     roomIds,
     (ids) => sql`SELECT room_id AS roomId, membership
-                 FROM ${ids} CROSS JOIN rooms ON room_id = value
-                 CROSS JOIN memberships USING (room_key) WHERE user_key = ${userKey}`,
+                 FROM ${ids} CROSS JOIN rooms AS r ON room_id = value
+                 CROSS JOIN memberships USING (room_key)
+                 WHERE user_key = ${userKey} AND (membership <> 'invite'
+                   OR ${localJoined(sql`r.room_key`)} = 0 OR ${isInvitedByState(userKey)})`,
   ).map((rows) => new Map(rows.map(({ roomId, membership }) => [roomId, membership])));
 
-/** The best that any of a server's users has, in rooms that we are in. An ACL counts as a ban. */
+/**
+ * The best that any of a server's users has, in rooms that we are in. A room that is closed to the
+ * server, by its ACL or because it does not federate, counts as a ban.
+ */
 export const findServerMemberships = (
   name: string,
   roomIds: readonly RoomId[],
@@ -114,6 +131,7 @@ export const findServerMemberships = (
     (ids) => sql`
       SELECT r.room_id AS roomId, ${currentContent(sql`r.room_key`, sql`'m.room.server_acl'`)} AS acl,
         CASE
+          WHEN ${currentContent(sql`r.room_key`, sql`'m.room.create'`)} -> '$."m.federate"' = 'false' THEN 'ban'
           WHEN EXISTS (SELECT 1 FROM room_servers
             WHERE room_key = r.room_key AND server_name = ${name} AND joined > 0) THEN 'join'
           WHEN EXISTS (SELECT 1 FROM room_state INDEXED BY room_state_in_force

@@ -14,6 +14,7 @@ import {
   type PublishedRoom,
   type RoomList,
 } from "../../store/published-rooms.ts";
+import { findServerMemberships } from "../../store/room-summaries.ts";
 import type { Server } from "../server.ts";
 
 export type DirectoryRequest = {
@@ -63,11 +64,23 @@ function matcherFor({ filter }: DirectoryRequest): (room: RoomSummary) => boolea
   };
 }
 
+/** Leaves out the rooms that are closed to the server that asks, if one does. */
+async function openTo(
+  { db }: Server,
+  origin: string | undefined,
+  rooms: PublishedRoom[],
+): Promise<PublishedRoom[]> {
+  if (origin === undefined || rooms.length === 0) return rooms;
+  const roomIds = rooms.map(({ summary }) => summary.room_id);
+  const memberships = await db.run(findServerMemberships(origin, roomIds));
+  return rooms.filter(({ summary }) => memberships.get(summary.room_id) !== "ban");
+}
+
 /** Reads on until the page is full. `end` is where to go on from, if there may be more. */
 async function readPage(
-  { db }: Server,
+  server: Server,
   request: DirectoryRequest,
-  { from, backwards }: Start,
+  { from, backwards, origin }: Start & { origin: string | undefined },
 ): Promise<{ rooms: PublishedRoom[]; end: Place | undefined }> {
   const { publishedRoomsPerRead, publishedRoomsSearched } = DIRECTORY_LIMITS;
   const [list, wanted, matches] = [listOf(request), limitOf(request), matcherFor(request)];
@@ -75,8 +88,9 @@ async function readPage(
   let end = from;
   for (let read = 0; read < publishedRoomsSearched;) {
     const limit = read === 0 ? wanted + 1 : publishedRoomsPerRead;
-    const batch = await db.run(listPublishedRooms(list, { from: end, backwards, limit }));
-    rooms.push(...batch.filter(({ summary }) => matches(summary)));
+    const batch = await server.db.run(listPublishedRooms(list, { from: end, backwards, limit }));
+    const matching = batch.filter(({ summary }) => matches(summary));
+    rooms.push(...(await openTo(server, origin, matching)));
     if (rooms.length > wanted) return { rooms: rooms.slice(0, wanted), end: rooms[wanted - 1] };
     if (batch.length < limit) return { rooms, end: undefined };
     end = batch.at(-1);
@@ -96,11 +110,12 @@ const entryOf = (summary: RoomSummary): JsonObject => ({
 export async function readDirectory(
   server: Server,
   request: DirectoryRequest,
+  origin?: string,
 ): Promise<JsonObject> {
   const start = parseToken(request.since);
   const [total, { rooms, end }] = await Promise.all([
     server.db.run(countPublishedRooms(listOf(request))),
-    readPage(server, request, start),
+    readPage(server, request, { ...start, origin }),
   ]);
   const nearest = start.from && rooms[0];
   const [first, last] = start.backwards ? [end, nearest] : [nearest, end];

@@ -46,6 +46,7 @@ export async function readHierarchy(
   const rooms: Entry[] = [];
   const deadline = Date.now() + SPACE_LIMITS.pageMs;
   let lookUps = 0;
+  let length = 0;
   for (let stop = walk.ahead[0]; stop && rooms.length < limit; stop = walk.ahead[0]) {
     if (!findings.has(stop.roomId)) {
       if (lookUps++ === SPACE_LIMITS.lookUpsPerPage || Date.now() > deadline) break;
@@ -56,6 +57,8 @@ export async function readHierarchy(
     const links = room ? await readLinks(enquiry, room) : [];
     if (room) rooms.push({ ...room.summary, children_state: links });
     advance(walk, stop, room && stop.depth < walk.maxDepth ? childrenOf(stop, room, links) : []);
+    length += room ? JSON.stringify(rooms.at(-1)).length : 0;
+    if (length > SPACE_LIMITS.pageLength) break;
   }
   const next_batch = walk.ahead.length > 0 ? await saveWalk(server, viewer, walk) : undefined;
   return { rooms, next_batch };

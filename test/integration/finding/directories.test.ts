@@ -117,6 +117,32 @@ test("the directory pages both ways, folds its search, and keeps networks apart"
   expect(idsOf(all.body.chunk)).toEqual([...rooms, bridged]);
 });
 
+test("another server is not shown rooms that are closed to it", async () => {
+  const publish = (options: object) =>
+    alice.createRoom({ visibility: "public", name: "Fenced", ...options });
+  const acl = { type: "m.room.server_acl", content: { allow: ["*"], deny: ["localhost"] } };
+  const closed = [
+    await publish({ creation_content: { "m.federate": false } }),
+    await publish({ initial_state: [acl] }),
+  ];
+  const open = await publish({});
+  const body = { limit: 1, filter: { generic_search_term: "fenced" } };
+  const stranger = (await startPeer()).to(server);
+  expect(idsOf((await ok(stranger.post("/v1/publicRooms", body))).chunk)).toEqual([open]);
+  const listed = idsOf((await ok(stranger.get("/v1/publicRooms"))).chunk);
+  expect([...closed, open].filter((roomId) => listed.includes(roomId))).toEqual([open]);
+  for (const roomId of closed)
+    expect(await stranger.get(path`/v1/hierarchy/${roomId}`)).toBeRefused(404, "M_NOT_FOUND");
+  const own = await ok(bob.post("/publicRooms", { ...body, limit: 3 }));
+  expect(idsOf(own.chunk)).toEqual([...closed, open]);
+});
+
+test("only those who are signed in can have another server's directory fetched", async () => {
+  const theirs = await server.anonymous.get("/publicRooms", { server: other.name });
+  expect(theirs).toBeRefused(401, "M_MISSING_TOKEN");
+  await ok(server.anonymous.get("/publicRooms", { server: server.name }));
+});
+
 test("an operator chooses who publishes rooms, and who sees the list", async () => {
   await setting("ROOM_PUBLISHERS", "admins");
   await setting("ROOM_DIRECTORY", "local");
@@ -237,6 +263,27 @@ test("V3: an invited room whose ID names no server is previewed with no via", as
   });
 });
 
+test("an invite that a stranger makes up opens no room that this server is in", async () => {
+  const secret = await alice.createRoom({ name: "Secret", room_version: "10" });
+  const space = await carol.createRoom(SPACE);
+  await link(carol, space, secret);
+  const peer = await startPeer();
+  const room = peer.createRoom({ version: "10" });
+  const { id, pdu } = room.setMembership(carol.userId, "invite", {
+    sender: room.user,
+    fields: { room_id: secret, origin: peer.name },
+  });
+  await ok(
+    peer.to(server).put(path`/v2/invite/${secret}/${id}`, { room_version: "10", event: pdu }),
+  );
+
+  expect(await summary(carol, secret)).toBeRefused(404, "M_NOT_FOUND");
+  expect(await hierarchy(carol, secret)).toBeRefused(403, "M_FORBIDDEN");
+  expect(idsOf((await ok(hierarchy(carol, space))).rooms)).toEqual([space]);
+  await alice.invite(secret, carol);
+  expect(await ok(summary(carol, secret))).toMatchObject({ name: "Secret", membership: "invite" });
+});
+
 const jump = (user: User, roomId: string, ts: number, dir: string) =>
   user.get(V1 + path`/rooms/${roomId}/timestamp_to_event`, { ts, dir });
 
@@ -264,6 +311,8 @@ test("a date leads to the nearest event that the user may see", async () => {
     expect(await nearest(alice, ts - 1, "b")).toEqual(events[index - 1]);
   }
   expect(await nearest(bob, events[8].origin_server_ts, "f")).toEqual(events.at(-2));
+  const unstable = path`/_matrix/client/unstable/org.matrix.msc3030/rooms/${roomId}/timestamp_to_event`;
+  expect(await ok(alice.get(unstable, { ts: 0, dir: "f" }))).toEqual(events[0]);
   expect(await jump(alice, roomId, 0, "b")).toBeRefused(404, "M_NOT_FOUND");
   expect(await jump(alice, roomId, Date.now(), "f")).toBeRefused(404, "M_NOT_FOUND");
   expect(await jump(carol, roomId, 0, "f")).toBeRefused(403, "M_FORBIDDEN");
@@ -335,6 +384,28 @@ test("another server's hierarchy is checked, and gives way to what is known here
   expect(Object.keys(rooms[2])).not.toContain("name");
   expect(Object.keys(rooms[2])).not.toContain("avatar_url");
   expect(peer.requestsTo("/v1/hierarchy/:roomId")).toHaveLength(2);
+});
+
+test("a page of a hierarchy ends early once it is large", async () => {
+  const peer = await startPeer();
+  const spaces = [0, 1, 2].map((index) => `!large${index}:${peer.name}`);
+  const content = { via: [server.name], padding: "x".repeat(1_200_000) };
+  const edge = { type: "m.space.child", sender: peer.userId("eve"), origin_server_ts: 1, content };
+  peer.on("GET", "/v1/hierarchy/:roomId", ({ params }) => ({
+    room: {
+      room_id: params.roomId,
+      room_type: "m.space",
+      children_state: [{ ...edge, state_key: "!none:example.net" }],
+    },
+    children: [],
+  }));
+  const root = await alice.createRoom(SPACE);
+  for (const roomId of spaces) await link(alice, root, roomId, { via: [peer.name], order: roomId });
+
+  const first = await ok(hierarchy(alice, root, { max_depth: 1 }));
+  expect(idsOf(first.rooms)).toEqual([root, spaces[0], spaces[1]]);
+  const rest = await ok(hierarchy(alice, root, { max_depth: 1, from: first.next_batch }));
+  expect(idsOf(rest.rooms)).toEqual([spaces[2]]);
 });
 
 test("mutual rooms come in pages", async () => {

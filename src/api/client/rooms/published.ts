@@ -39,19 +39,22 @@ const whose = z.object({
     .optional(),
 });
 
+const isElsewhere = (server: Server, name: string | undefined): name is string =>
+  Boolean(name) && name !== server.name;
+
 const list = (
   server: Server,
   name: string | undefined,
   request: DirectoryRequest,
 ): Promise<object> =>
-  name && name !== server.name
+  isElsewhere(server, name)
     ? fetchDirectory(server, name, request)
     : readDirectory(server, request);
 
-function listForServer(server: Server, request: DirectoryRequest): Promise<object> {
+function listForServer(server: Server, origin: string, request: DirectoryRequest): Promise<object> {
   if (server.settings.ROOM_DIRECTORY !== "public")
     throw forbidden("This server shows its directory only to its own users");
-  return readDirectory(server, request);
+  return readDirectory(server, request, origin);
 }
 
 export const publishedRoutes: Route[] = [
@@ -63,8 +66,10 @@ export const publishedRoutes: Route[] = [
     rate: "directory",
     query: page.extend(whose.shape),
     handle({ server, requester, query: { server: name, ...request } }) {
-      if (!requester && server.settings.ROOM_DIRECTORY !== "public")
-        throw matrixError(401, "M_MISSING_TOKEN", "Sign in to see this server's directory");
+      // Another server is asked in our name, and may show us what it would not show everybody.
+      const isOpen = !isElsewhere(server, name) && server.settings.ROOM_DIRECTORY === "public";
+      if (!requester && !isOpen)
+        throw matrixError(401, "M_MISSING_TOKEN", "Sign in to see that directory");
       return list(server, name, request);
     },
   }),
@@ -84,13 +89,13 @@ export const publishedRoutes: Route[] = [
     path: "/_matrix/federation/v1/publicRooms",
     access: "server",
     query: page,
-    handle: ({ server, query }) => listForServer(server, query),
+    handle: ({ server, origin, query }) => listForServer(server, origin, query),
   }),
   route({
     method: "POST",
     path: "/_matrix/federation/v1/publicRooms",
     access: "server",
     body: search,
-    handle: ({ server, body }) => listForServer(server, body),
+    handle: ({ server, origin, body }) => listForServer(server, origin, body),
   }),
 ];
