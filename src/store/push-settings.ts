@@ -3,7 +3,7 @@ import { NOTIFICATION_LIMITS } from "../platform/limits/notifications.ts";
 import type { RoomId, UserId } from "../protocol/identifiers.ts";
 import { parseJsonObject } from "../protocol/json.ts";
 import type { RuleChanges } from "../protocol/push/rule-changes.ts";
-import { ignoredUsersIn } from "./account-data.ts";
+import { blocksInvites, ignoredUsersIn } from "./account-data.ts";
 import { keyOfRoom } from "./commit.ts";
 import { jsonOf } from "./event-json.ts";
 import { each, guard, known, type Query, type Sql, sql } from "./sql.ts";
@@ -14,6 +14,14 @@ export interface PushSettings {
   ignored: ReadonlySet<string>;
   /** Whatever the user's member event holds. */
   displayName: unknown;
+  /** Known only of users who are listed by ID, as invitees are. */
+  blocksInvites: boolean;
+}
+
+interface SettingsRow extends Pick<PushSettings, "userId" | "displayName"> {
+  rules: string | null;
+  ignores: string | null;
+  blocks: number;
 }
 
 const contentOf = (type: string): Sql => sql`(
@@ -27,19 +35,24 @@ const sizeOf = (type: string): Sql => sql`coalesce((
  * Leaves out those of the users `u` who have never changed anything. If the rest have too much to
  * read at once, it leaves out the largest too, so that a few members cannot stop a room.
  */
-const listSettings = (users: Sql, displayName: Sql): Query<PushSettings[]> =>
+const listSettings = (
+  users: Sql,
+  { displayName, blocks }: Record<"displayName" | "blocks", Sql>,
+): Query<PushSettings[]> =>
   sql`SELECT user_id AS userId, ${contentOf("m.push_rules")} AS rules,
-        ${contentOf("m.ignored_user_list")} AS ignores, displayName
+        ${contentOf("m.ignored_user_list")} AS ignores, displayName, blocks
       FROM (
         SELECT *, sum(bytes) OVER (ORDER BY bytes, user_key) AS total FROM (
-          SELECT u.user_key, user_id, ${displayName} AS displayName,
+          SELECT u.user_key, user_id, ${displayName} AS displayName, ${blocks} AS blocks,
             ${sizeOf("m.push_rules")} + ${sizeOf("m.ignored_user_list")} AS bytes
-          FROM ${users} WHERE bytes > 0)
+          FROM ${users} WHERE bytes > 0 OR blocks)
       ) AS u WHERE total <= ${NOTIFICATION_LIMITS.settingsBytesPerRoom}`
-    .all<{ userId: UserId; rules: string | null; ignores: string | null; displayName: unknown }>()
+    .all<SettingsRow>()
     .map((rows) =>
-      rows.map(({ rules, ignores, ...user }) => ({
-        ...user,
+      rows.map(({ rules, ignores, ...row }) => ({
+        userId: row.userId,
+        displayName: row.displayName,
+        blocksInvites: row.blocks === 1,
         changes: parseJsonObject(rules ?? "{}"),
         ignored: ignoredUsersIn(parseJsonObject(ignores ?? "{}")),
       })),
@@ -49,14 +62,20 @@ export const listMembersPushSettings = (roomId: RoomId): Query<PushSettings[]> =
   listSettings(
     sql`memberships AS m CROSS JOIN users AS u
         ON m.room_key = ${keyOfRoom(roomId)} AND m.membership = 'join' AND u.user_key = m.user_key`,
-    sql`${jsonOf(sql`m.event_key`)} ->> '$.content.displayname'`,
+    {
+      displayName: sql`${jsonOf(sql`m.event_key`)} ->> '$.content.displayname'`,
+      blocks: sql`FALSE`,
+    },
   );
 
 /** Without display names, which belong to a room. */
 export const listPushSettings = (userIds: readonly string[]): Query<PushSettings[]> =>
   userIds.length === 0
     ? known([])
-    : listSettings(sql`${each(userIds)} CROSS JOIN users AS u ON user_id = value`, sql`NULL`);
+    : listSettings(sql`${each(userIds)} CROSS JOIN users AS u ON user_id = value`, {
+        displayName: sql`NULL`,
+        blocks: blocksInvites(sql`u.user_key`),
+      });
 
 export const countJoined = (roomId: RoomId): Query<number> =>
   sql`SELECT joined_count AS count FROM rooms WHERE room_id = ${roomId}`

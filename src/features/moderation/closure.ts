@@ -28,6 +28,11 @@ export function refuseIfClosed(
 function isAdmitted(closure: Closure, write: RoomWrite): boolean {
   if (write.kind === "out-of-band")
     return isDeparture(parsePdu(write.event.json).content.membership);
+  if (write.kind === "approved") {
+    // It was admitted a moment ago, before the room's policy server was asked.
+    const { type, content } = parsePdu(write.event.json);
+    return closure === "blocked" || (type === "m.room.member" && isDeparture(content.membership));
+  }
   if (write.kind === "membership") {
     if (write.action === "refresh-profile") return closure === "blocked";
     return isDeparture(parseJsonObject(write.draft.content).membership);

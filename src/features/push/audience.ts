@@ -29,6 +29,14 @@ interface Remembered extends Audience {
  */
 const remembered = new WeakMap<StateEntries, Remembered>();
 
+const NO_RULES: Recipient["ruleset"] = {
+  override: [],
+  content: [],
+  room: [],
+  sender: [],
+  underride: [],
+};
+
 export const isLocal = ({ server }: WorkingRoom, userId: unknown): userId is UserId =>
   isUserId(userId) && serverNameOf(userId) === server.name;
 
@@ -69,8 +77,14 @@ export async function audienceOf(room: WorkingRoom): Promise<Audience> {
   const invited = new Map<string, Recipient>();
   for (const settings of arrived) {
     const displayName = room.state("m.room.member", settings.userId)?.pdu.content.displayname;
-    const group = moved.get(settings.userId) === "join" ? audience.particular : invited;
-    group.set(settings.userId, recipientIn(id, { ...settings, displayName }));
+    const recipient = recipientIn(id, { ...settings, displayName });
+    if (moved.get(settings.userId) === "join") audience.particular.set(settings.userId, recipient);
+    // Another server can put an invite straight into a room that we share, with no chance to refuse.
+    else
+      invited.set(
+        settings.userId,
+        settings.blocksInvites ? { ...recipient, ruleset: NO_RULES } : recipient,
+      );
   }
   if (invited.size === 0) return audience;
   return { ...audience, particular: new Map([...audience.particular, ...invited]) };

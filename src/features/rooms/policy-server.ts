@@ -9,9 +9,11 @@ import { signaturesBy } from "../../protocol/signing.ts";
 import { relayError, RemoteError } from "../../remote/errors.ts";
 import { federationRequest } from "../../remote/federation.ts";
 import type { Server } from "../server.ts";
-import type { Unapproved } from "./write/policy.ts";
+import { mayGoUnsigned, type Unapproved } from "./write/policy.ts";
 import { fromWire, toWire, type WireEvent } from "./write/remote/writes.ts";
 import type { RoomWrite } from "./write/writes.ts";
+
+const NOT_APPROVED = "The room's policy server did not approve the event";
 
 /** The event with the policy server's signature. Throws a MatrixError if it gives none. */
 export async function fetchApproval(
@@ -37,7 +39,7 @@ export async function fetchApproval(
   });
   if (satisfiesPolicy(signed.pdu, findRoomRules(version) as RoomRules, policy))
     return toWire(signed);
-  throw forbidden("The room's policy server did not approve the event");
+  throw forbidden(NOT_APPROVED);
 }
 
 /** What to submit in place of a write that the room would not take without approval. */
@@ -48,8 +50,15 @@ export async function askPolicyServer(
 ): Promise<RoomWrite> {
   const approval = fetchApproval(server, roomId, unapproved);
   if (write.kind !== "receive") {
-    const { transaction } = write;
-    return { kind: "approved", event: await approval, transaction, metered: false };
+    const event = await approval.catch((error: unknown) => {
+      if (!(error instanceof MatrixError)) throw error;
+      if (mayGoUnsigned(server.name, fromWire(roomId, unapproved.event).pdu))
+        return unapproved.event;
+      // A rename goes on to the user's other rooms after a refusal, but waits out an outage.
+      const isRename = write.kind === "membership" && write.action === "refresh-profile";
+      throw isRename ? forbidden(NOT_APPROVED) : error;
+    });
+    return { kind: "approved", event, transaction: write.transaction, metered: false };
   }
   // Another server's event is soft-failed without approval, and a handshake is refused.
   const event = await approval.catch((error: unknown) => {

@@ -7,6 +7,7 @@ import {
   type PolicyServer,
   satisfiesPolicy,
 } from "../../../protocol/policy-server.ts";
+import { serverNameOf } from "../../../protocol/identifiers.ts";
 import { isServerInRoom } from "../../../store/room-servers.ts";
 import { toWire, type WireEvent } from "./remote/writes.ts";
 import type { WorkingRoom } from "./working-room.ts";
@@ -49,3 +50,17 @@ export async function requireApproval(room: WorkingRoom, event: SignedEvent): Pr
   const policy = await findUnmetPolicy(room, event.pdu);
   if (policy) throw new ApprovalNeeded(room, event, policy);
 }
+
+/**
+ * A local user's leave that says nothing else is sent even if the policy server will not sign it.
+ * Otherwise that server could keep people in a room, and stop a deactivation or a purge.
+ */
+export const mayGoUnsigned = (
+  ownName: string,
+  { type, sender, state_key, content }: Pdu,
+): boolean =>
+  type === "m.room.member" &&
+  state_key === sender &&
+  serverNameOf(sender) === ownName &&
+  content.membership === "leave" &&
+  Object.keys(content).length === 1;

@@ -94,6 +94,41 @@ describe("a policy server", () => {
     expect(await bodiesIn(roomId)).toEqual(["spam"]);
   });
 
+  test("keeps nobody in the room, and holds up neither a rename nor a purge", async () => {
+    const { peer, room, roomId, key } = await policedRoom();
+    const [erin, frank] = [await server.register("erin"), await server.register("frank")];
+    for (const user of [bob, erin, frank]) await user.join(roomId);
+    const admin = (name: string) => `/_synapse/admin/v1/rooms/${encodeURIComponent(roomId)}${name}`;
+    await server.query("UPDATE users SET admin = 1 WHERE user_id = ?", alice.userId);
+    await ok(alice.put(admin("/block"), { block: true }));
+    await ok(say(roomId, "Blocked, but still in use"));
+    await bob.leave(roomId);
+    const leaveOf = (user: User) =>
+      peer.pdus.find(
+        (pdu: Json) => pdu.state_key === user.userId && pdu.content.membership === "leave",
+      );
+    await expect.poll(() => leaveOf(bob)).toBeDefined();
+    expect(verifyJson(redact(leaveOf(bob), room.rules), peer.name, key.keyId, key.publicKey)).toBe(
+      true,
+    );
+    await ok(alice.put(admin("/block"), { block: false }));
+
+    peer.on("POST", "/_matrix/policy/v1/sign", () => refuse(500, "M_UNKNOWN"));
+    // A rename goes through a user's rooms 20 at a time.
+    let last = roomId;
+    for (let count = 0; count < 20; count++) last = await erin.createRoom();
+    await ok(erin.put(path`/profile/${erin.userId}/displayname`, { displayname: "Renamed" }));
+    const member = path`/rooms/${last}/state/m.room.member/${erin.userId}`;
+    await expect.poll(async () => (await ok(erin.get(member))).displayname).toBe("Renamed");
+
+    const leave = (body: object) => erin.post(path`/rooms/${roomId}/leave`, body);
+    expect(await leave({ reason: "spam" })).toBeRefused(502, "M_UNKNOWN");
+    await ok(leave({}));
+    await expect.poll(() => leaveOf(erin)).toBeDefined();
+    await ok(alice.delete(admin(""), { purge: false }));
+    await expect.poll(async () => (await ok(frank.get("/joined_rooms"))).joined_rooms).toEqual([]);
+  });
+
   test("counts for nothing once it has left the room", async () => {
     const { peer, room, roomId, asked } = await policedRoom();
     await ok(peer.send(server, [room.setMembership(room.user, "leave")]));
@@ -125,6 +160,22 @@ describe("a user who blocks invites", () => {
 
     await configure(carol, { default_action: "something else" });
     await alice.invite(roomId, carol);
+  });
+
+  test("is not notified of one that comes in a transaction", async () => {
+    const [gina, hal] = [await server.register("gina"), await server.register("hal")];
+    await configure(gina, { default_action: "block" });
+    const peer = await startPeer();
+    const room = peer.createRoom();
+    await ok(alice.post(path`/join/${room.id}`, {}, { query: { via: peer.name } }));
+    const invites = [gina, hal].map(({ userId }) =>
+      room.setMembership(userId, "invite", { sender: room.user }),
+    );
+    await ok(peer.send(server, invites));
+    const notified = async (user: User) => (await ok(user.get("/notifications"))).notifications;
+    expect(await notified(hal)).toHaveLength(1);
+    expect(await notified(gina)).toEqual([]);
+    expect((await gina.sync()).rooms?.invite ?? {}).toEqual({});
   });
 
   test("is not shown those that they already had, in either kind of sync", async () => {

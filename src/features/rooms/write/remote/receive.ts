@@ -6,7 +6,7 @@ import { prevEventIds } from "../../../../protocol/events.ts";
 import type { EventId } from "../../../../protocol/identifiers.ts";
 import type { GraphEvent } from "../../../../store/event-graph.ts";
 import type { Outcome, StoredEvent } from "../../../../store/events.ts";
-import { ApprovalNeeded, findUnmetPolicy } from "../policy.ts";
+import { ApprovalNeeded, findUnmetPolicy, mayGoUnsigned } from "../policy.ts";
 import { findJoinAuthoriser } from "../restricted-join.ts";
 import { readersNeeds, type StoredLookup, type WorkingRoom } from "../working-room.ts";
 import { DEFERRED } from "../writes.ts";
@@ -57,7 +57,8 @@ export async function applyReceive(
   if (policy && !write.policyAsked) throw new ApprovalNeeded(room, sent, policy);
 
   const states = new States(room);
-  const placing = { event, handshake: write.handshake ?? false, unapproved: policy !== undefined };
+  const unapproved = policy !== undefined && !mayGoUnsigned(room.server.name, event.pdu);
+  const placing = { event, handshake: write.handshake ?? false, unapproved };
   if (extendsMainLine(room, event)) return place(room, states, { ...placing, before: undefined });
   if (room.pending.slots > 0 || (await mergeIfCrowded(room))) return DEFERRED;
   const before = await stateAfterAll(room, states, { parents: prevEventIds(event.pdu), claims });
