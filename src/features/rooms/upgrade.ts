@@ -1,18 +1,28 @@
 // https://spec.matrix.org/v1.19/client-server-api/#room-upgrades
-import { forbidden, ignoreForbidden } from "../../protocol/errors.ts";
+import type { Rate } from "../../platform/limits/requests.ts";
+import { forbidden, ignoreForbidden, limitExceeded } from "../../protocol/errors.ts";
 import type { StateLookup } from "../../protocol/events.ts";
-import type { RoomAlias, RoomId, UserId } from "../../protocol/identifiers.ts";
+import {
+  type EventId,
+  isRoomId,
+  type RoomAlias,
+  type RoomId,
+  type UserId,
+} from "../../protocol/identifiers.ts";
 import { isJsonObject, type JsonObject } from "../../protocol/json.ts";
-import { DEFAULT_LEVELS, parseLevel, readPowerLevels } from "../../protocol/power-levels.ts";
+import { readPowerLevels } from "../../protocol/power-levels.ts";
 import { findRoomRules, type RoomRules } from "../../protocol/room-versions.ts";
 import { listAliases, moveAliases } from "../../store/aliases.ts";
-import { findCurrentState, listStateAt, NOW } from "../../store/room-state.ts";
+import { returnGuess, takeGuess } from "../../store/guesses.ts";
+import { findCurrentState } from "../../store/room-state.ts";
 import { findPublished, findRoomHead, setPublished } from "../../store/rooms.ts";
+import { known, type Query } from "../../store/sql.ts";
+import { digest } from "../accounts/secrets.ts";
 import type { Server } from "../server.ts";
+import { carryBansAndLinks, carryLevels } from "./carry-over.ts";
 import { createRoom, requireRoomRules } from "./create-room.ts";
 import { withoutCreators } from "./first-events.ts";
 import { writerFor } from "./submit.ts";
-import type { RoomWrite } from "./write/writes.ts";
 
 const TRANSFERRED = [
   "m.room.server_acl",
@@ -25,14 +35,17 @@ const TRANSFERRED = [
   "m.room.join_rules",
 ];
 
+const CONSULTED = [
+  "m.room.create",
+  "m.room.power_levels",
+  "m.room.canonical_alias",
+  "m.room.tombstone",
+];
+
 /** What a room means by lacking these, where a new room would otherwise be given something else. */
 const WHEN_ABSENT: Record<string, JsonObject> = {
   "m.room.guest_access": { guest_access: "forbidden" },
 };
-
-const SPACE_LINKS = new Set(["m.space.child", "m.space.parent"]);
-
-const WRITES_AT_ONCE = 100;
 
 export interface Upgrade {
   roomId: RoomId;
@@ -40,88 +53,158 @@ export interface Upgrade {
   additionalCreators: UserId[];
 }
 
+/** Each user makes one upgrade of a room at a time. One that was cut short holds the turn for a minute. */
+const TURN: Rate = { burst: 1, perSecond: 1 / 60 };
+const RETRY_MS = 2000;
+
+/** A request that is repeated gets the same room, and finishes whatever the first left undone. */
 export async function upgradeRoom(
   server: Server,
   sender: UserId,
   upgrade: Upgrade,
 ): Promise<RoomId> {
-  const { roomId } = upgrade;
   const rules = requireRoomRules(upgrade.version);
-  const types = [...TRANSFERRED, "m.room.create", "m.room.power_levels", "m.room.canonical_alias"];
-  const [head, events, published, aliases] = await server.db.batch([
-    findRoomHead(roomId),
-    findCurrentState(roomId, [
-      ...types.map((type) => ({ type, stateKey: "" })),
-      { type: "m.room.member", stateKey: sender },
-    ]),
-    findPublished(roomId),
-    listAliases(roomId),
+  const additional = rules.privilegedCreators ? upgrade.additionalCreators : [];
+  const turn = digest(`upgrade ${sender} ${upgrade.roomId}`);
+  if ((await server.db.run(takeGuess(turn, TURN))) > 0) throw limitExceeded(RETRY_MS);
+  try {
+    const old = await requireUpgradable(server, sender, upgrade.roomId);
+    const plan = { sender, old, rules, additional };
+    const replacement =
+      (await findEarlierReplacement(server, plan)) ?? (await replace(server, plan));
+    await handOver(server, plan, replacement);
+    return replacement;
+  } finally {
+    await server.db.run(returnGuess(turn, TURN));
+  }
+}
+
+interface OldRoom {
+  id: RoomId;
+  rules: RoomRules;
+  /** Only what an upgrade reads. Its one member event is the sender's. */
+  state: StateLookup;
+  latestEventId: EventId | undefined;
+  published: boolean;
+}
+
+interface Plan {
+  sender: UserId;
+  old: OldRoom;
+  rules: RoomRules;
+  additional: UserId[];
+}
+
+const readState = (roomId: RoomId, sender: UserId, types: readonly string[]): Query<StateLookup> =>
+  findCurrentState(roomId, [
+    ...types.map((type) => ({ type, stateKey: "" })),
+    { type: "m.room.member", stateKey: sender },
+  ]).map((events) => (type: string) => events.find(({ pdu }) => pdu.type === type));
+
+const contentIn = (state: StateLookup, type: string): JsonObject | undefined =>
+  state(type, "")?.pdu.content;
+
+const isJoined = (state: StateLookup): boolean =>
+  contentIn(state, "m.room.member")?.membership === "join";
+
+async function requireUpgradable({ db }: Server, sender: UserId, id: RoomId): Promise<OldRoom> {
+  const [head, state, published = false] = await db.batch([
+    findRoomHead(id),
+    readState(id, sender, [...TRANSFERRED, ...CONSULTED]),
+    findPublished(id),
   ]);
-  const state: StateLookup = (type) => events.find(({ pdu }) => pdu.type === type);
-  const contentOf = (type: string): JsonObject | undefined => state(type, "")?.pdu.content;
-  const oldRules = head && findRoomRules(head.version);
-  if (!oldRules || contentOf("m.room.member")?.membership !== "join")
-    throw forbidden("You are not in that room");
-  const power = readPowerLevels(state, oldRules);
+  const rules = head && findRoomRules(head.version);
+  if (!rules || !isJoined(state)) throw forbidden("You are not in that room");
+  const power = readPowerLevels(state, rules);
   if (power.user(sender) < power.toSend("m.room.tombstone", true)) {
     throw forbidden("Your power level is too low to upgrade this room");
   }
+  return { id, rules, state, latestEventId: head.extremities.at(-1)?.id, published };
+}
 
-  const { levels, highest } = carryLevels(state, { from: oldRules, to: rules });
-  const create = contentOf("m.room.create");
-  const additional = rules.privilegedCreators ? upgrade.additionalCreators : [];
+/** The room that the tombstone names, if this very request would have made it and its sender is there. */
+async function findEarlierReplacement(
+  { db }: Server,
+  { sender, old, rules, additional }: Plan,
+): Promise<RoomId | undefined> {
+  const roomId = contentIn(old.state, "m.room.tombstone")?.replacement_room;
+  if (!isRoomId(roomId)) return undefined;
+  const state = await db.run(readState(roomId, sender, ["m.room.create"]));
+  const create = state("m.room.create", "")?.pdu;
+  if (create?.sender !== sender || !isJoined(state)) return undefined;
+  const { room_version, predecessor, additional_creators = [] } = create.content;
+  const isSame =
+    room_version === rules.version &&
+    isJsonObject(predecessor) &&
+    predecessor.room_id === old.id &&
+    JSON.stringify(additional_creators) === JSON.stringify(additional);
+  return isSame ? roomId : undefined;
+}
+
+const setterFor =
+  (server: Server, sender: UserId) =>
+  (room: RoomId, type: string, content: JsonObject): Promise<unknown> => {
+    const draft = { sender, type, stateKey: "", content: JSON.stringify(content) };
+    return writerFor(server, room)({ kind: "event", draft, metered: false });
+  };
+
+/** Makes the new room, and only when that is whole puts a tombstone in the old. */
+async function replace(server: Server, { sender, old, rules, additional }: Plan): Promise<RoomId> {
+  const { levels, highest } = carryLevels(old.state, { from: old.rules, to: rules });
+  const create = contentIn(old.state, "m.room.create");
   const replacement = await createRoom(server, sender, {
     room_version: rules.version,
     creation_content: {
       type: create?.type,
       "m.federate": create?.["m.federate"],
       predecessor: {
-        room_id: roomId,
-        event_id: rules.roomIdIsCreateHash ? undefined : head.extremities.at(-1)?.id,
+        room_id: old.id,
+        event_id: rules.roomIdIsCreateHash ? undefined : old.latestEventId,
       },
       additional_creators: additional.length > 0 ? additional : undefined,
     },
     // The sender starts high enough to repeat every ban and to set every level.
     power_level_content_override: { users: { [sender]: highest } },
     initial_state: TRANSFERRED.flatMap((type) => {
-      const content = contentOf(type) ?? WHEN_ABSENT[type];
+      const content = contentIn(old.state, type) ?? WHEN_ABSENT[type];
       return content ? { type, content } : [];
     }),
   });
-  const set = (room: RoomId, type: string, content: JsonObject): Promise<unknown> => {
-    const draft = { sender, type, stateKey: "", content: JSON.stringify(content) };
-    return writerFor(server, room)({ kind: "event", draft, metered: false });
-  };
-  await carryBansAndLinks(server, sender, { from: roomId, to: replacement });
+  await carryBansAndLinks(server, sender, { from: old.id, to: replacement });
+  const set = setterFor(server, sender);
   const creators = rules.privilegedCreators ? [sender, ...additional] : [];
   await set(replacement, "m.room.power_levels", withoutCreators(levels, creators));
-
-  await set(roomId, "m.room.tombstone", {
+  await set(old.id, "m.room.tombstone", {
     body: "This room has been replaced",
     replacement_room: replacement,
   });
-  await server.db.batch([
-    moveAliases(roomId, replacement),
-    setPublished(replacement, published ?? false),
-    setPublished(roomId, false),
+  return replacement;
+}
+
+/** What follows the tombstone is done as far as the sender's power goes, and is safe to do again. */
+async function handOver(server: Server, { sender, old }: Plan, replacement: RoomId): Promise<void> {
+  const [, aliases, current] = await server.db.batch([
+    moveAliases(old.id, replacement),
+    listAliases(replacement),
+    readState(replacement, sender, ["m.room.canonical_alias"]),
+    old.published ? setPublished(replacement, true) : known(undefined),
+    setPublished(old.id, false),
   ]);
-  // What follows the tombstone is done as far as the sender's power goes.
-  const canonical = contentOf("m.room.canonical_alias");
+  const set = (room: RoomId, type: string, content: JsonObject): Promise<unknown> =>
+    setterFor(server, sender)(room, type, content).catch(ignoreForbidden);
+  const canonical = contentIn(old.state, "m.room.canonical_alias");
   if (canonical) {
-    await set(replacement, "m.room.canonical_alias", onlyAliases(canonical, aliases)).catch(
-      ignoreForbidden,
-    );
-    await set(roomId, "m.room.canonical_alias", {}).catch(ignoreForbidden);
+    if (!contentIn(current, "m.room.canonical_alias"))
+      await set(replacement, "m.room.canonical_alias", onlyAliases(canonical, aliases));
+    await set(old.id, "m.room.canonical_alias", {});
   }
+  const power = readPowerLevels(old.state, old.rules);
   const closed = Math.max(50, power.user("" as UserId) + 1);
-  const quiet = {
+  await set(old.id, "m.room.power_levels", {
+    ...contentIn(old.state, "m.room.power_levels"),
     events_default: Math.max(closed, power.toSend("", false)),
     invite: Math.max(closed, power.needed("invite")),
-  };
-  await set(roomId, "m.room.power_levels", { ...contentOf("m.room.power_levels"), ...quiet }).catch(
-    ignoreForbidden,
-  );
-  return replacement;
+  });
 }
 
 /** Aliases on other servers still lead to the old room. */
@@ -131,74 +214,4 @@ function onlyAliases({ alias, alt_aliases }: JsonObject, moved: readonly RoomAli
     alias: moved.find((each) => each === alias),
     alt_aliases: moved.filter((each) => others.includes(each)),
   };
-}
-
-/** The old room's levels as plain integers, with its creators ranked where the new room needs that. */
-function carryLevels(
-  state: StateLookup,
-  { from, to }: { from: RoomRules; to: RoomRules },
-): { levels: JsonObject; highest: number } {
-  const content = state("m.room.power_levels", "")?.pdu.content ?? {};
-  const integers = (table: unknown): Record<string, number> =>
-    Object.fromEntries(
-      Object.entries(isJsonObject(table) ? table : {}).flatMap(([key, value]) => {
-        const level = parseLevel(value, from);
-        return level === undefined ? [] : [[key, level]];
-      }),
-    );
-  const general = Object.fromEntries(
-    Object.entries(integers(content)).filter(([name]) => name in DEFAULT_LEVELS),
-  );
-  const [events, notifications, listed] = [
-    content.events,
-    content.notifications,
-    content.users,
-  ].map(integers);
-  const highest = Math.max(
-    100,
-    ...[general, events, notifications, listed].flatMap((table) => Object.values(table ?? {})),
-  );
-
-  const power = readPowerLevels(state, from);
-  const ranked = power
-    .namedUsers()
-    .filter((user) => !to.privilegedCreators || Object.hasOwn(listed ?? {}, user));
-  const users = Object.fromEntries(
-    ranked.map((user) => [user, Math.min(power.user(user), highest)]),
-  );
-  const tombstone = to.privilegedCreators
-    ? { "m.room.tombstone": Math.max(150, power.toSend("m.room.tombstone", true)) }
-    : {};
-  return {
-    levels: { ...general, events: { ...events, ...tombstone }, notifications, users },
-    highest,
-  };
-}
-
-/** Done before the tombstone tells anyone where the new room is. */
-async function carryBansAndLinks(
-  server: Server,
-  sender: UserId,
-  { from, to }: { from: RoomId; to: RoomId },
-): Promise<void> {
-  const state = await server.db.run(listStateAt(from, NOW));
-  const bans = state
-    .filter(({ membership }) => membership === "ban")
-    .map(({ type, stateKey }): RoomWrite => {
-      const draft = { sender, type, stateKey: stateKey as UserId, content: '{"membership":"ban"}' };
-      return { kind: "membership", action: "ban", draft, metered: false };
-    });
-  const linkKeys = state.filter(({ type }) => SPACE_LINKS.has(type));
-  const links = (await server.db.run(findCurrentState(from, linkKeys)))
-    .filter(({ pdu }) => Array.isArray(pdu.content.via))
-    .map(({ pdu: { type, state_key: stateKey, content } }): RoomWrite => {
-      const draft = { sender, type, stateKey, content: JSON.stringify(content) };
-      return { kind: "event", draft, metered: false };
-    });
-  const writes = [...bans, ...links];
-  const write = writerFor(server, to);
-  for (let start = 0; start < writes.length; start += WRITES_AT_ONCE) {
-    const some = writes.slice(start, start + WRITES_AT_ONCE);
-    await Promise.all(some.map((each) => write(each).catch(ignoreForbidden)));
-  }
 }

@@ -24,12 +24,14 @@ test.for([
     power_level_content_override: { kick: from === "5" ? "7" : 7 },
   });
   await bob.join(old);
-  await ok(alice.post(path`/rooms/${old}/ban`, { user_id: carol.userId }));
+  await ok(alice.post(path`/rooms/${old}/ban`, { user_id: carol.userId, reason: "Weeds" }));
   expect(await upgrade(bob, old, to)).toBeRefused(403, "M_FORBIDDEN");
   expect(await upgrade(alice, old, "99")).toBeRefused(400, "M_UNSUPPORTED_ROOM_VERSION");
 
   const { replacement_room: fresh } = await ok(upgrade(alice, old, to));
+  expect(await ok(upgrade(alice, old, to))).toEqual({ replacement_room: fresh });
   const state = await stateOf(alice, fresh);
+  expect(find(state, "m.room.member", carol.userId).content.reason).toBe("Weeds");
   const alias = `#from${from}:${alice.userId.replace(/^[^:]*:/, "")}`;
   expect(find(state, "m.room.create").content).toMatchObject({
     room_version: to,
@@ -51,6 +53,37 @@ test.for([
     ({ room_id }: { room_id: string }) => room_id,
   );
   expect([listed.includes(fresh), listed.includes(old)]).toEqual([true, false]);
+});
+
+const roomsOf = async (user: User): Promise<string[]> =>
+  (await ok(user.get("/joined_rooms"))).joined_rooms;
+
+test("a repeated upgrade makes no second room, and finishes what the first left undone", async () => {
+  const old = await alice.createRoom({ preset: "public_chat", room_alias_name: "again" });
+  const before = await roomsOf(alice);
+  const held = await server.meter.fault({ sql: /INSERT INTO events/, effect: "hold" });
+  await server.meter.fault({ sql: /UPDATE aliases/, effect: "fail-before", error: "overloaded" });
+  const first = upgrade(alice, old, "11");
+  await held.untilHit();
+  expect(await upgrade(alice, old, "11")).toBeRefused(429, "M_LIMIT_EXCEEDED");
+  await held.release();
+  expect((await first).status).toBe(503);
+
+  const { replacement_room: fresh } = await ok(upgrade(alice, old, "11"));
+  expect(new Set(await roomsOf(alice))).toEqual(new Set([...before, fresh]));
+  const { alias } = find(await stateOf(alice, fresh), "m.room.canonical_alias").content;
+  expect(await bob.join(alias)).toBe(fresh);
+});
+
+test("an upgrade that differs, or whose room its sender has left, is made afresh", async () => {
+  const old = await alice.createRoom();
+  const replace = async (body: object): Promise<string> =>
+    (await ok(alice.post(path`/rooms/${old}/upgrade`, body))).replacement_room;
+  const shared = { new_version: "12", additional_creators: [bob.userId] };
+  const rooms = [await replace({ new_version: "11" }), await replace({ new_version: "12" })];
+  const abandoned = await replace(shared);
+  await alice.leave(abandoned);
+  expect(new Set([...rooms, abandoned, await replace(shared)]).size).toBe(4);
 });
 
 test("an upgrade keeps bans that its sender could not have made", async () => {

@@ -1,0 +1,96 @@
+// The state that an upgrade cannot simply copy: power levels, bans and a space's links.
+import { ignoreForbidden } from "../../protocol/errors.ts";
+import type { Pdu, StateLookup } from "../../protocol/events.ts";
+import type { RoomId, UserId } from "../../protocol/identifiers.ts";
+import { isJsonObject, type JsonObject, textOrNothing } from "../../protocol/json.ts";
+import { DEFAULT_LEVELS, parseLevel, readPowerLevels } from "../../protocol/power-levels.ts";
+import type { RoomRules } from "../../protocol/room-versions.ts";
+import { findCurrentState, listStateAt, NOW } from "../../store/room-state.ts";
+import type { Server } from "../server.ts";
+import { writerFor } from "./submit.ts";
+import type { RoomWrite } from "./write/writes.ts";
+
+const SPACE_LINKS = new Set(["m.space.child", "m.space.parent"]);
+
+const WRITES_AT_ONCE = 100;
+
+/** A ban that only just fitted in the old room must fit in the new. */
+const LONGEST_REASON = 1000;
+
+/** The old room's levels as plain integers, with its creators ranked where the new room needs that. */
+export function carryLevels(
+  state: StateLookup,
+  { from, to }: { from: RoomRules; to: RoomRules },
+): { levels: JsonObject; highest: number } {
+  const content = state("m.room.power_levels", "")?.pdu.content ?? {};
+  const integers = (table: unknown): Record<string, number> =>
+    Object.fromEntries(
+      Object.entries(isJsonObject(table) ? table : {}).flatMap(([key, value]) => {
+        const level = parseLevel(value, from);
+        return level === undefined ? [] : [[key, level]];
+      }),
+    );
+  const general = Object.fromEntries(
+    Object.entries(integers(content)).filter(([name]) => name in DEFAULT_LEVELS),
+  );
+  const [events, notifications, listed] = [
+    content.events,
+    content.notifications,
+    content.users,
+  ].map(integers);
+  const highest = Math.max(
+    100,
+    ...[general, events, notifications, listed].flatMap((table) => Object.values(table ?? {})),
+  );
+
+  const power = readPowerLevels(state, from);
+  const ranked = power
+    .namedUsers()
+    .filter((user) => !to.privilegedCreators || Object.hasOwn(listed ?? {}, user));
+  const users = Object.fromEntries(
+    ranked.map((user) => [user, Math.min(power.user(user), highest)]),
+  );
+  const tombstone = to.privilegedCreators
+    ? { "m.room.tombstone": Math.max(150, power.toSend("m.room.tombstone", true)) }
+    : {};
+  return {
+    levels: { ...general, events: { ...events, ...tombstone }, notifications, users },
+    highest,
+  };
+}
+
+/** Done before the tombstone tells anyone where the new room is. */
+export async function carryBansAndLinks(
+  server: Server,
+  sender: UserId,
+  { from, to }: { from: RoomId; to: RoomId },
+): Promise<void> {
+  const carried = (await server.db.run(listStateAt(from, NOW))).filter(
+    ({ type, membership }) => membership === "ban" || SPACE_LINKS.has(type),
+  );
+  const write = writerFor(server, to);
+  for (let start = 0; start < carried.length; start += WRITES_AT_ONCE) {
+    const keys = carried.slice(start, start + WRITES_AT_ONCE);
+    const events = await server.db.run(findCurrentState(from, keys));
+    const writes = events.flatMap(({ pdu }) => repeatOf(sender, pdu) ?? []);
+    await Promise.all(writes.map((each) => write(each).catch(ignoreForbidden)));
+  }
+}
+
+/** Nothing for a link that was removed, or a ban that was lifted a moment ago. */
+function repeatOf(
+  sender: UserId,
+  { type, state_key: stateKey, content }: Pdu,
+): RoomWrite | undefined {
+  if (SPACE_LINKS.has(type)) {
+    const draft = { sender, type, stateKey, content: JSON.stringify(content) };
+    return Array.isArray(content.via) ? { kind: "event", draft, metered: false } : undefined;
+  }
+  if (content.membership !== "ban") return undefined;
+  const ban = {
+    membership: "ban",
+    reason: textOrNothing(content.reason)?.slice(0, LONGEST_REASON).toWellFormed(),
+  };
+  const draft = { sender, type, stateKey: stateKey as UserId, content: JSON.stringify(ban) };
+  return { kind: "membership", action: "ban", draft, metered: false };
+}
