@@ -48,7 +48,9 @@ export async function applyReceive(
   if (settled) return settled;
 
   const auth = missingAuthEvents(room, event);
-  const prevs = unclaimed(unplacedParents(room, event), claims);
+  const lacking = unclaimed(unplacedParents(room, event), claims);
+  const own = lacking.length > 0 && claims.find(({ eventId }) => eventId === event.id);
+  const prevs = own ? [] : lacking;
   if (auth.length > 0 || prevs.length > 0) {
     return { status: "needs", auth, prevs, extremities: room.extremities.map(({ id }) => id) };
   }
@@ -61,7 +63,9 @@ export async function applyReceive(
   const placing = { event, handshake: write.handshake ?? false, unapproved };
   if (extendsMainLine(room, event)) return place(room, states, { ...placing, before: undefined });
   if (room.pending.slots > 0 || (await mergeIfCrowded(room))) return DEFERRED;
-  const before = await stateAfterAll(room, states, { parents: prevEventIds(event.pdu), claims });
+  const before = own
+    ? await states.claimed(own.stateIds)
+    : await stateAfterAll(room, states, { parents: prevEventIds(event.pdu), claims });
   return place(room, states, { ...placing, before });
 }
 
