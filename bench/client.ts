@@ -38,7 +38,8 @@ interface Page {
 /** One device of one user. Any reply but a 200 is an error. */
 export class Client {
   readonly #baseUrl: string;
-  #headers: Record<string, string> = { "Content-Type": "application/json" };
+  #proxyUrl: string | undefined;
+  readonly #headers: Record<string, string> = { "Content-Type": "application/json" };
 
   private constructor(baseUrl: string) {
     this.#baseUrl = baseUrl;
@@ -56,11 +57,11 @@ export class Client {
     return client;
   }
 
-  /** The same device at another address, and accepting compressed replies as an app does. */
-  through(baseUrl: string): Client {
-    const client = new Client(baseUrl);
-    client.#headers = { ...this.#headers, "Accept-Encoding": "gzip" };
-    return client;
+  /** Goes through a proxy until given none. Meanwhile it accepts compressed replies, as apps do. */
+  useProxy(url: string | undefined): void {
+    this.#proxyUrl = url;
+    if (url) this.#headers["Accept-Encoding"] = "gzip";
+    else delete this.#headers["Accept-Encoding"];
   }
 
   async createRoom(): Promise<string> {
@@ -104,7 +105,8 @@ export class Client {
   }
 
   async #call<Reply>(method: string, path: string, body?: object): Promise<Reply> {
-    const url = this.#baseUrl + (path.startsWith("/_matrix/") ? path : `/_matrix/client/v3${path}`);
+    const origin = this.#proxyUrl ?? this.#baseUrl;
+    const url = origin + (path.startsWith("/_matrix/") ? path : `/_matrix/client/v3${path}`);
     const text = await new Promise<string>((resolve, reject) => {
       const options = { method, agent, headers: this.#headers, timeout: REPLY_TIMEOUT_MS };
       const outgoing = request(url, options, (response) => {

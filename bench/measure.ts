@@ -1,7 +1,3 @@
-const MIN_WARM_UP_SAMPLES = 3;
-const MIN_SAMPLES = 10;
-const WARM_UP_SHARE = 0.4;
-
 /** Does one unit of work, checks the reply and returns the milliseconds that count. */
 export type Step = () => Promise<number>;
 
@@ -18,10 +14,15 @@ export async function timed<T>(work: () => Promise<T>): Promise<{ value: T; ms: 
   return { value, ms: performance.now() - start };
 }
 
-/** Repeats each step in a loop of its own, all at once: first to warm up, then for the record. */
-export async function measure(steps: Step[], seconds: number): Promise<Measurement> {
-  await repeat(steps, seconds * WARM_UP_SHARE, MIN_WARM_UP_SAMPLES);
-  const { value: times, ms } = await timed(() => repeat(steps, seconds, MIN_SAMPLES));
+/** Work goes on until it has lasted this long and given this many samples. */
+export interface Extent {
+  seconds: number;
+  samples: number;
+}
+
+/** Repeats each step in a loop of its own, all at once. */
+export async function measure(steps: Step[], extent: Extent): Promise<Measurement> {
+  const { value: times, ms } = await timed(() => repeat(steps, extent));
   times.sort((a, b) => a - b);
   return {
     samples: times.length,
@@ -31,13 +32,13 @@ export async function measure(steps: Step[], seconds: number): Promise<Measureme
   };
 }
 
-async function repeat(steps: Step[], seconds: number, minSamples: number): Promise<number[]> {
+async function repeat(steps: Step[], { seconds, samples }: Extent): Promise<number[]> {
   const times: number[] = [];
   const deadline = performance.now() + seconds * 1000;
   // Every loop ends before a failure is reported, or the rest would run on into the next workload.
   const loops = await Promise.allSettled(
     steps.map(async (step) => {
-      while (performance.now() < deadline || times.length < minSamples) times.push(await step());
+      while (performance.now() < deadline || times.length < samples) times.push(await step());
     }),
   );
   for (const loop of loops) if (loop.status === "rejected") throw loop.reason;

@@ -1,72 +1,110 @@
 import { availableParallelism, cpus, machine, totalmem, type } from "node:os";
+import { type Distance, distances } from "./distance.ts";
 import type { Measurement } from "./measure.ts";
 import type { Contender } from "./servers.ts";
-import { runsOn, type Workload } from "./workload.ts";
+import { runsAt, runsOn, type Workload } from "./workload.ts";
 
-export interface Results {
+/** A workload that failed has none. */
+export interface Result extends Measurement {
   contender: Contender;
-  description: string;
-  /** A workload that failed is absent. */
-  measurements: Map<Workload, Measurement>;
+  workload: Workload;
+  distance?: Distance;
+}
+
+interface Column {
+  title: string;
+  cell(workload: Workload): string;
 }
 
 const figure = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 
 /** The results as Markdown. */
-export function report(workloads: Workload[], all: Results[]): string {
-  const myelin = all.find(({ contender }) => contender.name === "myelin");
-  const synapse = all.find(({ contender }) => contender.name === "synapse");
-  const header = [
-    "Workload",
-    ...all.flatMap(({ contender }) => [contender.title, "p99", "Samples"]),
-    ...(myelin && synapse ? ["Ratio"] : []),
-  ];
-  const rows = workloads.map((workload) => [
-    workload.title,
-    ...all.flatMap(({ contender, measurements }) =>
-      runsOn(workload, contender) ? cells(workload, measurements.get(workload)) : ["", "", ""],
-    ),
-    ...(myelin && synapse ? [ratio(workload, myelin, synapse)] : []),
-  ]);
-  const alignment = header.map((_, column) => (column === 0 ? "---" : "---:"));
+export async function report(
+  { contenders, workloads }: { contenders: Contender[]; workloads: Workload[] },
+  results: Result[],
+): Promise<string> {
+  const finder =
+    (name: Contender["name"], distance?: Distance): Finder =>
+    (workload) =>
+      results.find(
+        (one) =>
+          one.contender.name === name && one.workload === workload && one.distance === distance,
+      );
+  const local = contenders.filter(({ name }) => name !== "distant");
+  const compared = local.flatMap((contender) =>
+    timings(contender.title, finder(contender.name), (workload) => runsOn(workload, contender)),
+  );
+  if (local.length > 1) compared.push(ratio(finder("myelin"), finder("synapse")));
+  const distant = (local.length < contenders.length ? distances : []).flatMap((distance) =>
+    timings(distance.title, finder("distant", distance), (workload) => runsAt(workload, distance)),
+  );
+  const descriptions = await Promise.all(contenders.map((contender) => contender.describe()));
   return [
-    ...[header, alignment, ...rows].map((row) => `| ${row.join(" | ")} |`),
-    "",
-    ...workloads.flatMap((workload) => growth(workload, myelin)),
+    ...[compared, distant].flatMap((columns) =>
+      columns.length > 0 ? table(workloads, columns) : [],
+    ),
+    ...workloads.flatMap((workload) => growth(workload, finder("myelin"))),
     "Times are medians. Below 100 samples, p99 is the slowest of them.",
-    `${all.map(({ description }) => description).join("; ")}.`,
-    `${hardware()}.`,
-  ].join("\n");
+    `${descriptions.join("; ")}. ${hardware()}.`,
+  ].join("\n\n");
 }
 
-function cells(workload: Workload, measurement: Measurement | undefined): string[] {
-  if (!measurement) return ["failed", "", ""];
-  const median = `${figure.format(measurement.median)} ms`;
-  const rate = `${figure.format(measurement.perSecond)}/s (${median})`;
+type Finder = (workload: Workload) => Result | undefined;
+
+function table(workloads: Workload[], columns: Column[]): string {
+  const rows = [
+    ["Workload", ...columns.map(({ title }) => title)],
+    ["---", ...columns.map(() => "---:")],
+    ...workloads.map((workload) => [
+      workload.title,
+      ...columns.map((column) => column.cell(workload)),
+    ]),
+  ];
+  return rows.map((row) => `| ${row.join(" | ")} |`).join("\n");
+}
+
+function timings(heading: string, find: Finder, runs: (workload: Workload) => boolean): Column[] {
+  const column = (title: string, format: (result: Result) => string): Column => ({
+    title,
+    cell(workload) {
+      const result = find(workload);
+      if (result) return format(result);
+      return runs(workload) ? "failed" : "";
+    },
+  });
   return [
-    workload.compare === "median" ? median : rate,
-    `${figure.format(measurement.p99)} ms`,
-    String(measurement.samples),
+    column(heading, ({ workload, median, perSecond }) =>
+      workload.compare === "median"
+        ? `${figure.format(median)} ms`
+        : `${figure.format(perSecond)} a second`,
+    ),
+    column("p99", ({ p99 }) => `${figure.format(p99)} ms`),
+    column("Samples", ({ samples }) => samples.toLocaleString("en")),
   ];
 }
 
 /** How many times faster Myelin is. */
-function ratio(workload: Workload, myelin: Results, synapse: Results): string {
-  const ours = myelin.measurements.get(workload);
-  const theirs = synapse.measurements.get(workload);
-  if (!ours || !theirs) return "";
-  const times =
-    workload.compare === "median" ? theirs.median / ours.median : ours.perSecond / theirs.perSecond;
-  return `${times.toFixed(1)}×`;
-}
+const ratio = (myelin: Finder, synapse: Finder): Column => ({
+  title: "Ratio",
+  cell(workload) {
+    const [ours, theirs] = [myelin(workload), synapse(workload)];
+    if (!ours || !theirs) return "";
+    const times =
+      workload.compare === "median"
+        ? theirs.median / ours.median
+        : ours.perSecond / theirs.perSecond;
+    return `${times.toFixed(1)}×`;
+  },
+});
 
-function growth(workload: Workload, myelin: Results | undefined): string[] {
+function growth(workload: Workload, myelin: Finder): string[] {
   const { baseline } = workload;
-  const larger = myelin?.measurements.get(workload);
-  const smaller = baseline && myelin?.measurements.get(baseline);
+  const [larger, smaller] = [myelin(workload), baseline && myelin(baseline)];
   if (!larger || !smaller) return [];
   const times = (larger.median / smaller.median).toFixed(2);
-  return [`On Myelin, "${workload.title}" takes ${times} times as long as "${baseline.title}".`];
+  return [
+    `On Myelin, "${workload.title}" takes ${times} times as long as "${smaller.workload.title}".`,
+  ];
 }
 
 export function hardware(): string {

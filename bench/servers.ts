@@ -1,14 +1,20 @@
 import { resolve } from "node:path";
+import { bundle } from "../cli/bundle.ts";
+import { startRuntime } from "../cli/runtime.ts";
 import project from "../package.json" with { type: "json" };
 import { freePort, type Homeserver, startHomeserver } from "../test/peers/process.ts";
 import { startSynapse, synapseVersion } from "../test/peers/synapse.ts";
 
 export interface Contender {
-  name: "myelin" | "synapse";
+  name: "myelin" | "synapse" | "distant";
   title: string;
   describe(): Promise<string>;
-  start(): Promise<Homeserver>;
+  start(): Promise<Running>;
 }
+
+type Running = Pick<Homeserver, "url" | "stop"> & Partial<Pick<Homeserver, "log">>;
+
+const MYELIN_VARS = { REGISTRATION: "open", RATE_LIMITS: "off" };
 
 const SYNAPSE_CONFIG = {
   // The workloads use no presence, so Synapse should not pay for it.
@@ -30,6 +36,12 @@ export const contenders: Contender[] = [
     describe: async () => `Synapse ${await synapseVersion()} on SQLite`,
     start: () => startSynapse({ config: SYNAPSE_CONFIG }),
   },
+  {
+    name: "distant",
+    title: "Myelin at a distance",
+    describe: () => Promise.resolve(`Myelin ${project.version} behind the meter`),
+    start: startMetered,
+  },
 ];
 
 async function startMyelin(): Promise<Homeserver> {
@@ -42,9 +54,16 @@ async function startMyelin(): Promise<Homeserver> {
         "start",
         `--port=${port}`,
         `--data=${resolve(directory, "data")}`,
-        "--var=REGISTRATION=open",
-        "--var=RATE_LIMITS=off",
+        ...Object.entries(MYELIN_VARS).map(([name, value]) => `--var=${name}=${value}`),
       ],
     }),
   );
+}
+
+async function startMetered(): Promise<Running> {
+  const { url, miniflare } = await startRuntime({
+    bundle: await bundle({ entry: "test/meter/worker.ts" }),
+    vars: { SERVER_NAME: "localhost", ...MYELIN_VARS },
+  });
+  return { url, stop: () => miniflare.dispose() };
 }

@@ -1,24 +1,18 @@
 import assert from "node:assert/strict";
-import { bundle } from "../cli/bundle.ts";
-import { startRuntime } from "../cli/runtime.ts";
-import { CONTROL_PATH } from "../test/meter/records.ts";
 import { roomList } from "../test/peers/element-x.ts";
-import { Client } from "./client.ts";
+import type { Client } from "./client.ts";
 import { type Step, timed } from "./measure.ts";
-import { startSlowLink } from "./slow-link.ts";
 import type { Stage } from "./stage.ts";
 import type { Scenario, Workload } from "./workload.ts";
 
 const SHOWN = 20;
 const MAKERS = 4;
-const MOBILE_LINK = { roundTripMs: 150, bitsPerSecond: 1_600_000 };
-const STORAGE_CALL_MS = 20;
 
 const ofHundred: Workload = {
   name: "sliding-sync",
   title: "First sliding sync, 20 rooms of 100",
   compare: "median",
-  prepare: (stage) => onLoopback(stage, 100),
+  prepare: (stage) => listingRooms(stage, 100),
 };
 
 export const slidingWorkloads: Workload[] = [
@@ -27,16 +21,10 @@ export const slidingWorkloads: Workload[] = [
     name: "sliding-sync-large",
     title: "First sliding sync, 20 rooms of 1,000",
     compare: "median",
-    only: "myelin",
+    myelinOnly: true,
+    fromAfar: true,
     baseline: ofHundred,
-    prepare: (stage) => onLoopback(stage, 1000),
-  },
-  {
-    name: "sliding-sync-mobile",
-    title: "20 rooms of 1,000 over 150 ms and 1.6 Mbit/s, with 20 ms a storage call",
-    compare: "median",
-    only: "myelin",
-    prepare: () => overMobileLink(1000),
+    prepare: (stage) => listingRooms(stage, 1000),
   },
 ];
 
@@ -74,33 +62,7 @@ const firstSync =
     return ms;
   };
 
-async function onLoopback(stage: Stage, size: number): Promise<Scenario> {
+async function listingRooms(stage: Stage, size: number): Promise<Scenario> {
   const client = await stage.newUser();
   return { steps: [firstSync(client, await fill(client, size))] };
-}
-
-/** This has a server of its own, since only the tests' meter can slow storage down. */
-async function overMobileLink(size: number): Promise<Scenario> {
-  const server = await startRuntime({
-    bundle: await bundle({ entry: "test/meter/worker.ts" }),
-    vars: { SERVER_NAME: "localhost", REGISTRATION: "open", RATE_LIMITS: "off" },
-  });
-  const link = await startSlowLink(server.url, MOBILE_LINK);
-  const stop = async (): Promise<void> => {
-    await link.stop();
-    await server.miniflare.dispose();
-  };
-  try {
-    const client = await Client.register(server.url);
-    const account = await fill(client, size);
-    const reply = await fetch(`${server.url}${CONTROL_PATH}delay`, {
-      method: "POST",
-      body: JSON.stringify([STORAGE_CALL_MS]),
-    });
-    assert.deepEqual(await reply.json(), {});
-    return { steps: [firstSync(client.through(link.url), account)], stop };
-  } catch (error) {
-    await stop();
-    throw error;
-  }
 }

@@ -8,15 +8,22 @@ export interface Room {
 
 /** Makes the users and rooms that workloads need on one server. None of this is timed. */
 export class Stage {
-  readonly #url: string;
+  readonly url: string;
+  readonly #everyone: Client[] = [];
   readonly #crowd: Client[] = [];
 
   constructor(url: string) {
-    this.#url = url;
+    this.url = url;
   }
 
-  newUser(): Promise<Client> {
-    return Client.register(this.#url);
+  async newUser(): Promise<Client> {
+    const client = await Client.register(this.url);
+    this.#everyone.push(client);
+    return client;
+  }
+
+  useProxy(url: string | undefined): void {
+    for (const client of this.#everyone) client.useProxy(url);
   }
 
   /** Users shared between workloads, since hashing a password is slow on purpose. */

@@ -1,3 +1,4 @@
+import type { Distance } from "./distance.ts";
 import type { Step } from "./measure.ts";
 import type { Contender } from "./servers.ts";
 import type { Stage } from "./stage.ts";
@@ -7,8 +8,6 @@ export interface Scenario {
   steps: Step[];
   /** A check that is too slow to make between steps. */
   verify?: () => Promise<void>;
-  /** Ends whatever the scenario started for itself. */
-  stop?: () => Promise<void>;
 }
 
 export interface Workload {
@@ -16,11 +15,15 @@ export interface Workload {
   title: string;
   compare: "median" | "perSecond";
   /** For a figure that is no comparison with another server. */
-  only?: Contender["name"];
+  myelinOnly?: true;
+  /** It is also timed for a client that is far from the server. */
+  fromAfar?: true;
   /** The same work at a smaller size, to set this one against. */
   baseline?: Workload;
   prepare(stage: Stage): Promise<Scenario>;
 }
 
-export const runsOn = ({ only }: Workload, { name }: Contender): boolean =>
-  only === undefined || only === name;
+export const runsOn = ({ myelinOnly }: Workload, { name }: Contender): boolean =>
+  !myelinOnly || name !== "synapse";
+
+export const runsAt = ({ fromAfar }: Workload, { link }: Distance): boolean => fromAfar || !link;

@@ -11,6 +11,7 @@ export const workloads: Workload[] = [
     name: "send",
     title: "Send one message",
     compare: "median",
+    fromAfar: true,
     async prepare(stage) {
       const room = await stage.newRoom(1);
       return sending([{ client: room.owner, room: room.id }]);
@@ -20,6 +21,7 @@ export const workloads: Workload[] = [
     name: "deliver",
     title: "From send to a waiting /sync",
     compare: "median",
+    fromAfar: true,
     prepare: async (stage) => ({ steps: [await prepareDelivery(await stage.newRoom(1))] }),
   },
   {
@@ -53,6 +55,7 @@ export const workloads: Workload[] = [
     name: "first-sync",
     title: "First /sync of 100 rooms, lazy-loaded, uncached",
     compare: "median",
+    fromAfar: true,
     prepare: syncingAfresh,
   },
   ...slidingWorkloads,

@@ -1,0 +1,42 @@
+// What Cloudflare has and one machine has not: a network between the Worker and its storage.
+import assert from "node:assert/strict";
+import { CONTROL_PATH } from "../test/meter/records.ts";
+import { type Link, startSlowLink } from "./slow-link.ts";
+import type { Stage } from "./stage.ts";
+
+export interface Distance {
+  title: string;
+  /** Between the clients and the Worker, which is placed beside its storage. */
+  link?: Link;
+}
+
+const STORAGE_CALL_MS = 20;
+
+export const distances: Distance[] = [
+  { title: `${STORAGE_CALL_MS} ms a storage call` },
+  { title: "And a client 150 ms away", link: { roundTripMs: 150, bitsPerSecond: 1_600_000 } },
+];
+
+/** The stage's server must be behind the tests' meter, which is what slows its storage down. */
+export async function atDistance<Result>(
+  stage: Stage,
+  { link }: Distance,
+  work: () => Promise<Result>,
+): Promise<Result> {
+  const proxy = link && (await startSlowLink(stage.url, link));
+  try {
+    await delayStorage(stage, STORAGE_CALL_MS);
+    stage.useProxy(proxy?.url);
+    return await work();
+  } finally {
+    stage.useProxy(undefined);
+    await proxy?.stop();
+    await delayStorage(stage, 0);
+  }
+}
+
+async function delayStorage({ url }: Stage, ms: number): Promise<void> {
+  const body = JSON.stringify([ms]);
+  const reply = await fetch(`${url}${CONTROL_PATH}delay`, { method: "POST", body });
+  assert.deepEqual(await reply.json(), {});
+}
