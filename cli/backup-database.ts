@@ -11,6 +11,7 @@ import type {
   Row,
   TableShape,
 } from "../src/platform/archive.ts";
+import { BACKUP_LIMITS } from "../src/platform/limits/backup.ts";
 import { ArchiveReader, ArchiveWriter } from "./archive.ts";
 import type { Progress } from "./archive-transfer.ts";
 
@@ -51,12 +52,7 @@ export class DatabaseCopy {
       }
     }
     progress("Database", 1, 1);
-    // If changes come faster than they can be read, only the pause will end them.
-    for (let before = Infinity; ;) {
-      const behind = await this.#readChanges();
-      if (behind === 0 || behind >= before) break;
-      before = behind;
-    }
+    await this.#catchUp();
     await this.#step("pause", {});
     while ((await this.#readChanges()) > 0);
     return this.#step("resume", { after: this.#lastChange });
@@ -74,6 +70,15 @@ export class DatabaseCopy {
         const rows = all.filter((row) => !this.#isTouchedAfter(table, row, page.round));
         if (rows.length > 0) yield { table, rows };
       }
+    }
+  }
+
+  /** Outlasts bursts. If changes keep coming faster than they are read, only the pause will end them. */
+  async #catchUp(): Promise<void> {
+    for (let before = Infinity, setbacks = 0; before > 0 && setbacks < BACKUP_LIMITS.setbacks;) {
+      const behind = await this.#readChanges();
+      if (behind >= before) setbacks++;
+      before = behind;
     }
   }
 

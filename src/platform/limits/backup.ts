@@ -13,6 +13,8 @@ export const BACKUP_LIMITS = {
   /** A page ends with the row that passes this. */
   pageBytes: 2_000_000,
   changesPerPage: 1000,
+  /** How often changes may outrun their reading before a backup pauses writes to catch up. */
+  setbacks: 20,
   namesPerPage: 1000,
   objectsPerRequest: 20,
   objectPageBytes: 250_000,

@@ -1,7 +1,10 @@
 import { randomBytes } from "node:crypto";
 import fs from "node:fs/promises";
+import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { progressBar } from "../../../cli/archive-transfer.ts";
+import { DatabaseCopy } from "../../../cli/backup-database.ts";
+import { BACKUP_LIMITS } from "../../../src/platform/limits/backup.ts";
 import { type Json, ok, path, startPeer, type User, useServer } from "../../support/index.ts";
 import { Listener } from "../../support/peer/listener.ts";
 import { MockBridge } from "../bridges/bridge.ts";
@@ -263,6 +266,25 @@ test("the pause refuses writes, even one under way, and lets reads and syncs go 
   });
   await ok(trySend("under-way"));
 });
+
+test.for([
+  ["a burst", 2, 0],
+  ["writes that stay ahead of it", Infinity, 2 + BACKUP_LIMITS.setbacks],
+] as const)(
+  "a backup pauses only once it has caught up or cannot: %s",
+  async ([, bursts, left]) => {
+    let [pages, behind, leftAtPause] = [0, 3, -1];
+    const step: Json = async (name: string) => {
+      if (name === "pause") leftAtPause = behind;
+      if (name === "changes") behind += leftAtPause < 0 && pages++ > 0 && pages <= bursts ? 1 : -1;
+      behind = Math.max(behind, 0);
+      return { tables: [], next: pages, behind };
+    };
+    await using scratch = await fs.open(join(await newFolder(), "scratch"), "w+");
+    await new DatabaseCopy({ tables: [] } as Json, step, scratch).take(() => {});
+    expect([leftAtPause, behind]).toEqual([left, 0]);
+  },
+);
 
 test("another server's transaction is refused in the pause, and taken when it is repeated", async () => {
   const peer = await startPeer();
