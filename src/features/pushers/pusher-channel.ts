@@ -10,8 +10,7 @@ import { type HandOver, takeNew } from "../outbox/hand-over.ts";
 import type { Server } from "../server.ts";
 import { buildPush } from "./payload.ts";
 
-const QUEUE = "pushes";
-const BADGE = "badge";
+const KEY = "pushes";
 /** The badge while a push is under way, and after one that may or may not have arrived. */
 const UNKNOWN = -1;
 
@@ -22,24 +21,35 @@ interface Entry {
   eventId?: EventId;
 }
 
+/** One value, since each that is written is billed. */
+interface Stored {
+  queue: Entry[];
+  badge: number;
+}
+
 /** Delivers one pusher's notifications in order. It queues IDs, and reads the rest as it sends. */
 export class PusherChannel implements Channel {
   readonly #pusherId: string;
   readonly #storage: SyncKvStorage;
+  /** What the device shows. */
+  #badge: number;
 
   constructor(pusherId: string, storage: SyncKvStorage) {
     this.#pusherId = pusherId;
     this.#storage = storage;
+    const { queue = [], badge = 0 } = storage.get<Stored>(KEY) ?? {};
+    // An earlier instance may have died while it sent the head of the queue.
+    this.#badge = queue.length > 0 ? UNKNOWN : badge;
   }
 
   get #queue(): Entry[] {
     const oldest = Date.now() - PUSHER_LIMITS.pushLifetimeMs;
-    return (this.#storage.get<Entry[]>(QUEUE) ?? []).filter(({ queuedAt }) => queuedAt > oldest);
+    const { queue = [] } = this.#storage.get<Stored>(KEY) ?? {};
+    return queue.filter(({ queuedAt }) => queuedAt > oldest);
   }
 
-  /** What the device shows. */
-  get #badge(): number {
-    return this.#storage.get(BADGE) ?? 0;
+  #save(queue: Entry[]): void {
+    this.#storage.put<Stored>(KEY, { queue, badge: this.#badge });
   }
 
   accept(handOver: HandOver): boolean {
@@ -47,11 +57,13 @@ export class PusherChannel implements Channel {
     const hasAlerts = handOver.items.some(({ eventId }) => eventId);
     // The usual case for someone who is at their keyboard: there is no badge to lower.
     if (!hasAlerts && queue.length === 0 && this.#badge === 0) return false;
-    for (const { position, eventId } of takeNew(this.#storage, handOver)) {
+    // Looking at the badge twice does no harm, so only alerts need their repeats weeded out.
+    const items = hasAlerts ? takeNew(this.#storage, handOver) : handOver.items;
+    for (const { position, eventId } of items) {
       if (!eventId) queue = queue.filter((entry) => entry.eventId);
       queue.push({ position, eventId, queuedAt: Date.now() });
     }
-    this.#storage.put(QUEUE, queue.slice(-PUSHER_LIMITS.queuedPushes));
+    this.#save(queue.slice(-PUSHER_LIMITS.queuedPushes));
     return true;
   }
 
@@ -62,10 +74,10 @@ export class PusherChannel implements Channel {
     const pusher = await server.db.run(findPusher(this.#pusherId));
     if (!pusher || (await this.#push(server, pusher, next)) === "rejected") {
       for (const [key] of Array.from(this.#storage.list())) this.#storage.delete(key);
+      this.#badge = 0;
       return false;
     }
-    const rest = this.#queue.filter(({ position }) => position !== next.position);
-    this.#storage.put(QUEUE, rest);
+    this.#save(this.#queue.filter(({ position }) => position !== next.position));
     return true;
   }
 
@@ -77,10 +89,10 @@ export class PusherChannel implements Channel {
     if (!event && unread === this.#badge) return "done";
 
     const { url, notification } = buildPush(pusher, unread, event);
-    this.#storage.put(BADGE, UNKNOWN);
+    this.#badge = UNKNOWN;
     try {
       const rejected = await notifyGateway(server, url, notification);
-      this.#storage.put(BADGE, unread);
+      this.#badge = unread;
       if (!rejected.includes(pusher.pushkey)) return "done";
     } catch (error) {
       if (!isRefusal(error)) throw error;

@@ -208,6 +208,40 @@ describe("pushing", () => {
     expect(pushes[4]).toEqual({ prio: "low", counts: { unread: 0 }, devices: [expect.anything()] });
   });
 
+  test("a push that may have arrived before an eviction still has its badge cleared", async () => {
+    const { alice, bob, roomId } = await conversation();
+    const { gateway, pushes, outbox } = await addPusher(bob);
+    const heal = gateway.on("POST", NOTIFY, () => refuse(503, "M_UNKNOWN"));
+    const eventId = await alice.send(roomId, "Hello");
+    await expect.poll(() => gateway.received).not.toHaveLength(0);
+    await server.meter.settle();
+    await outbox.evict();
+    await read(bob, roomId, eventId);
+    await server.meter.settle();
+    heal();
+    await outbox.runAlarm();
+    await expect.poll(() => pushes.at(-1)?.counts).toEqual({ unread: 0 });
+  });
+
+  test("a push writes four rows to its outbox, and clearing the badge three", async () => {
+    const { alice, bob, roomId } = await conversation();
+    const { pushes, name } = await addPusher(bob);
+    const rowsFor = async (act: () => Promise<unknown>) => {
+      await server.meter.settle();
+      const count = pushes.length + 1;
+      const { log } = await server.meter.measure(async () => {
+        await act();
+        await expect.poll(() => pushes).toHaveLength(count);
+      });
+      const own = log.filter(({ kind, target }) => kind === "storage" && target === name);
+      return own.reduce((sum, { rowsWritten }) => sum + rowsWritten, 0);
+    };
+    let eventId = "";
+    const send = async () => (eventId = await alice.send(roomId, "Hello"));
+    await rowsFor(send);
+    expect([await rowsFor(send), await rowsFor(() => read(bob, roomId, eventId))]).toEqual([4, 3]);
+  });
+
   test("an invite is pushed, and counts until it is answered", async () => {
     const [alice, bob] = [await server.register("alice"), await server.register("bob")];
     const { pushes } = await addPusher(bob);
