@@ -8,6 +8,7 @@ const DAYS = 30;
 const MONTHS_OF_HISTORY = 12;
 const OBJECT_GB = 0.128;
 const M = 1e6;
+const D1_LIMIT_GB = 10;
 
 /** What local workerd cannot count. */
 export interface Assumptions {
@@ -20,6 +21,10 @@ export interface Assumptions {
   /** A request from an object to a push gateway or another server. */
   fetchMs: number;
   socketEventsPerRequest: number;
+  /** Whether desktops are browsers on another origin, whose CORS preflights reach the Worker. */
+  preflights: boolean;
+  /** A preflight is answered before any routing or storage. */
+  preflightCpuMs: number;
 }
 
 export const ASSUMED: Assumptions = {
@@ -28,6 +33,8 @@ export const ASSUMED: Assumptions = {
   callMs: 20,
   fetchMs: 250,
   socketEventsPerRequest: 20,
+  preflights: false,
+  preflightCpuMs: 1,
 };
 
 export interface Line {
@@ -55,48 +62,61 @@ export function tallyMonth(parts: readonly Part[]): Tally {
 
 const sum = (numbers: number[]): number => numbers.reduce((one, other) => one + other, 0);
 
-/** https://developers.cloudflare.com/workers/platform/pricing/ */
+const monthly = (parts: readonly Part[], field: "heldMs" | "d1BytesAdded" | "preflights"): number =>
+  DAYS * sum(parts.map(({ sample, timesADay }) => sample[field] * timesADay));
+
+/** By how much the databases grow in a month, and how long D1's limit lasts at that rate. */
+export function growth(parts: readonly Part[]): { gb: number; months: number } {
+  const gb = monthly(parts, "d1BytesAdded") / 1e9;
+  return { gb, months: D1_LIMIT_GB / gb };
+}
+
+/** What an object uses beyond the plan is rounded up to a whole `unit`. */
+type Row = [name: string, amount: number, included: number, dollarsEach: number, unit?: number];
+
+/**
+ * https://developers.cloudflare.com/workers/platform/pricing/
+ * https://developers.cloudflare.com/durable-objects/platform/pricing/
+ */
 export function bill(parts: readonly Part[], assumed: Assumptions): Line[] {
   const month = tallyMonth(parts);
   const total = (count: Count): number => sum(Object.values(month[count] ?? {}));
-  const monthly = (field: "heldMs" | "d1BytesAdded"): number =>
-    DAYS * sum(parts.map(({ sample, timesADay }) => sample[field] * timesADay));
-  const held = (field: "d1Bytes" | "objectBytes"): number =>
-    Math.max(...parts.map(({ sample }) => sample[field]));
+  const heldGb = (field: "d1Bytes" | "objectBytes"): number =>
+    Math.max(...parts.map(({ sample }) => sample[field])) / 1e9;
 
+  const preflights = assumed.preflights ? monthly(parts, "preflights") : 0;
+  const cpuMs = total("Worker requests") * assumed.cpuMs + preflights * assumed.preflightCpuMs;
   const calls = total("object requests") + total("object alarms");
   const objectRequests = calls + total("socket events") / assumed.socketEventsPerRequest;
   const awakeMs =
     (calls + total("socket events")) * assumed.handlerMs +
     total("object waits") * assumed.callMs +
     total("object fetches") * assumed.fetchMs +
-    monthly("heldMs");
-  const d1Bytes = held("d1Bytes") + monthly("d1BytesAdded") * MONTHS_OF_HISTORY;
+    monthly(parts, "heldMs");
+  const d1Gb = heldGb("d1Bytes") + growth(parts).gb * MONTHS_OF_HISTORY;
 
-  const rows: [name: string, amount: number, included: number, dollarsEach: number][] = [
-    ["Worker requests", total("Worker requests"), 10 * M, 0.3 / M],
-    ["Worker CPU, ms", total("Worker requests") * assumed.cpuMs, 30 * M, 0.02 / M],
-    ["Object requests", objectRequests, M, 0.15 / M],
-    ["Object duration, GB-s", (awakeMs / 1000) * OBJECT_GB, 400_000, 12.5 / M],
+  const rows: Row[] = [
+    ["Worker requests", total("Worker requests") + preflights, 10 * M, 0.3 / M],
+    ["Worker CPU, ms", cpuMs, 30 * M, 0.02 / M],
+    ["Object requests", objectRequests, M, 0.15 / M, M],
+    ["Object duration, GB-s", (awakeMs / 1000) * OBJECT_GB, 400_000, 12.5 / M, M],
     ["D1 rows read", total("D1 rows read"), 25_000 * M, 0.001 / M],
     ["D1 rows written", total("D1 rows written"), 50 * M, 1 / M],
-    ["Object rows read", total("object rows read"), 25_000 * M, 0.001 / M],
-    ["Object rows written", total("object rows written"), 50 * M, 1 / M],
-    ["D1 after a year, GB", d1Bytes / 1e9, 5, 0.75],
-    ["Object storage, GB", held("objectBytes") / 1e9, 5, 0.2],
+    ["Object rows read", total("object rows read"), 25_000 * M, 0.001 / M, M],
+    ["Object rows written", total("object rows written"), 50 * M, 1 / M, M],
+    ["D1 after a year or when full, GB", Math.min(d1Gb, D1_LIMIT_GB), 5, 0.75],
+    ["Object storage, GB", heldGb("objectBytes"), 5, 0.2, 1],
     ["KV reads", total("KV reads"), 10 * M, 0.5 / M],
     ["KV writes", total("KV writes"), M, 5 / M],
     ["R2 reads", total("R2 reads"), 10 * M, 0.36 / M],
     ["R2 writes", total("R2 writes"), M, 4.5 / M],
     ["Log lines", total("log lines"), 20 * M, 0.6 / M],
   ];
-  return rows.map(([name, amount, included, each]) => ({
-    name,
-    amount,
-    included,
-    listPrice: amount * each,
-    charge: Math.max(amount - included, 0) * each,
-  }));
+  return rows.map(([name, amount, included, each, unit]) => {
+    const excess = Math.max(amount - included, 0);
+    const charged = unit ? Math.ceil(excess / unit) * unit : excess;
+    return { name, amount, included, listPrice: amount * each, charge: charged * each };
+  });
 }
 
 export const listPriceOf = (lines: readonly Line[]): number =>

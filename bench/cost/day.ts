@@ -1,7 +1,7 @@
 // What the scenarios share: a day is made of sampled parts, each of which recurs.
 import { CONTROL_PATH } from "../../test/meter/records.ts";
 import type { Desktop } from "./devices.ts";
-import { HOUR, MINUTE, type Sample, SECOND, type World } from "./world.ts";
+import { DAY, HOUR, MINUTE, type Sample, SECOND, type World } from "./world.ts";
 
 export const SERVER_NAME = "example.org";
 export const WORKING_MS = 10 * HOUR;
@@ -16,12 +16,34 @@ export interface Part {
   isFixed?: boolean;
 }
 
+/** Longer than the cron keeps anything that it deletes in the end. */
+const LONGEST_KEPT_MS = 31 * DAY;
+/** Jobs go on looking for more to do for some minutes. */
+export const DYING_DOWN_MS = 5 * MINUTE;
+
+export const runCron = (world: World): Promise<unknown> =>
+  world.call({ method: "POST", path: `${CONTROL_PATH}runScheduled`, body: ["17 * * * *"] });
+
+/** The cron when it has nothing to do. */
 export async function sampleCron(world: World): Promise<Part> {
-  const call = { method: "POST", path: `${CONTROL_PATH}runScheduled`, body: ["17 * * * *"] };
-  // A database's first run does some things that later ones need not.
-  await world.run(() => world.call(call));
-  const sample = await world.sample(() => world.call(call));
+  await world.run(() => runCron(world));
+  const sample = await world.sample(() => runCron(world));
   return { name: "cron", sample, timesADay: 24, isFixed: true };
+}
+
+/** All the indexing and deleting that the cron will ever do for what has happened since it last ran. */
+export async function sampleUpkeep(world: World, timesADay: number): Promise<Part> {
+  const sample = await world.sample(async () => {
+    await runCron(world);
+    await world.sleep(LONGEST_KEPT_MS);
+    await runCron(world);
+    await world.sleep(DYING_DOWN_MS);
+  });
+  return { name: "upkeep", sample, timesADay };
+}
+
+export function leave(desktops: readonly Desktop[]): void {
+  for (const desktop of desktops) desktop.close();
 }
 
 /** One after another, so that those already there hear of each arrival by itself. */
@@ -35,7 +57,7 @@ export async function arrive(world: World, desktops: readonly Desktop[]): Promis
 /** Everybody leaves, times out, and is back the next morning. */
 export async function sampleCommute(world: World, desktops: readonly Desktop[]): Promise<Part> {
   const sample = await world.sample(async () => {
-    for (const desktop of desktops) desktop.close();
+    leave(desktops);
     await world.sleep(2 * CYCLE_MS);
     await arrive(world, desktops);
   });

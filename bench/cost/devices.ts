@@ -36,7 +36,10 @@ export class Device {
   readonly userId: string;
   readonly deviceId: string;
   protected readonly world: World;
+  protected readonly isBrowser: boolean = false;
   readonly #authorization: string;
+  /** A browser remembers a preflight's answer for that exact URL, so each new sync token needs one. */
+  readonly #urls = new Set<string>();
   #transactions = 0;
 
   constructor(world: World, login: Login) {
@@ -48,7 +51,10 @@ export class Device {
 
   call<Reply>(method: string, path: string, body?: object): Promise<Reply> {
     const full = path.startsWith("/_matrix/") ? path : V3 + path;
-    return this.world.call({ method, path: full, body, authorization: this.#authorization });
+    const needsPreflight = this.isBrowser && !this.#urls.has(full);
+    this.#urls.add(full);
+    const authorization = this.#authorization;
+    return this.world.call({ method, path: full, body, authorization, needsPreflight });
   }
 
   protected transact<Reply>(path: string, body: object): Promise<Reply> {
@@ -59,6 +65,7 @@ export class Device {
 export class Desktop extends Device {
   /** The IDs of the events that its syncs have brought. */
   readonly seen = new Set<string>();
+  protected override readonly isBrowser = true;
   #filterId = "";
   #backupVersion = "";
   #since: string | undefined;

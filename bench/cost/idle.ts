@@ -1,6 +1,6 @@
-import { arrive, CYCLE_MS, type Part, sampleCron } from "./day.ts";
+import { arrive, CYCLE_MS, DYING_DOWN_MS, type Part, sampleCron } from "./day.ts";
 import { Desktop } from "./devices.ts";
-import { HOUR, MINUTE, type World } from "./world.ts";
+import { DAY, MINUTE, type World } from "./world.ts";
 
 const DEVICES = 10;
 
@@ -12,9 +12,10 @@ export async function idle(world: World): Promise<Part[]> {
       desktops.push(await Desktop.register(world, `person-${index}`));
     const roomId = await desktops[0]?.createRoom();
     for (const desktop of desktops) await desktop.call("POST", `/join/${roomId}`, {});
+    await world.sleep(DYING_DOWN_MS);
     await arrive(world, desktops);
     await world.sleep(MINUTE);
   });
   const sample = await world.sample(() => world.sleep(CYCLE_MS));
-  return [{ name: "polling", sample, timesADay: (24 * HOUR) / CYCLE_MS }, await sampleCron(world)];
+  return [{ name: "polling", sample, timesADay: DAY / CYCLE_MS }, await sampleCron(world)];
 }

@@ -3,17 +3,16 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
-import { bundle } from "../../cli/bundle.ts";
 import { makeAuthority, trustInChildren } from "../../test/support/authority.ts";
 import "../../cli/base64.ts";
 import { ASSUMED, bill, chargeOf, listPriceOf } from "./bill.ts";
 import { measureCpu } from "./cpu.ts";
-import { type Part, SERVER_NAME } from "./day.ts";
+import type { Part } from "./day.ts";
 import { idle } from "./idle.ts";
 import { publicRoom } from "./public-room.ts";
 import { detail, dollars, report } from "./report.ts";
 import { team, TEAM_SIZE } from "./team.ts";
-import { World } from "./world.ts";
+import type { World } from "./world.ts";
 
 const USAGE = `Usage: npm run bench:cost -- [options]
 
@@ -38,7 +37,7 @@ const people = Number(flags.people);
 
 const scenarios: Record<string, () => Promise<void>> = {
   async cpu() {
-    const ms = (await withServer(undefined, measureCpu)).toFixed(1);
+    const ms = (await withServer(measureCpu, { bare: true, folder })).toFixed(1);
     console.log(`All of workerd took ${ms} ms of CPU a request. Prices assume ${ASSUMED.cpuMs}.\n`);
   },
   async idle() {
@@ -77,39 +76,15 @@ for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.e
 const tls = makeAuthority(folder);
 trustInChildren(tls);
 // Imported late, because Miniflare reads the authorities to trust as it loads.
-const { startRuntime } = await import("../../cli/runtime.ts");
+const { withServer } = await import("./server.ts");
 for (const name of chosen) await scenarios[name]?.();
 
 async function simulate(title: string, day: (world: World) => Promise<Part[]>): Promise<Part[]> {
   console.error(`Simulating: ${title}`);
-  const parts = await withServer("test/meter/timed-worker.ts", day);
+  const parts = await withServer(day, { folder });
   console.log(`${report(title, parts)}\n`);
   if (flags.detail) console.log(`${detail(parts)}\n`);
   return parts;
-}
-
-async function withServer<Result>(
-  entry: string | undefined,
-  use: (world: World) => Promise<Result>,
-): Promise<Result> {
-  const runtime = await startRuntime({
-    bundle: await bundle({ entry }),
-    dataDir: mkdtempSync(join(folder, "data-")),
-    vars: {
-      SERVER_NAME,
-      REGISTRATION: "open",
-      RATE_LIMITS: "off",
-      TRUSTED_KEY_SERVERS: "",
-      ALLOW_PRIVATE_ADDRESSES: "true",
-    },
-  });
-  const world = new World(runtime.url);
-  try {
-    return await use(world);
-  } finally {
-    world.close();
-    await runtime.miniflare.dispose();
-  }
 }
 
 function scale(part: Part, factor: number): Part {

@@ -8,15 +8,18 @@ import { CrowdedRoom, type Host, RULES, startHost, stopHost } from "../join/crow
 import {
   arrive,
   CYCLE_MS,
+  DYING_DOWN_MS,
   type Part,
+  runCron,
   sampleCommute,
   sampleCron,
+  sampleUpkeep,
   scatter,
   SERVER_NAME,
   WORKING_MS,
 } from "./day.ts";
 import { Desktop } from "./devices.ts";
-import { HOUR, MINUTE, type Sample, SECOND, type World } from "./world.ts";
+import { DAY, MINUTE, type Sample, SECOND, type World } from "./world.ts";
 
 const MEMBERS = 20_000;
 const SERVERS = 200;
@@ -53,11 +56,13 @@ async function sitIn(world: World, room: CrowdedRoom, hosts: Host[]): Promise<Pa
     await arrive(world, [desktop]);
     await speak();
     for (let index = 0; index < 2 * RECEIPTS; index++) await crowd.grow();
-    await world.sleep(MINUTE);
+    // Indexing the members is part of joining, and not of an ordinary day.
+    await runCron(world);
+    await world.sleep(DYING_DOWN_MS);
   });
 
   const spanMs = CYCLE_MS - MINUTE;
-  const times = Math.round((A_DAY.messages * CYCLE_MS) / (24 * HOUR));
+  const times = Math.round((A_DAY.messages * CYCLE_MS) / DAY);
   const chatter = (): Promise<unknown> =>
     Promise.all([
       scatter(world, { times, spanMs }, () => crowd.talk()),
@@ -75,13 +80,14 @@ async function sitIn(world: World, room: CrowdedRoom, hosts: Host[]): Promise<Pa
   desktop.close();
   await world.run(() => world.sleep(2 * CYCLE_MS));
   const unwatched = await world.sample(chatter);
-  const [samples, share] = [A_DAY.messages / times, WORKING_MS / (24 * HOUR)];
+  const [samples, share] = [A_DAY.messages / times, WORKING_MS / DAY];
   return [
     { name: "the room, watched", sample: watched, timesADay: samples * share },
     { name: "the room, unwatched", sample: unwatched, timesADay: samples * (1 - share) },
     { name: "own receipts", sample: receipt, timesADay: A_DAY.ownReceipts },
     { name: "own messages", sample: message, timesADay: A_DAY.ownMessages },
     commute,
+    await sampleUpkeep(world, samples / 2),
     await sampleCron(world),
   ];
 }

@@ -3,6 +3,7 @@ import {
   type Assumptions,
   bill,
   chargeOf,
+  growth,
   listPriceOf,
   PLAN_DOLLARS,
   tallyMonth,
@@ -12,6 +13,7 @@ import type { Part } from "./day.ts";
 const HANDLERS_SHOWN = 8;
 
 const VARIATIONS: Record<string, Partial<Assumptions>> = {
+  "browsers' preflights": { preflights: true },
   "half the CPU": { cpuMs: ASSUMED.cpuMs / 2 },
   "twice the CPU": { cpuMs: ASSUMED.cpuMs * 2 },
   "objects awake three times as long": {
@@ -37,6 +39,7 @@ export function report(title: string, parts: readonly Part[]): string {
     const varied = bill(some, { ...ASSUMED, ...change });
     return [name, dollars(listPriceOf(varied)), dollars(chargeOf(varied))];
   };
+  const { gb, months } = growth(parts);
   return [
     `## ${title}`,
     table(
@@ -60,6 +63,9 @@ export function report(title: string, parts: readonly Part[]): string {
         ...parts.map((part) => totals(`only ${part.name}`, [part])),
       ],
     ),
+    gb > 0
+      ? `D1 grows by ${quantity(gb)} GB a month, and is full after ${quantity(months)} months.`
+      : "D1 does not grow.",
   ].join("\n\n");
 }
 

@@ -2,9 +2,11 @@ import assert from "node:assert/strict";
 import {
   arrive,
   CYCLE_MS,
+  leave,
   type Part,
   sampleCommute,
   sampleCron,
+  sampleUpkeep,
   scatter,
   WORKING_MS,
 } from "./day.ts";
@@ -38,6 +40,8 @@ export async function team(world: World, size = TEAM_SIZE): Promise<Part[]> {
   const desktops = people.map(({ desktop }) => desktop);
   const talk = (room: Room, index: number): Promise<void> =>
     exchange(world, room, { withNewKey: index % MESSAGES_PER_KEY === MESSAGES_PER_KEY - 1 });
+  // What setting up leaves to do is no part of an ordinary day.
+  await sampleUpkeep(world, 0);
   await world.run(async () => {
     await arrive(world, desktops);
     // So that the sample replaces receipts and markers, as an ordinary day does.
@@ -54,9 +58,12 @@ export async function team(world: World, size = TEAM_SIZE): Promise<Part[]> {
       world.sleep(CYCLE_MS),
     ]),
   );
+  const commute = await sampleCommute(world, desktops);
+  leave(desktops);
   return [
     { name: "working hours", sample, timesADay: (size * MESSAGES_A_DAY_EACH) / times },
-    await sampleCommute(world, desktops),
+    commute,
+    await sampleUpkeep(world, (size * MESSAGES_A_DAY_EACH) / (times + rooms.length)),
     await sampleCron(world),
   ];
 }

@@ -15,6 +15,7 @@ import {
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
 export const HOUR = 60 * MINUTE;
+export const DAY = 24 * HOUR;
 /** Clients act on these beats, so that many share one jump of the clock. */
 const BEAT_MS = 100;
 /** An alarm that is set this far ahead is never rung by the runtime itself. */
@@ -29,6 +30,8 @@ export interface Sample {
   objectBytes: number;
   /** For how long objects kept themselves awake between requests. */
   heldMs: number;
+  /** The CORS preflights that browsers would have added to the requests. */
+  preflights: number;
 }
 
 interface Call {
@@ -36,6 +39,8 @@ interface Call {
   path: string;
   authorization?: string;
   body?: unknown;
+  /** Set if a browser would ask before making it. */
+  needsPreflight?: boolean;
 }
 
 export class World {
@@ -47,6 +52,7 @@ export class World {
   #sent = 0;
   #answered = 0;
   #heldMs = 0;
+  #preflights = 0;
   #failure: { error: unknown } | undefined;
   #seed = 1;
 
@@ -73,6 +79,7 @@ export class World {
   /** Any reply but a 200 is an error. */
   async call<Reply>(call: Call): Promise<Reply> {
     this.#sent++;
+    if (call.needsPreflight) this.#preflights++;
     try {
       return await this.#send<Reply>(call);
     } finally {
@@ -103,6 +110,7 @@ export class World {
   async sample(activity: () => Promise<unknown>): Promise<Sample> {
     const before = await this.#takeStock();
     this.#heldMs = 0;
+    this.#preflights = 0;
     await this.run(activity);
     const { tally, d1Bytes, objectBytes } = await this.#takeStock();
     return {
@@ -111,6 +119,7 @@ export class World {
       d1Bytes,
       objectBytes,
       heldMs: this.#heldMs,
+      preflights: this.#preflights,
     };
   }
 
