@@ -1,13 +1,7 @@
 import { DurableObject } from "cloudflare:workers";
 import { KeyCountCopies } from "../features/sync/key-counts.ts";
 import { subscriptionOf } from "../features/sync/listener.ts";
-import {
-  type KeyCounts,
-  type Resumption,
-  type Signals,
-  type Subscription,
-  WAKE,
-} from "../features/sync/signals.ts";
+import { type KeyCounts, type Signals, type Subscription, WAKE } from "../features/sync/signals.ts";
 import { type RoomTyping, TypingView } from "../features/typing/typing-view.ts";
 import type { Env } from "../platform/bindings.ts";
 import { BACKUP_LIMITS } from "../platform/limits/backup.ts";
@@ -44,7 +38,7 @@ export class UserSyncObject extends DurableObject<Env> {
       saved: this.#connections.find(deviceKey, resume),
       typing: this.#typing.read(0).rooms,
     };
-    this.#signal([ours], resumption);
+    this.#signal([ours], { resumption });
     return new Response(null, { status: 101, webSocket: theirs });
   }
 
@@ -65,7 +59,8 @@ export class UserSyncObject extends DurableObject<Env> {
   }
 
   setTyping(typing: RoomTyping): void {
-    if (this.#typing.set(typing)) this.#signal(this.#sockets());
+    const change = this.#typing.set(typing);
+    if (change) this.#signal(this.#sockets(), { canWait: change === "stopped" });
   }
 
   setKeyCounts(deviceKey: number, counts: KeyCounts): void {
@@ -105,14 +100,14 @@ export class UserSyncObject extends DurableObject<Env> {
     return sockets.filter(({ readyState }) => readyState === WebSocket.OPEN);
   }
 
-  #signal(sockets: readonly WebSocket[], resumption?: Resumption): void {
+  #signal(sockets: readonly WebSocket[], extras?: Pick<Signals, "resumption" | "canWait">): void {
     for (const socket of sockets) {
       const { deviceKey, after, toDeviceLimit } = socket.deserializeAttachment() as Subscription;
       const signals: Signals = {
         toDevice: this.#toDevice.read(deviceKey, { after: after.toDevice, limit: toDeviceLimit }),
         typing: this.#typing.read(after.typing),
         keyCounts: this.#keyCounts.read(deviceKey),
-        resumption,
+        ...extras,
       };
       socket.send(JSON.stringify(signals));
     }

@@ -4,7 +4,7 @@ import { unavailable } from "../../protocol/errors.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import type { Server } from "../server.ts";
 import { holdLease } from "./leases.ts";
-import { type Resumption, type Signals, type Subscription, WAKE } from "./signals.ts";
+import { NO_SIGNALS, type Resumption, type Signals, type Subscription, WAKE } from "./signals.ts";
 
 const SUBSCRIPTION_HEADER = "Subscription";
 /** The object sends its first message with its reply, so this passes only if something broke. */
@@ -19,7 +19,7 @@ export const subscriptionOf = ({ headers }: Request): Subscription =>
 
 /** A sync's end of the socket to its user's object. While it waits, the object may hibernate. */
 export class Listener {
-  readonly #socket: WebSocket;
+  readonly #socket: WebSocket | undefined;
   #signals: Signals | undefined;
   #resumption: Resumption | undefined;
   #woken = false;
@@ -27,6 +27,8 @@ export class Listener {
   /** No room will wake it, because its lease could not be stored. */
   #polls = false;
   #onWake: (() => void) | undefined;
+  /** Set while it has signals that can wait. */
+  #linger: ReturnType<typeof setTimeout> | undefined;
 
   /** Returns once the object has said what it holds for the subscription. */
   static async open(server: Server, userId: UserId, subscription: Subscription): Promise<Listener> {
@@ -50,9 +52,18 @@ export class Listener {
     return new Listener(webSocket);
   }
 
-  private constructor(socket: WebSocket) {
+  /** For a request that will not wait and wants no signals, which then needs no object. */
+  static deaf(): Listener {
+    const listener = new Listener(undefined);
+    listener.#signals = NO_SIGNALS;
+    return listener;
+  }
+
+  private constructor(socket: WebSocket | undefined) {
     this.#socket = socket;
+    if (!socket) return;
     const wake = (): void => {
+      this.#stopLingering();
       this.#woken = true;
       this.#onWake?.();
     };
@@ -64,7 +75,8 @@ export class Listener {
     socket.addEventListener("message", ({ data }) => {
       if (data !== WAKE) this.#signals = JSON.parse(data as string) as Signals;
       this.#resumption ??= this.#signals?.resumption;
-      wake();
+      if (data === WAKE || !this.#signals?.canWait) return wake();
+      if (!this.#closed) this.#linger ??= setTimeout(wake, WAKE_LIMITS.typingStopLingerMs);
     });
     socket.addEventListener("close", drop);
     socket.addEventListener("error", drop);
@@ -103,7 +115,13 @@ export class Listener {
   }
 
   close(): void {
-    if (!this.#closed) this.#socket.close(1000);
+    this.#stopLingering();
+    if (!this.#closed) this.#socket?.close(1000);
     this.#closed = true;
+  }
+
+  #stopLingering(): void {
+    clearTimeout(this.#linger);
+    this.#linger = undefined;
   }
 }

@@ -42,7 +42,16 @@ export interface Signals {
   keyCounts: Omit<KeyCounts, "revision"> & { position: number };
   /** Only in the first message, and only if asked for. */
   resumption?: Resumption;
+  /** Somebody has stopped typing, so a message is likely to follow, and one reply can bring both. */
+  canWait?: boolean;
 }
+
+/** For a request that has asked for none. */
+export const NO_SIGNALS: Signals = {
+  toDevice: { events: [], position: 0 },
+  typing: { rooms: [], position: 0 },
+  keyCounts: { oneTimeKeys: {}, unusedFallbackAlgorithms: [], position: 0 },
+};
 
 /** The socket's only message that is not `Signals`: D1 may have news. */
 export const WAKE = "wake";

@@ -24,15 +24,15 @@ export class TypingView {
     this.#storage = storage;
   }
 
-  /** Says whether this was news, and not a repeat or a late arrival. */
-  set(typing: RoomTyping): boolean {
+  /** Says whether anybody started or some only stopped, unless it is a repeat or a late arrival. */
+  set(typing: RoomTyping): "started" | "stopped" | undefined {
     const rooms = this.#load();
     const before = rooms.find(({ roomId }) => roomId === typing.roomId);
-    if (before && before.revision >= typing.revision) return false;
+    if (before && before.revision >= typing.revision) return undefined;
     const position = (rooms.at(-1)?.position ?? 0) + 1;
     const changed = [...rooms.filter((room) => room !== before), { ...typing, position }];
     this.#storage.put(KEY, changed.slice(-SIGNAL_LIMITS.typingRoomsPerUser));
-    return true;
+    return typing.userIds.every((id) => before?.userIds.includes(id)) ? "stopped" : "started";
   }
 
   /** The rooms whose typing changed after a position. */
