@@ -37,6 +37,7 @@ export class Server {
   #options: ServerOptions;
   #httpsPort: number | undefined;
   #routes: Routes = {};
+  #routing: Promise<unknown> = Promise.resolve();
   #runtime: Runtime | undefined;
   #dataDir: string | undefined;
   #problems: string[] = [];
@@ -114,7 +115,9 @@ export class Server {
   async #setRoute(host: string, route: Routes[string] | undefined): Promise<void> {
     if (route === undefined) delete this.#routes[host];
     else this.#routes[host] = route;
-    if (this.#runtime) await this.meter.command("setRoutes", this.#routes);
+    // One at a time, or an older set of routes could arrive last.
+    const send = () => this.#runtime && this.meter.command("setRoutes", this.#routes);
+    await (this.#routing = this.#routing.then(send, send));
   }
 
   /** Kills the process, and starts afresh on the same data and ports, so existing clients carry on. */
