@@ -45,8 +45,10 @@ export class RoomMirror {
     const { required_state = [], timeline, limited, unstable_expanded_timeline, ...fields } = room;
     if (room.initial) this.state.clear();
     this.#addState(required_state);
-    const joinsUp = !room.initial && !limited && !unstable_expanded_timeline;
-    if (timeline) this.#addEvents(timeline, joinsUp, room.prev_batch);
+    // A timeline from outside the room skips events that a later join may disclose, so it is not kept.
+    const joinsUp =
+      this.membership === "join" && !room.initial && !limited && !unstable_expanded_timeline;
+    if (timeline && room.membership === "join") this.#addEvents(timeline, joinsUp, room.prev_batch);
     this.membership = room.membership;
     Object.assign(this.fields, fields);
   }
