@@ -108,7 +108,7 @@ export class Receiver {
         source,
         news.map(({ pdu }) => pdu),
       );
-      await this.#receiveAll(missing, (_, { prevs: parents }) => this.#claim(parents));
+      await this.#receiveAll(missing, (each, lacks) => this.#claimBefore(each, lacks));
     }
     return this.#claim(inGap);
   }
@@ -128,6 +128,13 @@ export class Receiver {
       omitted.map((id) => fetchEvent(source, id).catch(ignoreRefusal)),
     );
     return [...events, ...parseForRoom(source, singles.flat())];
+  }
+
+  /** A server that has just joined has nothing from before its join, except the state there. */
+  async #claimBefore({ id, pdu }: SignedEvent, { prevs }: Needs): Promise<Claim[]> {
+    const claims = await this.#claim(prevs);
+    const isJoin = pdu.type === "m.room.member" && pdu.content.membership === "join";
+    return isJoin && claims.length < prevs.length ? this.#claim([id]) : claims;
   }
 
   async #claim(parents: readonly EventId[]): Promise<Claim[]> {

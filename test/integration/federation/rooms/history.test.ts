@@ -67,6 +67,21 @@ test("an event that races our join does not make news of its parent", async () =
   expect(bodiesOf(await scrollBack(alice, room.id))).toEqual(["Old", "Racing"]);
 });
 
+test("a newcomer's first message is taken, although it knows nothing from before its join", async () => {
+  const { alice, peer, room, push, watch } = await joined();
+  const news = await watch();
+  const unheard = room.say("Not sent yet");
+  const sender = peer.userId("newcomer");
+  const entry = room.setMembership(sender, "join");
+  peer.on("POST", "/v1/get_missing_events/:roomId", () => ({ events: [entry.pdu] }));
+  peer.on("GET", "/v1/state_ids/:roomId", ({ query }) =>
+    query.get("event_id") === unheard.id ? refuse(404, "M_NOT_FOUND") : undefined,
+  );
+  await push(room.say("Hello", { sender }));
+  expect(bodiesOf((await news()).join[room.id].timeline.events)).toEqual(["Hello"]);
+  expect(bodiesOf(await scrollBack(alice, room.id))).toEqual(["Not sent yet", "Hello"]);
+});
+
 test("history that is sent again is not news", async () => {
   const { peer, room, push, join, watch } = await host();
   const old = numbered("Old", 4).map((body) => room.say(body));
