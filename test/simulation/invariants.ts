@@ -60,6 +60,25 @@ export function* merged(graph: Graph, last: GraphEvent, server: Server): Violati
   }
 }
 
+/**
+ * A room has one writer on each server, so that server's events form a line, which only a join may
+ * restart. Member events are left out, since a handshake can make them anywhere.
+ */
+export function* oneWriter(graph: Graph, server: Server): Violations {
+  const own = [...graph.events.values()].filter(({ pdu }) => pdu.sender.endsWith(`:${server.name}`));
+  const joins = own.filter(({ pdu }) => pdu.content.membership === "join");
+  const written = own.filter(({ pdu }) => pdu.type !== "m.room.member");
+  const lines = Map.groupBy(written, ({ ancestors }) =>
+    joins.map(({ id }) => ancestors.has(id)).join(),
+  );
+  for (const line of lines.values()) {
+    for (const [index, { id, ancestors }] of line.slice(1).entries()) {
+      if (!ancestors.has(line[index].id))
+        yield `Forked: ${server.name} wrote ${short(id)} without following its own ${short(line[index].id)}`;
+    }
+  }
+}
+
 export function* sameState(label: string, actual: State, expected: State): Violations {
   for (const key of new Set([...actual.keys(), ...expected.keys()])) {
     if (actual.get(key) !== expected.get(key))

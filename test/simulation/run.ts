@@ -243,6 +243,7 @@ export class Run {
         ),
       );
       this.#fail(invariants.delivered(graph, acknowledged, this.#network.users));
+      for (const server of this.#network.servers) this.#fail(invariants.oneWriter(graph, server));
       this.#fail(invariants.merged(graph, last, home));
       this.#fail(invariants.sameState(`Misresolved: ${home.name}`, state, resolved));
       for (const reader of readers) this.#fail(invariants.readable(graph, inRoom, reader));
