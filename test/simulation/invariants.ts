@@ -65,7 +65,9 @@ export function* merged(graph: Graph, last: GraphEvent, server: Server): Violati
  * restart. Member events are left out, since a handshake can make them anywhere.
  */
 export function* oneWriter(graph: Graph, server: Server): Violations {
-  const own = [...graph.events.values()].filter(({ pdu }) => pdu.sender.endsWith(`:${server.name}`));
+  const own = [...graph.events.values()].filter(({ pdu }) =>
+    pdu.sender.endsWith(`:${server.name}`),
+  );
   const joins = own.filter(({ pdu }) => pdu.content.membership === "join");
   const written = own.filter(({ pdu }) => pdu.type !== "m.room.member");
   const lines = Map.groupBy(written, ({ ancestors }) =>

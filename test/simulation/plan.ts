@@ -67,6 +67,8 @@ export interface Plan {
   /** This user's client always has a sync waiting. The others sync now and then. */
   watcher: number;
   steps: Step[];
+  /** Strikes once the servers have settled, so that no later event makes up for one that it loses. */
+  finale: Fault;
 }
 
 type Pick = ReturnType<typeof picker>;
@@ -102,10 +104,9 @@ export function planFor(seed: number): Plan {
     const action = { ...planner.action(), overlaps: oneIn(pick, 2) };
     return oneIn(pick, 4) ? [planner.faultInTheWayOf(action), action] : [action];
   }).flat();
-  // A later event would make up for one that was lost, so the last step leaves no room for that.
-  steps.push(planner.interruption(pick(["crash", "crash", "overlap"]), { last: true }));
+  const finale = planner.interruption(pick(["crash", "crash", "overlap"]), { last: true });
   if (seed % 5 === 3) steps[pick([...steps.keys()].slice(5))] = planner.kill();
-  return { calm, rooms, clients, watcher: pick(USERS), steps };
+  return { calm, rooms, clients, watcher: pick(USERS), steps, finale };
 }
 
 function objectCallsOf(action: Action): [server: number, binding: string, method?: string][] {
@@ -294,11 +295,13 @@ class Planner {
     const pick = this.#pick;
     const room = pick([...this.#rooms.keys()]);
     const members = [...this.#members[room]];
-    const user = pick(members);
+    const user = last ? this.#rooms[room].creator : pick(members);
     const server = homeOf(user);
     const neighbour = pick(members.filter((each) => homeOf(each) === server));
     const effect = pick<FaultRule["effect"]>(
-      by === "overlap" ? ["hold", "hold", "hold-reply", "land-late"] : ["hold-reply", "land-late"],
+      by === "overlap"
+        ? ["hold", "hold", "hold-reply", "land-late"]
+        : ["hold-reply", "hold-reply", "land-late"],
     );
     return {
       fault: "interrupt",

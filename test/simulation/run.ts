@@ -44,6 +44,9 @@ export class Run {
       await this.#settle();
       await this.#play();
       await this.#checkDelivery();
+      await this.#faults.inject(this.#plan.finale);
+      await this.#checkWakes(await this.#checkDelivery());
+      await this.#checkClients();
       await this.#checkOutcome(await this.#close());
     } catch (error) {
       this.violations.push(String((error as Error).stack));
@@ -84,16 +87,19 @@ export class Run {
     return this.#network.settle(this.#people.roomIds, () => this.#unanswered > 0);
   }
 
-  /** What the servers owe without being prompted: wakes, and events for each other. */
-  async #checkDelivery(): Promise<void> {
+  /** Checks what the servers owe each other unprompted. Returns the users with a sync waiting. */
+  async #checkDelivery(): Promise<string[]> {
     const waiting = await this.#settle();
-    this.#watching = false;
-    await Promise.all(USERS.map((user) => this.#endPoll(user, waiting)));
-    await this.#faults.untilEvicted();
     await this.#readGraphs();
     for (const [room, graph] of this.graphs.entries())
       this.#fail(invariants.delivered(graph, this.#acknowledgedIn(room), this.#network.users));
-    await this.#checkClients();
+    return waiting;
+  }
+
+  async #checkWakes(waiting: string[]): Promise<void> {
+    this.#watching = false;
+    await Promise.all(USERS.map((user) => this.#endPoll(user, waiting)));
+    await this.#faults.untilEvicted();
   }
 
   /** A message to itself ends a client's long poll. Any event that comes with it had woken nobody. */
