@@ -46,9 +46,13 @@ export async function slidingSync(options: SlidingOptions): Promise<JsonObject> 
   // messages, so the caller must have been confirmed by then, as any read does.
   if (token) await confirmCaller(server);
   const first = token ? undefined : followUp(request, await takeSurvey(request, []));
+  // A phone that resolves a push makes just one request, and asks for nothing that the object has.
+  const needsObject = token || wishes.toDevice || wishes.e2ee || wishes.typing;
   // A failure of the read is thrown below, where the socket is sure to be closed.
   let [listener] = await Promise.all([
-    Listener.open(server, viewer.userId, { ...subscription, resume }),
+    needsObject
+      ? Listener.open(server, viewer.userId, { ...subscription, resume })
+      : Listener.deaf(),
     Promise.allSettled([first]),
   ]);
   try {

@@ -104,6 +104,20 @@ test("an idle poll writes nothing, and with no timeout does not wait", async () 
   }
 });
 
+test("a first request that wants no signals opens no socket, and can be followed", async () => {
+  const roomId = await publicRoom(alice, [bob]);
+  const connection = new Connection(bob, oneList());
+  await server.meter.settle();
+  const { log } = await server.meter.measure(() => connection.sync());
+  const calls = log.filter(({ binding }) => binding === "USER_SYNCS");
+  expect(calls.map(({ method }) => method)).toEqual(["saveConnection"]);
+
+  const waiting = connection.request(10_000);
+  await server.meter.untilWaiting(bob.userId);
+  const eventId = await alice.send(roomId, "Hello");
+  expect(idsOf((await ok(waiting)).rooms[roomId].timeline)).toEqual([eventId]);
+});
+
 test("a message reaches a waiting client one call after its wake", async () => {
   const roomId = await publicRoom(alice, [bob]);
   for (const body of [roomList(), roomList(19, roomId)]) {
