@@ -122,6 +122,23 @@ test("V2: an invite is sent with whole events, and taken with stripped ones", as
   expect((await untilSection(bob, room.id, "invite")).invite_state.events).toContainEqual(name);
 });
 
+test("an invite in the first form is signed, and its room's description reaches the invitee", async () => {
+  const peer = await startPeer();
+  const room = peer.createRoom({ version: "2" });
+  const { id, pdu } = room.setMembership(bob.userId, "invite", {
+    sender: room.user,
+    fields: { origin: peer.name },
+  });
+  const name = { type: "m.room.name", state_key: "", sender: room.user, content: { name: "Old" } };
+  const [, { event }] = await ok(
+    peer
+      .to(two)
+      .put(path`/v1/invite/${room.id}/${id}`, { ...pdu, unsigned: { invite_room_state: [name] } }),
+  );
+  expect(Object.keys(event.signatures).toSorted()).toEqual([peer.name, two.name].toSorted());
+  expect((await untilSection(bob, room.id, "invite")).invite_state.events).toContainEqual(name);
+});
+
 test.each(["7", "12"])(
   "a knock is withdrawn, refused and accepted in version %s",
   async (version) => {
