@@ -47,6 +47,7 @@ export class SlidingConnections {
       .toArray()[0];
   }
 
+  /** A bare parameter as a LIMIT would have SQLite compile its statement on every run. */
   save(deviceKey: number, { connectionId, base, version, sent, members }: ConnectionSave): void {
     this.#sql.exec(
       `REPLACE INTO sliding_connections (device_key, connection_id, version, sent, members)
@@ -65,7 +66,7 @@ export class SlidingConnections {
        WHERE device_key = ?1 AND connection_id = ?2 AND version IS NOT ?3 AND arrival NOT IN (
          SELECT arrival FROM own
          WHERE arrival > coalesce((SELECT arrival FROM own WHERE version = ?3), 0)
-         ORDER BY arrival DESC LIMIT ?4)`,
+         ORDER BY arrival DESC LIMIT ifnull(?4, NULL))`,
       deviceKey,
       connectionId,
       base ?? null,
@@ -75,7 +76,7 @@ export class SlidingConnections {
     this.#sql.exec(
       `DELETE FROM sliding_connections WHERE device_key = ?1 AND connection_id NOT IN (
          SELECT connection_id FROM sliding_connections WHERE device_key = ?1
-         GROUP BY connection_id ORDER BY max(arrival) DESC LIMIT ?2)`,
+         GROUP BY connection_id ORDER BY max(arrival) DESC LIMIT ifnull(?2, NULL))`,
       deviceKey,
       SLIDING_LIMITS.connectionsPerDevice,
     );

@@ -139,13 +139,15 @@ export function searchState(viewer: Viewer, searches: readonly StateSearch[]): Q
 
 /** Most rooms are asked the same, so each question is put once, with the keys of its rooms. */
 function questionsIn(searches: readonly StateSearch[]): unknown[] {
-  const alike = Map.groupBy(searches, ({ type, stateKey, after, upTo }) =>
-    JSON.stringify([type, stateKey, after, upTo]),
+  const alike = Map.groupBy(
+    searches,
+    ({ type, stateKey, after, upTo }) =>
+      `${after} ${upTo} ${type?.length} ${stateKey?.length} ${type}${stateKey}`,
   );
-  return Array.from(alike, ([question, same]) => [
-    ...(JSON.parse(question) as unknown[]),
-    same.map(({ roomKey }) => roomKey),
-  ]);
+  return Array.from(alike.values(), (same) => {
+    const [{ type, stateKey, after, upTo }] = same as [StateSearch];
+    return [type, stateKey, after, upTo, same.map(({ roomKey }) => roomKey)];
+  });
 }
 
 /** The state that each room had when its window began, and has no version of when it ends. */

@@ -32,8 +32,9 @@ function searches(
   return patterns
     .filter((pattern) => !isLazy(pattern))
     .map(([type, stateKey]) => ({
-      ...window,
+      roomKey: window.roomKey,
       after,
+      upTo: window.upTo,
       type: type === ANY ? null : type,
       stateKey: stateKey === ANY ? null : stateKey,
     }));
