@@ -25,15 +25,11 @@ const follows = (viewer: Sql, other: Sql, at: Sql): Sql => sql`EXISTS (
     AND theirs.membership IN ${PRESENT} AND theirs.until > ${at} AND theirs.since <= ${at}
     AND ${membershipAt(sql`theirs.room_key`, viewer, at)} = 'join')`;
 
-/** The viewer's rooms `r` whose state changed after a position. */
-const withChangedState = (userKey: number, after: number): Sql => sql`
+/** Joins the rows `m` of room_state to the viewer's rooms whose state changed after a position. */
+const inChangedRooms = (userKey: number, after: number, index: Sql): Sql => sql`
   rooms AS r INDEXED BY rooms_by_position
   CROSS JOIN memberships AS mine ON mine.user_key = ${userKey} AND mine.room_key = r.room_key
-    AND r.position > ${after} AND r.state_position > ${after} AND mine.joined_until > ${after}`;
-
-/** Joins the rows `m` of room_state to those rooms. */
-const inChangedRooms = (userKey: number, after: number, index: Sql): Sql => sql`
-  ${withChangedState(userKey, after)}
+    AND r.position > ${after} AND r.state_position > ${after} AND mine.joined_until > ${after}
   CROSS JOIN room_state AS m INDEXED BY ${index} ON m.room_key = r.room_key`;
 
 /**
@@ -92,15 +88,6 @@ export function readDeviceLists(
       left: rows.filter(({ gone }) => gone).map((row) => row.userId),
     }));
 }
-
-/** False only if `readDeviceLists` would find nothing, as it usually would. This is far cheaper. */
-export const mayHaveDeviceNews = ({ userId, userKey }: Viewer, after: number): Query<boolean> =>
-  sql`SELECT 1 FROM ${withChangedState(userKey, after)}
-      UNION ALL
-      SELECT 1 FROM device_list_changes AS c INDEXED BY device_list_changes_by_position
-      WHERE position > ${after}
-        AND (c.user_id = ${userId} OR ${follows(sql`${userId}`, sql`c.user_id`, HEAD)})
-      LIMIT 1`.exists();
 
 /** A page of the local users who follow a user's devices, that user among them if local. */
 export const listFollowers = (
