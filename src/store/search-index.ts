@@ -1,5 +1,6 @@
 // The SEARCH database. All of it is derived from the events table, so it has no migrations: a new
 // format is built afresh.
+import type { HistoryVisibility } from "../protocol/visibility.ts";
 import type { Term } from "../protocol/words.ts";
 import { each, guard, inChunks, known, type Query, type Sql, sql, together } from "./sql.ts";
 
@@ -39,7 +40,8 @@ export const resetIndex = (cursor: IndexCursor): Query<unknown> =>
       sql`CREATE TABLE IF NOT EXISTS stale (never INTEGER CONSTRAINT stale CHECK (0)) STRICT`,
       sql`DROP TABLE IF EXISTS messages`,
       sql`CREATE VIRTUAL TABLE messages USING fts5 (
-        room, sent_at UNINDEXED, position UNINDEXED, words, tokenize = 'ascii', columnsize = 0)`,
+        room, sent_at UNINDEXED, position UNINDEXED, visibility UNINDEXED, words,
+        tokenize = 'ascii', columnsize = 0)`,
       sql`INSERT INTO messages (messages, rank) VALUES ('secure-delete', 1)`,
       sql`DROP TABLE IF EXISTS members`,
       sql`CREATE VIRTUAL TABLE members USING fts5 (words, tokenize = 'ascii', columnsize = 0)`,
@@ -54,6 +56,7 @@ export interface IndexEntry {
   sentAt: number;
   /** 0 if the event had no place in the history yet. */
   position: number;
+  visibility: HistoryVisibility | null;
   tokens: readonly string[];
 }
 
@@ -77,9 +80,17 @@ export const advanceIndex = ({ from, to, messages, members, removed }: IndexStep
     remove(sql`messages`, removed),
     remove(sql`members`, removed),
     inChunks(
-      messages.map((row) => [row.key, row.roomKey, row.sentAt, row.position, row.tokens.join(" ")]),
-      (rows) => sql`INSERT INTO messages (rowid, room, sent_at, position, words)
-                    SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4 FROM ${rows}`,
+      messages.map((row) => [
+        row.key,
+        row.roomKey,
+        row.sentAt,
+        row.position,
+        row.visibility,
+        row.tokens.join(" "),
+      ]),
+      (rows) => sql`INSERT INTO messages (rowid, room, sent_at, position, visibility, words)
+                    SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4, value ->> 5
+                    FROM ${rows}`,
     ),
     inChunks(
       members.map((row) => [row.key, row.tokens.join(" ")]),
@@ -102,26 +113,41 @@ export interface Match {
 /** For more rooms than this, testing each match is quicker than merging the rooms' own lists. */
 const ROOMS_IN_EXPRESSION = 50;
 
+export interface SearchedRoom {
+  roomKey: number;
+  /** Where the user's last stay ended, or null if it lasts. */
+  upTo: number | null;
+  /** The stretches of the stream for which they were joined or invited. */
+  stays: [since: number, until: number, membership: "join" | "invite"][];
+}
+
 export interface MessageQuery {
   terms: readonly Term[];
-  /** `upTo` is the last position of a room that the user has left. */
-  rooms: readonly { roomKey: number; upTo: number | null }[];
+  rooms: readonly SearchedRoom[];
   before: Match | undefined;
   limit: number;
 }
 
+/**
+ * Leaves out history that is closed to the searcher, though every match is checked again: a hidden
+ * match that counted towards the limit would show in where the page ends.
+ */
 export function matchMessages({ terms, rooms, before, limit }: MessageQuery): Query<Match[]> {
   if (terms.length === 0 || rooms.length === 0) return known([]);
   const keys = rooms.map(({ roomKey }) => roomKey);
   const within = keys.length <= ROOMS_IN_EXPRESSION ? ` AND room: (${keys.join(" OR ")})` : "";
-  const ends = Object.fromEntries(
-    rooms.flatMap(({ roomKey, upTo }) => (upTo === null ? [] : [[roomKey, upTo]])),
+  const byRoom = JSON.stringify(
+    Object.fromEntries(rooms.map(({ roomKey, upTo, stays }) => [roomKey, { upTo, stays }])),
   );
   return sql`
     SELECT sent_at AS sentAt, rowid AS key FROM messages
     WHERE messages MATCH ${`words: (${expressionOf(terms)})${within}`}
       AND +room IN (SELECT value FROM ${each(keys)})
-      AND position <= coalesce(${JSON.stringify(ends)} ->> ('$."' || room || '"'), position)
+      AND position <= coalesce(${byRoom} ->> ('$."' || room || '".upTo'), position)
+      AND (coalesce(visibility, '') NOT IN ('joined', 'invited') OR EXISTS (
+        SELECT 1 FROM json_each(${byRoom} -> ('$."' || room || '".stays'))
+        WHERE position BETWEEN value ->> 0 AND value ->> 1
+          AND (value ->> 2 = 'join' OR visibility = 'invited')))
       AND ${before ? sql`(sent_at, +rowid) < (${before.sentAt}, ${before.key})` : sql`TRUE`}
     ORDER BY sent_at DESC, rowid DESC LIMIT ${limit}`.all();
 }

@@ -1,9 +1,11 @@
 // What message search reads of the main database.
 import type { EventId, RoomId, UserId } from "../protocol/identifiers.ts";
 import { type JsonObject, parseJsonObject } from "../protocol/json.ts";
+import type { HistoryVisibility } from "../protocol/visibility.ts";
 import { jsonOf } from "./event-json.ts";
 import { type EventView, viewColumns, type Viewer } from "./event-views.ts";
 import { currentContent } from "./room-summaries.ts";
+import type { SearchedRoom } from "./search-index.ts";
 import { IS_INDEXED } from "./search-removals.ts";
 import { each, known, type Query, type Sql, sql, together } from "./sql.ts";
 import { FOREVER } from "./stream.ts";
@@ -15,6 +17,7 @@ export interface IndexableEvent {
   stateKey: UserId | null;
   sentAt: number;
   position: number;
+  visibility: HistoryVisibility | null;
   content: JsonObject;
 }
 
@@ -36,7 +39,7 @@ export function listIndexable(
     sql`SELECT * FROM (
           SELECT *, sum(octet_length(content)) OVER (ORDER BY key) AS bytesSoFar FROM (
             SELECT e.event_key AS key, e.room_key AS roomKey, e.type, e.state_key AS stateKey,
-              e.sent_at AS sentAt, coalesce(e.position, 0) AS position,
+              e.sent_at AS sentAt, coalesce(e.position, 0) AS position, e.visibility,
               ${jsonOf(sql`e.event_key`)} -> '$.content' AS content
             FROM events AS e
             WHERE e.event_key > ${after} AND e.event_key <= (SELECT max(event_key) FROM ${scanned})
@@ -56,20 +59,24 @@ export function listIndexable(
   });
 }
 
-export interface SearchableRoom {
-  roomKey: number;
+export interface SearchableRoom extends SearchedRoom {
   roomId: RoomId;
   joinedCount: number;
-  /** Where the user's stay ended, or null if it lasts. */
-  upTo: number | null;
 }
 
 /** The rooms that a user is or was in, and has not forgotten. */
-export const listSearchableRooms = (userKey: number): Query<SearchableRoom[]> =>
+export const listSearchableRooms = ({ userKey, userId }: Viewer): Query<SearchableRoom[]> =>
   sql`SELECT room_key AS roomKey, room_id AS roomId, joined_count AS joinedCount,
-        nullif(joined_until, ${FOREVER}) AS upTo
+        nullif(joined_until, ${FOREVER}) AS upTo,
+        (SELECT json_group_array(json_array(s.since, s.until, s.membership)) FROM room_state AS s
+          WHERE s.room_key = rooms.room_key AND s.type = 'm.room.member' AND s.state_key = ${userId}
+            AND +s.membership IN ('join', 'invite')) AS stays
       FROM memberships CROSS JOIN rooms USING (room_key)
-      WHERE user_key = ${userKey} AND joined_until > 0 AND NOT forgotten`.all();
+      WHERE user_key = ${userKey} AND joined_until > 0 AND NOT forgotten`
+    .all<Omit<SearchableRoom, "stays"> & { stays: string }>()
+    .map((rows) =>
+      rows.map((row) => ({ ...row, stays: JSON.parse(row.stays) as SearchedRoom["stays"] })),
+    );
 
 const LONGEST_LINEAGE = 2000;
 

@@ -34,7 +34,7 @@ const MOST_HIGHLIGHTS = 100;
 async function prepare({ db }: Server, viewer: Viewer, criteria: Criteria): Promise<Search> {
   const { search_term, keys, filter } = criteria;
   const { rooms, named, ignored } = await db.batch({
-    rooms: listSearchableRooms(viewer.userKey),
+    rooms: listSearchableRooms(viewer),
     named: filter?.rooms ? listWithPredecessors(filter.rooms) : known(undefined),
     ignored: readIgnoredUsers(viewer.userKey),
   });

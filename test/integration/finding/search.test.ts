@@ -85,6 +85,24 @@ test("results, counts, highlights and context hold only what the searcher may se
   expect((await search(bob, "otter")).count).toBe(0);
 });
 
+test.each([
+  ["invited", ["lynx second", "lynx invited", "lynx first"]],
+  ["joined", ["lynx second", "lynx first"]],
+])("where history is for the %s, each of a user's stays is searched", async (setting, expected) => {
+  const roomId = await publicRoom(alice);
+  await alice.setState(roomId, "m.room.history_visibility", { history_visibility: setting });
+  await bob.join(roomId);
+  await alice.send(roomId, "lynx first");
+  await bob.leave(roomId);
+  await alice.send(roomId, "lynx between");
+  await alice.invite(roomId, bob);
+  await alice.send(roomId, "lynx invited");
+  await bob.join(roomId);
+  await alice.send(roomId, "lynx second");
+  const found = await search(bob, "lynx", { order_by: "recent", filter: { rooms: [roomId] } });
+  expect(bodiesOf(found)).toEqual(expected);
+});
+
 test("an erased user's words are found only by those who were there, and not if ignored", async () => {
   const dave = await server.register("dave");
   const roomId = await publicRoom(alice, [dave]);
@@ -184,15 +202,17 @@ test("long messages are indexed a few at a time, however they unfold", async () 
 });
 
 test("sending does no work for the index, and a long backlog is left to a job", async () => {
-  const roomId = await alice.createRoom();
+  const roomId = await publicRoom(alice);
+  await alice.setState(roomId, "m.room.history_visibility", { history_visibility: "joined" });
   const sent = await server.meter.measure(() => alice.send(roomId, "ibis"));
   expect(sent.log.filter(({ binding }) => binding === "SEARCH")).toEqual([]);
 
   const [{ key }] = await server.query("SELECT max(event_key) AS key FROM events");
   const copies = `WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 2100)`;
   await server.query(`${copies} INSERT INTO events (event_key, event_id, room_key, type, sender,
-      contains_url, sent_at, untimely, outcome, relay, position, backfill_offset, visibility)
-    SELECT ${key} + i, '$copy' || i, room_key, type, sender, 0, sent_at, 0, outcome, 0, ${key} + i, 0, visibility
+      contains_url, sent_at, untimely, outcome, relay, position, backfill_offset, visibility, state_base)
+    SELECT ${key} + i, '$copy' || i, room_key, type, sender, 0, sent_at, 0, outcome, 0, ${key} + i, 0,
+      visibility, state_base
     FROM n, events WHERE event_key = ${key}`);
   await server.query(`${copies} INSERT INTO event_json
     SELECT ${key} + i, json FROM n, event_json WHERE event_key = ${key}`);
@@ -204,6 +224,11 @@ test("sending does no work for the index, and a long backlog is left to a job", 
   await expect
     .poll(() => inIndex("SELECT count(*) AS n FROM messages WHERE messages MATCH 'ibis'"))
     .toEqual([{ n: 2101 }]);
+
+  // So many hidden matches would fill a page's allowance, and its token would show that they exist.
+  await bob.join(roomId);
+  const hidden = await search(bob, "ibis");
+  expect([hidden.count, hidden.next_batch]).toEqual([0, undefined]);
   await server.query("DELETE FROM events WHERE event_id LIKE '$copy%'");
 });
 
