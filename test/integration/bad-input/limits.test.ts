@@ -11,6 +11,7 @@ import {
   type User,
   useServer,
 } from "../../support/index.ts";
+import { newDeviceKeys } from "../encryption/keys.ts";
 import { ADMIN, registerAdmin } from "../moderation/admin.ts";
 
 const server = useServer({
@@ -264,6 +265,34 @@ const LIMITS: [
     "a sliding-sync list's ranges",
     100,
     (n) => slide({ lists: { a: { ...RULE, ranges: list(n, (i) => [i, i]) } } }),
+  ],
+  [
+    "a sliding-sync filter",
+    100,
+    (n) => slide({ lists: { a: { ...RULE, filters: { room_types: list(n, String) } } } }),
+  ],
+  [
+    "a device's keys",
+    32_768,
+    (n) => user.post("/keys/upload", { device_keys: { ...newDeviceKeys(user).json, a: text(n) } }),
+    30_000,
+  ],
+  [
+    "signed keys in one upload",
+    1000,
+    (n) => user.post("/keys/signatures/upload", { [user.userId]: keyed(n, String, {}) }),
+  ],
+  [
+    "invites in one onbind",
+    50,
+    (n) =>
+      server.anonymous.put("/_matrix/federation/v1/3pid/onbind", {
+        medium: "email",
+        address: "a@mail.invalid",
+        mxid: user.userId,
+        invites: list(n, () => ({ room_id: room, sender: user.userId, signed: {} })),
+      }),
+    0,
   ],
   ["a sliding-sync connection's ID", 64, (n) => slide({ conn_id: text(n) })],
   [

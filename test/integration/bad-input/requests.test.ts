@@ -48,6 +48,8 @@ const replayOf = ({ name }: Operation) =>
 const DEPARTURES = [
   // Content comes back as it was stored, and an invite as it was sent.
   /^Against the spec: 200 .*(\/(content|unsigned)\b|federation\/v\d\/invite\/)/,
+  // A room with an unknown algorithm must not look unencrypted.
+  /^Against the spec: 200 .*\/encryption: Instance does not match any/,
   // A filter chooses the fields of events, and a delayed event has no ID yet.
   /^Against the spec: 200 .*(\/sync: .*\/events\/\d+|\/(send|state)\/.*: #): Instance does not have/,
 ];
@@ -100,7 +102,12 @@ class Campaign {
       return `${some.filter((each) => this.succeeded.has(each)).length} of ${some.length}`;
     };
     const total = `${this.sent} requests. Succeeded: ${share(true)} in the spec, and ${share(false)} others`;
-    return [total, ...new Set(this.undrafted)].join("\n  Not drafted: ");
+    const failed = operations.filter((each) => !this.succeeded.has(each));
+    return [
+      total,
+      ...failed.map(({ name }) => `Never succeeded: ${name}`),
+      ...new Set(this.undrafted.map((reason) => `Not drafted: ${reason}`)),
+    ].join("\n  ");
   }
 }
 

@@ -42,6 +42,7 @@ export const ENCRYPTION: Tailors = [
       };
       await ok(alice.put(path`/room_keys/keys/${room.id}/s`, key, { query: { version } }));
       return {
+        cleanUp: () => alice.delete(path`/room_keys/version/${version}`),
         params: { version, sessionId: "s" },
         query: { version },
         body: { ...BACKUP, version },

@@ -2,7 +2,7 @@
 import { path } from "../../../support/index.ts";
 import { passwordAuth } from "../../encryption/keys.ts";
 import { upload } from "../../media/requests.ts";
-import { signIn } from "../../oauth/browser.ts";
+import { Browser, signIn } from "../../oauth/browser.ts";
 import type { Context, Tailors } from "./draft.ts";
 
 const spareUser = ({ server }: Context) => server.register("spare");
@@ -12,6 +12,14 @@ export const spareRoom = async ({ alice, bob }: Context) => {
 };
 
 export const SPARES: Tailors = [
+  [
+    /POST \/account\/sign-up/,
+    async ({ server }) => {
+      const caller = new Browser(server);
+      await caller.open("/account/sign-up");
+      return { caller };
+    },
+  ],
   [
     /logout/,
     async ({ server }) => ({ caller: await server.register("spare", { password: undefined }) }),
