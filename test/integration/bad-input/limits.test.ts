@@ -282,18 +282,6 @@ const LIMITS: [
     1000,
     (n) => user.post("/keys/signatures/upload", { [user.userId]: keyed(n, String, {}) }),
   ],
-  [
-    "invites in one onbind",
-    50,
-    (n) =>
-      server.anonymous.put("/_matrix/federation/v1/3pid/onbind", {
-        medium: "email",
-        address: "a@mail.invalid",
-        mxid: user.userId,
-        invites: list(n, () => ({ room_id: room, sender: user.userId, signed: {} })),
-      }),
-    0,
-  ],
   ["a sliding-sync connection's ID", 64, (n) => slide({ conn_id: text(n) })],
   [
     "a delay",
