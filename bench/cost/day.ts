@@ -39,7 +39,9 @@ export async function sampleUpkeep(world: World, timesADay: number): Promise<Par
     await runCron(world);
     await world.sleep(DYING_DOWN_MS);
   });
-  return { name: "upkeep", sample, timesADay };
+  // Pages that it frees may date from setting up, and would not be freed again each day.
+  const d1BytesAdded = Math.max(sample.d1BytesAdded, 0);
+  return { name: "upkeep", sample: { ...sample, d1BytesAdded }, timesADay };
 }
 
 export function leave(desktops: readonly Desktop[]): void {
