@@ -14,11 +14,7 @@ const MOST_BYTES = 2000;
 const LENGTHS = [300, 900];
 const SEARCH = "The search database";
 
-const WORDS = Array.from({ length: VOCABULARY }, () =>
-  Math.random()
-    .toString(36)
-    .slice(2, 5 + Math.floor(Math.random() * 5)),
-);
+const WORDS = Array.from({ length: VOCABULARY }, (_, rank) => Math.random().toString(36).slice(2, 5 + (rank % 5)));
 
 /** As in a language, a few words are common and most are rare. */
 function prose(length: number): string {
@@ -94,6 +90,7 @@ export async function storage(): Promise<Findings> {
   const totals = columns.map((column) =>
     tables.reduce((sum, name) => sum + (column.get(name) ?? 0), 0),
   );
+  const both = columns.map((column) => [...column.values()].reduce((sum, bytes) => sum + bytes, 0));
   const row = (name: string): string[] => columns.map((column) => whole(column.get(name) ?? 0));
   return {
     lines: table(
@@ -102,8 +99,9 @@ export async function storage(): Promise<Findings> {
         ...tables.map((name) => [`\`${name}\``, ...row(name)]),
         ["The main database", ...totals.map(whole)],
         [SEARCH, ...row(SEARCH)],
+        ["Both", ...both.map(whole)],
       ],
     ),
-    misses: (totals[0] ?? 0) > MOST_BYTES ? [`A message takes over ${MOST_BYTES} bytes`] : [],
+    misses: (both[0] ?? 0) > MOST_BYTES ? [`A message takes over ${MOST_BYTES} bytes`] : [],
   };
 }

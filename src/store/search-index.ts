@@ -32,6 +32,7 @@ const putCursor = ({ generation, revision, eventKey }: IndexCursor): Query<unkno
 /**
  * Each row's ID is an event's key. Its words are split and folded already, so the plainest tokenizer
  * does. Without secure-delete, a deleted row's words would stay until their segment was merged.
+ * The words come first, since in any other column each would take two bytes more.
  */
 export const resetIndex = (cursor: IndexCursor): Query<unknown> =>
   together([
@@ -40,7 +41,7 @@ export const resetIndex = (cursor: IndexCursor): Query<unknown> =>
       sql`CREATE TABLE IF NOT EXISTS stale (never INTEGER CONSTRAINT stale CHECK (0)) STRICT`,
       sql`DROP TABLE IF EXISTS messages`,
       sql`CREATE VIRTUAL TABLE messages USING fts5 (
-        room, sent_at UNINDEXED, position UNINDEXED, visibility UNINDEXED, words,
+        words, room, sent_at UNINDEXED, position UNINDEXED, visibility UNINDEXED,
         tokenize = 'ascii', columnsize = 0)`,
       sql`INSERT INTO messages (messages, rank) VALUES ('secure-delete', 1)`,
       sql`DROP TABLE IF EXISTS members`,
