@@ -3,8 +3,7 @@ import { DELAY_LIMITS } from "../platform/limits/calls.ts";
 import { EDU_LIMITS } from "../platform/limits/edus.ts";
 import { OAUTH_LIMITS } from "../platform/limits/oauth.ts";
 import { TRUST_LIMITS } from "../platform/limits/trust.ts";
-import { DAY_MS, UPKEEP_LIMITS } from "../platform/limits/upkeep.ts";
-import { buriedNotifications } from "./notifications.ts";
+import { UPKEEP_LIMITS } from "../platform/limits/upkeep.ts";
 import { type Query, type Sql, sql } from "./sql.ts";
 import { positionAt } from "./stream-marks.ts";
 
@@ -29,13 +28,6 @@ export const EXPIRED_ROWS: Record<string, (now: number) => Sql> = {
   "OpenID tokens": (now) => sql`openid_tokens WHERE expires_at <= ${now}`,
   "reset approvals": (now) => sql`reset_approvals WHERE expires_at <= ${now}`,
   transactions: (now) => sql`transactions WHERE event_key <= ${positionAt(now - transactionMs)}`,
-  // A room's last rows come of age after it has fallen silent, and upkeep may run late.
-  notifications: (now) =>
-    buriedNotifications({
-      old: positionAt(now - oldNewsMs),
-      changedAfter: positionAt(now - oldNewsMs - 7 * DAY_MS),
-      limit: rowsPerPass,
-    }),
   "history purges": (now) => sql`history_purges WHERE finished_at < ${now - oldNewsMs}`,
   "key failures": (now) => sql`key_failures WHERE failed_at < ${now - TRUST_LIMITS.bulkKeyRetryMs}`,
   "lapsed servers": (now) => sql`lapsed_servers WHERE expires_at <= ${now}`,

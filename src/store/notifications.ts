@@ -1,4 +1,5 @@
 import { NOTIFICATION_LIMITS } from "../platform/limits/notifications.ts";
+import { DAY_MS, UPKEEP_LIMITS } from "../platform/limits/upkeep.ts";
 import type { RoomId, UserId } from "../protocol/identifiers.ts";
 import type { PushAction } from "../protocol/push/rules.ts";
 import { MAIN_TIMELINE } from "../protocol/receipts.ts";
@@ -7,6 +8,7 @@ import { threadOf } from "./event-threads.ts";
 import { type EventView, viewColumns, type Viewer } from "./event-views.ts";
 import { readPosition } from "./read-positions.ts";
 import { inChunks, type Query, type Sql, sql } from "./sql.ts";
+import { positionAt } from "./stream-marks.ts";
 
 /** 0 for no notification, n for the nth list of actions, and -n if that list highlights. */
 export type Outcome = number;
@@ -66,18 +68,15 @@ const KINDS = sql`(SELECT column1 AS in_thread, column2 AS highlights_anyone
   FROM (VALUES (0, 0), (0, 1), (1, 0), (1, 1))) AS kind`;
 
 /**
- * Some rows from up to `old` that no count will look at again, since it has enough later ones of
- * their kind. Only rooms that have changed since `changedAfter` are looked at. Open invites stay.
+ * The table, and a condition for some old rows that no count will look at again, since it has enough
+ * later ones of their kind. Open invites stay.
  */
-export const buriedNotifications = ({
-  old,
-  changedAfter,
-  limit,
-}: {
-  old: Sql;
-  changedAfter: Sql;
-  limit: number;
-}): Sql => sql`notifications
+export function buriedNotifications(now: number): Sql {
+  const { oldNewsMs, rowsPerPass } = UPKEEP_LIMITS;
+  const old = positionAt(now - oldNewsMs);
+  // A room's last rows come of age after it has fallen silent, and upkeep may run late.
+  const changedAfter = positionAt(now - oldNewsMs - 7 * DAY_MS);
+  return sql`notifications
   WHERE (room_key, in_thread, highlights_anyone, position) IN (
     SELECT n.room_key, n.in_thread, n.highlights_anyone, n.position
     FROM rooms AS room INDEXED BY rooms_by_position CROSS JOIN ${KINDS}
@@ -91,7 +90,8 @@ export const buriedNotifications = ({
       SELECT 1 FROM events AS e CROSS JOIN users ON user_id = e.state_key
       CROSS JOIN memberships AS m ON m.user_key = users.user_key AND m.room_key = e.room_key
       WHERE e.event_key = n.position AND m.event_key = e.event_key AND m.membership = 'invite')
-    LIMIT ${limit})`;
+    LIMIT ${rowsPerPass})`;
+}
 
 /** What a row of the table means for one user. */
 export const outcomeFor = (

@@ -1,5 +1,6 @@
 import { UPKEEP_LIMITS } from "../../platform/limits/upkeep.ts";
 import { deleteSome, EXPIRED_ROWS } from "../../store/expired-rows.ts";
+import { buriedNotifications } from "../../store/notifications.ts";
 import { markStream } from "../../store/stream-marks.ts";
 import { recordActivity } from "../admin/overview.ts";
 import { endAbandonedBackup } from "../backup/snapshot.ts";
@@ -25,6 +26,7 @@ const expiredRows = Object.entries(EXPIRED_ROWS).map(([name, rowsAt]): [string, 
 /** What the cron trigger does, in order. Deleting comes first, since a full database allows that. */
 export const TASKS: Record<string, Task> = {
   ...Object.fromEntries(expiredRows),
+  "buried notifications": ({ db }) => db.run(deleteSome(buriedNotifications(Date.now()))),
   "abandoned backup": endAbandonedBackup,
   activity: recordActivity,
   "stream mark": ({ db }) => db.run(markStream(Date.now(), Date.now() - UPKEEP_LIMITS.oldNewsMs)),
