@@ -14,7 +14,11 @@ const MOST_BYTES = 2000;
 const LENGTHS = [300, 900];
 const SEARCH = "The search database";
 
-const WORDS = Array.from({ length: VOCABULARY }, (_, rank) => Math.random().toString(36).slice(2, 5 + (rank % 5)));
+const WORDS = Array.from({ length: VOCABULARY }, (_, rank) =>
+  Math.random()
+    .toString(36)
+    .slice(2, 5 + (rank % 5)),
+);
 
 /** As in a language, a few words are common and most are rare. */
 function prose(length: number): string {
