@@ -1,6 +1,6 @@
 // https://spec.matrix.org/v1.19/server-server-api/#checks-performed-on-receipt-of-a-pdu
 import { describe, expect, test } from "vitest";
-import { ok, path, startPeer, useServer } from "../../../support/index.ts";
+import { ok, path, type PeerEvent, refuse, startPeer, useServer } from "../../../support/index.ts";
 import { bodiesOf, idsOf, scrollBack, stateIdsOf, useScenes } from "./scene.ts";
 
 const server = useServer({ federate: true });
@@ -214,6 +214,69 @@ describe("a false claim of state", () => {
       "soft-failed",
     ]);
     expect(await stateIdsOf(alice, room.id)).toEqual(before);
+  });
+
+  /** Bob's ban is the room's only extremity, and the peer can claim the state from before it. */
+  async function afterBan() {
+    const scene = await joined();
+    const { peer, room, push, member, state } = scene;
+    const [bob, eve] = [await member("bob"), await member("eve")];
+    const outdated = { pdu_ids: idsOf(room.currentState()), auth_chain_ids: [] };
+    const bobsJoin = room.state("m.room.member", bob);
+    const unshown = room.build({ sender: eve });
+    const ban = room.setMembership(bob, "ban", { sender: room.user });
+    await push(ban);
+
+    /** Sends a child of `missing`, and will tell the state at `claimed` alone. */
+    async function pushWithClaim(missing: PeerEvent, claimed: PeerEvent): Promise<PeerEvent> {
+      peer.on("POST", "/v1/get_missing_events/:roomId", () => ({ events: [missing.pdu] }));
+      peer.on("GET", "/v1/state_ids/:roomId", ({ query }) =>
+        query.get("event_id") === claimed.id ? outdated : refuse(404, "M_NOT_FOUND"),
+      );
+      const child = room.build({ sender: eve, prev: [missing] });
+      await push(child);
+      return child;
+    }
+    const bobIs = async () => (await ok(state("m.room.member", bob))).membership;
+    return { ...scene, bob, bobsJoin, eve, unshown, ban, pushWithClaim, bobIs };
+  }
+
+  test("at a join does not replace the state after a parent that we hold", async () => {
+    const { room, eve, unshown, ban, pushWithClaim, outcomeOf, bobIs } = await afterBan();
+    const entry = room.setMembership(eve, "join", { prev: [ban, unshown] });
+    expect(await outcomeOf(await pushWithClaim(entry, entry))).toBe("accepted");
+    expect(await bobIs()).toBe("ban");
+  });
+
+  test("behind a backfilled event does not retire the branch with a ban", async () => {
+    const { alice, peer, room, push, eve, unshown, ban, pushWithClaim, outcomeOf, bobIs } =
+      await afterBan();
+    const hidden = room.build({ sender: peer.userId("stranger"), prev: [ban, unshown] });
+    const opener = await pushWithClaim(room.build({ sender: eve, prev: [hidden] }), hidden);
+    peer.on("GET", "/v1/backfill/:roomId", () => ({ pdus: [hidden.pdu] }));
+    await alice.messages(room.id);
+    const message = room.build({ sender: eve, prev: [hidden, opener] });
+    await push(message);
+    expect(await Promise.all([hidden, message].map(outcomeOf))).toEqual(["rejected", "accepted"]);
+    expect(await bobIs()).toBe("ban");
+  });
+
+  test("behind a soft-failed event does not retire the branch with a ban", async () => {
+    const { peer, room, push, bob, bobsJoin, eve, ban, pushWithClaim, outcomeOf, bobIs } =
+      await afterBan();
+    const link = room.build({ sender: peer.userId("stranger"), prev: [ban] });
+    const auth = [room.state("m.room.power_levels", ""), bobsJoin];
+    const evasion = room.build({ sender: bob, prev: [link], auth });
+    const opener = await pushWithClaim(evasion, link);
+    await push(link);
+    const message = room.build({ sender: eve, prev: [evasion, opener] });
+    await push(message);
+    expect(await Promise.all([link, evasion, message].map(outcomeOf))).toEqual([
+      "rejected",
+      "soft-failed",
+      "accepted",
+    ]);
+    expect(await bobIs()).toBe("ban");
   });
 
   test("is not asked for when a server will not show an event's parent", async () => {

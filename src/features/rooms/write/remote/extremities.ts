@@ -4,6 +4,7 @@ import { readPowerLevels } from "../../../../protocol/power-levels.ts";
 import { sampleLocalMembers } from "../../../../store/memberships.ts";
 import { buildEvent } from "../build.ts";
 import type { WorkingRoom } from "../working-room.ts";
+import { resolve } from "./resolve.ts";
 import type { RoomState, States } from "./states.ts";
 
 /** Past this many, extremities that add nothing to the state are let go. */
@@ -28,6 +29,29 @@ async function followedBy(room: WorkingRoom, { pdu }: RoomEvent): Promise<Set<Ev
   return followed;
 }
 
+interface Arrival {
+  event: RoomEvent;
+  before: RoomState;
+}
+
+/**
+ * The extremities that an event follows only through hidden events, and that its state does not
+ * account for. A hidden event's state may rest on a claim, which could have left out a ban.
+ */
+async function overlookedBy(
+  room: WorkingRoom,
+  states: States,
+  { event, before, followed }: Arrival & Pick<Branching, "followed">,
+): Promise<EventId[]> {
+  const parents = prevEventIds(event.pdu);
+  const distant = room.extremities
+    .filter(({ id }) => followed.has(id) && !parents.includes(id))
+    .flatMap(({ id }) => room.graph.find(id) ?? []);
+  if (distant.length === 0) return [];
+  const resolved = await resolve(room, states, [before, ...(await states.after(distant))]);
+  return (await states.compare([before, resolved])).length > 0 ? distant.map(({ id }) => id) : [];
+}
+
 /** The extremities that an event would retire, and the states after those that would stay. */
 export interface Branching {
   followed: Set<EventId>;
@@ -40,10 +64,11 @@ export interface Branching {
 export async function branchingOf(
   room: WorkingRoom,
   states: States,
-  event: RoomEvent,
+  arrival: Arrival,
 ): Promise<Branching> {
-  const followed = await followedBy(room, event);
+  const followed = await followedBy(room, arrival.event);
   const retired = new Set(followed);
+  for (const id of await overlookedBy(room, states, { ...arrival, followed })) retired.delete(id);
   const ids = room.extremities.map(({ id }) => id).filter((id) => !retired.has(id));
   await room.graph.load(ids);
   const staying = ids.flatMap((id) => room.graph.find(id) ?? []);

@@ -63,9 +63,12 @@ export async function applyReceive(
   const placing = { event, handshake: write.handshake ?? false, unapproved };
   if (extendsMainLine(room, event)) return place(room, states, { ...placing, before: undefined });
   if (room.pending.slots > 0 || (await mergeIfCrowded(room))) return DEFERRED;
-  const before = own
-    ? await states.claimed(own.stateIds)
-    : await stateAfterAll(room, states, { parents: prevEventIds(event.pdu), claims });
+  const parents = prevEventIds(event.pdu);
+  const afterParents = (): Promise<RoomState> => stateAfterAll(room, states, { parents, claims });
+  let before = own ? await states.claimed(own.stateIds) : await afterParents();
+  // The event will retire the parents that we hold, so a claim may not stand in for their states.
+  if (own && lacking.length < parents.length)
+    before = await resolve(room, states, [await afterParents(), before]);
   return place(room, states, { ...placing, before });
 }
 
@@ -127,7 +130,7 @@ export async function place(
   const inPlace = authoriseInPlace(room, event, lookup);
   const now = inPlace.allowed ? authorise(event, room.state, room.rules) : inPlace;
   const branching =
-    now.allowed && placing.before ? await branchingOf(room, states, event) : undefined;
+    now.allowed && placing.before ? await branchingOf(room, states, { event, before }) : undefined;
   if (handshake) {
     if (unapproved) throw forbidden("The room's policy server did not approve the event");
     await checkHandshake(room, event, now.allowed ? undefined : describeRejection(now.reason));
