@@ -65,5 +65,3 @@ export const RATES = {
   /** Wrong passwords per account, and wrong registration secrets per address, counted in D1. */
   wrongGuess: { burst: 10, perSecond: 1 / 60 },
 } as const satisfies Record<string, Rate>;
-
-export type RateName = keyof typeof RATES;
