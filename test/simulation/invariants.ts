@@ -40,13 +40,21 @@ export function* storedOnce(graph: Graph, acknowledged: Acknowledged[]): Violati
   }
 }
 
-/** Checked before anybody speaks again, since a later event would have the missing one fetched. */
+/**
+ * Checked before anybody speaks again, since a later event would have the missing one fetched.
+ * An event that a later one overtook lies in a gap, and `readable` checks that paging brings it.
+ */
 export function* delivered(graph: Graph, events: GraphEvent[], users: User[]): Violations {
   for (const event of events) {
     const due = users.filter((user) => graph.staysFrom(event, user)).map(({ server }) => server);
     for (const server of new Set(due)) {
       const outcome = graph.copies.get(server)?.get(event.id)?.outcome ?? "missing";
-      if (outcome !== "accepted" && !REFUSED.includes(outcome))
+      const isInGap = () =>
+        [...graph.copies.get(server)!].some(
+          ([id, copy]) =>
+            copy.outcome === "accepted" && graph.events.get(id)!.ancestors.has(event.id),
+        );
+      if (outcome !== "accepted" && !REFUSED.includes(outcome) && !isInGap())
         yield `Undelivered: ${short(event.id)} is ${outcome} on ${server.name}`;
     }
   }
