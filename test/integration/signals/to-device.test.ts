@@ -162,7 +162,7 @@ test("an idle poll calls one object, writes nothing and reports key counts", asy
     const poll = await quiet.meter.measure(() => bob.sync({ since: bob.nextBatch, timeout }));
     expect(poll.rowsWritten).toBe(0);
     expect(poll.log.filter(({ kind }) => kind === "object")).toHaveLength(1);
-    expect(poll.calls).toBe(4);
+    expect(poll.calls).toBe(3);
     expect(poll.result).toMatchObject({
       device_one_time_keys_count: { signed_curve25519: 0 },
       device_unused_fallback_key_types: [],
