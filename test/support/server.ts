@@ -8,6 +8,7 @@ import { type Runtime, type RuntimeOptions, startRuntime, WORKER_NAME } from "..
 import type { Routes } from "../meter/records.ts";
 import { Client, type Json, ok } from "./client.ts";
 import { Meter } from "./meter.ts";
+import { stockPassword } from "./passwords.ts";
 import { User } from "./user.ts";
 
 export interface ServerOptions extends Partial<
@@ -154,11 +155,14 @@ export class Server {
   }
 
   /** Registers `name` with a suffix that makes it unique. `fields` go into the request. */
-  async register(name = "user", fields: object = {}): Promise<User> {
-    const username = `${name}-${++this.#users}`;
-    const password = `correct horse battery ${this.#users}`;
-    const request = { username, password, auth: { type: "m.login.dummy" }, ...fields };
-    return new User(this, await ok(this.anonymous.post("/register", request)), request.password);
+  async register(name = "user", fields: Json = {}): Promise<User> {
+    const number = ++this.#users;
+    const request = { username: `${name}-${number}`, auth: { type: "m.login.dummy" }, ...fields };
+    const login = await ok(this.anonymous.post("/register", request));
+    if ("password" in fields) return new User(this, login, fields.password);
+    const { password, hash } = stockPassword(number);
+    await this.query("UPDATE users SET password_hash = ? WHERE user_id = ?", hash, login.user_id);
+    return new User(this, login, password);
   }
 
   /** A client that sends this token, valid or not. */

@@ -15,9 +15,8 @@ beforeAll(async () => {
   roomId = await publicRoom(host);
 });
 
-/** Has no password, which would take most of a test's time to hash. */
 async function member(room = roomId): Promise<User> {
-  const user = await server.register("member", { password: undefined });
+  const user = await server.register("member");
   await user.join(room);
   return user;
 }

@@ -32,9 +32,7 @@ interface Room {
 }
 
 export async function gatherCast(server: Server, bridge: MockBridge) {
-  // A password is slow to hash, so only those who will sign in have one.
-  const named = (name: string) =>
-    server.register(name, /member|suspended|locked/.test(name) ? {} : { password: undefined });
+  const named = (name: string) => server.register(name);
   const [moderator, member, left, banned, stranger, suspended, locked, victim] = await Promise.all(
     "moderator member left banned stranger suspended locked victim".split(" ").map(named),
   );

@@ -20,10 +20,7 @@ export const SPARES: Tailors = [
       return { caller };
     },
   ],
-  [
-    /logout/,
-    async ({ server }) => ({ caller: await server.register("spare", { password: undefined }) }),
-  ],
+  [/logout/, async ({ server }) => ({ caller: await server.register("spare") })],
   [
     /v3\/(account\/(password|deactivate)$|delete_devices)|DELETE .*v3\/devices|login\/get_token/,
     async (context, draft) => {
@@ -49,7 +46,7 @@ export const SPARES: Tailors = [
   [
     /^(?!GET).*(admin.*\{userId\}|\/admin\/user\b)/,
     async ({ server }) => {
-      const { userId, deviceId } = await server.register("spare", { password: undefined });
+      const { userId, deviceId } = await server.register("spare");
       const named = { user_id: userId, device_id: deviceId };
       return { params: { userId, deviceId }, query: named, body: named };
     },
