@@ -1,9 +1,8 @@
 // https://spec.matrix.org/v1.19/client-server-api/#room-previews
 import { PEEKING_LIMITS } from "../../platform/limits/peeking.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
-import { tokenExists } from "../../store/access-tokens.ts";
 import { viewEarliest } from "../../store/event-stream.ts";
-import { type Requester, unknownToken } from "../accounts/authenticate.ts";
+import { isStillAdmitted, type Requester, unknownToken } from "../accounts/authenticate.ts";
 import { requireRoomAccess } from "../rooms/read/access.ts";
 import { seeTimeline, toClientEvent } from "../rooms/read/seen-events.ts";
 import type { Server } from "../server.ts";
@@ -36,7 +35,7 @@ async function readChunk(
 ): Promise<Chunk> {
   const { roomKey, historyUpTo: upTo, ignored } = await requireRoomAccess(server, viewer, roomId);
   const [loggedIn, views] = await server.db.batch([
-    tokenExists(viewer.tokenHash),
+    isStillAdmitted(server, viewer),
     viewEarliest(viewer, [{ roomKey, after, upTo }], limit),
   ]);
   if (!loggedIn) throw unknownToken();

@@ -1,12 +1,11 @@
 // https://spec.matrix.org/v1.19/client-server-api/#get_matrixclientv3events
 import { PEEKING_LIMITS } from "../../platform/limits/peeking.ts";
-import { tokenExists } from "../../store/access-tokens.ts";
 import { readIgnoredUsers } from "../../store/account-data.ts";
 import { viewEarliest } from "../../store/event-stream.ts";
 import { viewEventsByKey } from "../../store/event-views.ts";
 import { readHead } from "../../store/stream.ts";
 import { listSyncRooms } from "../../store/sync-rooms.ts";
-import { type Requester, unknownToken } from "../accounts/authenticate.ts";
+import { isStillAdmitted, type Requester, unknownToken } from "../accounts/authenticate.ts";
 import { see, seeTimeline, toClientEvent } from "../rooms/read/seen-events.ts";
 import type { Server } from "../server.ts";
 import { Listener } from "../sync/listener.ts";
@@ -30,9 +29,10 @@ export async function awaitUserEvents(
   });
 }
 
-async function readChunk({ db }: Server, viewer: Requester, after: number): Promise<Chunk> {
+async function readChunk(server: Server, viewer: Requester, after: number): Promise<Chunk> {
+  const { db } = server;
   const [loggedIn, head, rooms, ignored] = await db.batch([
-    tokenExists(viewer.tokenHash),
+    isStillAdmitted(server, viewer),
     readHead(),
     listSyncRooms(viewer.userKey, after),
     readIgnoredUsers(viewer.userKey),

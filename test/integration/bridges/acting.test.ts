@@ -89,6 +89,17 @@ describe("identity", () => {
     expect(await ghost.get("/joined_rooms")).toBeRefused(403, "M_FORBIDDEN");
   });
 
+  test("it reads /events, for all of a user's rooms or for one", async () => {
+    const ghost = await br.newUser(server);
+    const roomId = await ghost.createRoom();
+    const { end: from } = await ok(ghost.get("/initialSync"));
+    const eventId = await ghost.send(roomId, "Hello");
+    for (const scope of [{}, { room_id: roomId }]) {
+      const { chunk } = await ok(ghost.get("/events", { ...scope, from, timeout: 0 }));
+      expect(chunk).toMatchObject([{ event_id: eventId }]);
+    }
+  });
+
   test("with no device, a transaction ID belongs to the bridge and the user", async () => {
     const [one, two] = [await br.newUser(server), await br.newUser(server)];
     const roomId = await one.createRoom({ preset: "public_chat" });
