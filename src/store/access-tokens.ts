@@ -28,12 +28,11 @@ export const findTokenOwner = (tokenHash: string): Query<TokenOwner | undefined>
       FROM access_tokens JOIN devices USING (device_key) JOIN users USING (user_key)
       WHERE token_hash = ${tokenHash}`.first();
 
-export const tokenExists = (tokenHash: string): Query<boolean> =>
-  sql`SELECT 1 FROM access_tokens WHERE token_hash = ${tokenHash}`.exists();
+export const tokenExists = (tokenHash: string): Sql =>
+  sql`EXISTS (SELECT 1 FROM access_tokens WHERE token_hash = ${tokenHash})`;
 
 /** Fails the batch if the token has been revoked since its request was admitted. */
-export const guardToken = (tokenHash: string): Query<number> =>
-  guard(sql`EXISTS (SELECT 1 FROM access_tokens WHERE token_hash = ${tokenHash})`);
+export const guardToken = (tokenHash: string): Query<number> => guard(tokenExists(tokenHash));
 
 /** All that a request was admitted on: its token, whose it is, and how the server was set. */
 export interface Admission {

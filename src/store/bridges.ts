@@ -1,6 +1,6 @@
 import { randomToken } from "../platform/random.ts";
 import type { Registration } from "../protocol/bridges/bridge.ts";
-import { type Query, sql, together } from "./sql.ts";
+import { type Query, type Sql, sql, together } from "./sql.ts";
 
 export const listRegistrations = (): Query<Registration[]> =>
   sql`SELECT bridge_id AS id, as_token_hash AS asTokenHash, registration FROM bridges`
@@ -29,5 +29,5 @@ export const saveRegistration = ({ id, asTokenHash, ...rest }: Registration): Qu
 export const deleteRegistration = (bridgeId: string): Query<unknown> =>
   together([sql`DELETE FROM bridges WHERE bridge_id = ${bridgeId}`.changes(), renewVersion()]);
 
-export const bridgeTokenExists = (tokenHash: string): Query<boolean> =>
-  sql`SELECT 1 FROM bridges WHERE as_token_hash = ${tokenHash}`.exists();
+export const bridgeTokenExists = (tokenHash: string): Sql =>
+  sql`EXISTS (SELECT 1 FROM bridges WHERE as_token_hash = ${tokenHash})`;

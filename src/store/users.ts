@@ -92,6 +92,12 @@ export const guardUnlockedRefresh = (refreshHash: string): Query<number> =>
     WHERE refresh_hash = ${refreshHash} AND locked
   )`);
 
+/** Whether a user is locked, or nothing unless `provided` holds. */
+export const findLock = (userKey: number, provided = sql`TRUE`): Query<boolean | undefined> =>
+  sql`SELECT locked FROM users WHERE user_key = ${userKey} AND ${provided}`
+    .first<{ locked: number }>()
+    .map((row) => row && row.locked === 1);
+
 /** Whether a user is one of this server's, and locked or suspended. */
 export const isUserRestricted = (userId: UserId): Query<boolean> =>
   sql`SELECT 1 FROM users WHERE user_id = ${userId} AND (locked OR suspended)`.exists();

@@ -14,7 +14,8 @@ import {
 import { findPuppet, provideSender } from "../../store/bridged-users.ts";
 import { bridgeTokenExists } from "../../store/bridges.ts";
 import { markDeviceSeen } from "../../store/devices.ts";
-import { known, type Query, together } from "../../store/sql.ts";
+import { known, type Query, type Sql, together } from "../../store/sql.ts";
+import { findLock } from "../../store/users.ts";
 import { calledBy, findBridgeByToken } from "../bridges/callers.ts";
 import { type Assertion, assertIdentity, requireControl } from "../bridges/identity.ts";
 import { isFromLauncher } from "../bridges/load.ts";
@@ -126,10 +127,18 @@ function admitOwner(
   return { server, requester };
 }
 
-/** For a long-poll: whether the token that it was admitted with still works. */
-export function isStillAdmitted(server: Server, { tokenHash }: Requester): Query<boolean> {
-  if (!server.caller) return tokenExists(tokenHash);
-  return isFromLauncher(server.env, server.caller.bridge.id)
-    ? known(true)
-    : bridgeTokenExists(tokenHash);
+/**
+ * For a long-poll: whether the token that it was admitted with still works. It refuses a user who
+ * has been locked meanwhile, who must not be given what was said since.
+ */
+export const isStillAdmitted = (server: Server, requester: Requester): Query<boolean> =>
+  findLock(requester.userKey, unrevoked(server, requester)).map((locked) => {
+    if (locked) throw userLocked();
+    return locked !== undefined;
+  });
+
+/** Nothing revokes a token that the launcher gave a bridge. */
+function unrevoked({ env, caller }: Server, { tokenHash }: Requester): Sql | undefined {
+  if (!caller) return tokenExists(tokenHash);
+  return isFromLauncher(env, caller.bridge.id) ? undefined : bridgeTokenExists(tokenHash);
 }

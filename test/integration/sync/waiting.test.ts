@@ -115,6 +115,15 @@ test("a quiet sync ends at its timeout", async () => {
   expect(performance.now() - started).toBeGreaterThan(190);
 });
 
+test("a sync that was waiting when its user was locked brings nothing said since", async () => {
+  const carol = await server.register("carol");
+  const roomId = await publicRoom(alice, [carol]);
+  const { reply } = await wait(carol, { set_presence: "offline" });
+  await server.query("UPDATE users SET locked = 1 WHERE user_id = ?", carol.userId);
+  await alice.send(roomId, "Now that she is out");
+  expect(await reply).toBeRefused(401, "M_USER_LOCKED");
+});
+
 test("logging out ends that device's waiting sync", async () => {
   const phone = await bob.login();
   const { reply } = await wait(phone);
