@@ -23,16 +23,24 @@ export interface Copy {
 
 const COPIES = `SELECT event_id AS id, outcome, backfill_offset, json FROM rooms
   JOIN events USING (room_key) JOIN event_json USING (event_key) WHERE room_id = ? ORDER BY event_key`;
+const FRONTIERS = "SELECT frontier FROM rooms JOIN gaps USING (room_key) WHERE room_id = ?";
 
 /** A room's whole graph, as no single server need know it, with the state at every event. */
 export class Graph {
   readonly events = new Map<string, GraphEvent>();
   readonly copies = new Map<Server, Map<string, Copy>>();
+  /** The events that each server will ask for when somebody pages back into a gap. */
+  readonly #frontiers = new Map<Server, string[]>();
 
   static async read(servers: readonly Server[], roomId: string, version: string): Promise<Graph> {
     const graph = new Graph();
     const found = new Map<string, Json>();
     for (const server of servers) {
+      const gaps = await server.query(FRONTIERS, roomId);
+      graph.#frontiers.set(
+        server,
+        gaps.flatMap(({ frontier }) => JSON.parse(frontier)),
+      );
       const copies = new Map<string, Copy>();
       for (const { id, outcome, backfill_offset, json } of await server.query(COPIES, roomId)) {
         copies.set(id, { outcome, live: backfill_offset === 0 });
@@ -103,6 +111,12 @@ export class Graph {
       this.copies.get(server)?.get(join.id)?.live === true &&
       exits.every(({ id }) => join.ancestors.has(id))
     );
+  }
+
+  /** Whether a server has recorded a gap that leads back to an event. */
+  liesInGap({ id }: GraphEvent, server: Server): boolean {
+    const leadsBack = (edge: string) => edge === id || this.events.get(edge)?.ancestors.has(id);
+    return this.#frontiers.get(server)!.some(leadsBack);
   }
 
   /** One line for each event, with what each server made of it. */

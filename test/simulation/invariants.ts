@@ -49,12 +49,7 @@ export function* delivered(graph: Graph, events: GraphEvent[], users: User[]): V
     const due = users.filter((user) => graph.staysFrom(event, user)).map(({ server }) => server);
     for (const server of new Set(due)) {
       const outcome = graph.copies.get(server)?.get(event.id)?.outcome ?? "missing";
-      const isInGap = () =>
-        [...graph.copies.get(server)!].some(
-          ([id, copy]) =>
-            copy.outcome === "accepted" && graph.events.get(id)!.ancestors.has(event.id),
-        );
-      if (outcome !== "accepted" && !REFUSED.includes(outcome) && !isInGap())
+      if (outcome !== "accepted" && !REFUSED.includes(outcome) && !graph.liesInGap(event, server))
         yield `Undelivered: ${short(event.id)} is ${outcome} on ${server.name}`;
     }
   }

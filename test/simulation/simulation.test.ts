@@ -64,6 +64,13 @@ describe.for([...shares])("network %i", ([, seeds]) => {
   test.for(seeds)("seed %i", { timeout: 10 * PATIENCE_MS }, (seed) => simulate(network, seed));
 });
 
+test.skipIf(byHand)("the usual seeds leave the checks something to check", () => {
+  for (const what of [/^events acknowledged$/, /keys claimed/, /^to-device/, /^fault: .*fail/]) {
+    const matching = [...totals].filter(([name, times]) => what.test(name) && times > 0);
+    expect(matching, String(what)).not.toEqual([]);
+  }
+});
+
 test("a seed fixes its plan", () => {
   expect(planFor(1)).toEqual(planFor(1));
   expect(planFor(1)).not.toEqual(planFor(2));
