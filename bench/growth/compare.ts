@@ -16,6 +16,8 @@ export interface Side {
   deployment: Deployment;
   /** Makes some requests, those that count through `probe`, and checks the replies. */
   round: (probe: Probe) => Promise<void>;
+  /** Runs before timing, where one side's rounds would warm the compiler more than the other's. */
+  warmUp?: () => Promise<void>;
 }
 
 export interface Plan {
@@ -67,7 +69,10 @@ async function interleave(sides: Side[], gauge: Gauge, rounds: number): Promise<
 /** Both deployments must be behind the meter. */
 export async function compare(sides: [Side, Side], { rounds, isTarget }: Plan): Promise<Findings> {
   const rows = await interleave(sides, rowsOf, COUNTED_ROUNDS);
-  for (const { deployment } of sides) await deployment.restart("plain");
+  for (const { deployment, warmUp } of sides) {
+    await deployment.restart("plain");
+    await warmUp?.();
+  }
   const time = await interleave(sides, timeOf, rounds);
 
   const misses: string[] = [];

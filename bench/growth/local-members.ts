@@ -9,6 +9,7 @@ const POLL_MS = 50_000;
 const LONGEST_DELIVERY_MS = 45_000;
 /** Requests are served in turn, and a sync is waiting after fewer turns than this. */
 const TURNS = 20;
+const WARM_UP_SENDS = 2000;
 
 async function prepare(
   deployment: Deployment,
@@ -44,6 +45,10 @@ async function prepare(
   return {
     title: `${whole(size.members)} members`,
     deployment,
+    async warmUp() {
+      const elsewhere = await sender.createRoom();
+      for (let sent = 0; sent < WARM_UP_SENDS; sent++) await sender.send(elsewhere);
+    },
     async round(probe) {
       await whileAllWait(async () => {
         await deployment.evict(room);
