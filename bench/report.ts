@@ -34,7 +34,7 @@ export async function report(
   const compared = local.flatMap((contender) =>
     timings(contender.title, finder(contender.name), (workload) => runsOn(workload, contender)),
   );
-  if (local.length > 1) compared.push(ratio(finder("myelin"), finder("synapse")));
+  if (local.length > 1) compared.push(...ratios(finder("myelin"), finder("synapse")));
   const distant = (local.length < contenders.length ? distances : []).flatMap((distance) =>
     timings(distance.title, finder("distant", distance), (workload) => runsAt(workload, distance)),
   );
@@ -83,19 +83,27 @@ function timings(heading: string, find: Finder, runs: (workload: Workload) => bo
   ];
 }
 
-/** How many times faster Myelin is. */
-const ratio = (myelin: Finder, synapse: Finder): Column => ({
-  title: "Ratio",
-  cell(workload) {
-    const [ours, theirs] = [myelin(workload), synapse(workload)];
-    if (!ours || !theirs) return "";
-    const times =
-      workload.compare === "median"
-        ? theirs.median / ours.median
-        : ours.perSecond / theirs.perSecond;
-    return `${times.toFixed(1)}×`;
-  },
-});
+/** How many times faster Myelin is, and whether that is fast enough. */
+function ratios(myelin: Finder, synapse: Finder): Column[] {
+  const column = (title: string, format: (times: number, target?: number) => string): Column => ({
+    title,
+    cell(workload) {
+      const [ours, theirs] = [myelin(workload), synapse(workload)];
+      if (!ours || !theirs) return "";
+      const times =
+        workload.compare === "median"
+          ? theirs.median / ours.median
+          : ours.perSecond / theirs.perSecond;
+      return format(times, workload.target);
+    },
+  });
+  return [
+    column("Ratio", (times) => `${times.toFixed(1)}×`),
+    column("Target", (times, target) =>
+      target === undefined ? "" : `${target}×, ${times >= target ? "met" : "missed"}`,
+    ),
+  ];
+}
 
 function growth(workload: Workload, myelin: Finder): string[] {
   const { baseline } = workload;

@@ -12,6 +12,7 @@ const ofHundred: Workload = {
   name: "sliding-sync",
   title: "First sliding sync, 20 rooms of 100",
   compare: "median",
+  target: 4,
   prepare: (stage) => listingRooms(stage, 100),
 };
 

@@ -14,6 +14,8 @@ export interface Workload {
   name: string;
   title: string;
   compare: "median" | "perSecond";
+  /** How many times as fast as Synapse we aim to be. */
+  target?: number;
   /** For a figure that is no comparison with another server. */
   myelinOnly?: true;
   /** It is also timed for a client that is far from the server. */

@@ -11,6 +11,7 @@ export const workloads: Workload[] = [
     name: "send",
     title: "Send one message",
     compare: "median",
+    target: 5,
     fromAfar: true,
     async prepare(stage) {
       const room = await stage.newRoom(1);
@@ -21,6 +22,7 @@ export const workloads: Workload[] = [
     name: "deliver",
     title: "From send to a waiting /sync",
     compare: "median",
+    target: 5,
     fromAfar: true,
     prepare: async (stage) => ({ steps: [await prepareDelivery(await stage.newRoom(1))] }),
   },
@@ -28,12 +30,14 @@ export const workloads: Workload[] = [
     name: "fan-out",
     title: "From send to the last of 50 waiting members",
     compare: "median",
+    target: 3,
     prepare: async (stage) => ({ steps: [await prepareDelivery(await stage.newRoom(50))] }),
   },
   {
     name: "busy-room",
     title: "32 senders in one room of 51",
     compare: "perSecond",
+    target: 10,
     async prepare(stage) {
       const room = await stage.newRoom(50);
       return sending(room.guests.slice(0, 32).map((client) => ({ client, room: room.id })));
@@ -43,18 +47,32 @@ export const workloads: Workload[] = [
     name: "many-rooms",
     title: "32 senders in 32 rooms",
     compare: "perSecond",
+    target: 6,
     async prepare(stage) {
       const clients = await stage.crowd(32);
       const senders = clients.map(async (client) => ({ client, room: await client.createRoom() }));
       return sending(await Promise.all(senders));
     },
   },
-  { name: "create-room", title: "Create a room", compare: "median", prepare: creatingRooms },
-  { name: "history", title: "A page of 50 messages", compare: "median", prepare: paging },
+  {
+    name: "create-room",
+    title: "Create a room",
+    compare: "median",
+    target: 6,
+    prepare: creatingRooms,
+  },
+  {
+    name: "history",
+    title: "A page of 50 messages",
+    compare: "median",
+    target: 3,
+    prepare: paging,
+  },
   {
     name: "first-sync",
     title: "First /sync of 100 rooms, lazy-loaded, uncached",
     compare: "median",
+    target: 6,
     fromAfar: true,
     prepare: syncingAfresh,
   },
