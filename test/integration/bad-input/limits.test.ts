@@ -52,6 +52,8 @@ const BODIES: [route: string, limit: number][] = [
   [`POST ${CLIENT}/login`, MB],
   [`POST ${CLIENT}/createRoom`, MB],
   [`PUT ${CLIENT}/rooms/!a:example.org/send/a/1?org.matrix.msc4140.delay=1`, MB],
+  [`PUT ${CLIENT}/rooms/!a:example.org/send/a/1`, MB],
+  ["POST /_matrix/client/unstable/org.matrix.simplified_msc3575/sync", MB],
   [`POST ${CLIENT}/user/@a:example.org/filter`, 65_536],
   [`PUT ${CLIENT}/room_keys/keys?version=1`, 8 * MB],
   [`PUT ${ADMIN}/v2/users/@a:example.org`, MB],
