@@ -13,7 +13,8 @@ export const bearerOfSetUpToken = (token: string): string =>
 const SHORTEST_SET_UP_TOKEN = 16;
 
 /** What people leave in a form, and the command that was meant to be run and not pasted. */
-const PLACEHOLDER = /example|(change|replace)[\W_]?(me|this)|your[\W_].*(token|secret)|openssl rand/i;
+const PLACEHOLDER =
+  /example|(change|replace)[\W_]?(me|this)|your[\W_].*(token|secret)|openssl rand/i;
 
 /** Says why a value cannot serve as SETUP_TOKEN, or nothing if it can. */
 export function checkSetUpToken(value: string): string | undefined {
