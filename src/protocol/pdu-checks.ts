@@ -165,7 +165,7 @@ export function verifyEvent(
   return { event: { id, roomId, pdu, json } as SignedEvent, redacted };
 }
 
-function matchesContentHash(pdu: Pdu): boolean {
+export function matchesContentHash(pdu: Pdu): boolean {
   const claimed = decodeBase64(pdu.hashes.sha256);
   return claimed !== undefined && encodeBase64(claimed) === contentHash(pdu);
 }

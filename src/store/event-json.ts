@@ -23,6 +23,10 @@ export const shrinkEventJson = (events: readonly { key: number; json: string }[]
                   FROM ${rows} AS shorter WHERE event_key = shorter.value ->> 0`,
   );
 
+/** `key` selects an event's key, or nothing. */
+export const replaceEventJson = (key: Sql, json: string): Query<unknown> =>
+  sql`UPDATE event_json SET json = ${json} WHERE event_key IN (${key})`.changes();
+
 /** `keys` selects event keys. */
 export const deleteEventJson = (keys: Sql): Query<unknown> =>
   sql`DELETE FROM event_json WHERE event_key IN (${keys})`.changes();

@@ -23,6 +23,7 @@ import {
 } from "./state-before.ts";
 import { type RoomState, States, withEvent } from "./states.ts";
 import { storeEvent } from "./store.ts";
+import { fillInIfWithheld } from "./withheld-content.ts";
 import { type ApprovedWrite, fromWire, type ReceiveWrite, type Reception } from "./writes.ts";
 
 /** The events that receiving one will look up. */
@@ -39,9 +40,10 @@ export async function applyReceive(
 ): Promise<Reception | typeof DEFERRED> {
   const claims = write.claims ?? [];
   await room.graph.load([write.event.id]);
+  const sent = fromWire(room.id, write.event);
+  if (await fillInIfWithheld(room, sent)) return DEFERRED;
   // A copy that we hold is the one that will stay, so it is the one to judge. Another may differ:
   // by redaction or, in versions 1 and 2, in anything but its ID.
-  const sent = fromWire(room.id, write.event);
   const event = { ...sent, pdu: (room.graph.find(sent.id) ?? sent).pdu };
   await room.graph.load(idsReadFor(room, event));
   const settled = findSettled(room, event);

@@ -1,0 +1,20 @@
+// Messages that came without their content, though nothing here has erased it.
+import { replaceEventJson } from "./event-json.ts";
+import { type Query, type Sql, sql, together } from "./sql.ts";
+
+/** Selects the key unless a redaction, a purge or retention has been at the event. */
+const unerased = (key: number): Sql => sql`
+  SELECT event_key FROM events WHERE event_key = ${key} AND redacted_by IS NULL
+    AND (position IS NOT NULL OR outcome = 'outlier')
+    AND event_key > (SELECT expired_to FROM retention)`;
+
+export const isUnerased = (key: number): Query<boolean> => unerased(key).exists();
+
+export const fillInContent = (
+  key: number,
+  { json, containsUrl }: { json: string; containsUrl: boolean },
+): Query<unknown> =>
+  together([
+    replaceEventJson(unerased(key), json),
+    sql`UPDATE events SET contains_url = ${containsUrl} WHERE event_key IN (${unerased(key)})`.changes(),
+  ]);
