@@ -1,10 +1,10 @@
 import { parseArgs } from "node:util";
 import { atDistance, distances } from "./distance.ts";
-import { measure } from "./measure.ts";
+import { measure, measureInTurns, type Measurement } from "./measure.ts";
 import { report, type Result } from "./report.ts";
 import { type Contender, contenders } from "./servers.ts";
 import { Stage } from "./stage.ts";
-import { runsAt, runsOn, type Workload } from "./workload.ts";
+import { runsAt, runsOn, type Scenario, type Workload } from "./workload.ts";
 import { workloads } from "./workloads.ts";
 
 const WARM_UP_SAMPLES = 3;
@@ -59,49 +59,66 @@ function parsePlan(): Plan | "help" {
   };
 }
 
-async function run(contender: Contender, plan: Plan): Promise<Result[]> {
-  const server = await contender.start();
-  const stage = new Stage(server.url);
+interface Entrant {
+  contender: Contender;
+  stage: Stage;
+  log: (() => Promise<string>) | undefined;
+}
+
+/** Runs every workload on servers that are up together. */
+async function run(group: Contender[], plan: Plan): Promise<Result[]> {
+  await using servers = new AsyncDisposableStack();
+  const entrants: Entrant[] = [];
+  for (const contender of group) {
+    const server = servers.adopt(await contender.start(), (started) => started.stop());
+    entrants.push({ contender, stage: new Stage(server.url), log: server.log?.bind(server) });
+  }
   const results: Result[] = [];
-  try {
-    for (const workload of plan.workloads) {
-      if (!runsOn(workload, contender)) continue;
-      console.error(`${contender.title}: ${workload.name}`);
-      try {
-        results.push(...(await time({ contender, workload }, stage, plan.seconds)));
-      } catch (error) {
-        fail(error);
-        const log = await server.log?.();
-        if (log) console.error(`The end of ${contender.title}'s log:\n${log.slice(-2000)}`);
-      }
+  for (const workload of plan.workloads) {
+    const due = entrants.filter(({ contender }) => runsOn(workload, contender));
+    if (due.length === 0) continue;
+    console.error(`${due.map(({ contender }) => contender.title).join(" and ")}: ${workload.name}`);
+    try {
+      results.push(...(await time(workload, due, plan.seconds)));
+    } catch (error) {
+      fail(error);
+      for (const { contender, log } of due)
+        if (log)
+          console.error(`The end of ${contender.title}'s log:\n${(await log()).slice(-2000)}`);
     }
-  } finally {
-    await server.stop();
   }
   return results;
 }
 
-async function time(
-  subject: Pick<Result, "contender" | "workload">,
-  stage: Stage,
-  seconds: number,
-): Promise<Result[]> {
-  const { steps, verify } = await subject.workload.prepare(stage);
-  await measure(steps, { seconds: seconds / 3, samples: WARM_UP_SAMPLES });
+async function time(workload: Workload, entrants: Entrant[], seconds: number): Promise<Result[]> {
+  const sides: (Entrant & Scenario)[] = [];
+  for (const entrant of entrants)
+    sides.push({ ...entrant, ...(await workload.prepare(entrant.stage)) });
+  for (const { steps } of sides)
+    await measure(steps, { seconds: seconds / 3, samples: WARM_UP_SAMPLES });
+
   const results: Result[] = [];
-  if (subject.contender.name === "distant") {
+  const local = sides.filter(({ contender }) => !isDistant(contender));
+  const measurements = await measureInTurns(
+    local.map(({ steps }) => steps),
+    { seconds, samples: SAMPLES },
+  );
+  for (const [index, { contender }] of local.entries())
+    results.push({ contender, workload, ...(measurements[index] as Measurement) });
+
+  for (const { contender, stage, steps } of sides.filter((side) => isDistant(side.contender))) {
     // Most of such a time is a fixed delay, so few samples give a steady median.
     const extent = { seconds: seconds / 2, samples: SAMPLES / 2 };
-    for (const distance of distances.filter((one) => runsAt(subject.workload, one))) {
+    for (const distance of distances.filter((one) => runsAt(workload, one))) {
       const measurement = await atDistance(stage, distance, () => measure(steps, extent));
-      results.push({ ...subject, distance, ...measurement });
+      results.push({ contender, workload, distance, ...measurement });
     }
-  } else {
-    results.push({ ...subject, ...(await measure(steps, { seconds, samples: SAMPLES })) });
   }
-  await verify?.();
+  for (const { verify } of sides) await verify?.();
   return results;
 }
+
+const isDistant = ({ name }: Contender): boolean => name === "distant";
 
 function fail(error: unknown): void {
   process.exitCode = 1;
@@ -112,9 +129,9 @@ function fail(error: unknown): void {
 async function main(): Promise<void> {
   const plan = parsePlan();
   if (plan === "help") return console.log(USAGE);
-  // One server at a time, so that neither pays for the other's background work.
   const results: Result[] = [];
-  for (const contender of plan.contenders) results.push(...(await run(contender, plan)));
+  for (const group of Map.groupBy(plan.contenders, isDistant).values())
+    results.push(...(await run(group, plan)));
   console.log(await report(plan, results));
 }
 

@@ -1,3 +1,5 @@
+import { setTimeout as sleep } from "node:timers/promises";
+
 /** Does one unit of work, checks the reply and returns the milliseconds that count. */
 export type Step = () => Promise<number>;
 
@@ -22,13 +24,39 @@ export interface Extent {
 
 /** Repeats each step in a loop of its own, all at once. */
 export async function measure(steps: Step[], extent: Extent): Promise<Measurement> {
-  const { value: times, ms } = await timed(() => repeat(steps, extent));
-  times.sort((a, b) => a - b);
+  return summarise([await timed(() => repeat(steps, extent))]);
+}
+
+const TURNS = 4;
+/** Lets a server finish what follows its replies, so that the next does not pay for it. */
+const PAUSE_MS = 300;
+
+/** Measures several servers in turns, since a shared machine's speed drifts within a minute. */
+export async function measureInTurns(sides: Step[][], extent: Extent): Promise<Measurement[]> {
+  const share = { seconds: extent.seconds / TURNS, samples: extent.samples / TURNS };
+  const runs = sides.map((steps) => ({ steps, stints: [] as Stint[] }));
+  for (let turn = 0; turn < TURNS; turn++) {
+    for (const { steps, stints } of turn % 2 === 0 ? runs : runs.toReversed()) {
+      await sleep(PAUSE_MS);
+      stints.push(await timed(() => repeat(steps, share)));
+    }
+  }
+  return runs.map(({ stints }) => summarise(stints));
+}
+
+/** The time of each step, and of them all. */
+interface Stint {
+  value: number[];
+  ms: number;
+}
+
+function summarise(stints: Stint[]): Measurement {
+  const times = stints.flatMap(({ value }) => value).sort((a, b) => a - b);
   return {
     samples: times.length,
     median: percentile(times, 50),
     p99: percentile(times, 99),
-    perSecond: (times.length / ms) * 1000,
+    perSecond: (times.length / stints.reduce((sum, { ms }) => sum + ms, 0)) * 1000,
   };
 }
 
