@@ -1,8 +1,8 @@
 import { parseArgs } from "node:util";
 import { atDistance, distances } from "./distance.ts";
-import { measure, measureInTurns, type Measurement } from "./measure.ts";
+import { measure, measureInTurns } from "./measure.ts";
 import { report, type Result } from "./report.ts";
-import { type Contender, contenders } from "./servers.ts";
+import { type Contender, contenders, isDistant } from "./servers.ts";
 import { Stage } from "./stage.ts";
 import { runsAt, runsOn, type Scenario, type Workload } from "./workload.ts";
 import { workloads } from "./workloads.ts";
@@ -90,35 +90,37 @@ async function run(group: Contender[], plan: Plan): Promise<Result[]> {
   return results;
 }
 
+type Side = Entrant & Scenario;
+type Timing = Omit<Result, "workload">;
+
 async function time(workload: Workload, entrants: Entrant[], seconds: number): Promise<Result[]> {
-  const sides: (Entrant & Scenario)[] = [];
+  const sides: Side[] = [];
   for (const entrant of entrants)
     sides.push({ ...entrant, ...(await workload.prepare(entrant.stage)) });
   for (const { steps } of sides)
     await measure(steps, { seconds: seconds / 3, samples: WARM_UP_SAMPLES });
-
-  const results: Result[] = [];
-  const local = sides.filter(({ contender }) => !isDistant(contender));
-  const measurements = await measureInTurns(
-    local.map(({ steps }) => steps),
-    { seconds, samples: SAMPLES },
-  );
-  for (const [index, { contender }] of local.entries())
-    results.push({ contender, workload, ...(measurements[index] as Measurement) });
-
-  for (const { contender, stage, steps } of sides.filter((side) => isDistant(side.contender))) {
-    // Most of such a time is a fixed delay, so few samples give a steady median.
-    const extent = { seconds: seconds / 2, samples: SAMPLES / 2 };
-    for (const distance of distances.filter((one) => runsAt(workload, one))) {
-      const measurement = await atDistance(stage, distance, () => measure(steps, extent));
-      results.push({ contender, workload, distance, ...measurement });
-    }
-  }
+  // The distant server runs alone.
+  const distant = sides.find(({ contender }) => isDistant(contender));
+  const timings = await (distant ? timeAfar(distant, workload, seconds) : timeNear(sides, seconds));
   for (const { verify } of sides) await verify?.();
-  return results;
+  return timings.map((timing) => ({ workload, ...timing }));
 }
 
-const isDistant = ({ name }: Contender): boolean => name === "distant";
+async function timeNear(sides: Side[], seconds: number): Promise<Timing[]> {
+  const measured = await measureInTurns(sides, { seconds, samples: SAMPLES });
+  return measured.map(([{ contender }, measurement]) => ({ contender, ...measurement }));
+}
+
+async function timeAfar(side: Side, workload: Workload, seconds: number): Promise<Timing[]> {
+  // Most of such a time is a fixed delay, so few samples give a steady median.
+  const extent = { seconds: seconds / 2, samples: SAMPLES / 2 };
+  const timings: Timing[] = [];
+  for (const distance of distances.filter((one) => runsAt(workload, one))) {
+    const measurement = await atDistance(side.stage, distance, () => measure(side.steps, extent));
+    timings.push({ contender: side.contender, distance, ...measurement });
+  }
+  return timings;
+}
 
 function fail(error: unknown): void {
   process.exitCode = 1;

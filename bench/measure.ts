@@ -32,16 +32,19 @@ const TURNS = 4;
 const PAUSE_MS = 300;
 
 /** Measures several servers in turns, since a shared machine's speed drifts within a minute. */
-export async function measureInTurns(sides: Step[][], extent: Extent): Promise<Measurement[]> {
+export async function measureInTurns<Side extends { steps: Step[] }>(
+  sides: Side[],
+  extent: Extent,
+): Promise<[Side, Measurement][]> {
   const share = { seconds: extent.seconds / TURNS, samples: extent.samples / TURNS };
-  const runs = sides.map((steps) => ({ steps, stints: [] as Stint[] }));
+  const runs = sides.map((side) => ({ side, stints: [] as Stint[] }));
   for (let turn = 0; turn < TURNS; turn++) {
-    for (const { steps, stints } of turn % 2 === 0 ? runs : runs.toReversed()) {
+    for (const { side, stints } of turn % 2 === 0 ? runs : runs.toReversed()) {
       await sleep(PAUSE_MS);
-      stints.push(await timed(() => repeat(steps, share)));
+      stints.push(await timed(() => repeat(side.steps, share)));
     }
   }
-  return runs.map(({ stints }) => summarise(stints));
+  return runs.map(({ side, stints }) => [side, summarise(stints)]);
 }
 
 /** The time of each step, and of them all. */

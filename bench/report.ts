@@ -1,7 +1,7 @@
 import { availableParallelism, cpus, machine, totalmem, type } from "node:os";
 import { type Distance, distances } from "./distance.ts";
 import type { Measurement } from "./measure.ts";
-import type { Contender } from "./servers.ts";
+import { type Contender, isDistant } from "./servers.ts";
 import { runsAt, runsOn, type Workload } from "./workload.ts";
 
 /** A workload that failed has none. */
@@ -30,7 +30,7 @@ export async function report(
         (one) =>
           one.contender.name === name && one.workload === workload && one.distance === distance,
       );
-  const local = contenders.filter(({ name }) => name !== "distant");
+  const local = contenders.filter((contender) => !isDistant(contender));
   const compared = local.flatMap((contender) =>
     timings(contender.title, finder(contender.name), (workload) => runsOn(workload, contender)),
   );

@@ -12,6 +12,8 @@ export interface Contender {
   start(): Promise<Running>;
 }
 
+export const isDistant = ({ name }: Contender): boolean => name === "distant";
+
 type Running = Pick<Homeserver, "url" | "stop"> & Partial<Pick<Homeserver, "log">>;
 
 const MYELIN_VARS = { REGISTRATION: "open", RATE_LIMITS: "off" };
