@@ -1,11 +1,8 @@
-import { loadavg } from "node:os";
 import { parseArgs } from "node:util";
 import "../../cli/toolchain/base64-polyfill.ts";
 // deployment.ts must set the certificate authority to trust before anything loads Miniflare, which reads that only once.
 import "../growth/deployment.ts";
-import { figure, whole } from "../growth/findings.ts";
-import { timed } from "../measure.ts";
-import { hardware } from "../report.ts";
+import { choose, runCommand, runParts } from "../growth/parts.ts";
 import { calls } from "./calls.ts";
 import { crowd, ROOM_SIZE } from "./crowd.ts";
 import { SYNCS } from "./person.ts";
@@ -22,11 +19,6 @@ Measures how many people can be online, and fails if a figure misses its target.
   --polls N    How many long-polls "crowd" holds (default 2000)
   --minutes N  For how long it measures them (default 10)
   --pace X     Their rate of messages, as a fraction of the workload's (default 0.1)`;
-
-function choose<Choice>(choices: Record<string, Choice>, name: string): Choice {
-  if (Object.hasOwn(choices, name)) return choices[name] as Choice;
-  throw new Error(`"${name}" is not one of ${Object.keys(choices).join(", ")}`);
-}
 
 async function main(): Promise<void> {
   const { values, positionals } = parseArgs({
@@ -48,22 +40,7 @@ async function main(): Promise<void> {
   const pace = Number(values.pace);
   if (!(pace > 0 && pace < Infinity)) throw new Error("--pace must be a number above 0");
   const options = { polls, minutes, pace, syncs: choose(CHOICES, values.sync) };
-  const names = positionals.length > 0 ? positionals : Object.keys(PARTS);
-
-  for (const [name, part] of names.map((each) => [each, choose(PARTS, each)] as const)) {
-    const { value, ms } = await timed(() => part(options));
-    const load = figure(loadavg()[0] ?? 0);
-    const took = `Took ${whole(ms / 1000)} s, and ended at a load average of ${load}.`;
-    const misses = value.misses.map((miss) => `MISSED: ${miss}`);
-    console.log([`## ${name}`, "", ...value.lines, "", took, ...misses, ""].join("\n"));
-    if (misses.length > 0) process.exitCode = 1;
-  }
-  console.log(`Local workerd on ${hardware()}.`);
+  await runParts(PARTS, positionals, options);
 }
 
-// A signal's default action would skip the exit handlers that end the servers.
-for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
-await main().catch((error: unknown) => {
-  console.error(error instanceof Error ? error.message : error);
-  process.exit(1);
-});
+await runCommand(main);
