@@ -1,5 +1,5 @@
 import { enter } from "./api/entry.ts";
-import { runUpkeep } from "./features/operations/upkeep.ts";
+import { runScheduledUpkeep } from "./features/operations/upkeep.ts";
 import type { Env } from "./platform/bindings.ts";
 
 export { DelayObject } from "./objects/delay.ts";
@@ -13,5 +13,5 @@ export { UserSyncObject } from "./objects/user-sync.ts";
 
 export default {
   fetch: enter,
-  scheduled: (_, env) => runUpkeep(env),
+  scheduled: (_, env) => runScheduledUpkeep(env),
 } satisfies ExportedHandler<Env>;

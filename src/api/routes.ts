@@ -15,6 +15,7 @@ import { roomAdminRoutes } from "./admin/rooms.ts";
 import { searchAdminRoutes } from "./admin/search.ts";
 import { setUpRoutes } from "./admin/set-up.ts";
 import { sharedSecretRoutes } from "./admin/shared-secret.ts";
+import { upkeepRoutes } from "./admin/upkeep.ts";
 import { userRoutes } from "./admin/users.ts";
 import { versionRoutes } from "./admin/version.ts";
 import { administrationRoutes } from "./client/administration.ts";
@@ -201,6 +202,7 @@ export const ROUTES: readonly Route[] = [
   ...searchAdminRoutes,
   ...setUpRoutes,
   ...sharedSecretRoutes,
+  ...upkeepRoutes,
   ...userRoutes,
   ...versionRoutes,
 

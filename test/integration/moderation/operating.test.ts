@@ -245,6 +245,24 @@ test("upkeep clears away what has expired, though one of its tasks fails", async
   await expect.poll(() => logs().map((line) => JSON.parse(line).task)).toEqual(["access tokens"]);
 });
 
+test("an admin runs upkeep at once, and is told how each task ended", async () => {
+  const runUpkeep = (user) => user.post("/_myelin/admin/v1/upkeep");
+  const expired = () => server.query("SELECT 1 FROM openid_tokens WHERE expires_at = 1");
+  await ok(alice.post(path`/user/${alice.userId}/openid/request_token`, {}));
+  await server.query("UPDATE openid_tokens SET expires_at = 1 LIMIT 1");
+  expect(await runUpkeep(alice)).toBeRefused(403, "M_FORBIDDEN");
+  expect(await expired()).toHaveLength(1);
+
+  captureLogs();
+  await server.meter.fault({ sql: /DELETE FROM access_tokens/, effect: "fail-before" });
+  const report = await ok(runUpkeep(admin));
+  expect(report).toMatchObject({ unfinished: [], failed: ["access tokens"] });
+  expect(report.done).toContain("OpenID tokens");
+  expect(await expired()).toEqual([]);
+  const logged = await server.query("SELECT admin FROM admin_log WHERE action = 'Ran upkeep'");
+  expect(logged).toEqual([{ admin: admin.userId }]);
+});
+
 test("each rule of upkeep takes the rows that have expired, and spares the rest", async () => {
   const [{ user, device }] = await server.query(
     "SELECT user_key AS user, device_key AS device FROM devices LIMIT 1",
