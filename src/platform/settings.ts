@@ -152,6 +152,13 @@ export const SETTINGS = z.object({
   FEDERATION_DENY_LIST: serverPatterns.default([]).meta({
     description: "Servers never to federate with, even if they are on the allow list.",
   }),
+  DATABASE_TARGET_MB: megabytes
+    .refine((size) => size >= 1, "Expected at least 1")
+    .default(4000)
+    .meta({
+      description:
+        "The database's size, in megabytes, above which the oldest history moves to R2. It stays readable there.",
+    }),
   MESSAGE_RETENTION_DAYS: days.default(0).meta({
     description:
       "How many days after its arrival a message is erased for good. 0 keeps it for ever.",

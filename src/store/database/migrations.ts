@@ -36,6 +36,7 @@ import oauthRequests from "../../../migrations/0035_oauth_requests.sql";
 import adminDelays from "../../../migrations/0036_admin_delays.sql";
 import pagingIndexes from "../../../migrations/0037_paging_indexes.sql";
 import dueWakes from "../../../migrations/0038_due_wakes.sql";
+import segments from "../../../migrations/0039_segments.sql";
 import { type Database, DatabaseError, violates } from "./database.ts";
 import { type Query, Sql, sql, together } from "./sql.ts";
 
@@ -78,6 +79,7 @@ export const MIGRATIONS: Record<string, string> = {
   "0036_admin_delays.sql": adminDelays,
   "0037_paging_indexes.sql": pagingIndexes,
   "0038_due_wakes.sql": dueWakes,
+  "0039_segments.sql": segments,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

@@ -81,7 +81,8 @@ export function revokeMemberAccess(roomId: RoomId, after?: Cursor): Query<Cursor
 export const listRoomTables = (): Query<string[]> =>
   sql`WITH own AS MATERIALIZED (
         SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB '_cf_*'
-          AND name NOT GLOB 'sqlite_*' AND name NOT IN ('rooms', 'events', 'memberships'))
+          AND name NOT GLOB 'sqlite_*'
+          AND name NOT IN ('rooms', 'events', 'memberships', 'segments'))
       SELECT own.name FROM own CROSS JOIN pragma_table_info(own.name) AS field
       WHERE field.name = 'room_key'`
     .all<{ name: string }>()

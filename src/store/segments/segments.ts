@@ -1,0 +1,150 @@
+// Finds the segments that hold a range of history, or some events.
+import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
+import type { Database } from "../database/database.ts";
+import { each, guard, known, type Query, readInChunks, type Sql, sql } from "../database/sql.ts";
+import { sumOver } from "../database/table-scans.ts";
+import { locatorOfId } from "./format.ts";
+
+/** A history position. */
+export interface Place {
+  position: number;
+  offset: number;
+}
+
+export interface Segment {
+  key: number;
+  roomKey: number;
+  /** The object's prefix in R2, which is also the segment's version. */
+  folder: string;
+  first: Place;
+  last: Place;
+  /** How many events it holds, and how many of those are in the timeline. */
+  events: number;
+  messages: number;
+}
+
+export interface SegmentRow extends Omit<Segment, "first" | "last"> {
+  firstPosition: number;
+  firstOffset: number;
+  lastPosition: number;
+  lastOffset: number;
+}
+
+/** The columns of a `SegmentRow`, for a row `s` of the segments table. */
+export const SEGMENT_COLUMNS = sql`
+  s.segment_key AS key, s.room_key AS roomKey, s.folder, s.events, s.messages,
+  s.first_position AS firstPosition, s.first_offset AS firstOffset,
+  s.last_position AS lastPosition, s.last_offset AS lastOffset`;
+
+export const toSegment = (row: SegmentRow): Segment => ({
+  key: row.key,
+  roomKey: row.roomKey,
+  folder: row.folder,
+  first: { position: row.firstPosition, offset: row.firstOffset },
+  last: { position: row.lastPosition, offset: row.lastOffset },
+  events: row.events,
+  messages: row.messages,
+});
+
+export const distinctSegments = (segments: readonly Segment[]): Segment[] => [
+  ...new Map(segments.map((segment) => [segment.folder, segment])).values(),
+];
+
+/** `rest` follows FROM, and has the segments table as `s`. */
+export const selectSegments = (rest: Sql): Query<Segment[]> =>
+  sql`SELECT ${SEGMENT_COLUMNS} FROM ${rest}`.all<SegmentRow>().map((rows) => rows.map(toSegment));
+
+/** Selects the key of a room's first segment that does not end before a position and an offset. */
+export const segmentReaching = (roomKey: Sql, place: Sql): Sql => sql`
+  SELECT segment_key FROM segments INDEXED BY segments_in_history
+  WHERE room_key = ${roomKey} AND (last_position, last_offset) >= (${place})
+  ORDER BY last_position, last_offset LIMIT 1`;
+
+/** The first segments, in a direction, that overlap the history after `after` and up to `upTo`. */
+export function listSegmentsIn(
+  roomKey: Sql,
+  { after, upTo, direction }: { after: Place; upTo: Place; direction: "b" | "f" },
+  limit: number,
+): Query<Segment[]> {
+  const order = direction === "b" ? sql`DESC` : sql`ASC`;
+  const [start, end] = [
+    sql`${after.position}, ${after.offset}`,
+    sql`${upTo.position}, ${upTo.offset}`,
+  ];
+  const endsWithin = sql`
+    SELECT segment_key FROM segments INDEXED BY segments_in_history
+    WHERE room_key = ${roomKey} AND (last_position, last_offset) > (${start})
+      AND (last_position, last_offset) <= (${end})
+    ORDER BY last_position ${order}, last_offset ${order} LIMIT ${limit}`;
+  return selectSegments(sql`segments AS s
+    WHERE segment_key IN (
+        SELECT * FROM (${endsWithin}) UNION ALL SELECT * FROM (${segmentReaching(roomKey, end)}))
+      AND (first_position, first_offset) <= (${end}) AND (last_position, last_offset) > (${start})
+    ORDER BY last_position ${order}, last_offset ${order} LIMIT ${limit}`);
+}
+
+const hasJson = (key: Sql): Sql => sql`EXISTS (SELECT 1 FROM event_json WHERE event_key = ${key})`;
+
+const isOfRoom = (roomKey: Sql | undefined): Sql =>
+  roomKey ? sql`s.room_key = ${roomKey}` : sql`TRUE`;
+
+const locate = (items: readonly unknown[], rest: (list: Sql) => Sql): Query<Segment[]> =>
+  readInChunks<SegmentRow>(items, (list) => sql`SELECT ${SEGMENT_COLUMNS} FROM ${rest(list)}`).map(
+    (rows) => distinctSegments(rows.map(toSegment)),
+  );
+
+/** The segments that may hold those of these events whose JSON is not in D1. */
+export const locateIds = (ids: readonly string[], roomKey?: Sql): Query<Segment[]> =>
+  locate(
+    [...new Set(ids)].map((id) => ({ id, locator: locatorOfId(id) })),
+    (list) => sql`
+      ${list} CROSS JOIN segment_locators ON locator = value ->> 'locator'
+      CROSS JOIN segments AS s USING (segment_key)
+      WHERE ${isOfRoom(roomKey)}
+        AND NOT ${hasJson(sql`(SELECT event_key FROM events WHERE event_id = value ->> 'id')`)}`,
+  );
+
+/**
+ * The segments that may hold those of these events whose JSON is not in D1. With no room, a moved
+ * event is found only if it is a stub or has a locator for its key.
+ */
+export function locateKeys(keys: readonly number[], roomKey?: Sql): Query<Segment[]> {
+  const room = roomKey ?? sql`(SELECT room_key FROM events WHERE event_key = value)`;
+  return locate(
+    [...new Set(keys)],
+    (list) => sql`
+      ${list} CROSS JOIN segments AS s ON s.segment_key = iif(${hasJson(sql`value`)}, NULL, coalesce(
+        (SELECT segment_key FROM segment_locators WHERE locator = -value),
+        (${segmentReaching(room, sql`value, 0`)})))
+      WHERE ${isOfRoom(roomKey)} AND value BETWEEN s.first_key AND s.last_key`,
+  );
+}
+
+/** Fails the batch if any of these segments has been rewritten or dropped. */
+export const guardSegments = (segments: readonly Segment[]): Query<unknown> =>
+  segments.length === 0
+    ? known(undefined)
+    : guard(sql`NOT EXISTS (
+        SELECT 1 FROM ${each(distinctSegments(segments).map(({ key, folder }) => ({ key, folder })))}
+        WHERE value ->> 'folder' IS NOT (
+          SELECT folder FROM segments WHERE segment_key = value ->> 'key'))`);
+
+/** Fails the batch if any of these events has moved, or has been deleted. */
+export const guardInDatabase = (keys: readonly number[]): Query<unknown> =>
+  keys.length === 0
+    ? known(undefined)
+    : guard(sql`NOT EXISTS (SELECT 1 FROM ${each(keys)} WHERE NOT ${hasJson(sql`value`)})`);
+
+export const measureSegments = (
+  db: Database,
+): Promise<Record<"segments" | "events" | "bytes", number>> =>
+  sumOver(
+    db,
+    { from: sql`segments`, key: ["segment_key"], rows: 2 * PAGE_LIMITS.rowsScanned },
+    (slice) =>
+      sql`SELECT count(*) AS segments, total(events) AS events, total(bytes) AS bytes FROM ${slice}`,
+  );
+
+/** Whether the last search for history to move left the database above its target. */
+export const isOutOfMovableHistory = (): Query<boolean> =>
+  sql`SELECT 1 FROM history_mover WHERE exhausted`.exists();
