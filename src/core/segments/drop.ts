@@ -2,10 +2,10 @@ import type { RoomId } from "../../protocol/identifiers.ts";
 import { sql } from "../../store/database/sql.ts";
 import { keyOfRoom } from "../../store/room/commit.ts";
 import { locatorsOf } from "../../store/segments/format.ts";
+import { ignoreUnreadable, readSegment } from "../../store/segments/read.ts";
 import { deleteLocators, retireSegments } from "../../store/segments/retirement.ts";
 import { selectSegments } from "../../store/segments/segments.ts";
 import type { Server } from "../server/server.ts";
-import { ignoreUnreadable, readSegment } from "./read.ts";
 
 const SEGMENTS_PER_STEP = 6;
 
@@ -22,7 +22,7 @@ export async function dropSegments(server: Server, roomId: RoomId): Promise<bool
   if (segments.length === 0) return false;
   const locators = await Promise.all(
     segments.map(async (segment) => {
-      const events = (await readSegment(server, segment).catch(ignoreUnreadable)) ?? [];
+      const events = (await readSegment(server.env.MEDIA, segment).catch(ignoreUnreadable)) ?? [];
       return events.flatMap(locatorsOf).map((locator) => ({ locator, segmentKey: segment.key }));
     }),
   );

@@ -1,6 +1,5 @@
 // Segments' objects in R2. Each is named as a media file's original is, so that a backup and a
 // restore copy both in one way.
-import type { Env } from "../../platform/bindings.ts";
 import { logFailure } from "../../platform/log.ts";
 import { randomLetters } from "../../platform/random.ts";
 import { unavailable } from "../../protocol/errors.ts";
@@ -20,7 +19,10 @@ export const callBucket = <Result>(operation: Promise<Result>): Promise<Result> 
     throw unavailable("Old history is unavailable for the moment. Try again");
   });
 
-export async function findObject(env: Env, folder: string): Promise<Uint8Array | undefined> {
-  const object = await callBucket(env.MEDIA.get(objectKeyOf(folder)));
+export async function findObject(
+  bucket: R2Bucket,
+  folder: string,
+): Promise<Uint8Array | undefined> {
+  const object = await callBucket(bucket.get(objectKeyOf(folder)));
   return object ? await callBucket(object.bytes()) : undefined;
 }

@@ -56,8 +56,8 @@ export const selectSegments = (rest: Sql): Query<Segment[]> =>
 
 /** Selects the key of a room's first segment that does not end before a position and an offset. */
 export const segmentReaching = (roomKey: Sql, place: Sql): Sql => sql`
-  SELECT segment_key FROM segments INDEXED BY segments_in_history
-  WHERE room_key = ${roomKey} AND (last_position, last_offset) >= (${place})
+  SELECT segment_key FROM segments AS reaching INDEXED BY segments_in_history
+  WHERE reaching.room_key = ${roomKey} AND (last_position, last_offset) >= (${place})
   ORDER BY last_position, last_offset LIMIT 1`;
 
 /** The first segments, in a direction, that overlap the history after `after` and up to `upTo`. */
@@ -83,42 +83,63 @@ export function listSegmentsIn(
     ORDER BY last_position ${order}, last_offset ${order} LIMIT ${limit}`);
 }
 
-const hasJson = (key: Sql): Sql => sql`EXISTS (SELECT 1 FROM event_json WHERE event_key = ${key})`;
+/** Holds unless the event with this key has moved, or does not exist. */
+export const hasJson = (key: Sql): Sql =>
+  sql`EXISTS (SELECT 1 FROM event_json AS held WHERE held.event_key = ${key})`;
 
 const isOfRoom = (roomKey: Sql | undefined): Sql =>
   roomKey ? sql`s.room_key = ${roomKey}` : sql`TRUE`;
 
-const locate = (items: readonly unknown[], rest: (list: Sql) => Sql): Query<Segment[]> =>
-  readInChunks<SegmentRow>(items, (list) => sql`SELECT ${SEGMENT_COLUMNS} FROM ${rest(list)}`).map(
-    (rows) => distinctSegments(rows.map(toSegment)),
+/** A segment that may hold the event with this ID or key. */
+export interface Located<Name> {
+  wanted: Name;
+  segment: Segment;
+}
+
+const locate = <Name>(
+  items: readonly unknown[],
+  select: (list: Sql) => Sql,
+): Query<Located<Name>[]> =>
+  readInChunks<SegmentRow & { wanted: Name }>(items, select).map((rows) =>
+    rows.map((row) => ({ wanted: row.wanted, segment: toSegment(row) })),
   );
 
-/** The segments that may hold those of these events whose JSON is not in D1. */
-export const locateIds = (ids: readonly string[], roomKey?: Sql): Query<Segment[]> =>
+/** Locates those of these events whose JSON is not in D1. */
+export const locateIds = <Id extends string>(
+  ids: readonly Id[],
+  roomKey?: Sql,
+): Query<Located<Id>[]> =>
   locate(
     [...new Set(ids)].map((id) => ({ id, locator: locatorOfId(id) })),
     (list) => sql`
-      ${list} CROSS JOIN segment_locators ON locator = value ->> 'locator'
+      SELECT value ->> 'id' AS wanted, ${SEGMENT_COLUMNS}
+      FROM ${list} CROSS JOIN segment_locators ON locator = value ->> 'locator'
       CROSS JOIN segments AS s USING (segment_key)
       WHERE ${isOfRoom(roomKey)}
         AND NOT ${hasJson(sql`(SELECT event_key FROM events WHERE event_id = value ->> 'id')`)}`,
   );
 
 /**
- * The segments that may hold those of these events whose JSON is not in D1. With no room, a moved
- * event is found only if it is a stub or has a locator for its key.
+ * Selects the segment that may hold the event with a key, or NULL if its JSON is in D1. With no room,
+ * a moved event is found only if it is a stub or has a locator for its key.
  */
-export function locateKeys(keys: readonly number[], roomKey?: Sql): Query<Segment[]> {
-  const room = roomKey ?? sql`(SELECT room_key FROM events WHERE event_key = value)`;
-  return locate(
+export const segmentOfKey = (key: Sql, roomKey?: Sql): Sql => sql`
+  iif(${hasJson(key)}, NULL, coalesce(
+    (SELECT segment_key FROM segment_locators WHERE locator = -${key}),
+    (${segmentReaching(
+      roomKey ?? sql`(SELECT own.room_key FROM events AS own WHERE own.event_key = ${key})`,
+      sql`${key}, 0`,
+    )})))`;
+
+/** Locates those of these events whose JSON is not in D1, as `segmentOfKey` does. */
+export const locateKeys = (keys: readonly number[], roomKey?: Sql): Query<Located<number>[]> =>
+  locate(
     [...new Set(keys)],
     (list) => sql`
-      ${list} CROSS JOIN segments AS s ON s.segment_key = iif(${hasJson(sql`value`)}, NULL, coalesce(
-        (SELECT segment_key FROM segment_locators WHERE locator = -value),
-        (${segmentReaching(room, sql`value, 0`)})))
+      SELECT value AS wanted, ${SEGMENT_COLUMNS}
+      FROM ${list} CROSS JOIN segments AS s ON s.segment_key = ${segmentOfKey(sql`value`, roomKey)}
       WHERE ${isOfRoom(roomKey)} AND value BETWEEN s.first_key AND s.last_key`,
   );
-}
 
 /** Fails the batch if any of these segments has been rewritten or dropped. */
 export const guardSegments = (segments: readonly Segment[]): Query<unknown> =>

@@ -1,0 +1,73 @@
+// Reads moved events from R2.
+import pMap from "p-map";
+import { logFailure } from "../../platform/log.ts";
+import { MatrixError } from "../../protocol/errors.ts";
+import { decodeSegment, type MovedEvent } from "./format.ts";
+import { findObject } from "./objects.ts";
+import type { FoundEvent } from "./recall.ts";
+import { distinctSegments, type Located, type Segment } from "./segments.ts";
+
+/** As many calls as Cloudflare lets wait at once. */
+const READS_AT_ONCE = 6;
+
+/** A segment's object is missing or damaged, so trying again will not help. */
+export class SegmentUnreadable extends MatrixError {
+  readonly problem: "missing" | "damaged";
+
+  constructor(folder: string, problem: SegmentUnreadable["problem"]) {
+    const error = `This stretch of history is ${problem} in the server's storage (${folder})`;
+    super({ status: 502, body: { errcode: "M_UNKNOWN", error } });
+    this.problem = problem;
+  }
+}
+
+function unreadable(
+  folder: string,
+  problem: SegmentUnreadable["problem"],
+  cause: unknown = new Error("R2 has no such object"),
+): SegmentUnreadable {
+  logFailure(`a segment is ${problem}`, cause, { folder });
+  return new SegmentUnreadable(folder, problem);
+}
+
+/** A segment's events, in history order. Where D1 has a row for one of them, that row is newer. */
+export async function readSegment(
+  bucket: R2Bucket,
+  { folder }: Pick<Segment, "folder">,
+): Promise<MovedEvent[]> {
+  const bytes = await findObject(bucket, folder);
+  if (!bytes) throw unreadable(folder, "missing");
+  try {
+    return decodeSegment(folder, bytes);
+  } catch (error) {
+    throw unreadable(folder, "damaged", error);
+  }
+}
+
+/**
+ * Confirms located events in their segments. Only those events are held, however many segments there
+ * are, and each is taken only from a segment that was located for it.
+ */
+export async function readLocated(
+  bucket: R2Bucket,
+  located: readonly Located<string | number>[],
+): Promise<FoundEvent[]> {
+  const byFolder = Map.groupBy(located, ({ segment }) => segment.folder);
+  const found = await pMap(
+    distinctSegments(located.map(({ segment }) => segment)),
+    async (segment) => {
+      const names = new Set(byFolder.get(segment.folder)?.map(({ wanted }) => wanted));
+      return (await readSegment(bucket, segment))
+        .filter(({ event_id, event_key }) => names.has(event_id) || names.has(event_key))
+        .map((event) => ({ event, segment }));
+    },
+    { concurrency: READS_AT_ONCE },
+  );
+  return found.flat();
+}
+
+/** For a `catch`: gives undefined for a missing or damaged segment, and rethrows any other error. */
+export function ignoreUnreadable(error: unknown): undefined {
+  if (!(error instanceof SegmentUnreadable)) throw error;
+  return undefined;
+}
