@@ -4,6 +4,7 @@ import type { CommitListener } from "../core/listeners/commit-listener.ts";
 import { RoomNotifier } from "../core/listeners/room-notifier.ts";
 import { Peekers } from "../core/notifier/peekers.ts";
 import type { RoomTyping } from "../core/notifier/typing-view.ts";
+import { WakeFailed } from "../core/notifier/write-and-wake.ts";
 import type { CommitHook } from "../core/room/commit-hook.ts";
 import { RoomWriter } from "../core/room/room-writer.ts";
 import { WriteQueue } from "../core/room/write-queue.ts";
@@ -85,9 +86,7 @@ export class RoomObject extends DurableObject<Env> {
     if (write.kind === "receive") this.#federation.expectOthers();
     try {
       const outcome = await this.#queue.submit(write, stamp);
-      // Members' objects may hold the redacted event as news, until a wake makes them drop it.
-      if (write.kind === "redaction" && "result" in outcome) await this.#notifier.untilWoken();
-      return outcome;
+      return write.awaitsWakes ? await this.#onceWoken(write, outcome) : outcome;
     } catch (error) {
       return { refusal: refusalFor(error, "room write") };
     } finally {
@@ -134,5 +133,15 @@ export class RoomObject extends DurableObject<Env> {
       this.#typists.onAlarm(),
     ]);
     await reportPosition(this.env);
+  }
+
+  /** Holds an outcome back until it is in force for every sync, or says that it is not yet. */
+  async #onceWoken(write: RoomWrite, outcome: WriteOutcome): Promise<WriteOutcome> {
+    // A kick is refused if it repeats one that was stored, and whose wakes may have failed.
+    const isKick = write.kind === "membership" && write.action === "kick";
+    if (!isKick && !("result" in outcome)) return outcome;
+    const isInForce = await this.#notifier.untilWoken();
+    // An error would hold up all that another server sends us. The alarm repeats the wakes.
+    return isInForce || write.kind === "receive" ? outcome : { refusal: new WakeFailed().refusal };
   }
 }

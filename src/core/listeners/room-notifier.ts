@@ -21,7 +21,7 @@ import { Wakes } from "./wakes.ts";
 const CHECK_AFTER_MS = 5000;
 const LONGEST_BACK_OFF_MS = 600_000;
 /** The longest that a reply waits for wakes. */
-const WAIT_FOR_WAKES_MS = 1000;
+const WAIT_FOR_WAKES_MS = 5000;
 const KEY = "announced";
 /** The name of the cursor that wakes syncs. */
 const WAKES = "wake";
@@ -173,18 +173,16 @@ export class RoomNotifier {
     );
   }
 
-  /** Waits a little for the wakes of the commits so far, and repeats them once if any failed. */
-  async untilWoken(): Promise<void> {
+  /** Waits for the wakes of the commits so far, and says whether they all arrived in time. */
+  async untilWoken(): Promise<boolean> {
     const { promise: tooLate, resolve } = Promise.withResolvers<void>();
     const timer = setTimeout(resolve, WAIT_FOR_WAKES_MS);
-    const woken = this.#openServer()
-      .then(async () => {
-        await this.#cursors.get(WAKES)?.run();
-        await this.#cursors.get(WAKES)?.retry();
-      })
+    const woken = this.#openAtHead()
+      .then(() => this.#cursors.get(WAKES)?.reach())
       .catch((error: unknown) => this.#onError(error));
-    await Promise.race([woken, tooLate]);
+    const outcome = await Promise.race([woken, tooLate]);
     clearTimeout(timer);
+    return outcome === true;
   }
 
   /** Runs the cursors, and says whether that was everything committed so far. */
@@ -275,10 +273,7 @@ export class RoomNotifier {
 
   async #finish(): Promise<void> {
     try {
-      const headsEpoch = this.#epoch;
-      const server = await this.#openServer();
-      if (headsEpoch !== server.epoch) this.#head = undefined;
-      if (this.#head === undefined) await this.#findHead(server);
+      const server = await this.#openAtHead();
       await Promise.all([
         this.#outboxes.retry(server),
         ...Array.from(this.#cursors.values(), (cursor) => cursor.retry()),
@@ -286,6 +281,15 @@ export class RoomNotifier {
     } catch (error) {
       this.#onError(error);
     }
+  }
+
+  /** Opens the server, and makes sure of the room's latest position. */
+  async #openAtHead(): Promise<Server> {
+    const headsEpoch = this.#epoch;
+    const server = await this.#openServer();
+    if (headsEpoch !== server.epoch) this.#head = undefined;
+    if (this.#head === undefined) await this.#findHead(server);
+    return server;
   }
 
   async #openServer(): Promise<Server> {

@@ -7,6 +7,8 @@ const CALLS_BEFORE_REPLYING = 10;
 const CALLS_PER_INVOCATION = 500;
 /** Planning may ask D1, whose limit is tighter. */
 const COST_OF_PLANNING = 5;
+/** `reach` waits for the pass that is under way, and for three more. */
+const PASSES_TO_REACH = 4;
 
 /** The calls that tell others of every commit up to a position. Each says whether it arrived. */
 export interface Pass {
@@ -37,6 +39,7 @@ export class StreamCursor {
   #attempted = 0;
   #pass: (Pass & { failed: boolean }) | undefined;
   #running: Promise<void> | undefined;
+  #passEnded = Promise.withResolvers<void>();
   #allowance = 0;
   #paused = false;
 
@@ -60,6 +63,18 @@ export class StreamCursor {
     await this.#running;
     if (!this.#pass) this.#attempted = 0;
     await this.run();
+  }
+
+  /** Says whether the calls for the commits so far have all arrived, after a few tries. */
+  async reach(): Promise<boolean> {
+    const head = this.#host.head();
+    const hasReached = (): boolean => (this.position ?? 0) >= head;
+    for (let passes = 0; passes < PASSES_TO_REACH && !hasReached(); passes++) {
+      this.#attempted = 0;
+      // In a busy room, a run may never end.
+      await Promise.race([this.#passEnded.promise, this.run()]);
+    }
+    return hasReached();
   }
 
   get #isBehind(): boolean {
@@ -106,5 +121,7 @@ export class StreamCursor {
     this.#pass = undefined;
     this.#attempted = pass.position;
     if (!pass.failed) this.position = pass.position;
+    this.#passEnded.resolve();
+    this.#passEnded = Promise.withResolvers();
   }
 }

@@ -1,6 +1,7 @@
 import { objectStub } from "../../platform/bindings.ts";
 import { MatrixError, unavailable } from "../../protocol/errors.ts";
-import type { RoomId } from "../../protocol/identifiers.ts";
+import { isUserId, type RoomId, serverNameOf } from "../../protocol/identifiers.ts";
+import { parseJsonObject } from "../../protocol/json.ts";
 import { highestPosition } from "../../store/database/stream.ts";
 import type { Payer } from "../../store/server/allowances.ts";
 import type { Requester } from "../requester/authenticate.ts";
@@ -15,7 +16,7 @@ import {
 } from "../server/server.ts";
 import { askPolicyServer } from "./ask-policy-server.ts";
 import { payerFor } from "./charges.ts";
-import type { RoomWrite, WriteOutcome, WriteResult } from "./writes.ts";
+import { pduOf, type RoomWrite, type WriteOutcome, type WriteResult } from "./writes.ts";
 
 /** Hands a write to the room's object, and returns once it is durable. */
 export const submitWrite = <Write extends RoomWrite>(
@@ -46,7 +47,7 @@ export function writerFor(
     const rate = override && { ...override, burst: Math.max(override.burst, 1) };
     const admission = caller && admissionFor(server, caller);
     const outcome = (await room.write(
-      { ...write, rateLimited, rate, payer, admission },
+      { ...write, rateLimited, rate, payer, admission, awaitsWakes: withdraws(server, write) },
       stampOf(server),
       highestPosition(),
     )) as WriteOutcome;
@@ -60,4 +61,21 @@ export function writerFor(
     return outcome.result;
   };
   return (write) => submit(write, payerFor(server, write));
+}
+
+/**
+ * Whether a write redacts an event or takes a local user out of the room. Until its wakes arrive, a
+ * sync could still be answered from the news that came before it.
+ */
+function withdraws({ name }: Server, write: RoomWrite): boolean {
+  const removes = (target: string | undefined, membership: unknown): boolean =>
+    (membership === "leave" || membership === "ban") &&
+    isUserId(target) &&
+    serverNameOf(target) === name;
+  if (write.kind === "membership")
+    return removes(write.draft.stateKey, parseJsonObject(write.draft.content).membership);
+  if (write.kind !== "receive" && write.kind !== "approved") return write.kind === "redaction";
+  const { type, state_key: target, content } = pduOf(write.event);
+  if (type === "m.room.member") return removes(target, content.membership);
+  return type === "m.room.redaction";
 }

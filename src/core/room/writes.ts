@@ -44,6 +44,8 @@ export interface Common {
   transaction?: Transaction;
   /** Set if the Worker has not yet checked the sender's access token. The commit then checks it. */
   admission?: Admission;
+  /** The reply waits until the members' syncs have been woken. */
+  awaitsWakes?: boolean;
 }
 
 export interface CreateWrite extends Common {

@@ -1,8 +1,8 @@
 // @module-tag slow
 // Whatever breaks the watch over a device may cost a read of D1, and nothing else.
 import { randomUUID } from "node:crypto";
-import { beforeAll, expect, test } from "vitest";
-import { ok, path, type User, useServer } from "../../support/index.ts";
+import { beforeAll, describe, expect, test } from "vitest";
+import { ok, path, type Reply, type User, useServer } from "../../support/index.ts";
 import { moderate, publicRoom, redact, sendEach, useCast } from "../rooms/requests.ts";
 import { Follower, heard } from "./follower.ts";
 
@@ -22,6 +22,8 @@ async function scene(user = bob) {
 
 const spoilNews = (effect) =>
   server.meter.fault({ method: "deliverNews", target: bob.userId, effect });
+const spoilWakes = (effect, times) =>
+  server.meter.fault({ method: "wake", target: bob.userId, effect, times });
 
 test.for(["evict", "abort"] as const)(
   "an object that %ss between polls costs one read",
@@ -252,24 +254,59 @@ test.for([false, true])(
   },
 );
 
-test("a redaction holds from the next request, even if its wake fails", async () => {
-  server.tolerate(/wake failed/);
-  const { roomId, follower } = await scene();
-  const eventId = await alice.send(roomId, "Regretted");
-  await server.meter.settle();
-  await server.meter.fault({ method: "wake", target: bob.userId, effect: "fail-before" });
-  await ok(redact(alice, roomId, eventId));
-  const { events } = (await follower.poll()).body.rooms.join[roomId].timeline;
-  expect(events.map(({ content }) => content.body)).toEqual([undefined, undefined]);
+const redactOnce = (roomId: string, eventId: string) =>
+  alice.put(path`/rooms/${roomId}/redact/${eventId}/${eventId}`, {});
+
+const WITHDRAWALS: Record<string, (roomId: string, eventId: string) => Promise<Reply>> = {
+  "a kick": (roomId) => moderate(alice, "kick", roomId, bob),
+  "a ban": (roomId) => moderate(alice, "ban", roomId, bob),
+  "a leave": (roomId) => bob.post(path`/rooms/${roomId}/leave`, {}),
+  "a redaction": redactOnce,
+};
+
+describe.for(Object.entries(WITHDRAWALS))("%s", ([name, withdraw]) => {
+  /** A room with a message that Bob's next poll could be given as news. */
+  async function backlogged() {
+    server.tolerate(/wake failed/);
+    const { roomId, follower } = await scene();
+    const eventId = await alice.send(roomId, "Regretted");
+    await server.meter.settle();
+    async function expectInForce() {
+      const { join, leave } = (await follower.poll()).body.rooms;
+      if (name !== "a redaction") expect(Object.keys(leave)).toEqual([roomId]);
+      else expect(join[roomId].timeline.events[0].content).toEqual({});
+    }
+    return { roomId, act: () => withdraw(roomId, eventId), expectInForce };
+  }
+
+  test("holds from the next request, although two of its wakes fail", async () => {
+    const { act, expectInForce } = await backlogged();
+    await spoilWakes("fail-before", 2);
+    await ok(act());
+    await expectInForce();
+  });
+
+  test("gets a 503 until its wake arrives, even from a room that has restarted", async () => {
+    const { roomId, act, expectInForce } = await backlogged();
+    const fault = await spoilWakes("fail-before", "always");
+    expect(await act()).toBeRefused(503, "M_UNKNOWN");
+    await server.object("RoomObject", roomId).abort();
+    expect(await act()).toBeRefused(503, "M_UNKNOWN");
+    await fault.release();
+    expect((await act()).status).toBe(name === "a kick" ? 403 : 200);
+    await expectInForce();
+  });
 });
 
-test("a redaction returns although a member's wake hangs", async () => {
+test("a redaction whose wake hangs gets a 503, and a send does not wait for it", async () => {
   const { roomId } = await scene();
   const eventId = await alice.send(roomId, "Regretted");
   await server.meter.settle();
-  const fault = await server.meter.fault({ method: "wake", target: bob.userId, effect: "hold" });
-  expect((await redact(alice, roomId, eventId)).status).toBe(200);
+  const fault = await spoilWakes("hold", 1);
+  const redaction = redactOnce(roomId, eventId);
   await fault.untilHit();
+  await alice.send(roomId, "Next");
+  expect(await redaction).toBeRefused(503, "M_UNKNOWN");
   await fault.release();
 });
 

@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { type Json, ok, path, startPeer, type User, useServer } from "../../support/index.ts";
 import { ignore, mentions, read, redact, relatesTo, text } from "../receipts/reading.ts";
 import { publicRoom, visibility } from "../rooms/requests.ts";
+import { Follower } from "./follower.ts";
 
 const server = useServer({ federate: true });
 
@@ -119,6 +120,22 @@ test("another server's message comes as news, unless it follows its own child or
   const unaware = room.build({ content: text("Unaware") });
   await alice.setState(roomId, "m.room.topic", { topic: "New" });
   expect(await toldBy(send(unaware))).toEqual(WAKE);
+});
+
+test("another server's redaction holds once its transaction has returned", async () => {
+  server.tolerate(/wake failed/);
+  const { bob, roomId, runAlarms } = await scene();
+  const peer = await startPeer();
+  const room = await peer.join(server, roomId);
+  await runAlarms();
+  const follower = await Follower.start(server, bob, params);
+  const message = room.say("Regretted");
+  await ok(peer.send(server, [message]));
+  await server.meter.settle();
+  await server.meter.fault({ method: "wake", target: bob.userId, effect: "fail-before", times: 2 });
+  const redacts = { redacts: message.id };
+  await ok(peer.send(server, [room.add({ type: "m.room.redaction", content: redacts })]));
+  expect((await follower.poll()).body.rooms.join[roomId].timeline.events[0].content).toEqual({});
 });
 
 test("state, redactions and very large member events make syncs read", async () => {
