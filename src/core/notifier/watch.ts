@@ -16,16 +16,16 @@ import type { RoomNews } from "./room-news.ts";
 import type { Resumption, Subscription, UserUpdates } from "./user-updates.ts";
 
 /** Raise this when a handoff's state changes shape, so that no deploy reads an older one. */
-const HANDOFF_VERSION = 1;
+const HANDOFF_VERSION = 2;
 const HANDOFF_CHARACTERS = 64_000;
-/** However well a device is watched, its first sync after this long reads D1. */
+/** However well a device is watched, it reads D1 again after this long. */
 const READ_AGAIN_MS = 300_000;
 /** That read also makes the renewals that are due this soon, to save each a read of its own. */
 const RENEW_EARLY_MS = 240_000;
 
 /**
  * A request's first read may `renew` in its own batch. If D1 refuses that, it must `read`, and write
- * only after its reply. Later reads just `look`.
+ * only after its reply. Later reads just `look`, unless the time to read again came during the wait.
  */
 type PollMode = "renew" | "read" | "look";
 
@@ -56,7 +56,10 @@ export interface WatchOptions {
 
 /** The times up to which D1's last answers hold. */
 interface Terms {
+  /** No news is taken after this time, even by a request that is already waiting. */
   readAgainAt: number;
+  /** A request that starts after this time must read, for that reason or to renew something. */
+  startByReadingAt: number;
   expiresAt: number;
   renewLeaseAt: number;
 }
@@ -88,14 +91,14 @@ export class Watch<Kept> {
     const { server, viewer, parameters, isImmediate } = options;
     const { recalled, ...requester } = viewer;
     const state = listener.handedOff ? (JSON.parse(listener.handedOff) as State<Kept>) : undefined;
-    const { readAgainAt = 0, expiresAt = 0, renewLeaseAt = 0 } = state ?? {};
+    const { readAgainAt = 0, startByReadingAt = 0, expiresAt = 0, renewLeaseAt = 0 } = state ?? {};
     this.kept = state?.kept;
     this.#options = options;
     this.#listener = listener;
     this.#fingerprint = digest(JSON.stringify([syncStampOf(server), requester, parameters]));
-    this.#terms = { readAgainAt, expiresAt, renewLeaseAt };
+    this.#terms = { readAgainAt, startByReadingAt, expiresAt, renewLeaseAt };
     this.#isUnbroken =
-      !isImmediate && state?.fingerprint === this.#fingerprint && Date.now() < readAgainAt;
+      !isImmediate && state?.fingerprint === this.#fingerprint && Date.now() < startByReadingAt;
   }
 
   get updates(): UserUpdates {
@@ -113,9 +116,10 @@ export class Watch<Kept> {
   takeNews(): RoomNews[] | undefined {
     const stamp = syncStampOf(this.#options.server);
     const news = this.#listener.takeNews();
+    const { readAgainAt, expiresAt } = this.#terms;
     const isAll =
       this.#isUnbroken &&
-      Date.now() < this.#terms.expiresAt &&
+      Date.now() < Math.min(readAgainAt, expiresAt) &&
       news?.every((each) => each.stamp === stamp);
     if (!isAll) return undefined;
     this.#start();
@@ -133,12 +137,14 @@ export class Watch<Kept> {
     const now = Date.now();
     const batch = (mode: PollMode): Query<[Checks, Result]> =>
       together([this.#checks(mode), query]);
-    const [{ approval, renewLeaseAt, pollAgainAt }, result] = await (this.#isStarting
+    const mayRenew = this.#isStarting || now >= this.#terms.readAgainAt;
+    const [{ approval, renewLeaseAt, pollAgainAt }, result] = await (mayRenew
       ? runOrElse(server, batch("renew"), () => batch("read"))
       : server.db.run(batch("look")));
     const { head, expiresAt, checkAgainAt } = approval;
-    const readAgainAt = Math.min(now + READ_AGAIN_MS, checkAgainAt, renewLeaseAt, pollAgainAt);
-    this.#terms = { readAgainAt, expiresAt, renewLeaseAt };
+    const readAgainAt = now + READ_AGAIN_MS;
+    const startByReadingAt = Math.min(readAgainAt, checkAgainAt, renewLeaseAt, pollAgainAt);
+    this.#terms = { readAgainAt, startByReadingAt, expiresAt, renewLeaseAt };
     this.#isUnbroken = true;
     if (this.#isStarting) this.#listener.polls = renewLeaseAt < now;
     this.#start();
@@ -158,8 +164,16 @@ export class Watch<Kept> {
     return true;
   }
 
-  /** Accepts a caller whom `readUnwatched` has checked. The next sync will have to read D1. */
-  acceptCaller(): void {
+  /**
+   * Accepts a caller whom `readUnwatched` has checked. That was before the watch began, so they are
+   * checked again if the reply will have anything that others may have sent since. The next sync
+   * will have to read D1.
+   */
+  async acceptCaller(): Promise<void> {
+    const { server, viewer } = this.#options;
+    const { toDevice, typing } = this.updates;
+    const sent = [toDevice.events, typing.rooms, this.resumption?.typing ?? []];
+    if (sent.some(({ length }) => length > 0)) await server.db.run(checkCaller(server, viewer));
     this.#start();
   }
 
@@ -179,7 +193,7 @@ export class Watch<Kept> {
   #checks(mode: PollMode): Query<Checks> {
     const { server, viewer, poll } = this.#options;
     const now = Date.now();
-    const isPeriodic = mode === "renew" && this.kept && now >= this.#terms.readAgainAt;
+    const isPeriodic = mode === "renew" && this.kept && now >= this.#terms.startByReadingAt;
     const earlyMs = isPeriodic ? RENEW_EARLY_MS : 0;
     const renewAt = Math.max(this.#terms.renewLeaseAt, leaseRenewalAt(server, viewer.userId));
     // The batch commits even if its caller is then refused, so the lease has its own check.

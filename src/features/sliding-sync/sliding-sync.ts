@@ -84,8 +84,8 @@ async function startConnection(call: Call): Promise<SlidingResponse> {
   ]);
   try {
     const { data, progress } = await reading;
-    watch?.acceptCaller();
     const received = receivedBy(call, watch);
+    await watch?.acceptCaller();
     const { body, connection } = respond(request, data, received);
     const sent = packConnection(connection);
     const whereabouts =

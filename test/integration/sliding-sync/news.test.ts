@@ -259,3 +259,16 @@ test("a changed config, a state event and a logout each hold from the next reque
   await ok(bob.post("/logout", {}));
   expect(await twins.polling.request(NEVER)).toBeRefused(401, "M_UNKNOWN_TOKEN");
 });
+
+test("a first sync gets nothing that was sent after its token was revoked", async () => {
+  const user = await server.register();
+  await ok(user.get("/account/whoami"));
+  const socket = await server.meter.fault({ method: "fetch", from: "/sync$", effect: "hold" });
+  const reply = new Connection(user, encryption()).request();
+  await socket.untilHit();
+  await user.login({ device_id: user.deviceId });
+  const messages = { [user.userId]: { [user.deviceId]: { secret: true } } };
+  await ok(alice.put(path`/sendToDevice/test/${randomUUID()}`, { messages }));
+  await socket.release();
+  expect(await reply).toBeRefused(401, "M_UNKNOWN_TOKEN");
+});

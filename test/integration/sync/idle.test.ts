@@ -93,6 +93,29 @@ test.for(SYNCS)("an idle %s makes one call to D1 in five minutes, which marks it
   }),
 );
 
+test("a poll that is waiting when five minutes have passed reads D1, in place of the next", () =>
+  withServer(async (world) => {
+    const { alice, bob, roomId } = await world.run(async () => {
+      const scene = await conversation(world);
+      leave([scene.bob]);
+      await world.sleep(JOBS_ENDING_MS);
+      return scene;
+    });
+    let { next_batch } = await world.run(() => bob.call<Json>("GET", "/sync"));
+    async function readsToHearAfter(ms: number) {
+      const { tally } = await world.sample(async () => {
+        const poll = bob.call<Json>("GET", `/sync?timeout=${2 * MINUTE}&since=${next_batch}`);
+        await world.sleep(ms);
+        await alice.send(roomId, { encrypted: true });
+        ({ next_batch } = await poll);
+      });
+      return tally["D1 calls"]?.[SYNC] ?? 0;
+    }
+    const reads: number[] = [];
+    for (const seconds of [110, 110, 110, 10]) reads.push(await readsToHearAfter(seconds * SECOND));
+    expect(reads).toEqual([0, 0, 1, 0]);
+  }));
+
 test("a handoff does not outlive its access token", () =>
   withServer(async (world) => {
     const call = (method: string, path: string, rest: object): Promise<Json> =>
