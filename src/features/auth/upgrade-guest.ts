@@ -1,4 +1,5 @@
 // https://spec.matrix.org/v1.19/client-server-api/#guest-access
+import { writeAndWake } from "../../core/notifier/write-and-wake.ts";
 import { authenticate } from "../../core/requester/authenticate.ts";
 import { userLocked } from "../../core/requester/restrictions.ts";
 import type { Server } from "../../core/server/server.ts";
@@ -41,7 +42,7 @@ export async function upgradeGuest(
   try {
     if (device)
       return { user_id: userId, ...(await signInDevice(server, userId, device, upgrade)) };
-    await server.db.run(upgrade);
+    await writeAndWake(server, upgrade);
     return { user_id: userId };
   } catch (error) {
     if (!violates(error, "stale")) throw error;

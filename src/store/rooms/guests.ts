@@ -2,6 +2,8 @@
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { guard, type Query, sql, together } from "../database/sql.ts";
 import { keyOfRoom } from "../room/commit.ts";
+import { wakeUsers } from "../server/due-wakes.ts";
+import { keyOfUser } from "../users/users.ts";
 
 export const isGuest = (userId: UserId): Query<boolean> =>
   sql`SELECT 1 FROM users WHERE user_id = ${userId} AND guest`.exists();
@@ -16,6 +18,7 @@ export const promoteGuest = (userId: UserId, passwordHash: string | undefined): 
       SELECT 1 FROM users WHERE user_id = ${userId} AND guest AND deactivated_at IS NULL)`),
     sql`UPDATE users SET guest = 0, password_hash = ${passwordHash}
         WHERE user_id = ${userId}`.changes(),
+    wakeUsers(keyOfUser(userId)),
   ]);
 
 export const listJoinedGuests = (roomId: RoomId, limit: number): Query<UserId[]> =>

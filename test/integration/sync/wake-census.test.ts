@@ -18,7 +18,7 @@ const EXCUSED: Record<string, string> = {
     applyMemberships applyRedactions applyStateChanges insertNotifications putEvents putRoom
     saveReceipts withdrawNotifications`,
   "It commits with a change to the user's device list, which wakes them": `deleteDevices
-    markDeactivated promoteGuest replaceDeviceTokens setDeviceName upsertDevice`,
+    markDeactivated replaceDeviceTokens setDeviceName upsertDevice`,
   "It belongs to a purge, which wakes the members as it ends their access": `deleteEmptiedRoom
     deleteEventsIn emptyRoom`,
   "The recovery that follows it wakes everybody": `beginEpoch endAccessAgain finishRestoration
