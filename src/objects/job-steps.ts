@@ -36,16 +36,15 @@ type Step<Input, Progress> = (
   progress: Progress | undefined,
 ) => Promise<Progress | undefined>;
 
-interface Entry {
-  isListed: boolean;
+interface Entry extends Pick<JobKind<never>, "isListed" | "longestRetryMs"> {
   step: Step<Job, object>;
 }
 
 /** The compiler checks here that the step takes the input which its job is started with. */
 const entry = <Input, Progress extends object>(
-  { kind, isListed }: JobKind<Input>,
+  { kind, isListed, longestRetryMs }: JobKind<Input>,
   step: Step<NoInfer<Input>, Progress>,
-): [string, Entry] => [kind, { isListed, step: step as unknown as Entry["step"] }];
+): [string, Entry] => [kind, { isListed, longestRetryMs, step: step as unknown as Entry["step"] }];
 
 /** Every kind of job, with its step. core/jobs/job.ts says how to add one. */
 const STEPS = new Map([
@@ -68,8 +67,10 @@ const STEPS = new Map([
   entry(withdrawAddressesJob, withdrawAddresses),
 ]);
 
-export function requireStep({ kind }: Job): Entry {
-  const found = STEPS.get(kind);
-  if (!found) throw new Error(`No step for a job of the kind ${kind}`);
+export const findStep = ({ kind }: Job): Entry | undefined => STEPS.get(kind);
+
+export function requireStep(job: Job): Entry {
+  const found = findStep(job);
+  if (!found) throw new Error(`No step for a job of the kind ${job.kind}`);
   return found;
 }

@@ -5,7 +5,7 @@ import { openCurrentServer } from "../core/server/server.ts";
 import { backOff } from "../platform/back-off.ts";
 import type { Env } from "../platform/bindings.ts";
 import { known } from "../store/database/sql.ts";
-import { requireStep } from "./job-steps.ts";
+import { findStep, requireStep } from "./job-steps.ts";
 
 /**
  * A job's first step waits this long, since a job is started before the write that makes it due.
@@ -35,6 +35,7 @@ export class JobObject extends DurableObject<Env> {
     step: (state) => this.#step(state),
     describe: ({ job }) => JSON.stringify(job),
     firstRetryMs: 100,
+    longestRetryMs: ({ job }) => findStep(job)?.longestRetryMs,
   });
 
   /** An alarm that is due sooner stays, so a job that is started all the time still runs. */

@@ -17,6 +17,8 @@ export interface JobKind<Input> {
   kind: string;
   /** Whether D1 lists these jobs, so that a recovery from a restore or a rollback restarts them. */
   isListed: boolean;
+  /** The longest wait before a step that keeps failing is repeated, if an hour is too long. */
+  longestRetryMs: number | undefined;
   /**
    * Once this returns, the job will run. Its step reads D1 to see what there is to do, and keeps
    * looking for about two minutes. Equal jobs share an object, so they never run side by side.
@@ -26,10 +28,11 @@ export interface JobKind<Input> {
 
 export const defineJob = <Input extends object | void = void>(
   kind: string,
-  { isListed = true } = {},
+  { isListed = true, longestRetryMs }: { isListed?: boolean; longestRetryMs?: number } = {},
 ): JobKind<Input> => ({
   kind,
   isListed,
+  longestRetryMs,
   async start(placement, input, { delayMs } = {}) {
     const job: Job = { kind, ...input };
     await objectStub(placement, "JOBS", canonicalJson(job)).start(job, delayMs);

@@ -14,6 +14,7 @@ export interface Work<State, Outcome> {
   /** Names the job in the log. */
   describe(state: State): string;
   firstRetryMs: number;
+  longestRetryMs?(state: State): number | undefined;
   /**
    * Set this if a client waits for the outcome. A step is then given up after so many attempts,
    * counting those that crash the object. Otherwise a step is tried for ever.
@@ -114,7 +115,7 @@ export class JobRunner<State extends object, Outcome> {
         retries: failures - 1,
         factor: RETRY_FACTOR,
         shortestMs: firstRetryMs,
-        longestMs: LONGEST_RETRY_MS,
+        longestMs: this.#work.longestRetryMs?.(state) ?? LONGEST_RETRY_MS,
       });
       return { state, waitMs };
     }

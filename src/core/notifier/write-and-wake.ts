@@ -11,8 +11,11 @@ import type { Server } from "../server/server.ts";
 import { fanOut } from "./fan-out.ts";
 import { wakeUser } from "./wake.ts";
 
-/** Every recovery starts this job, so it need not be listed. */
-export const wakeSyncsJob = defineJob("wake-syncs", { isListed: false });
+/**
+ * Every recovery starts this job, so it need not be listed. A revoked token's syncs go on until it
+ * succeeds, so it never waits long.
+ */
+export const wakeSyncsJob = defineJob("wake-syncs", { isListed: false, longestRetryMs: 2000 });
 
 /** How many times a request tries a user's wake. */
 const WAKE_ATTEMPTS = 3;

@@ -189,6 +189,21 @@ describe.for(["fail-before", "lose"] as const)("a wake with the fault %s", (effe
   });
 });
 
+test("a failed logout's repeat is a logout too, and the job never waits long to try again", async () => {
+  const user = await server.register();
+  const reply = await wait(user);
+  const wakes = await failWakes(user, "fail-before");
+  expect(await user.post("/logout", {})).toBeRefused(503, "M_UNKNOWN");
+  const repeat = await user.post("/logout", {});
+  expect([repeat.status, repeat.body.soft_logout]).toEqual([401, false]);
+  await server.query("UPDATE due_wakes SET due_at = 0");
+  for (let failures = 0; failures < 6; failures++) await job().runAlarm();
+  expect(await job().alarmTime()).toBeLessThanOrEqual(Date.now() + 2000);
+  await wakes.release();
+  expect(await reply()).toBeRefused(401, "M_UNKNOWN_TOKEN");
+  await server.untilWoken();
+});
+
 test("the job wakes for a write whose request never learnt that it landed", async () => {
   const user = await server.register();
   const reply = await wait(user);
@@ -258,15 +273,22 @@ test("a refresh that revokes no working token is one call, and starts no job", a
   expect(log.filter(({ rowsWritten }) => rowsWritten > 0)).toHaveLength(1);
 });
 
-test("a guest's upgrade wakes the guest's other syncs", async () => {
-  const register = (body: object, query = {}) =>
-    server.anonymous.post("/register", body, { query });
-  const guest = new User(server, await ok(register({}, { kind: "guest" })), "");
-  await catchUp(guest);
-  const request = { password: "a password", guest_access_token: guest.accessToken };
-  const auth = { type: "m.login.dummy", session: (await register(request)).body.session };
-  expect(await woken(() => ok(register({ ...request, auth })))).toContain(guest.userId);
-});
+test.for([false, true])(
+  "a guest's upgrade wakes their syncs (inhibit_login: %s)",
+  async (inhibit_login) => {
+    const register = (body: object, query = {}) =>
+      server.anonymous.post("/register", body, { query });
+    const guest = new User(server, await ok(register({}, { kind: "guest" })), "");
+    await catchUp(guest);
+    const request = {
+      password: "a password",
+      guest_access_token: guest.accessToken,
+      inhibit_login,
+    };
+    const auth = { type: "m.login.dummy", session: (await register(request)).body.session };
+    expect(await woken(() => ok(register({ ...request, auth })))).toContain(guest.userId);
+  },
+);
 
 test("changes of presence that are due together share one wake", async () => {
   const [alice, bob, carol] = await Promise.all([1, 2, 3].map(() => server.register()));
