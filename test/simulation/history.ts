@@ -6,8 +6,8 @@ import type { Json, Server } from "../support/index.ts";
 
 /** The tables that are copied, each with the columns that identify a row and then the others. */
 const JOURNALLED = {
-  receipts: ["room_key user_id thread_id type", "event_id ts position"],
-  account_data: ["user_key room_id type", "content position"],
+  receipts: ["room_key user_id thread_id type", "event_id event_position event_offset ts position"],
+  account_data: ["user_key room_id type", "content changed_at"],
   read_positions: ["user_key room_key thread_id", "position"],
   notifications: ["room_key position", "thread_id sender_key outcome exceptions"],
   event_json: ["event_key", "json"],
@@ -31,7 +31,9 @@ function triggerFor(table: Table, on: "INSERT" | "UPDATE" | "DELETE"): string {
   const [key, others] = JOURNALLED[table].map((columns) => columns.split(" "));
   const side = on === "DELETE" ? "OLD" : "NEW";
   const row = `json_object(${[...key, ...others].map((name) => `'${name}', NEW.${name}`).join()})`;
-  const head = ["receipts", "account_data"].includes(table) ? "NEW.position" : "NULL";
+  // These two tables have a stream position of their own, which is listed last.
+  const own = others.at(-1);
+  const head = ["receipts", "account_data"].includes(table) ? `NEW.${own}` : "NULL";
   // While a rollback refills these tables the stream is empty, so nothing is copied twice.
   return `CREATE TRIGGER simulation_${table}_${on} AFTER ${on} ON ${table} BEGIN
     INSERT INTO simulation_journal (source, head, at, key, row)

@@ -238,12 +238,17 @@ export class ReplyCheck {
 
   /** A user's unread counts in a room, as they stood at a position. */
   #unreadAt(position: number, { room, upTo }: Range, ignored: ReadonlySet<string>): string {
-    const { userKey } = this.#viewer;
+    const { userId, userKey } = this.#viewer;
     const read = new Map<string, number>(
       this.#history
         .rowsAt(position, "read_positions", { user_key: userKey, room_key: room.key })
         .map((row) => [row.thread_id, row.position]),
     );
+    const receipts = { user_id: userId, room_key: room.key };
+    for (const row of this.#history.rowsAt(position, "receipts", receipts)) {
+      const readTo = row.event_position - Number(row.event_offset < 0);
+      read.set(row.thread_id, Math.max(read.get(row.thread_id) ?? 0, readTo));
+    }
     // A change of profile or a repeated join does not begin a new stay.
     const own = room.state.filter((each) => each.own && each.since <= upTo);
     const leftAt = Math.max(0, ...own.flatMap((each) => (each.own === "join" ? [] : each.since)));
@@ -277,6 +282,7 @@ export class ReplyCheck {
     // A read of D1 in several calls may see receipts and redactions from after its token.
     const later = [
       ...this.#history.writes("read_positions", { room_key: room.key }),
+      ...this.#history.writes("receipts", { room_key: room.key }),
       ...this.#history.writes("notifications", { room_key: room.key }),
     ].filter(({ head, at }) => d1Calls > 1 && head > upTo && at <= endedAt + 1);
     const allowed = [upTo, ...later.map(({ head }) => head)].flatMap((position) =>

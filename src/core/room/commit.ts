@@ -9,7 +9,13 @@ import { applyRedactions, findEvents, putEvents } from "../../store/room/events.
 import { applyMemberships } from "../../store/room/memberships.ts";
 import { applyServerChanges } from "../../store/room/room-servers.ts";
 import { applyStateChanges } from "../../store/room/room-state.ts";
-import { advanceRoom, guardRevision, putRoom, type RoomHead } from "../../store/room/rooms.ts";
+import {
+  advanceRoom,
+  advanceRoomForReceipts,
+  guardRevision,
+  putRoom,
+  type RoomHead,
+} from "../../store/room/rooms.ts";
 import { insertDeltas } from "../../store/room/state-deltas.ts";
 import { insertTransactions, TRANSACTION_REPEATED } from "../../store/room/transactions.ts";
 import type { WorkingRoom } from "./working-room.ts";
@@ -50,6 +56,7 @@ export async function commit(room: WorkingRoom): Promise<CommitResult> {
 function batchFor(room: WorkingRoom, revision: string): Query<number> {
   const { id, pending, extremitiesToStore: extremities, statePosition } = room;
   const { slots, joinedChange, invitedChange } = pending;
+  const advance = slots === pending.markers.length ? advanceRoomForReceipts : advanceRoom;
   return together([
     together([
       guardRevision(id, room.revision),
@@ -63,7 +70,7 @@ function batchFor(room: WorkingRoom, revision: string): Query<number> {
       applyMemberships(id, pending.memberships),
       applyServerChanges(id, pending.servers),
       ...pending.statements,
-      advanceRoom(id, {
+      advance(id, {
         revision,
         extremities,
         position: -slots,

@@ -1,7 +1,6 @@
 import type { CommitHook } from "../../core/room/commit-hook.ts";
 import { FULLY_READ } from "../../protocol/receipts.ts";
 import { saveFullyRead, saveReceipts } from "../../store/ephemeral/read-markers.ts";
-import { advanceToReceipts } from "../../store/push/read-positions.ts";
 
 /**
  * Adds receipts and fully read markers to a commit. Each statement only moves forwards, so they may
@@ -11,10 +10,6 @@ export const receiptsHook: CommitHook = {
   beforeCommit({ id, pending }) {
     const receipts = pending.markers.filter(({ type }) => type !== FULLY_READ);
     const fullyRead = pending.markers.filter(({ type }) => type === FULLY_READ);
-    pending.statements.push(
-      saveReceipts(id, receipts),
-      advanceToReceipts(id, receipts),
-      saveFullyRead(id, fullyRead),
-    );
+    pending.statements.push(saveReceipts(id, receipts), saveFullyRead(id, fullyRead));
   },
 };

@@ -37,6 +37,7 @@ import adminDelays from "../../../migrations/0036_admin_delays.sql";
 import pagingIndexes from "../../../migrations/0037_paging_indexes.sql";
 import dueWakes from "../../../migrations/0038_due_wakes.sql";
 import segments from "../../../migrations/0039_segments.sql";
+import headroom from "../../../migrations/0040_headroom.sql";
 import { type Database, DatabaseError, violates } from "./database.ts";
 import { type Query, Sql, sql, together } from "./sql.ts";
 
@@ -80,6 +81,7 @@ export const MIGRATIONS: Record<string, string> = {
   "0037_paging_indexes.sql": pagingIndexes,
   "0038_due_wakes.sql": dueWakes,
   "0039_segments.sql": segments,
+  "0040_headroom.sql": headroom,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

@@ -1,7 +1,17 @@
 // Checks and saves receipts and fully read markers. receipts.ts reads receipts for the syncs.
 import type { RoomId } from "../../protocol/identifiers.ts";
 import { FULLY_READ, type ReadMarker } from "../../protocol/receipts.ts";
-import { each, guard, inChunks, known, type Query, type Sql, sql } from "../database/sql.ts";
+import {
+  each,
+  guard,
+  inChunks,
+  known,
+  type Query,
+  type Sql,
+  sql,
+  together,
+} from "../database/sql.ts";
+import { HEAD } from "../database/stream.ts";
 import { keyOfRoom, type Slot, slot } from "../room/commit.ts";
 import { leadsTo, threadOf } from "../room/event-threads.ts";
 import { inForce, NOW } from "../room/room-state.ts";
@@ -9,6 +19,9 @@ import { hasRoomFor } from "../users/account-data.ts";
 
 /** The size of a fully read marker's content, with the longest event ID. */
 const FULLY_READ_BYTES = 270;
+/** How many of a user's fully read markers may have headroom, and how much each is given. */
+const MARKERS_WITH_HEADROOM = 10;
+const HEADROOM = 50_000;
 
 /** Whether a marker would move its user forwards, would change nothing, or must be refused. */
 export type MarkerStatus =
@@ -125,15 +138,34 @@ export const saveReceipts = (roomId: RoomId, receipts: readonly PendingMarker[])
       WHERE (excluded.event_position, excluded.event_offset) > (event_position, event_offset)`,
   );
 
-/** Saves the fully read markers that are ahead of those they replace, as room account data. */
-export const saveFullyRead = (roomId: RoomId, markers: readonly PendingMarker[]): Query<unknown> =>
-  inChunks(
-    markers,
-    (rows) => sql`
-      INSERT INTO account_data (user_key, room_id, type, position, content)
-      SELECT user_key, ${roomId}, ${FULLY_READ}, ${slot(sql`value ->> 'slot'`)},
-        json_object('event_id', value ->> 'eventId')
-      FROM ${rows} CROSS JOIN users WHERE user_id = value ->> 'userId'
-      ON CONFLICT DO UPDATE SET position = excluded.position, content = excluded.content
-      WHERE NOT ${isAtOrAfter(roomId, sql`account_data.content ->> 'event_id'`, sql`excluded.content ->> 'event_id'`)}`,
-  );
+/**
+ * A marker is given headroom unless its user has enough that hold some. Each of their syncs looks at
+ * those, changed or not.
+ */
+const MARKER_HEADROOM = sql`iif((
+  SELECT 1 FROM account_data AS other WHERE other.user_key = users.user_key AND other.position > ${HEAD}
+  LIMIT 1 OFFSET ${MARKERS_WITH_HEADROOM - 1}), 0, ${HEADROOM})`;
+
+/**
+ * Saves the fully read markers that are ahead of those they replace, as room account data. The first
+ * statement takes those that fit in their headroom, which the second then finds to be saved.
+ */
+export function saveFullyRead(roomId: RoomId, markers: readonly PendingMarker[]): Query<unknown> {
+  const isAhead = sql`NOT ${isAtOrAfter(roomId, sql`account_data.content ->> 'event_id'`, sql`excluded.content ->> 'event_id'`)}`;
+  const save = (change: Sql, condition: Sql): Query<unknown> =>
+    inChunks(
+      markers,
+      (rows) => sql`
+        INSERT INTO account_data (user_key, room_id, type, position, headroom, content)
+        SELECT user_key, ${roomId}, ${FULLY_READ}, at + headroom, headroom, content FROM (
+          SELECT user_key, ${slot(sql`value ->> 'slot'`)} AS at, ${MARKER_HEADROOM} AS headroom,
+            json_object('event_id', value ->> 'eventId') AS content
+          FROM ${rows} CROSS JOIN users WHERE user_id = value ->> 'userId') WHERE TRUE
+        ON CONFLICT DO UPDATE SET content = excluded.content, ${change} WHERE ${condition}`,
+    );
+  const left = sql`position - (excluded.position - excluded.headroom)`;
+  return together([
+    save(sql`headroom = ${left}`, sql`${left} >= 0 AND ${isAhead}`),
+    save(sql`position = excluded.position, headroom = excluded.headroom`, isAhead),
+  ]);
+}

@@ -20,7 +20,7 @@ export const findHistoryPoint = (
   (eventId
     ? sql`SELECT position, backfill_offset AS offset FROM events
           WHERE event_id = ${eventId} AND room_key = ${keyOfRoom(roomId)} AND position IS NOT NULL`
-    : sql`SELECT position, 1 AS offset FROM rooms WHERE room_id = ${roomId}`
+    : sql`SELECT changed_at AS position, 1 AS offset FROM rooms WHERE room_id = ${roomId}`
   ).first();
 
 export const insertHistoryPurge = (purgeId: string, purge: HistoryPurge): Query<unknown> =>

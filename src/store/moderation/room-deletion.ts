@@ -3,6 +3,7 @@
 import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import type { Database } from "../database/database.ts";
+import { changeAt } from "../database/headroom.ts";
 import { each, type Query, Sql, sql, together } from "../database/sql.ts";
 import { advanceStream, HEAD } from "../database/stream.ts";
 import { type Cursor, readSlice, scan, type Table } from "../database/table-scans.ts";
@@ -70,7 +71,7 @@ export function revokeMemberAccess(roomId: RoomId, after?: Cursor): Query<Cursor
             membership = iif(${IS_MEMBER}, 'leave', membership), joined_since = 0, joined_until = 0,
             forgotten = 1, stripped_state = '[]', via = NULL
           WHERE user_key IN (${users}) AND room_key = ${room}`.changes(),
-      sql`UPDATE rooms SET position = ${HEAD} WHERE room_id = ${roomId}`.changes(),
+      sql`UPDATE rooms SET ${changeAt(HEAD)} WHERE room_id = ${roomId}`.changes(),
     ]);
   }).map(({ next }) => next);
 }

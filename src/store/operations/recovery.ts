@@ -21,7 +21,7 @@ export const beginEpoch = (epoch: string): Query<unknown> =>
  * Whether a room is behind a position that it once reached. A purged room does not count as behind.
  */
 export const isRoomBehind = (roomId: RoomId, position: number): Query<boolean> =>
-  sql`SELECT 1 FROM rooms WHERE room_id = ${roomId} AND position < ${position}`.exists();
+  sql`SELECT 1 FROM rooms WHERE room_id = ${roomId} AND changed_at < ${position}`.exists();
 
 export const isRecovering = (): Query<boolean> =>
   sql`SELECT 1 FROM server WHERE recovering`.exists();
@@ -33,7 +33,7 @@ export const listRoomPositions = (
   after: string,
   limit: number,
 ): Query<{ roomId: RoomId; position: number }[]> =>
-  sql`SELECT room_id AS roomId, position FROM rooms
+  sql`SELECT room_id AS roomId, changed_at AS position FROM rooms
       WHERE room_id > ${after} ORDER BY room_id LIMIT ${limit}`.all();
 
 export interface SharedRoom {

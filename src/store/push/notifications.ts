@@ -2,6 +2,7 @@ import { UPKEEP_LIMITS } from "../../platform/limits/operations.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import type { PushAction } from "../../protocol/push/rules.ts";
 import { MAIN_TIMELINE } from "../../protocol/receipts.ts";
+import { changeAt } from "../database/headroom.ts";
 import { each, inChunks, known, type Query, type Sql, sql, together } from "../database/sql.ts";
 import { positionAt } from "../database/stream-marks.ts";
 import { keyOfRoom, type Slot, slot } from "../room/commit.ts";
@@ -94,7 +95,7 @@ export function withdrawNotifications(
   const rowsOf = (events: Sql): Sql => sql`notifications AS n
     WHERE n.room_key = ${keyOfRoom(roomId)} AND ${ANY_KIND} AND n.position IN (${events})`;
   return together([
-    sql`UPDATE rooms SET position = ${slot(sql`${at}`)}, recount_position = ${slot(sql`${at}`)}
+    sql`UPDATE rooms SET ${changeAt(slot(sql`${at}`))}, recount_position = ${slot(sql`${at}`)}
         WHERE room_id = ${roomId}
           AND (EXISTS (SELECT 1 FROM ${rowsOf(deleted)})
             OR EXISTS (SELECT 1 FROM (${children} LIMIT 1 OFFSET ${most}))

@@ -1,5 +1,4 @@
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
-import type { ReadMarker } from "../../protocol/receipts.ts";
 import { inChunks, type Query, type Sql, sql } from "../database/sql.ts";
 import { keyOfRoom, type Slot, slot } from "../room/commit.ts";
 import { threadOf } from "../room/event-threads.ts";
@@ -11,9 +10,7 @@ export interface ReadPosition {
   threadId: string | undefined;
 }
 
-/**
- * Moves local users' read positions forwards. Remote users are skipped, having no row in `users`.
- */
+/** Marks a room as read up to its senders' events. Remote users have no row in `users`, so are skipped. */
 export function advanceReadPositions(
   roomId: RoomId,
   positions: readonly ReadPosition[],
@@ -33,29 +30,13 @@ export function advanceReadPositions(
 }
 
 /**
- * Moves local users' read positions forwards to their receipts' events. A backfilled event has the
- * position of the event after its gap, which a receipt for it does not mark as read.
+ * The position up to which a user has read a thread, or 0: the furthest of their own messages and of
+ * their receipts. An empty thread ID means the whole room. A backfilled event has the position of the
+ * event after its gap, which a receipt for it does not mark as read.
  */
-export const advanceToReceipts = (
-  roomId: RoomId,
-  receipts: readonly ReadMarker[],
-): Query<unknown> =>
-  inChunks(
-    receipts,
-    (rows) => sql`
-      INSERT INTO read_positions (user_key, room_key, thread_id, position)
-      SELECT user_key, e.room_key, coalesce(value ->> 'threadId', ''),
-        e.position - (e.backfill_offset < 0)
-      FROM ${rows} CROSS JOIN users ON user_id = value ->> 'userId'
-      CROSS JOIN events AS e ON e.event_id = value ->> 'eventId'
-      WHERE e.room_key = ${keyOfRoom(roomId)} AND e.position IS NOT NULL
-      ON CONFLICT DO UPDATE SET position = excluded.position WHERE excluded.position > position`,
-  );
-
-/**
- * The position up to which a user has read a thread, or 0. An empty thread ID means the whole room.
- */
-export const readPosition = (userKey: number, roomKey: Sql, threadId: Sql): Sql => sql`coalesce((
-  SELECT position FROM read_positions AS seen
-  WHERE seen.user_key = ${userKey} AND seen.room_key = ${roomKey} AND seen.thread_id = ${threadId}
-), 0)`;
+export const readPosition = (userKey: number, roomKey: Sql, threadId: Sql): Sql => sql`(
+  SELECT max(coalesce(max(receipt.event_position - (receipt.event_offset < 0)), 0), coalesce((
+    SELECT position FROM read_positions AS seen
+    WHERE seen.user_key = ${userKey} AND seen.room_key = ${roomKey} AND seen.thread_id = ${threadId}), 0))
+  FROM receipts AS receipt WHERE receipt.room_key = ${roomKey} AND receipt.thread_id = ${threadId}
+    AND receipt.user_id = (SELECT user_id FROM users WHERE user_key = ${userKey}))`;

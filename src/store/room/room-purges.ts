@@ -73,13 +73,13 @@ export const guardPurge = (purgeId: string): Query<unknown> =>
 
 export const finishPurge = (purgeId: string): Query<unknown> =>
   sql`UPDATE room_purges SET finished_at = ${Date.now()},
-        position = (SELECT position FROM rooms WHERE room_id = room_purges.room_id)
+        position = (SELECT changed_at FROM rooms WHERE room_id = room_purges.room_id)
       WHERE purge_id = ${purgeId}`.changes();
 
 /** The key of the room that a purge emptied, or NULL if the room has been used since. */
 export const keyOfEmptiedRoom = (purgeId: string): Sql => sql`(
-  SELECT room_key FROM room_purges CROSS JOIN rooms USING (room_id, position)
-  WHERE purge_id = ${purgeId} AND NOT keeps_data)`;
+  SELECT room_key FROM room_purges CROSS JOIN rooms USING (room_id)
+  WHERE purge_id = ${purgeId} AND NOT keeps_data AND changed_at = room_purges.position)`;
 
 export const deletePurge = (purgeId: string): Query<unknown> =>
   sql`DELETE FROM room_purges WHERE purge_id = ${purgeId}`.changes();

@@ -1,6 +1,8 @@
 import type { EventReference } from "../../protocol/events.ts";
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
-import { guard, type Query, type Sql, sql } from "../database/sql.ts";
+import { changeAt } from "../database/headroom.ts";
+import { guard, type Query, type Sql, sql, together } from "../database/sql.ts";
+import { HEAD } from "../database/stream.ts";
 import { type Slot, slot } from "./commit.ts";
 import { localJoined } from "./room-servers.ts";
 
@@ -54,7 +56,7 @@ export const BUMPS = sql`e.type IN ('m.room.create', 'm.room.message', 'm.room.e
 
 const latestNewEvent = (condition: Sql): Sql => sql`(
   SELECT e.position FROM events AS e
-  WHERE e.room_key = rooms.room_key AND e.position > rooms.position AND ${condition}
+  WHERE e.room_key = rooms.room_key AND e.position > ${HEAD} AND ${condition}
   ORDER BY e.position DESC LIMIT 1)`;
 
 /** Follows the commit's events in its batch. */
@@ -62,7 +64,7 @@ export const advanceRoom = (roomId: RoomId, advance: RoomAdvance): Query<unknown
   sql`UPDATE rooms SET
         revision = ${advance.revision},
         extremities = ${JSON.stringify(advance.extremities)},
-        position = ${slot(sql`${advance.position}`)},
+        ${changeAt(slot(sql`${advance.position}`))},
         state_position = ${slot(sql`${advance.statePosition}`)},
         event_position = coalesce(${latestNewEvent(sql`TRUE`)}, event_position),
         bump_position = coalesce(${latestNewEvent(BUMPS)}, bump_position),
@@ -70,9 +72,33 @@ export const advanceRoom = (roomId: RoomId, advance: RoomAdvance): Query<unknown
         invited_count = invited_count + ${advance.invitedChange}
       WHERE room_id = ${roomId}`.changes();
 
+/**
+ * The headroom that a receipt gives its room. Every sync that scans the server's changed rooms looks
+ * at those with headroom too, so this is also the most rooms that it may look at in vain.
+ */
+const RECEIPTS_HEADROOM = 128;
+
+/** Does what `advanceRoom` does, for a commit of only receipts. One of the two statements applies. */
+export function advanceRoomForReceipts(
+  roomId: RoomId,
+  { revision, extremities, position }: RoomAdvance,
+): Query<unknown> {
+  const at = slot(sql`${position}`);
+  const advance = (change: Sql, condition: Sql): Query<unknown> =>
+    sql`UPDATE rooms SET revision = ${revision}, extremities = ${JSON.stringify(extremities)}, ${change}
+        WHERE room_id = ${roomId} AND ${condition}`.changes();
+  return together([
+    advance(sql`headroom = position - ${at}`, sql`position >= ${at}`),
+    advance(
+      sql`position = ${at} + ${RECEIPTS_HEADROOM}, headroom = ${RECEIPTS_HEADROOM}`,
+      sql`position < ${at}`,
+    ),
+  ]);
+}
+
 /** Makes every commit that is still on its way fail, and returns the room's final position. */
 export const fenceRoom = (roomId: RoomId, revision: string): Query<number | undefined> =>
-  sql`UPDATE rooms SET revision = ${revision} WHERE room_id = ${roomId} RETURNING position`
+  sql`UPDATE rooms SET revision = ${revision} WHERE room_id = ${roomId} RETURNING changed_at AS position`
     .first<{ position: number }>()
     .map((row) => row?.position);
 

@@ -72,7 +72,7 @@ export const readCommitRange = (
   roomId: RoomId,
   slots: number,
 ): Query<{ after: number; upTo: number } | undefined> =>
-  sql`SELECT position AS after, ${HEAD} + ${slots} AS upTo FROM rooms WHERE room_id = ${roomId}`.first();
+  sql`SELECT changed_at AS after, ${HEAD} + ${slots} AS upTo FROM rooms WHERE room_id = ${roomId}`.first();
 
 interface MessageRow extends EventView, SharedRow {
   threadId: string;
@@ -159,10 +159,10 @@ export const listNewFullyRead = (
 ): Query<NewFullyRead[]> =>
   userKeys.length === 0
     ? known([])
-    : sql`SELECT user_key AS userKey, position, content ->> 'event_id' AS eventId
+    : sql`SELECT user_key AS userKey, changed_at AS position, content ->> 'event_id' AS eventId
           FROM ${each(userKeys)} CROSS JOIN account_data AS marker
             ON user_key = value AND room_id = ${roomId} AND marker.type = ${FULLY_READ}
-          WHERE position > ${HEAD}`.all();
+          WHERE changed_at > ${HEAD}`.all();
 
 /** Counts each user's unread notifications in the room, by user key. */
 export function countUnreadOf(

@@ -2,6 +2,7 @@ import { SYNC_LIMITS } from "../../platform/limits/sync.ts";
 import type { Membership } from "../../protocol/events.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import type { Database } from "../database/database.ts";
+import { changedAfter } from "../database/headroom.ts";
 import {
   NO_ROOM_POSITIONS,
   positionInSql,
@@ -57,12 +58,12 @@ const NAMED_BY = sql`(
   WHERE ${jsonOf(sql`s.event_key`)} ->> ('$.content.' || naming.value) != '' LIMIT 1)`;
 
 const ignoresChangedAt = (userKey: Sql): Sql => sql`coalesce((
-  SELECT position FROM account_data
+  SELECT changed_at FROM account_data
   WHERE user_key = ${userKey} AND room_id = '' AND type = 'm.ignored_user_list'), 0)`;
 
 /** The columns of a `SyncRoom`, for a row `m` of memberships and its room `r`. */
 export const SYNC_ROOM_COLUMNS = sql`
-  r.room_key AS roomKey, r.room_id AS roomId, r.position, r.state_position AS statePosition,
+  r.room_key AS roomKey, r.room_id AS roomId, r.changed_at AS position, r.state_position AS statePosition,
   r.event_position AS eventPosition, r.bump_position AS bumpPosition,
   max(r.recount_position, ${ignoresChangedAt(sql`m.user_key`)}) AS recountPosition,
   r.joined_count AS joinedCount, r.invited_count AS invitedCount, m.membership,
@@ -73,7 +74,7 @@ export const SYNC_ROOM_COLUMNS = sql`
 
 /**
  * Decides whether to find a user's changed rooms by scanning the server's changed rooms, or the
- * user's memberships. See `shorterOf`.
+ * user's memberships. The former include any with headroom, as the scan does. See `shorterOf`.
  */
 export const shorterRoomList = (userKey: number, since: number): Sql =>
   shorterOf(
@@ -91,13 +92,13 @@ export const shorterRoomList = (userKey: number, since: number): Sql =>
 export const changedRoomKeys = (userKey: number, since: number): Sql => sql`(
   WITH rooms_start AS MATERIALIZED ${shorterRoomList(userKey, since)}
   SELECT room_key FROM rooms_start CROSS JOIN rooms INDEXED BY rooms_by_position
-    ON position > iif(side = 'server', ${since}, NULL)
+    ON position > iif(side = 'server', ${since}, NULL) AND changed_at > ${since}
   UNION ALL
   SELECT rooms.room_key FROM rooms_start CROSS JOIN memberships ON user_key = iif(side = 'user', ${userKey}, NULL)
-  CROSS JOIN rooms ON rooms.room_key = memberships.room_key AND rooms.position > ${since})`;
+  CROSS JOIN rooms ON rooms.room_key = memberships.room_key AND changed_at > ${since})`;
 
 const changedData = (userKey: number, since: number): Sql => sql`
-  SELECT room_id FROM account_data WHERE user_key = ${userKey} AND position > ${since}`;
+  SELECT room_id FROM account_data WHERE user_key = ${userKey} AND ${changedAfter(since)}`;
 
 /**
  * The rooms that a sync wants: those changed after `since` and those in `also`, or else all of
@@ -121,7 +122,7 @@ const MOST_NAMED = 50;
 /** Joins the changed rooms `r` to the user's memberships `m`, as far as one statement can. */
 export function changedRooms(choice: RoomChoice): Sql {
   const { userKey, since = 0, also = [], roomPositions } = choice;
-  const pastReached = sql`CROSS JOIN rooms AS r USING (room_key) WHERE r.position > ${reachedInRoom(choice)}`;
+  const pastReached = sql`CROSS JOIN rooms AS r USING (room_key) WHERE r.changed_at > ${reachedInRoom(choice)}`;
   return sql`
   (SELECT room_key FROM ${changedRoomKeys(userKey, since)} ${roomPositions?.size ? pastReached : sql``}
    UNION
@@ -168,7 +169,7 @@ function listPage({ userKey, since, also = [] }: RoomChoice, afterKey: number): 
     since === undefined
       ? sql`TRUE`
       : sql`(m.membership = 'join' OR m.position > ${since}) AND (
-          r.position > ${since} OR ${ignoresChangedAt(sql`${userKey}`)} > ${since}
+          r.changed_at > ${since} OR ${ignoresChangedAt(sql`${userKey}`)} > ${since}
           OR r.room_id IN (SELECT value FROM ${each(also)} UNION ALL ${changedData(userKey, since)}))`;
   return together({
     rooms: sql`

@@ -13,7 +13,7 @@ export const listAccountDataAfter = (
     (rows) => sql`
       SELECT nullif(a.room_id, '') AS roomId, a.type, a.content FROM ${rows} AS scope
       CROSS JOIN account_data AS a ON a.user_key = ${userKey} AND a.room_id = scope.value ->> 'roomId'
-      WHERE +a.position > scope.value ->> 'after'`,
+      WHERE a.changed_at > scope.value ->> 'after'`,
   ).map((rows) =>
     rows.map(({ roomId, type, content }) => ({
       roomId: roomId ?? undefined,

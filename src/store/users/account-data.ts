@@ -1,6 +1,7 @@
 import { LIMITS } from "../../platform/limits/requests.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { isJsonObject, type JsonObject, parseJsonObject } from "../../protocol/json.ts";
+import { changedAfter } from "../database/headroom.ts";
 import { each, guard, type Query, type Sql, sql, together } from "../database/sql.ts";
 import { advanceStream, HEAD } from "../database/stream.ts";
 import type { Remainder } from "../database/table-scans.ts";
@@ -47,7 +48,7 @@ export function listAccountDataSince(
   userKey: number,
   since: number,
 ): Query<Remainder<AccountDataEvent[]>> {
-  const changed = sql`user_key = ${userKey} AND position > ${since}`;
+  const changed = sql`user_key = ${userKey} AND ${changedAfter(since)}`;
   return listWhere(sql`${changed} LIMIT ${CHANGES_PER_BATCH + 1}`).map(
     (first) => async (db) =>
       first.length > CHANGES_PER_BATCH ? db.run(listWhere(changed)) : first,
@@ -64,7 +65,7 @@ export const findAccountData = (
   userKey: number,
   key: AccountDataKey,
 ): Query<{ content: JsonObject; position: number } | undefined> =>
-  sql`SELECT content, position FROM account_data WHERE ${isEntry(userKey, key)}`
+  sql`SELECT content, changed_at AS position FROM account_data WHERE ${isEntry(userKey, key)}`
     .first<{ content: string; position: number }>()
     .map((row) => row && { ...row, content: parseJsonObject(row.content) });
 
@@ -127,7 +128,7 @@ export const guardAccountData = (
   key: AccountDataKey,
   position: number | undefined,
 ): Query<unknown> =>
-  guard(sql`(SELECT position FROM account_data WHERE ${isEntry(userKey, key)}) IS ${position}`);
+  guard(sql`(SELECT changed_at FROM account_data WHERE ${isEntry(userKey, key)}) IS ${position}`);
 
 export const deleteAccountData = (userKey: number): Query<unknown> =>
   sql`DELETE FROM account_data WHERE user_key = ${userKey}`.changes();

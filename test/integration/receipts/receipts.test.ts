@@ -203,7 +203,8 @@ test("a first fully read marker needs room among the user's account data", async
   const eventId = await alice.send(roomId, "Hello");
   await server.query(
     `WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 8)
-     INSERT INTO account_data SELECT user_key, '', 'big' || i, 1, json_object('a', hex(zeroblob(500000)))
+     INSERT INTO account_data (user_key, room_id, type, position, content)
+     SELECT user_key, '', 'big' || i, 1, json_object('a', hex(zeroblob(500000)))
      FROM n, users WHERE user_id = ?`,
     bob.userId,
   );

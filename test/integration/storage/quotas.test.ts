@@ -77,7 +77,7 @@ test("the console ranks users by their account data and their key backups", asyn
     [bob, 16_000],
   ] as const) {
     await server.query(
-      `${COUNT} INSERT INTO account_data
+      `${COUNT} INSERT INTO account_data (user_key, room_id, type, position, content)
        SELECT user_key, '', printf('%010d', n), 0, json_object('a', printf('%0482d', 0))
        FROM copy, users WHERE user_id = ?1`,
       userId,
