@@ -8,7 +8,7 @@ import type { EventId } from "../../protocol/identifiers.ts";
 import type { UnverifiedEvent } from "../../protocol/pdu-checks.ts";
 import { fetchMissingEvents } from "../../remote/rooms.ts";
 import { listUnknownEvents, listEventsLackingState } from "../../store/room/event-graph.ts";
-import { findGap, predates } from "../../store/timeline/gaps.ts";
+import { findGap, findGapBeforeJoin, predates } from "../../store/timeline/gaps.ts";
 import {
   fetchAuthEvents,
   fetchClaimedState,
@@ -47,8 +47,20 @@ export class EventReceiver {
     this.#write = writerFor(source.server, source.roomId);
   }
 
-  /** Receives events that the server pushed to us in a transaction. */
-  receive(events: readonly SignedEvent[]): Promise<Map<EventId, Reception>> {
+  /**
+   * Receives events that the server pushed to us in a transaction, and will not send again. If they
+   * need more than we will fetch, the last has an allowance of its own. The others then lie in the
+   * gap before it, where backfill finds them.
+   */
+  async receive(events: readonly SignedEvent[]): Promise<Map<EventId, Reception>> {
+    const outcomes = await this.#receivePushed(events);
+    if (this.#statesLeft > 0 && this.#missingLeft > 0) return outcomes;
+    const left = events.filter(({ id }) => outcomes.get(id)?.status === "needs");
+    const last = await new EventReceiver(this.#source).#receivePushed(left.slice(-1));
+    return new Map([...outcomes, ...last]);
+  }
+
+  #receivePushed(events: readonly SignedEvent[]): Promise<Map<EventId, Reception>> {
     return this.#receiveAll(events, (event, needs) => this.#fillGap(event, needs));
   }
 
@@ -99,13 +111,17 @@ export class EventReceiver {
   /**
    * Fetches an event's missing parents with /get_missing_events, and returns the remote states that
    * the event needs. The sender must supply the parents, unless we already know that they lie in a
-   * gap. Old events are left for backfill: they must not reach clients as new, nor let any server
-   * that has an old event put a state of its choosing into the room's state resolution.
+   * gap. An event from before our join is left for backfill, and so are old ancestors: they must
+   * not reach clients as new. An event that is merely older than a later gap is taken, since it may
+   * be on another branch, where backfill would never find it.
    */
   async #fillGap(event: SignedEvent, needs: Needs): Promise<ClaimedState[]> {
     const source = this.#source;
-    const gap = await source.server.db.run(findGap(source.roomId));
-    if (predates(event, gap)) return [];
+    const [gap, beforeJoin] = await source.server.db.batch([
+      findGap(source.roomId),
+      findGapBeforeJoin(source.roomId),
+    ]);
+    if (predates(event, beforeJoin)) return [];
     const inGap = needs.prevs.filter((id) => gap?.frontier.includes(id));
     const prevs = needs.prevs.filter((id) => !inGap.includes(id));
     if (prevs.length === 0 || this.#missingLeft <= 0) return this.#fetchStates(inGap);

@@ -52,6 +52,15 @@ const firstGap = (roomId: RoomId, condition: Sql, order: Sql): Query<Gap | undef
 export const findGap = (roomId: RoomId, upTo = FOREVER): Query<Gap | undefined> =>
   firstGap(roomId, sql`position <= ${upTo}`, sql`DESC`);
 
+/** The latest gap in the history from before this server last came into the room. */
+export const findGapBeforeJoin = (roomId: RoomId): Query<Gap | undefined> =>
+  firstGap(
+    roomId,
+    sql`position <= (SELECT since FROM room_servers
+      WHERE room_key = ${keyOfRoom(roomId)} AND server_name = (SELECT name FROM server))`,
+    sql`DESC`,
+  );
+
 /** The first gap that a page would reach if it had no limit. */
 const findGapOnPage = (roomId: RoomId, page: Page): Query<Gap | undefined> =>
   firstGap(roomId, isOnPage(sql`position, filled_to - 1`, page), orderOf(page));

@@ -92,6 +92,34 @@ test("history that is sent again does not reach clients as new", async () => {
   expect(await news()).toEqual({});
 });
 
+test("a delayed event is taken although another branch has since opened a gap", async () => {
+  const { peer, room, push, watch } = await joined();
+  const prev = room.tips;
+  room.say("Unheard");
+  const delayed = room.say("Delayed");
+  room.say("Missed", { prev });
+  room.say("Missed too", { prev: room.tips.slice(-1) });
+  const fetched = room.say("Fetched", { prev: room.tips.slice(-1) });
+  const undo = peer.on("POST", "/v1/get_missing_events/:roomId", () => ({ events: [fetched.pdu] }));
+  await push(room.say("After the gap", { prev: [fetched] }));
+  undo();
+
+  const news = await watch();
+  await push(delayed);
+  expect(bodiesOf((await news()).join?.[room.id].timeline.events ?? [])).toContain("Delayed");
+});
+
+test("a transaction that needs more than we will fetch is not lost", async () => {
+  const { alice, room, push } = await joined();
+  const pushed = numbered("Pushed", 6).map((body) => {
+    for (const missed of numbered(`Before ${body}:`, 50)) room.say(missed);
+    return room.say(body);
+  });
+  await push(...pushed);
+  const whole = idsOf(room.history(idsOf(room.tips)).toReversed());
+  expect(idsOf(await scrollBack(alice, room.id))).toEqual(whole);
+});
+
 test("an event of great depth does not stop later gaps from being filled", async () => {
   const { alice, peer, room, push } = await joined();
   const prev = room.tips;
