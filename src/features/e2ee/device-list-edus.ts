@@ -20,7 +20,7 @@ import {
   type DeviceListChange,
   findLastDeviceChange,
 } from "../../store/e2ee/device-list-changes.ts";
-import { readDevicePage } from "../../store/e2ee/device-pages.ts";
+import { readDevicePage, scanDevices } from "../../store/e2ee/device-pages.ts";
 import { listUsersSharingWith } from "../../store/room/shared-servers.ts";
 
 const formatKeys = (device: DeviceKeys): JsonObject => ({
@@ -57,13 +57,12 @@ export async function readDeviceList(
   const named = await listUsersShowingNames(server, origin, [userId]);
   // A change during a later page comes after `stream_id`, so its update still follows.
   async function* devices(): AsyncGenerator<JsonObject> {
-    for (let page = first; ; page = await server.db.run(readDevicePage(userId, page.next))) {
-      yield* page.devices.map((device) => ({
+    for await (const device of scanDevices(server.db, userId, first)) {
+      yield {
         device_id: device.deviceId,
         device_display_name: named.has(userId) ? (device.displayName ?? undefined) : undefined,
         keys: formatKeys(device),
-      }));
-      if (page.next === undefined) return;
+      };
     }
   }
   return streamObject({

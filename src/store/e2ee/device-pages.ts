@@ -27,13 +27,16 @@ export const readDevicePage = (userId: UserId, after?: string): Query<DevicePage
       next: rows[DEVICES_PER_PAGE - 1]?.deviceId,
     }));
 
-export async function readAllDevices(db: Database, userId: UserId): Promise<DeviceKeys[]> {
-  const devices: DeviceKeys[] = [];
-  let after: string | undefined;
-  do {
-    const page: DevicePage = await db.run(readDevicePage(userId, after));
-    devices.push(...page.devices);
-    after = page.next;
-  } while (after !== undefined);
-  return devices;
+/** Yields a user's devices that have keys. `first` is their first page, if the caller has read it. */
+export async function* scanDevices(
+  db: Database,
+  userId: UserId,
+  first?: DevicePage,
+): AsyncGenerator<DeviceKeys> {
+  let page = first ?? (await db.run(readDevicePage(userId)));
+  yield* page.devices;
+  while (page.next !== undefined) {
+    page = await db.run(readDevicePage(userId, page.next));
+    yield* page.devices;
+  }
 }

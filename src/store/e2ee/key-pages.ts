@@ -6,7 +6,7 @@ import { type Query, type Sql, sql, together } from "../database/sql.ts";
 import type { Remainder } from "../database/table-scans.ts";
 import { listCrossSigningKeys, type OwnedKey } from "./cross-signing.ts";
 import { type DeviceKeys, listDeviceKeys } from "./device-keys.ts";
-import { readAllDevices } from "./device-pages.ts";
+import { scanDevices } from "./device-pages.ts";
 import { type Devices, listCachedDevices } from "./remote-device-lists.ts";
 
 /** All the keys of a list's first users, and how many users that is. */
@@ -79,7 +79,7 @@ export const readFirstDevices = (userIds: readonly UserId[]): Query<KeyPage<Devi
         asked.map((userId) => [userId, []] as const),
         taken,
       ),
-    (userId) => (db) => readAllDevices(db, userId),
+    (userId) => (db) => Array.fromAsync(scanDevices(db, userId)),
   );
 
 export const readFirstSigningKeys = (
