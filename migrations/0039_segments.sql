@@ -1,5 +1,6 @@
 -- A run of one room's events that has moved to R2. docs/contributing/segments.md explains the design.
 CREATE TABLE segments (
+  -- Never reused. A segment that gains events takes a new one.
   segment_key INTEGER PRIMARY KEY,
   room_key INTEGER NOT NULL,
   -- The object's prefix in R2. Each rewrite takes a new one, so it is also the segment's version.
@@ -14,13 +15,20 @@ CREATE TABLE segments (
   last_key INTEGER NOT NULL,
   earliest_at INTEGER NOT NULL,
   latest_at INTEGER NOT NULL,
-  -- How many events it holds, how many of those are in the timeline, and the object's size.
+  -- How many events it holds, how many are in the timeline, and how many search may index.
   events INTEGER NOT NULL,
   messages INTEGER NOT NULL,
-  bytes INTEGER NOT NULL
+  searchable INTEGER NOT NULL,
+  -- The object's size.
+  bytes INTEGER NOT NULL,
+  -- Retention has dealt with its events up to this key.
+  expired_to INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
 CREATE INDEX segments_in_history ON segments (room_key, last_position, last_offset);
+
+CREATE INDEX segments_to_expire ON segments (max(first_key, expired_to + 1))
+  WHERE expired_to < last_key;
 
 -- Which segment may hold an event. A positive locator is a short hash of the event's ID, and a
 -- negative one is its key, negated.
@@ -49,6 +57,7 @@ CREATE INDEX retired_segments_by_age ON retired_segments (retired_at);
 
 CREATE TABLE history_mover (
   only_row INTEGER PRIMARY KEY CHECK (only_row = 1),
+  last_segment_key INTEGER NOT NULL DEFAULT 0,
   -- The event key after which the search for the oldest movable event continues.
   scanned_to INTEGER NOT NULL DEFAULT 0,
   -- The last search went through every event, and left the database above its target.

@@ -17,6 +17,7 @@ import { redactUser, redactUserJob } from "../features/moderation/redact-user.ts
 import { purgeRoomJob } from "../features/moderation/start-purge.ts";
 import { finishErasures } from "../features/operations/finish-erasures.ts";
 import { indexFiles, indexFilesJob } from "../features/operations/index-files.ts";
+import { moveHistory, moveHistoryJob } from "../features/operations/move-history.ts";
 import { recover } from "../features/operations/recovery.ts";
 import { removeGuestsJob } from "../features/rooms/guest-access.ts";
 import { leaveAllRooms } from "../features/rooms/leave-all-rooms.ts";
@@ -55,6 +56,7 @@ const STEPS = new Map([
   entry(indexEventsJob, indexEvents),
   entry(indexFilesJob, indexFiles),
   entry(leaveAllRoomsJob, leaveAllRooms),
+  entry(moveHistoryJob, moveHistory),
   entry(packEventsJob, packEvents),
   entry(purgeHistoryJob, purgeHistory),
   entry(purgeRoomJob, purgeRoom),

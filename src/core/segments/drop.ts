@@ -1,10 +1,15 @@
 import type { RoomId } from "../../protocol/identifiers.ts";
 import { sql } from "../../store/database/sql.ts";
 import { keyOfRoom } from "../../store/room/commit.ts";
-import { locatorsOf } from "../../store/segments/format.ts";
 import { ignoreUnreadable, readSegment } from "../../store/segments/read.ts";
-import { deleteLocators, retireSegments } from "../../store/segments/retirement.ts";
-import { selectSegments } from "../../store/segments/segments.ts";
+import {
+  deleteLocators,
+  deleteSegments,
+  forgetMovedInSearch,
+  locatorsIn,
+  retireFolders,
+} from "../../store/segments/retirement.ts";
+import { guardSegments, selectSegments } from "../../store/segments/segments.ts";
 import type { Server } from "../server/server.ts";
 
 const SEGMENTS_PER_STEP = 6;
@@ -20,12 +25,21 @@ export async function dropSegments(server: Server, roomId: RoomId): Promise<bool
     ),
   );
   if (segments.length === 0) return false;
-  const locators = await Promise.all(
-    segments.map(async (segment) => {
-      const events = (await readSegment(server.env.MEDIA, segment).catch(ignoreUnreadable)) ?? [];
-      return events.flatMap(locatorsOf).map((locator) => ({ locator, segmentKey: segment.key }));
-    }),
+  const held = await Promise.all(
+    segments.map(async (segment) => ({
+      key: segment.key,
+      events: (await readSegment(server.env.MEDIA, segment).catch(ignoreUnreadable)) ?? [],
+    })),
   );
-  await server.db.batch([deleteLocators(locators.flat()), retireSegments(segments, Date.now())]);
+  await server.db.batch([
+    guardSegments(segments),
+    deleteLocators(held.flatMap(({ key, events }) => locatorsIn(key, events))),
+    deleteSegments(segments),
+    forgetMovedInSearch(held.flatMap(({ events }) => events)),
+    retireFolders(
+      segments.map(({ folder }) => folder),
+      Date.now(),
+    ),
+  ]);
   return true;
 }

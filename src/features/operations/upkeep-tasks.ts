@@ -17,6 +17,7 @@ import { updateIndex } from "../search/update-index.ts";
 import { endAbandonedBackup } from "./backup.ts";
 import { resumeErasures } from "./finish-erasures.ts";
 import { startIndexingFiles } from "./index-files.ts";
+import { moveSomeHistory } from "./move-history.ts";
 import { recordActivity } from "./overview.ts";
 
 /**
@@ -53,6 +54,7 @@ export const TASKS: Record<string, Task> = {
   "file index": startIndexingFiles,
   "remote media retention": expireRemoteMedia,
   "message retention": startExpiryIfDue,
+  "old history": moveSomeHistory,
   "unfinished purges": resumePurges,
   "unfinished history purges": resumeHistoryPurges,
   "unfinished erasures": resumeErasures,

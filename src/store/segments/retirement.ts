@@ -1,11 +1,15 @@
 // Takes segments out of use. Their objects stay for as long as a rollback could need them.
-import { each, inChunks, type Query, sql, together } from "../database/sql.ts";
-import { guardSegments, type Segment } from "./segments.ts";
+import { each, inChunks, type Query, sql } from "../database/sql.ts";
+import { locatorsOf, type MovedEvent } from "./format.ts";
+import type { Segment } from "./segments.ts";
 
 export interface Locator {
   locator: number;
   segmentKey: number;
 }
+
+export const locatorsIn = (segmentKey: number, events: readonly MovedEvent[]): Locator[] =>
+  events.flatMap(locatorsOf).map((locator) => ({ locator, segmentKey }));
 
 export const deleteLocators = (locators: readonly Locator[]): Query<unknown> =>
   inChunks(
@@ -14,12 +18,17 @@ export const deleteLocators = (locators: readonly Locator[]): Query<unknown> =>
                     SELECT value ->> 'locator', value ->> 'segmentKey' FROM ${rows})`,
   );
 
-/** Deletes the segments' rows, unless one has changed, and starts their objects' time to live. */
-export const retireSegments = (segments: readonly Segment[], now: number): Query<unknown> =>
-  together([
-    guardSegments(segments),
-    sql`DELETE FROM segments
-        WHERE segment_key IN (SELECT value FROM ${each(segments.map(({ key }) => key))})`.changes(),
-    sql`REPLACE INTO retired_segments (folder, retired_at)
-        SELECT value, ${now} FROM ${each(segments.map(({ folder }) => folder))}`.changes(),
-  ]);
+export const deleteSegments = (segments: readonly Segment[]): Query<unknown> =>
+  sql`DELETE FROM segments
+      WHERE segment_key IN (SELECT value FROM ${each(segments.map(({ key }) => key))})`.changes();
+
+export const forgetMovedInSearch = (events: readonly MovedEvent[]): Query<unknown> =>
+  inChunks(
+    events.filter(({ type }) => type === "m.room.message").map(({ event_key }) => event_key),
+    (keys) => sql`INSERT OR IGNORE INTO search_removals (event_key) SELECT value FROM ${keys}`,
+  );
+
+/** Notes the time from which no row of `segments` has used these objects. */
+export const retireFolders = (folders: readonly string[], now: number): Query<unknown> =>
+  sql`REPLACE INTO retired_segments (folder, retired_at)
+      SELECT value, ${now} FROM ${each(folders)}`.changes();
