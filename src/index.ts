@@ -6,6 +6,7 @@ export { DelayObject } from "./objects/delay.ts";
 export { DeploymentObject } from "./objects/deployment.ts";
 export { JobObject } from "./objects/job.ts";
 export { JoinObject } from "./objects/join.ts";
+export { NotifierObject } from "./objects/notifier.ts";
 export { OutboxObject } from "./objects/outbox.ts";
 export { RoomObject } from "./objects/room.ts";
 export { UserKeysObject } from "./objects/user-keys.ts";

@@ -3,7 +3,6 @@ import type { Cursors } from "../core/listeners/call-planner.ts";
 import type { CommitListener } from "../core/listeners/commit-listener.ts";
 import { RoomNotifier } from "../core/listeners/room-notifier.ts";
 import { Peekers } from "../core/notifier/peekers.ts";
-import type { RoomTyping } from "../core/notifier/typing-view.ts";
 import { WakeFailed } from "../core/notifier/write-and-wake.ts";
 import type { CommitHook } from "../core/room/commit-hook.ts";
 import { RoomWriter } from "../core/room/room-writer.ts";
@@ -23,7 +22,7 @@ import { guestAccessHook } from "../features/rooms/guest-access.ts";
 import { relationsHook } from "../features/rooms/record-relations.ts";
 import type { Env } from "../platform/bindings.ts";
 import type { Refusal } from "../protocol/errors.ts";
-import type { RoomId, UserId } from "../protocol/identifiers.ts";
+import type { RoomId } from "../protocol/identifiers.ts";
 import { notePosition } from "../store/database/stream.ts";
 
 /**
@@ -96,10 +95,6 @@ export class RoomObject extends DurableObject<Env> {
 
   async setTyping(...notices: TypingNotice[]): Promise<Refusal | void> {
     return this.#typists.set(notices).catch((error: unknown) => refusalFor(error, "typing"));
-  }
-
-  repeatTyping(userId: UserId): Promise<RoomTyping> {
-    return this.#typists.repeatFor(userId);
   }
 
   /** Whether others have been told of every commit, as they must be before a purge deletes any. */

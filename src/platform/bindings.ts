@@ -2,6 +2,7 @@ import type { DelayObject } from "../objects/delay.ts";
 import type { DeploymentObject } from "../objects/deployment.ts";
 import type { JobObject } from "../objects/job.ts";
 import type { JoinObject } from "../objects/join.ts";
+import type { NotifierObject } from "../objects/notifier.ts";
 import type { OutboxObject } from "../objects/outbox.ts";
 import type { RoomObject } from "../objects/room.ts";
 import type { UserKeysObject } from "../objects/user-keys.ts";
@@ -20,6 +21,7 @@ export interface Env extends Partial<Record<SettingName, unknown>> {
   DEPLOYMENT: DurableObjectNamespace<DeploymentObject>;
   JOBS: DurableObjectNamespace<JobObject>;
   JOINS: DurableObjectNamespace<JoinObject>;
+  NOTIFIERS: DurableObjectNamespace<NotifierObject>;
   OUTBOXES: DurableObjectNamespace<OutboxObject>;
   ROOMS: DurableObjectNamespace<RoomObject>;
   USER_KEYS: DurableObjectNamespace<UserKeysObject>;

@@ -55,7 +55,9 @@ function strikes(fault: Fault, call: Call): boolean {
   if (fault.released || fault.hits === (fault.times ?? 1)) return false;
   if (fault.sql && !(call.sql && new RegExp(fault.sql, "is").test(call.sql))) return false;
   if (fault.from && !new RegExp(fault.from).test(call.from)) return false;
-  for (const field of ["binding", "method", "target"] as const) {
+  const targets = [call.target, ...(call.users ?? [])];
+  if (fault.target !== undefined && !targets.includes(fault.target)) return false;
+  for (const field of ["binding", "method"] as const) {
     if (fault[field] !== undefined && fault[field] !== call[field]) return false;
   }
   return ++fault.matches > (fault.skip ?? 0);

@@ -13,7 +13,7 @@ export interface Invocation {
   clock: number;
   clockAtWake?: number;
   clockAtReply?: number;
-  /** The names of the objects to which it has a WebSocket open. */
+  /** The names of the objects to which it has a WebSocket open. A notifier goes by its user's. */
   sockets: Set<string>;
   spent: { subrequests: number; d1: number; kv: number };
   host?: Host;
@@ -64,7 +64,10 @@ export const currentInvocation = (): Invocation =>
 export const isIdle = (invocation: Invocation): boolean =>
   ![...ledger.inFlight.values()].includes(invocation);
 
-export type CallDetails = Pick<Call, "kind" | "binding" | "method" | "sql" | "key" | "target">;
+export type CallDetails = Pick<
+  Call,
+  "kind" | "binding" | "method" | "sql" | "key" | "target" | "users"
+>;
 
 export interface Entry {
   call: Call;

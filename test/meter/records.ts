@@ -38,6 +38,8 @@ export interface Call extends Omit<Totals, "calls"> {
   key?: string;
   /** The object's name, the KV or R2 key, or the URL. */
   target?: string;
+  /** The users whom a call to a notifier is for. */
+  users?: string[];
   /** The `id` of the request, alarm or socket event that caused the call. */
   cause: number;
   /** The handler that made it. */
@@ -52,6 +54,7 @@ export interface FaultRule {
   sql?: string;
   binding?: string;
   method?: string;
+  /** A call's `target`, or one of its `users`. */
   target?: string;
   /** The source of a regular expression for the handler that makes the call. */
   from?: string;

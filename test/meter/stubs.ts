@@ -21,16 +21,20 @@ function watchSocket(socket: WebSocket, caller: Invocation, name: string): void 
   });
 }
 
+/** The first argument of a call to a notifier is a user, or a list of them. */
+const usersIn = (argument: unknown): string[] =>
+  [argument as { userId: string }].flat().map(({ userId }) => userId);
+
 function meterStub(binding: string, open: () => DurableObjectStub): DurableObjectStub {
   const stub = open();
   const target = stub.name ?? stub.id.toString();
 
   function call<T>(
     method: string,
-    bytes: number,
+    { bytes, users }: { bytes: number; users: string[] | undefined },
     send: (to: MeteredStub, ticket: string, caller: Invocation) => Promise<T>,
   ): Promise<T> {
-    return roundTrip({ kind: "object", binding, method, target }, bytes, async (trip) => {
+    return roundTrip({ kind: "object", binding, method, target, users }, bytes, async (trip) => {
       const callee = newInvocation(`${binding}.${method}`, trip.caller);
       callee.clock = trip.call.step;
       callee.trace.depth = Math.max(callee.trace.depth, callee.depth);
@@ -47,20 +51,29 @@ function meterStub(binding: string, open: () => DurableObjectStub): DurableObjec
     });
   }
 
-  const fetch = (input: RequestInfo, init?: RequestInit): Promise<Response> =>
-    call("fetch", 0, async (to, ticket, caller) => {
+  const isNotifier = binding === "NOTIFIERS";
+
+  function fetch(input: RequestInfo, init?: RequestInit): Promise<Response> {
+    const subscription = new Headers(init?.headers).get("Subscription");
+    const users = subscription ? usersIn(JSON.parse(subscription)) : undefined;
+    return call("fetch", { bytes: 0, users }, async (to, ticket, caller) => {
       const request = new Request(input, init);
       request.headers.set(TICKET_HEADER, ticket);
       const response = await to.fetch(request);
-      if (response.webSocket) watchSocket(response.webSocket, caller, target);
+      if (response.webSocket) watchSocket(response.webSocket, caller, users?.[0] ?? target);
       return response;
     });
+  }
 
   return new Proxy({ id: stub.id, name: stub.name, fetch } as DurableObjectStub, {
     get(known, key) {
       if (key in known || typeof key === "symbol" || key === "then") return Reflect.get(known, key);
       return (...args: unknown[]) =>
-        call(key, sizeOf(args), (to, ticket) => to.meterInvoke(ticket, key, args));
+        call(
+          key,
+          { bytes: sizeOf(args), users: isNotifier ? usersIn(args[0] ?? []) : undefined },
+          (to, ticket) => to.meterInvoke(ticket, key, args),
+        );
     },
   });
 }

@@ -20,6 +20,7 @@ export const DelayObject = wrap("DelayObject", product.DelayObject);
 export const DeploymentObject = wrap("DeploymentObject", product.DeploymentObject);
 export const JobObject = wrap("JobObject", product.JobObject);
 export const JoinObject = wrap("JoinObject", product.JoinObject);
+export const NotifierObject = wrap("NotifierObject", product.NotifierObject);
 export const OutboxObject = wrap("OutboxObject", product.OutboxObject);
 export const RoomObject = wrap("RoomObject", product.RoomObject);
 export const UserKeysObject = wrap("UserKeysObject", product.UserKeysObject);

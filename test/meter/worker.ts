@@ -7,6 +7,7 @@ export const DelayObject = meterObject("DelayObject", product.DelayObject);
 export const DeploymentObject = meterObject("DeploymentObject", product.DeploymentObject);
 export const JobObject = meterObject("JobObject", product.JobObject);
 export const JoinObject = meterObject("JoinObject", product.JoinObject);
+export const NotifierObject = meterObject("NotifierObject", product.NotifierObject);
 export const OutboxObject = meterObject("OutboxObject", product.OutboxObject);
 export const RoomObject = meterObject("RoomObject", product.RoomObject);
 export const UserKeysObject = meterObject("UserKeysObject", product.UserKeysObject);

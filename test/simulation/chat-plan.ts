@@ -114,23 +114,25 @@ function faultOn(pick: Pick, server: number, planRooms: number): Fault {
   const times = pick([1, 2, 5]);
   const skip = pick([0, 1, 2]);
   const user = { className: "UserSyncObject" as const, of: USERS.length + pick(MEMBERS) };
+  const notifier = { className: "NotifierObject" as const, of: 0 };
   const room = { className: "RoomObject" as const, of: planRooms + pick(CHAT_ROOMS) };
   const wake = (effect: FaultRule["effect"]): Fault => ({
     fault: "wake",
     server,
     steps,
-    rule: { binding: "USER_SYNCS", from: FROM_A_ROOM, effect, times, skip },
+    rule: { binding: "NOTIFIERS", from: FROM_A_ROOM, effect, times, skip },
   });
   const effect = pick(["fail-before", "fail-after", "land-late", "hold"] as const);
+  const binding = pick(["NOTIFIERS", "USER_SYNCS"]);
   return pick<Fault>([
     wake("lose"),
     wake("lose"),
     wake("repeat"),
     wake(pick(["hold", "land-late"] as const)),
-    { fault: "object call", server, steps, rule: { binding: "USER_SYNCS", effect, times, skip } },
+    { fault: "object call", server, steps, rule: { binding, effect, times, skip } },
     // A read whose reply is held may approve an access token that has been revoked since.
     { fault: "d1", server, steps, rule: { binding: "DB", from: "/sync$", effect: "hold-reply" } },
-    { fault: "evict", server, object: pick([user, user, room]) },
-    { fault: "crash", server, object: pick([user, user, room]) },
+    { fault: "evict", server, object: pick([notifier, notifier, user, room]) },
+    { fault: "crash", server, object: pick([notifier, notifier, user, room]) },
   ]);
 }

@@ -138,6 +138,7 @@ export class Faults {
 
   #object(server: Server, { className, of }: ObjectRef) {
     const { network, roomIds, userIds } = this.#host;
+    if (className === "NotifierObject") return server.notifier;
     if (className === "OutboxObject") return server.object(className, network.servers[of].name);
     return server.object(className, (className.startsWith("User") ? userIds() : roomIds())[of]);
   }

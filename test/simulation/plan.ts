@@ -34,7 +34,13 @@ export type Action = { user: number; room: number } & (
 
 /** An object of one server. `of` is its room, its user or its destination. */
 export interface ObjectRef {
-  className: "RoomObject" | "JoinObject" | "OutboxObject" | "UserSyncObject" | "UserKeysObject";
+  className:
+    | "RoomObject"
+    | "JoinObject"
+    | "OutboxObject"
+    | "NotifierObject"
+    | "UserSyncObject"
+    | "UserKeysObject";
   of: number;
 }
 
@@ -177,7 +183,10 @@ function objectCallsOf(action: Action): [server: number, binding: string, method
       return [[home, "USER_KEYS", "claim"]];
     case "sync":
     case "lose-sync":
-      return [[home, "USER_SYNCS"]];
+      return [
+        [home, "NOTIFIERS"],
+        [home, "USER_SYNCS"],
+      ];
     case "join":
       return [
         [home, "JOINS"],
@@ -270,11 +279,12 @@ class Planner {
       { className: "JoinObject", of: pick([...this.#rooms.keys()]) },
       { className: "OutboxObject", of: pick(others) },
       { className: "UserSyncObject", of: server + pick([0, SERVERS.length]) },
+      { className: "NotifierObject", of: 0 },
       { className: "UserKeysObject", of: server },
     ]);
     const cut = (): Fault => this.cut(pick([4, 8, 16]));
     const wake: FaultRule = {
-      binding: "USER_SYNCS",
+      binding: "NOTIFIERS",
       from: FROM_A_ROOM,
       effect: pick(["lose", "hold", "land-late"]),
     };

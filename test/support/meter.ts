@@ -109,3 +109,7 @@ export class Meter {
     };
   }
 }
+
+/** The users whom the calls in a log told their notifiers about, with one method or with any. */
+export const notified = (log: readonly Call[], method?: string): string[] =>
+  log.flatMap((call) => (method === undefined || call.method === method ? (call.users ?? []) : []));

@@ -223,6 +223,11 @@ export class Server {
     );
   }
 
+  /** The notifier of the first 256 users, who are all that most tests have. */
+  get notifier() {
+    return this.object("NotifierObject", "0");
+  }
+
   object(className: string, name: string) {
     const { meter } = this;
     return {

@@ -5,7 +5,7 @@ import { known, type Query, together } from "../../store/database/sql.ts";
 import { FOREVER } from "../../store/database/stream.ts";
 import type { UnreadCount } from "../../store/push/notifications.ts";
 import { DELAY_DEVICE_KEY } from "../../store/room/delayed-events.ts";
-import type { Leaseholder } from "../../store/room/sync-leases.ts";
+import type { Leaseholder, LocalUser } from "../../store/room/sync-leases.ts";
 import {
   countUnreadOf,
   listNewFullyRead,
@@ -101,20 +101,30 @@ export function fitInOneNews(commits: readonly CommitNews[]): boolean {
   });
 }
 
-/** One user's news of consecutive commits, unless something that concerns them was not read. */
+const lastReadBy = (userId: UserId, commits: readonly CommitNews[]): CommitNews | undefined =>
+  commits.findLast(({ receipts }) => receipts.some((one) => one.userId === userId));
+
+/** Whether the news of consecutive commits was read with all that concerns a user. */
+export function holdNewsFor(viewer: Leaseholder, commits: readonly CommitNews[]): boolean {
+  const { userId, userKey, membership, position } = viewer;
+  return (
+    membership === "join" &&
+    position <= (commits[0]?.after ?? -1) &&
+    commits.every(({ viewers }) => viewers.has(userKey)) &&
+    (lastReadBy(userId, commits)?.unread.has(userKey) ?? true)
+  );
+}
+
+/** One user's news, out of consecutive commits that hold it. */
 export function newsFor(
-  viewer: Leaseholder,
+  viewer: LocalUser,
   roomId: RoomId,
   commits: readonly CommitNews[],
-): RoomNews | undefined {
+): RoomNews {
   const { userId, userKey } = viewer;
-  const [first, last] = [commits[0], commits.at(-1)];
-  if (!first || !last || viewer.membership !== "join" || viewer.position > first.after) return;
-  if (!commits.every(({ viewers }) => viewers.has(userKey))) return;
-  const ownRead = commits.findLast(({ receipts }) => receipts.some((one) => one.userId === userId));
+  const [first, last] = [commits[0], commits.at(-1)] as [CommitNews, CommitNews];
+  const ownRead = lastReadBy(userId, commits);
   const counts = ownRead?.unread.get(userKey);
-  if (ownRead && !counts) return;
-
   const receipts = commits
     .flatMap((commit) => commit.receipts)
     .filter((receipt) => receipt.type === "m.read" || receipt.userId === userId);
@@ -142,7 +152,7 @@ function latestBy<Item>(items: readonly Item[], keyOf: (item: Item) => string): 
   return items.filter((item) => latest.has(item));
 }
 
-function messageFor({ userId, userKey }: Leaseholder, message: SharedMessage): EventNews {
+function messageFor({ userId, userKey }: LocalUser, message: SharedMessage): EventNews {
   const { sender, threadId, bumps, outcome, exceptions, highlightsAnyone } = message;
   const own = exceptions[userKey] ?? outcome;
   const notifies = own < 0 ? "highlight" : own > 0 ? "notification" : undefined;

@@ -2,15 +2,15 @@ import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { known, type Query, together } from "../../store/database/sql.ts";
 import type { Leaseholder } from "../../store/room/sync-leases.ts";
 import { fanOut } from "../notifier/fan-out.ts";
-import { deliverNews, wakeUser } from "../notifier/wake.ts";
+import { type Group, groupByNotifier, notify, wakeGroup } from "../notifier/wake.ts";
 import { type Server, syncStampOf } from "../server/server.ts";
 import type { PlainCommit } from "./commit-kind.ts";
-import { type CommitNews, fitInOneNews, newsFor, readCommitNews } from "./commit-news.ts";
+import { type CommitNews, fitInOneNews, holdNewsFor, readCommitNews } from "./commit-news.ts";
 import { Leaseholders } from "./leaseholders.ts";
 import type { Pass, PendingRange } from "./stream-cursor.ts";
 
 /**
- * Wakes the syncs of a room's members. A wake carries the news if every commit that the member has
+ * Wakes the syncs of a room's members, with one call to each of their notifiers. A wake carries the news if every commit that the member has
  * yet to hear of was plain, and is still in memory. Any other wake makes their syncs read D1.
  */
 export class Wakes {
@@ -79,21 +79,34 @@ export class Wakes {
   }
 
   #callsFor(server: Server, holders: Leaseholder[], { after, upTo }: PendingRange): Pass["calls"] {
-    const current = this.#commits.filter(({ stamp }) => stamp === syncStampOf(server));
-    return holders.flatMap((holder) => {
-      const told = Math.max(after ?? 0, this.#toldEarly.get(holder.userId) ?? 0);
-      if (told >= upTo) return [];
-      return async () => {
-        const commits = current.filter((commit) => told < commit.upTo && commit.upTo <= upTo);
-        const isWhole = (commits[0]?.after ?? Infinity) <= told && commits.at(-1)?.upTo === upTo;
-        const news = isWhole ? newsFor(holder, this.#roomId, commits) : undefined;
-        const arrived = await (news
-          ? deliverNews(server, holder.userId, news)
-          : wakeUser(server, holder.userId));
-        // A retry may come long afterwards, when the events could have been erased.
-        if (!arrived) this.forget();
-        return arrived;
-      };
+    const toldUpTo = ({ userId }: Leaseholder): number =>
+      Math.max(after ?? 0, this.#toldEarly.get(userId) ?? 0);
+    return groupByNotifier(holders.filter((holder) => toldUpTo(holder) < upTo)).map((members) => {
+      const told = Math.min(...members.map(toldUpTo));
+      return () => this.#tell(server, members, { told, upTo });
     });
+  }
+
+  /** Tells the members who share a notifier. A sync skips any part of the news that it has had. */
+  async #tell(
+    server: Server,
+    members: Group<Leaseholder>,
+    { told, upTo }: { told: number; upTo: number },
+  ): Promise<boolean> {
+    const commits = this.#commits.filter(
+      (commit) => commit.stamp === syncStampOf(server) && told < commit.upTo && commit.upTo <= upTo,
+    );
+    const isWhole = (commits[0]?.after ?? Infinity) <= told && commits.at(-1)?.upTo === upTo;
+    const kinds = Map.groupBy(members, (member) => isWhole && holdNewsFor(member, commits));
+    const calls = [...kinds].map(([hasNews, some]) => {
+      const group = some as [Leaseholder, ...Leaseholder[]];
+      return hasNews
+        ? notify(server, group, (notifier) => notifier.deliverNews(group, this.#roomId, commits))
+        : wakeGroup(server, group);
+    });
+    const arrived = !(await Promise.all(calls)).includes(false);
+    // A retry may come long afterwards, when the events could have been erased.
+    if (!arrived) this.forget();
+    return arrived;
   }
 }

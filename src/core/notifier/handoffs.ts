@@ -1,60 +1,99 @@
-// The sync object's side of continuity. When a sync replies, it hands the object what it knew. The
-// object keeps that, with every wake that the sync has not acted on, for the device's next sync.
-// All of this is in memory only: whatever is lost costs one read of D1.
+// The notifier's side of continuity. When a sync replies, it hands the notifier what it knew. The
+// notifier keeps that, with every wake that the sync has not acted on, for the device's next sync.
+// All of this is in memory only: whatever is lost costs one read.
 import { BoundedMap } from "../../platform/bounded-map.ts";
-import { type Handoff, type Resumed, WAKE } from "./user-updates.ts";
+import type { UserId } from "../../protocol/identifiers.ts";
+import { type Handoff, type Resumed, type Subscription, WAKE } from "./messages.ts";
 
 /** A device has one handoff for /sync, and one for each sliding sync connection. */
 const HANDOFFS_PER_USER = 16;
 /** A backlog that would pass either limit is replaced by a plain wake. */
 const BACKLOG = { wakes: 32, characters: 128_000 };
+/** Beyond this, a notifier forgets the users who synced longest ago. */
+const CHARACTERS_IN_ALL = 8_000_000;
 
-/** A plain wake or a room's news, as it is sent on a socket. */
+/** A wake of any kind, as it is sent on a socket. */
 type Wake = string;
 
+/** What is kept for one user. */
+interface Own {
+  held: BoundedMap<string, Resumed & { key: string }>;
+  /** The latest wakes sent on each socket, since a handoff may cross them on its way here. */
+  sent: Map<WebSocket, Wake[]>;
+  characters: number;
+}
+
+const lengthOf = (texts: readonly string[]): number =>
+  texts.reduce((sum, { length }) => sum + length, 0);
+
 function withWake(wakes: readonly Wake[], wake: Wake): Wake[] {
-  const characters = wakes.reduce((sum, { length }) => sum + length, wake.length);
-  const fits = wakes.length < BACKLOG.wakes && characters <= BACKLOG.characters;
+  const fits = wakes.length < BACKLOG.wakes && lengthOf(wakes) + wake.length <= BACKLOG.characters;
   return fits && wake !== WAKE ? [...wakes, wake] : [WAKE];
 }
 
 export class Handoffs {
-  readonly #held = new BoundedMap<string, Resumed & { key: string }>(HANDOFFS_PER_USER);
-  /** The latest wakes sent on each socket, since a handoff may cross them on its way here. */
-  readonly #sent = new WeakMap<WebSocket, Wake[]>();
+  /** In order of their last sync. */
+  readonly #users = new Map<UserId, Own>();
+  #characters = 0;
 
-  noteSent(socket: WebSocket, wakes: readonly Wake[]): void {
-    this.#sent.set(socket, wakes.reduce(withWake, this.#sent.get(socket) ?? []));
+  has(userId: UserId): boolean {
+    return this.#users.has(userId);
   }
 
-  /** Adds a wake to every backlog, except those that already call for a read of D1. */
-  add(wake: Wake): void {
-    for (const held of this.#held.values())
-      if (!held.backlog.includes(WAKE)) held.backlog = withWake(held.backlog, wake);
+  /** Gives a handoff, once, to the sync that has its key. Its backlog counts as sent on the socket. */
+  take(socket: WebSocket, { userId, handoff }: Subscription): Resumed | undefined {
+    const held = handoff && this.#users.get(userId)?.held.get(handoff.slot);
+    if (!held || held.key !== handoff.key) return undefined;
+    this.#users.get(userId)?.held.delete(handoff.slot);
+    this.#change(userId, ({ sent }) => sent.set(socket, held.backlog), { isSyncing: true });
+    return { state: held.state, backlog: held.backlog };
   }
 
-  /** Keeps a handoff. `sent` is how many wakes its socket has been sent, hibernations included. */
-  keep(
-    socket: WebSocket,
-    { slot, sent }: { slot: string; sent: number },
-    { key, consumed, state }: Handoff,
-  ): void {
-    const remembered = this.#sent.get(socket) ?? [];
-    this.#sent.delete(socket);
-    const start = remembered.length - (sent - consumed);
-    const isAccountedFor = start >= 0 && consumed <= sent;
-    this.#held.set(slot, {
-      key,
-      state,
-      backlog: isAccountedFor ? remembered.slice(start) : [WAKE],
+  /** Notes a wake that is sent on these sockets, and adds it to each backlog that is still of use. */
+  add(userId: UserId, sockets: readonly WebSocket[], wake: Wake): void {
+    this.#change(userId, ({ held, sent }) => {
+      for (const socket of sockets) sent.set(socket, withWake(sent.get(socket) ?? [], wake));
+      for (const one of held.values())
+        if (!one.backlog.includes(WAKE)) one.backlog = withWake(one.backlog, wake);
     });
   }
 
-  /** Gives a handoff, once, to the sync that has its key. */
-  take(slot: string, key: string | undefined): Resumed | undefined {
-    const held = this.#held.get(slot);
-    if (!held || held.key !== key) return undefined;
-    this.#held.delete(slot);
-    return { state: held.state, backlog: held.backlog };
+  /** Keeps a handoff. `count` is how many wakes its socket has been sent, hibernations included. */
+  keep(
+    socket: WebSocket,
+    { userId, count }: { userId: UserId; count: number },
+    { slot, key, consumed, state }: Handoff,
+  ): void {
+    const remembered = this.#users.get(userId)?.sent.get(socket) ?? [];
+    const start = remembered.length - (count - consumed);
+    const backlog = start >= 0 && consumed <= count ? remembered.slice(start) : [WAKE];
+    this.#change(userId, ({ held }) => held.set(slot, { key, state, backlog }), {
+      isSyncing: true,
+    });
+  }
+
+  forgetSocket(userId: UserId, socket: WebSocket): void {
+    this.#change(userId, ({ sent }) => sent.delete(socket));
+  }
+
+  /** Changes what is kept for a user, and then keeps the total within its bound. */
+  #change(userId: UserId, change: (own: Own) => void, { isSyncing = false } = {}): void {
+    const own: Own = this.#users.get(userId) ?? {
+      held: new BoundedMap(HANDOFFS_PER_USER),
+      sent: new Map(),
+      characters: 0,
+    };
+    change(own);
+    const held = [...own.held.values()].flatMap(({ state, backlog }) => [state, ...backlog]);
+    const characters = lengthOf([...held, ...[...own.sent.values()].flat()]);
+    this.#characters += characters - own.characters;
+    own.characters = characters;
+    if (isSyncing || characters === 0) this.#users.delete(userId);
+    if (characters > 0) this.#users.set(userId, own);
+    for (const [oldest, theirs] of this.#users) {
+      if (this.#characters <= CHARACTERS_IN_ALL) break;
+      this.#characters -= theirs.characters;
+      this.#users.delete(oldest);
+    }
   }
 }

@@ -1,20 +1,20 @@
 import { waitUntil } from "cloudflare:workers";
 import { objectStub } from "../../platform/bindings.ts";
-import { unavailable } from "../../protocol/errors.ts";
-import type { RoomId, UserId } from "../../protocol/identifiers.ts";
+import { limitExceeded, unavailable } from "../../protocol/errors.ts";
+import type { RoomId } from "../../protocol/identifiers.ts";
+import type { LocalUser } from "../../store/room/sync-leases.ts";
 import type { Server } from "../server/server.ts";
 import { holdLease } from "./leases.ts";
-import type { RoomNews } from "./room-news.ts";
 import {
-  ACKNOWLEDGE,
+  type DeviceWake,
   type Handoff,
-  NO_UPDATES,
-  type Opening,
-  type Resumption,
   type Subscription,
-  type UserUpdates,
+  type TypingMessage,
   WAKE,
-} from "./user-updates.ts";
+} from "./messages.ts";
+import type { RoomNews } from "./room-news.ts";
+import type { TypingChange } from "./typing-lists.ts";
+import { notifierOf } from "./wake.ts";
 
 /** How often a waiting sync reads again if its lease could not be stored. */
 const POLL_WITHOUT_LEASE_MS = 2000;
@@ -29,6 +29,8 @@ const SUBSCRIPTION_HEADER = "Subscription";
  * out only if something broke.
  */
 const FIRST_MESSAGE_MS = 10_000;
+/** When to try again, for a user who has too many requests waiting. */
+const TOO_MANY_RETRY_MS = 5000;
 
 /**
  * The most reads that one waiting request makes. A wake that brings nothing for this client still
@@ -36,58 +38,59 @@ const FIRST_MESSAGE_MS = 10_000;
  */
 export const READS_PER_REQUEST = 100;
 
-/** Reads the subscription from the request that opens a socket to the user's sync object. */
+/** Reads the subscription from the request that opens a socket to a notifier. */
 export const subscriptionOf = ({ headers }: Request): Subscription =>
   JSON.parse(headers.get(SUBSCRIPTION_HEADER) ?? "") as Subscription;
 
 /**
- * A sync's end of the WebSocket to its user's sync object. The object can hibernate while the sync
+ * A sync's end of the WebSocket to its user's notifier. That object can hibernate while the sync
  * waits.
  */
 export class Listener {
   /** Set if the lease could not be stored. No room will wake this listener, so it must poll. */
   polls = false;
   readonly #socket: WebSocket | undefined;
-  #updates: UserUpdates | undefined;
-  #resumption: Resumption | undefined;
-  #opening: Opening = {};
+  /** The state that the device's previous sync handed off, if the notifier still had it. */
+  handedOff: string | undefined;
+  /** The latest typing in each room, or undefined until the notifier's first message. */
+  #typing: Map<RoomId, TypingChange> | undefined;
+  /** The devices whose wakes have not been taken, or undefined if a plain wake came with them. */
+  #devices: Set<number> | undefined = new Set();
   /** The news that has not been taken, or undefined if a plain wake came with it. */
   #news: RoomNews[] | undefined = [];
-  /** How many wakes, plain or with news, the object has sent, and how many have been taken. */
+  /** How many wakes of any kind the object has sent, and how many have been taken. */
   #received = 0;
   #consumed = 0;
   #woken = false;
   #closed = false;
   readonly #dropped = Promise.withResolvers<void>();
   #onWake: (() => void) | undefined;
-  /** The timer that delays a wake, while the only updates are ones that can wait. */
+  /** The timer that delays a wake, while the only changes are ones that can wait. */
   #linger: ReturnType<typeof setTimeout> | undefined;
 
-  /** Opens the socket, and returns once the object has sent its first updates. */
-  static async connect(
-    server: Server,
-    userId: UserId,
-    subscription: Subscription,
-  ): Promise<Listener> {
-    const { webSocket } = await objectStub(server, "USER_SYNCS", userId).fetch("https://sync/", {
+  /** Opens the socket, and returns once the notifier has sent its first message. */
+  static async connect(server: Server, subscription: Subscription): Promise<Listener> {
+    const { webSocket, status } = await notifierOf(server, subscription).fetch("https://sync/", {
       headers: { Upgrade: "websocket", [SUBSCRIPTION_HEADER]: JSON.stringify(subscription) },
     });
-    if (!webSocket) throw new Error("The sync object did not open a socket");
+    if (status === 429) throw limitExceeded(TOO_MANY_RETRY_MS, "You have too many syncs waiting");
+    if (!webSocket) throw new Error("The notifier did not open a socket");
     const listener = new Listener(webSocket);
     await listener.wakesBy(Date.now() + FIRST_MESSAGE_MS);
-    return listener;
+    if (listener.#typing) return listener;
+    listener.close();
+    throw unavailable("The sync was interrupted. Try again");
   }
 
   /** Connects and takes out a lease, for a confirmed caller who reads D1 at every wake. */
-  static async open(server: Server, userId: UserId, subscription: Subscription): Promise<Listener> {
+  static async open(server: Server, { userId, userKey }: LocalUser): Promise<Listener> {
     const leasing = holdLease(server, userId);
-    const listener = await Listener.connect(server, userId, subscription);
-    listener.acknowledge();
+    const listener = await Listener.connect(server, { userId, userKey, typingAfter: Date.now() });
     listener.polls = !(await leasing);
     return listener;
   }
 
-  /** Listens to a room's object, which sends a wake for each write and no updates. */
+  /** Listens to a room's object, which sends a wake for each write and nothing else. */
   static async openOnRoom(server: Server, roomId: RoomId): Promise<Listener> {
     const { webSocket } = await objectStub(server, "ROOMS", roomId).fetch("https://room/", {
       headers: { Upgrade: "websocket" },
@@ -96,11 +99,9 @@ export class Listener {
     return new Listener(webSocket);
   }
 
-  /** A listener with no socket, for a request that will not wait and wants no updates. */
+  /** A listener with no socket, for a request that will not wait. */
   static withoutSocket(): Listener {
-    const listener = new Listener(undefined);
-    listener.#updates = NO_UPDATES;
-    return listener;
+    return new Listener(undefined);
   }
 
   private constructor(socket: WebSocket | undefined) {
@@ -109,7 +110,7 @@ export class Listener {
     // A wake may have been lost with the socket, so losing the socket counts as a plain wake.
     const drop = (): void => {
       this.#closed = true;
-      this.#news = undefined;
+      this.#news = this.#devices = undefined;
       this.#dropped.resolve();
       this.#wake();
     };
@@ -123,20 +124,20 @@ export class Listener {
     return this.#closed;
   }
 
-  /** The latest updates that the object has sent. */
-  get updates(): UserUpdates {
-    if (!this.#updates) throw unavailable("The sync was interrupted. Try again");
-    return this.#updates;
+  get typing(): TypingChange[] {
+    return [...(this.#typing?.values() ?? [])];
   }
 
-  /** The saved sliding sync connection and the typing that came in the object's first message. */
-  get resumption(): Resumption | undefined {
-    return this.updates.resumption ?? this.#resumption;
+  /** Whether a plain wake has come since `takeDeviceWake` was last called. */
+  get hasPlainWake(): boolean {
+    return !this.#devices;
   }
 
-  /** The state that the device's previous sync handed off, if the object still had it. */
-  get handedOff(): string | undefined {
-    return this.#opening.resumed?.state;
+  /** Says whether a device's messages or key counts may have changed since the last call. */
+  takeDeviceWake(deviceKey: number): boolean {
+    const isWoken = this.#devices?.has(deviceKey) ?? true;
+    this.#devices = this.#closed ? undefined : new Set();
+    return isWoken;
   }
 
   /** Takes the news since the last call. It returns undefined if anything else may have changed. */
@@ -163,15 +164,11 @@ export class Listener {
     return woken;
   }
 
-  /** Lets the object delete the to-device messages that the subscription has passed. */
-  acknowledge(): void {
-    if (this.#opening.awaitsAcknowledgement) this.#send(ACKNOWLEDGE);
-  }
-
   handOff(handoff: Omit<Handoff, "consumed">): void {
-    this.#send(JSON.stringify({ ...handoff, consumed: this.#consumed } satisfies Handoff));
+    if (this.#socket?.readyState !== WebSocket.OPEN) return;
+    this.#socket.send(JSON.stringify({ ...handoff, consumed: this.#consumed } satisfies Handoff));
     // A message that is still being sent when its request ends would be cancelled.
-    if (this.#socket) waitUntil(this.#dropped.promise);
+    waitUntil(this.#dropped.promise);
   }
 
   close(): void {
@@ -180,23 +177,23 @@ export class Listener {
     this.#closed = true;
   }
 
-  #send(message: string): void {
-    if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.send(message);
+  #receive(data: string): void {
+    const message =
+      data === WAKE ? undefined : (JSON.parse(data) as RoomNews | DeviceWake | TypingMessage);
+    if (message && "typing" in message) return this.#receiveTyping(message);
+    this.#received++;
+    if (!message) this.#news = this.#devices = undefined;
+    else if ("roomId" in message) this.#news?.push(message);
+    else for (const deviceKey of message.deviceKeys) this.#devices?.add(deviceKey);
+    this.#wake();
   }
 
-  #receive(data: string): void {
-    const message = data === WAKE ? undefined : (JSON.parse(data) as RoomNews | UserUpdates);
-    if (!message || "roomId" in message) {
-      this.#received++;
-      if (message) this.#news?.push(message);
-      else this.#news = undefined;
-      return this.#wake();
-    }
-    this.#updates = message;
-    this.#resumption ??= message.resumption;
-    this.#opening = message.opening ?? this.#opening;
-    for (const wake of message.opening?.resumed?.backlog ?? []) this.#receive(wake);
-    if (!message.canWait) this.#wake();
+  #receiveTyping({ typing, resumed, canWait }: TypingMessage): void {
+    this.#typing ??= new Map();
+    for (const change of typing) this.#typing.set(change.roomId, change);
+    this.handedOff ??= resumed?.state;
+    for (const wake of resumed?.backlog ?? []) this.#receive(wake);
+    if (!canWait) this.#wake();
     else if (!this.#closed) this.#linger ??= setTimeout(() => this.#wake(), TYPING_STOP_LINGER_MS);
   }
 

@@ -1,4 +1,4 @@
-import { WAKE } from "./user-updates.ts";
+import { WAKE } from "./messages.ts";
 
 /**
  * The sockets of `GET /events` requests that peek into one room. Their users need not be members,

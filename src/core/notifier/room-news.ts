@@ -1,5 +1,5 @@
-// What a room sends to a member's sync object in place of a plain wake, so that the member's syncs
-// can reply without reading D1.
+// What a member's syncs are sent in place of a plain wake, so that they can
+// reply without reading D1.
 import type { EventId, RoomId, UserId } from "../../protocol/identifiers.ts";
 import type { Receipt } from "../../protocol/receipts.ts";
 import type { UnreadCount } from "../../store/push/notifications.ts";

@@ -3,6 +3,7 @@
 import { unavailable } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import { known } from "../../store/database/sql.ts";
+import type { LocalUser } from "../../store/room/sync-leases.ts";
 import {
   listAllLeaseholders,
   listLeaseholdersIn,
@@ -40,24 +41,24 @@ export async function wakeSyncs(
   const wakes = progress?.wakes ?? (await db.run(listDueWakes(DUE_WAKES_PER_PASS)));
   if (wakes.length === 0) return undefined;
 
-  const remaining = [...(await findUsersToWake(server, wakes))]
-    .filter((userId) => userId > (progress?.after ?? ""))
-    .sort();
+  const remaining = (await findUsersToWake(server, wakes))
+    .filter(({ userId }) => userId > (progress?.after ?? ""))
+    .sort((a, b) => (a.userId < b.userId ? -1 : 1));
   const users = remaining.slice(0, USERS_PER_STEP);
   const isLastStep = users.length === remaining.length;
   // A user who cannot be reached gets a wake of their own, and holds nobody else up.
   const unwoken = await wakeEach(server, users, 1);
   await db.batch([
     isLastStep ? deleteWakes(wakes) : known(0),
-    unwoken.length > 0 ? retryWakes(unwoken) : known(0),
+    unwoken.length > 0 ? retryWakes(unwoken.map(({ userId }) => userId)) : known(0),
   ]);
-  if (!isLastStep) return { wakes, after: users.at(-1) };
+  if (!isLastStep) return { wakes, after: users.at(-1)?.userId };
   if (progress?.wakes) return {};
   if (unwoken.length > 0) throw unavailable("A wake did not arrive");
   return wakes.length === DUE_WAKES_PER_PASS ? {} : undefined;
 }
 
-async function findUsersToWake(server: Server, wakes: readonly DueWake[]): Promise<Set<UserId>> {
+async function findUsersToWake(server: Server, wakes: readonly DueWake[]): Promise<LocalUser[]> {
   const { db } = server;
   const subjectsOf = <Id extends string = UserId>(kind: DueWake["kind"]): Id[] => [
     ...new Set(wakes.flatMap((wake) => (wake.kind === kind ? (wake.subject as Id) : []))),
@@ -71,13 +72,11 @@ async function findUsersToWake(server: Server, wakes: readonly DueWake[]): Promi
   const rooms = [...ofOwners.rooms, ...changedRooms];
   // Nobody may miss a new device, so an audience that is too large to list is taken to be everybody.
   const isTooLarge = ofOwners.hasMore || rooms.some(({ members }) => members > MEMBERS_PER_CALL);
-  if (isTooLarge || subjectsOf("everybody").length > 0)
-    return new Set(await listAllLeaseholders(db));
-  return new Set([
-    ...subjectsOf("user"),
-    ...(await findLeaseholders(server, [], rooms)),
+  if (isTooLarge || subjectsOf("everybody").length > 0) return listAllLeaseholders(db);
+  return [
+    ...(await findLeaseholders(server, subjectsOf("user"), rooms)),
     ...(await findLeaseholders(server, present, ofPresent.rooms, USERS_WOKEN_FOR_PRESENCE)),
-  ]);
+  ];
 }
 
 /** Finds the leaseholders among some users and the members of some rooms. */
@@ -86,7 +85,7 @@ async function findLeaseholders(
   userIds: readonly UserId[],
   rooms: readonly RoomSize[],
   limit = Infinity,
-): Promise<UserId[]> {
+): Promise<LocalUser[]> {
   if (userIds.length + rooms.length === 0) return [];
   const pages = [{ roomKeys: [] as number[], members: 0 }];
   for (const { roomKey, members } of rooms) {
@@ -96,10 +95,11 @@ async function findLeaseholders(
     page.roomKeys.push(roomKey);
     page.members += members + 1;
   }
-  const found = new Set<UserId>();
+  const found = new Map<UserId, LocalUser>();
   for (const { roomKeys } of pages) {
     if (found.size >= limit) break;
-    for (const userId of await db.run(listLeaseholdersIn(userIds, roomKeys))) found.add(userId);
+    for (const user of await db.run(listLeaseholdersIn(userIds, roomKeys)))
+      found.set(user.userId, user);
   }
-  return [...found].slice(0, limit);
+  return [...found.values()].slice(0, limit);
 }

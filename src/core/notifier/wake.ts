@@ -1,29 +1,49 @@
+// Finds a user's notifier, and calls it. Many users share one, so that a single call wakes them all.
 import { objectStub, type Placement } from "../../platform/bindings.ts";
 import { logFailure } from "../../platform/log.ts";
-import type { UserId } from "../../protocol/identifiers.ts";
+import type { LocalUser } from "../../store/room/sync-leases.ts";
 import { takeUnreportedPosition } from "../server/stream-head.ts";
-import type { RoomNews } from "./room-news.ts";
 
-/** Makes a user's syncs read D1 again, and says whether the wake arrived. It never throws. */
-export async function wakeUser(placement: Placement, userId: UserId): Promise<boolean> {
-  try {
-    return await objectStub(placement, "USER_SYNCS", userId).wake(takeUnreportedPosition());
-  } catch (error) {
-    logFailure("wake failed", error, { userId });
-    return false;
-  }
-}
+/**
+ * A sync is three events for its notifier: a socket, a handoff and a close. So this many users may
+ * each make one every second, within the 1,000 a second that Cloudflare advises for an object.
+ */
+const USERS_PER_NOTIFIER = 256;
 
-/** Like `wakeUser`, but tells the syncs what has changed, so that they need not read D1. */
-export async function deliverNews(
+/** A call that hangs would otherwise hold up its room's next wakes, which others are waiting for. */
+const CALL_TIMEOUT_MS = 5000;
+
+type Notifier = ReturnType<typeof objectStub<"NOTIFIERS">>;
+
+/** Users who share a notifier. */
+export type Group<User extends LocalUser = LocalUser> = readonly [User, ...User[]];
+
+const nameOf = ({ userKey }: LocalUser): string => String(Math.floor(userKey / USERS_PER_NOTIFIER));
+
+export const notifierOf = (placement: Placement, user: LocalUser): Notifier =>
+  objectStub(placement, "NOTIFIERS", nameOf(user));
+
+export const groupByNotifier = <User extends LocalUser>(users: Iterable<User>): Group<User>[] =>
+  [...Map.groupBy(users, nameOf).values()] as [User, ...User[]][];
+
+/** Makes a call to a group's notifier, and says whether it arrived. It never throws. */
+export async function notify(
   placement: Placement,
-  userId: UserId,
-  news: RoomNews,
+  [user]: Group,
+  call: (notifier: Notifier) => Promise<true>,
 ): Promise<boolean> {
+  const { promise: tooLate, reject } = Promise.withResolvers<never>();
+  const timer = setTimeout(() => reject(new Error("The notifier did not answer")), CALL_TIMEOUT_MS);
   try {
-    return await objectStub(placement, "USER_SYNCS", userId).deliverNews(news);
+    return await Promise.race([call(notifierOf(placement, user)), tooLate]);
   } catch (error) {
-    logFailure("wake failed", error, { userId });
+    logFailure("wake failed", error, { notifier: nameOf(user) });
     return false;
+  } finally {
+    clearTimeout(timer);
   }
 }
+
+/** Makes the users' syncs read again, and says whether the wake arrived. */
+export const wakeGroup = (placement: Placement, users: Group): Promise<boolean> =>
+  notify(placement, users, (notifier) => notifier.wake(users, takeUnreportedPosition()));

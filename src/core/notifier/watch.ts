@@ -10,13 +10,15 @@ import type { Requester } from "../requester/authenticate.ts";
 import { type Approval, checkCaller } from "../requester/check-caller.ts";
 import { confirm } from "../requester/recall.ts";
 import { type Server, syncStampOf } from "../server/server.ts";
+import { DeviceWatch, type KnownDevice } from "./device-watch.ts";
 import { extendLease, leaseRenewalAt } from "./leases.ts";
 import { Listener } from "./listener.ts";
 import type { RoomNews } from "./room-news.ts";
-import type { Resumption, Subscription, UserUpdates } from "./user-updates.ts";
+import type { RoomTyping } from "./typing-lists.ts";
+import type { ToDeviceRange, UserUpdates } from "./user-updates.ts";
 
 /** Raise this when a handoff's state changes shape, so that no deploy reads an older one. */
-const HANDOFF_VERSION = 2;
+const HANDOFF_VERSION = 3;
 const HANDOFF_CHARACTERS = 64_000;
 /** However well a device is watched, it reads D1 again after this long. */
 const READ_AGAIN_MS = 300_000;
@@ -42,7 +44,10 @@ interface Checks {
 export interface WatchOptions {
   server: Server;
   viewer: Requester;
-  subscription: Subscription;
+  /** Undefined if the request wants neither to-device messages nor key counts. */
+  toDevice: ToDeviceRange | undefined;
+  /** The client's position in typing, and whether the request needs `allTyping` too. */
+  typing: { after: number; wantsAll?: boolean };
   poll: Poll;
   /** Tells apart the series of syncs that one device makes at the same time. */
   connection: string;
@@ -66,6 +71,7 @@ interface Terms {
 
 interface State<Kept> extends Terms {
   fingerprint: string;
+  device: KnownDevice | undefined;
   kept: Kept;
 }
 
@@ -75,6 +81,7 @@ export class Watch<Kept> {
   readonly kept: Kept | undefined;
   readonly #options: WatchOptions;
   readonly #fingerprint: string;
+  readonly #device: DeviceWatch;
   #listener: Listener;
   #terms: Terms;
   /** The request has yet to be confirmed, by its handoff or by a read. */
@@ -99,14 +106,34 @@ export class Watch<Kept> {
     this.#terms = { readAgainAt, startByReadingAt, expiresAt, renewLeaseAt };
     this.#isUnbroken =
       !isImmediate && state?.fingerprint === this.#fingerprint && Date.now() < startByReadingAt;
+    const device = this.#isUnbroken ? state?.device : undefined;
+    this.#device = new DeviceWatch(options, options.toDevice, device);
   }
 
-  get updates(): UserUpdates {
-    return this.#listener.updates;
+  /** The typing that has changed since the client's position. */
+  get typing(): UserUpdates["typing"] {
+    const { after } = this.#options.typing;
+    const rooms = this.#listener.typing.filter(({ position }) => position > after);
+    return { rooms, position: Math.max(after, ...rooms.map(({ position }) => position)) };
   }
 
-  get resumption(): Resumption | undefined {
-    return this.#listener.resumption;
+  get allTyping(): RoomTyping[] {
+    return this.#listener.typing;
+  }
+
+  /**
+   * Gives the updates as they are now, with a call to the user's sync object only if a wake or a
+   * doubt asks for one. A sync calls this just before `takeNews` or `read`, and waits for both.
+   */
+  async readUpdates(): Promise<UserUpdates> {
+    const { server, viewer } = this.#options;
+    const { typing } = this;
+    if (this.#listener.takeDeviceWake(viewer.deviceKey)) this.#device.forget();
+    const updates = await this.#device.read();
+    // A wake during that call may be for a revocation, and the messages may have been sent after it.
+    if (updates.toDevice.events.length > 0 && this.#listener.hasPlainWake)
+      await server.db.run(checkCaller(server, viewer));
+    return { ...updates, typing };
   }
 
   /**
@@ -160,6 +187,7 @@ export class Watch<Kept> {
       this.#listener.polls = polls;
       // Wakes may have been lost with the old socket.
       this.#isUnbroken = false;
+      this.#device.forget();
     }
     return true;
   }
@@ -169,21 +197,23 @@ export class Watch<Kept> {
    * checked again if the reply will have anything that others may have sent since. The next sync
    * will have to read D1.
    */
-  async acceptCaller(): Promise<void> {
+  async acceptCaller({ toDevice }: UserUpdates): Promise<void> {
     const { server, viewer } = this.#options;
-    const { toDevice, typing } = this.updates;
-    const sent = [toDevice.events, typing.rooms, this.resumption?.typing ?? []];
-    if (sent.some(({ length }) => length > 0)) await server.db.run(checkCaller(server, viewer));
+    if (toDevice.events.length + this.allTyping.length > 0)
+      await server.db.run(checkCaller(server, viewer));
     this.#start();
   }
 
   /** Passes the watch on to the request that will come with `token`. */
   handOff(token: string, kept: Kept): void {
     const { server, viewer } = this.#options;
-    const state: State<Kept> = { ...this.#terms, fingerprint: this.#fingerprint, kept };
+    // A wake that has been counted as taken must not be lost to the next sync.
+    if (this.#listener.takeDeviceWake(viewer.deviceKey)) this.#device.forget();
+    const device = this.#device.toHandOff;
+    const state: State<Kept> = { ...this.#terms, fingerprint: this.#fingerprint, device, kept };
     const json = JSON.stringify(state);
     if (!server.caller && json.length <= HANDOFF_CHARACTERS)
-      this.#listener.handOff({ key: keyOf(viewer, token), state: json });
+      this.#listener.handOff({ ...placeOf(this.#options, token), state: json });
   }
 
   close(): void {
@@ -212,7 +242,7 @@ export class Watch<Kept> {
     if (!this.#isStarting) return;
     this.#isStarting = false;
     confirm(this.#options.viewer);
-    this.#listener.acknowledge();
+    this.#device.allowAcknowledgement();
   }
 }
 
@@ -232,20 +262,23 @@ export const readUnwatched = <Result>(
   );
 
 /** A handoff goes only to a request with the same access token and the sync token that was issued. */
-const keyOf = ({ tokenHash }: Requester, token: string): string =>
-  digest(`${HANDOFF_VERSION} ${tokenHash} ${token}`);
+const placeOf = (
+  { viewer, connection }: WatchOptions,
+  token: string,
+): { slot: string; key: string } => ({
+  slot: digest(`${viewer.deviceKey} ${connection}`),
+  key: digest(`${HANDOFF_VERSION} ${viewer.tokenHash} ${token}`),
+});
 
-const listen = (
-  { server, viewer, subscription, connection }: WatchOptions,
-  token: string | undefined,
-): Promise<Listener> =>
-  Listener.connect(server, viewer.userId, {
-    ...subscription,
-    watch: {
-      slot: digest(`${viewer.deviceKey} ${connection}`),
-      key: token && keyOf(viewer, token),
-    },
+function listen(options: WatchOptions, token: string | undefined): Promise<Listener> {
+  const { server, viewer, typing } = options;
+  return Listener.connect(server, {
+    userId: viewer.userId,
+    userKey: viewer.userKey,
+    typingAfter: typing.wantsAll ? 0 : typing.after,
+    handoff: token ? placeOf(options, token) : undefined,
   });
+}
 
 /** Runs a batch that writes, or else one that does not. A sync must work while D1 refuses writes. */
 async function runOrElse<Result>(

@@ -3,13 +3,13 @@
 import { waitUntil } from "cloudflare:workers";
 import { logFailure } from "../../platform/log.ts";
 import { MatrixError, unavailable } from "../../protocol/errors.ts";
-import type { UserId } from "../../protocol/identifiers.ts";
 import type { Query } from "../../store/database/sql.ts";
+import type { LocalUser } from "../../store/room/sync-leases.ts";
 import { deleteWakes, firstDueAt, withDueWakes } from "../../store/server/due-wakes.ts";
 import { defineJob } from "../jobs/job.ts";
 import type { Server } from "../server/server.ts";
 import { fanOut } from "./fan-out.ts";
-import { wakeUser } from "./wake.ts";
+import { groupByNotifier, wakeGroup } from "./wake.ts";
 
 /**
  * Every recovery starts this job, so it need not be listed. A revoked token's syncs go on until it
@@ -44,8 +44,9 @@ export async function writeAndWake<Result>(
     await wakeSyncsJob.start(server, undefined, { delayMs: dueAt - Date.now() });
   const { result, wakes } = await server.db.run(withDueWakes(write));
   const own = wakes.flatMap((wake) => (wake.kind === "user" ? wake : []));
+  const users = own.map(({ subject, userKey }) => ({ userId: subject, userKey }));
   const [unwoken] = await Promise.all([
-    wakeEach(server, new Set(own.map(({ subject }) => subject)), WAKE_ATTEMPTS),
+    wakeEach(server, users, WAKE_ATTEMPTS),
     afterWrite?.(result),
   ]);
   if (unwoken.length > 0) throw new WakeFailed();
@@ -59,14 +60,15 @@ export async function writeAndWake<Result>(
 /** Wakes users, and returns those whom no attempt reached. */
 export async function wakeEach(
   server: Server,
-  userIds: Iterable<UserId>,
+  users: readonly LocalUser[],
   attempts: number,
-): Promise<UserId[]> {
-  const unwoken = new Set(userIds);
+): Promise<LocalUser[]> {
+  const distinct = new Map(users.map((user) => [user.userId, user]));
+  const unwoken = new Set(groupByNotifier(distinct.values()));
   for (let attempt = 0; attempt < attempts; attempt++) {
-    await fanOut([...unwoken], async (userId) => {
-      if (await wakeUser(server, userId)) unwoken.delete(userId);
+    await fanOut([...unwoken], async (group) => {
+      if (await wakeGroup(server, group)) unwoken.delete(group);
     });
   }
-  return [...unwoken];
+  return [...unwoken].flat();
 }

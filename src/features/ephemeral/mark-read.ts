@@ -1,6 +1,7 @@
 // https://spec.matrix.org/v1.19/client-server-api/#receipts
 import { waitUntil } from "cloudflare:workers";
-import { deliverNews } from "../../core/notifier/wake.ts";
+import type { CommitNews } from "../../core/listeners/commit-news.ts";
+import { notify } from "../../core/notifier/wake.ts";
 import { writeAndWake } from "../../core/notifier/write-and-wake.ts";
 import type { Requester } from "../../core/requester/authenticate.ts";
 import { checkIfRecalled, guardCaller } from "../../core/requester/check-caller.ts";
@@ -57,16 +58,20 @@ async function moveFullyRead(
   if (position === undefined) return;
   // No alarm follows this write to report its position, and setting one would cost more than the call.
   waitUntil(reportPosition(server.env));
-  const arrived = await deliverNews(server, requester.userId, {
+  const { userId, userKey } = requester;
+  const user = { userId, userKey };
+  const news: CommitNews = {
     stamp: syncStampOf(server),
-    roomId,
     after: 0,
     upTo: 0,
-    events: [],
+    messages: [],
     senders: [],
     receipts: [],
-    fullyRead: { position, eventId: marker.eventId },
-  });
+    fullyRead: [{ userKey, position, eventId: marker.eventId }],
+    unread: new Map(),
+    viewers: new Set([userKey]),
+  };
+  const arrived = await notify(server, [user], (to) => to.deliverNews([user], roomId, [news]));
   if (!arrived) await writeAndWake(server, wakeUsers(requester.userKey));
 }
 

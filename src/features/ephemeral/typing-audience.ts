@@ -4,19 +4,16 @@ import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { known, together } from "../../store/database/sql.ts";
 import { readHead } from "../../store/database/stream.ts";
 import { isJoined } from "../../store/room/shared-rooms.ts";
-import { listMembersLeases } from "../../store/room/sync-leases.ts";
+import { listMembersLeases, type LocalUser } from "../../store/room/sync-leases.ts";
 import { listTypingDestinations } from "./typing-publisher.ts";
 
-/** In a room with more local members than this, only those with a sync lease are told of typing. */
-export const MEMBERS_TOLD_OF_ALL_TYPING = 50;
-/** How long an audience is kept. In a large room, a user who comes online may wait that long. */
-const KEPT_MS = { smallRoom: 300_000, largeRoom: 30_000 };
+const KEPT_MS = 300_000;
 const JOINED_TYPISTS_KEPT = 200;
 
 /** The local members and the other servers who are told of a room's typing. */
 export interface TypingAudience {
   /** The joined local users, and when each one's sync lease ends. */
-  members: { userId: UserId; until: number }[];
+  members: (LocalUser & { until: number })[];
   /** The stream position at which they were read. */
   membersAt: number;
   destinations: string[];
@@ -73,11 +70,10 @@ export class TypingAudiences {
   }
 
   #keep(server: Server, audience: TypingAudience): Kept {
-    const isSmall = audience.members.length <= MEMBERS_TOLD_OF_ALL_TYPING;
     this.#kept = {
       ...audience,
       stamp: stampOf(server),
-      expiresAt: Date.now() + (isSmall ? KEPT_MS.smallRoom : KEPT_MS.largeRoom),
+      expiresAt: Date.now() + KEPT_MS,
       typists: new BoundedMap(JOINED_TYPISTS_KEPT),
     };
     return this.#kept;

@@ -1,14 +1,14 @@
 import { fanOut } from "../../core/notifier/fan-out.ts";
-import type { RoomTyping } from "../../core/notifier/typing-view.ts";
+import type { RoomTyping } from "../../core/notifier/typing-lists.ts";
+import { type Group, groupByNotifier, notify } from "../../core/notifier/wake.ts";
 import { isReserved } from "../../core/requester/appservice-namespaces.ts";
 import type { Server } from "../../core/server/server.ts";
 import { backOff } from "../../platform/back-off.ts";
-import { objectStub } from "../../platform/bindings.ts";
 import { logFailure } from "../../platform/log.ts";
 import { forbidden } from "../../protocol/errors.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { sendTypingToAppservices } from "../appservices/ephemeral.ts";
-import { MEMBERS_TOLD_OF_ALL_TYPING, TypingAudiences } from "./typing-audience.ts";
+import { TypingAudiences } from "./typing-audience.ts";
 import { TypingPublisher } from "./typing-publisher.ts";
 
 const LONGEST_TYPING_MS = 120_000;
@@ -16,7 +16,7 @@ const TYPISTS_PER_ROOM = 20;
 
 const KEY = "typists";
 /**
- * The most calls to users' objects in one invocation, well inside its limit. An alarm continues.
+ * The most calls to notifiers in one invocation, well inside its limit. An alarm continues.
  */
 const CALLS_PER_INVOCATION = 500;
 const BACK_OFF = { shortestMs: 1000, longestMs: 600_000 };
@@ -35,17 +35,12 @@ interface State {
   owed: boolean;
   /** How many passes in a row have failed. */
   failures: number;
-  /**
-   * Members are told if their sync lease lasted past this time, or all of them if it is 0. It is
-   * kept until nobody is typing, so that whoever was told of the start is told of the end.
-   */
-  toldFrom?: number;
 }
 
 /** One round of telling the room's local members. */
 interface Pass {
   typing: RoomTyping;
-  remaining: UserId[];
+  remaining: Group[];
   failed: boolean;
 }
 
@@ -57,9 +52,6 @@ interface Host {
   /** A stream position after which the room's state has not changed. */
   stateChangedAt: () => number;
 }
-
-const isTold = (server: Server, member: { userId: UserId; until: number }, from: number): boolean =>
-  member.until > from || (from === 0 && !isReserved(server, member.userId));
 
 /**
  * Who is typing in one room. An alarm is pending for as long as anybody types or any member has yet
@@ -83,8 +75,6 @@ export class Typists {
       owed: false,
       failures: 0,
     };
-    // The object may have crashed during a pass, before it saved `toldFrom`.
-    if (this.#state.owed) this.#state.toldFrom ??= 0;
   }
 
   /** Records who started or stopped typing. The room's members are told after this returns. */
@@ -108,19 +98,6 @@ export class Typists {
     const hasChanged = this.#state.revision !== revision;
     await this.#ringAtExpiry();
     if (hasChanged) void this.#run();
-  }
-
-  /** What a user was last told, for their object when it has lost that. */
-  async repeatFor(userId: UserId): Promise<RoomTyping> {
-    const server = await this.#host.openServer();
-    const { members, membersAt } = await this.#audiences.read(server);
-    const { until, revision, toldFrom } = this.#state;
-    const typing = { roomId: this.#host.roomId, userIds: [...until.keys()], revision, membersAt };
-    const member = members.find((each) => each.userId === userId);
-    const willHearEnd = member && toldFrom !== undefined && isTold(server, member, toldFrom);
-    if (until.size === 0 || willHearEnd) return typing;
-    // The earlier revision gives way to a pass that is still to come.
-    return { ...typing, userIds: [], revision: revision - 1 };
   }
 
   async onAlarm(): Promise<void> {
@@ -178,15 +155,17 @@ export class Typists {
       let allowance = CALLS_PER_INVOCATION;
       while (state.owed && allowance > 0) {
         const pass = (this.#pass ??= await this.#startPass(server));
-        const members = pass.remaining.splice(0, allowance);
-        allowance -= members.length + 1;
-        await this.#tell(server, members, pass);
+        const groups = pass.remaining.splice(0, allowance);
+        allowance -= groups.length + 1;
+        await fanOut(groups, async (group) => {
+          const arrived = await notify(server, group, (to) => to.setTyping(group, pass.typing));
+          pass.failed ||= !arrived;
+        });
         if (pass.remaining.length > 0) continue;
         this.#pass = undefined;
         if (pass.typing.revision !== state.revision) continue;
         if (pass.failed) return this.#retryLater();
         Object.assign(state, { owed: false, failures: 0 });
-        if (state.until.size === 0) state.toldFrom = undefined;
         this.#save();
       }
       if (state.owed) void this.#host.ringWithin(0);
@@ -201,22 +180,12 @@ export class Typists {
   async #startPass(server: Server): Promise<Pass> {
     const { roomId } = this.#host;
     const { members, membersAt } = await this.#audiences.read(server);
-    const isSmall = members.length <= MEMBERS_TOLD_OF_ALL_TYPING;
-    const from = (this.#state.toldFrom ??= isSmall ? 0 : Date.now());
-    const told = members.filter((member) => isTold(server, member, from));
+    // Most of an application service's users never sync.
+    const told = members.filter((member) => member.until > 0 || !isReserved(server, member.userId));
     const { until, revision } = this.#state;
     const typing = { roomId, userIds: [...until.keys()], revision, membersAt };
     await sendTypingToAppservices(server, typing, members);
-    return { typing, remaining: told.map(({ userId }) => userId), failed: false };
-  }
-
-  async #tell(server: Server, members: readonly UserId[], pass: Pass): Promise<void> {
-    try {
-      await fanOut(members, (id) => objectStub(server, "USER_SYNCS", id).setTyping(pass.typing));
-    } catch (error) {
-      logFailure("announcing typing failed", error, { roomId: this.#host.roomId });
-      pass.failed = true;
-    }
+    return { typing, remaining: groupByNotifier(told), failed: false };
   }
 
   #retryLater(): void {

@@ -24,6 +24,7 @@ const BINDING_CHECKS: Record<Binding, (env: Env) => unknown> = {
   DEPLOYMENT: (env) => isNamespace(env.DEPLOYMENT),
   JOBS: (env) => isNamespace(env.JOBS),
   JOINS: (env) => isNamespace(env.JOINS),
+  NOTIFIERS: (env) => isNamespace(env.NOTIFIERS),
   OUTBOXES: (env) => isNamespace(env.OUTBOXES),
   ROOMS: (env) => isNamespace(env.ROOMS),
   USER_KEYS: (env) => isNamespace(env.USER_KEYS),

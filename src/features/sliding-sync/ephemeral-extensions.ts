@@ -1,6 +1,5 @@
-// The extensions that use the user's sync object: to-device (MSC3885), e2ee (MSC3884) and typing
-// (MSC3961).
-import type { RoomTyping } from "../../core/notifier/typing-view.ts";
+// The extensions that D1 does not serve: to-device (MSC3885), e2ee (MSC3884) and typing (MSC3961).
+import type { RoomTyping } from "../../core/notifier/typing-lists.ts";
 import {
   formatKeyCounts,
   formatToDevice,
@@ -13,13 +12,11 @@ import type { FirstRead } from "./first-read.ts";
 import { inScope, type SlidingPlan } from "./plan.ts";
 import type { SlidingRequest } from "./request.ts";
 
-/** What the user's sync object has sent during one request. */
+/** The updates that one request has had. */
 export interface ReceivedUpdates {
   updates: UserUpdates;
-  /**
-   * All typing when the request began. `updates` has only what changed after the request's `pos`.
-   */
-  typingAtStart: readonly RoomTyping[];
+  /** The typing in every room, however old. `updates` has only what changed after the `pos`. */
+  allTyping: readonly RoomTyping[];
   keyCountsChanged: boolean;
 }
 
@@ -53,7 +50,7 @@ export function typingExtension(
   if (!config.typing) return undefined;
   const covered = plans.filter((plan) => inScope(config.typing, plan));
   const cursors = new Map(covered.map(({ room, sent }) => [room.roomId, sent?.typing]));
-  const missed = received.typingAtStart.filter(({ roomId, userIds }) => {
+  const missed = received.allTyping.filter(({ roomId, userIds }) => {
     const cursor = cursors.get(roomId);
     return cursor === undefined ? userIds.length > 0 : cursor !== "live";
   });

@@ -50,6 +50,18 @@ export function openCarried(owner: Owner, carried: string): string | undefined {
   return isGenuine ? inflateRawSync(compressed).toString() : undefined;
 }
 
+/** Finds the best of the saved versions that a `pos` names. A handoff may have brought it. */
+export async function findConnection(
+  { server, viewer, connectionId }: Owner,
+  versions: readonly string[],
+  handedOff: SavedConnection | undefined,
+): Promise<SavedConnection | undefined> {
+  if (versions.length === 0) return undefined;
+  if (handedOff?.version === versions[0]) return handedOff;
+  const object = objectStub(server, "USER_SYNCS", viewer.userId);
+  return object.findConnection(viewer.deviceKey, { connectionId, versions });
+}
+
 /** Saves a connection, unless it equals `base`, the saved version that the request began from. */
 export async function saveConnection(
   { server, viewer, connectionId }: Owner,

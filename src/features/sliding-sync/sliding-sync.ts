@@ -3,7 +3,7 @@ import { createHash } from "node:crypto";
 import { READS_PER_REQUEST } from "../../core/notifier/listener.ts";
 import {
   NO_UPDATES,
-  type Subscription,
+  type ToDeviceRange,
   type UserUpdates,
 } from "../../core/notifier/user-updates.ts";
 import { type Poll, readUnwatched, Watch } from "../../core/notifier/watch.ts";
@@ -15,7 +15,10 @@ import {
 } from "../../core/timeline/tokens.ts";
 import { NO_ROOM_POSITIONS } from "../../store/database/room-positions.ts";
 import type { PresenceState } from "../../store/ephemeral/presence.ts";
-import { CONNECTION_IDLE_SECONDS } from "../../store/sync/sliding-connections.ts";
+import {
+  CONNECTION_IDLE_SECONDS,
+  type SavedConnection,
+} from "../../store/sync/sliding-connections.ts";
 import { type Progress, RoomCache, type SavedRooms } from "../sync/room-cache.ts";
 import {
   type Connection,
@@ -31,7 +34,13 @@ import { makeFirstRead } from "./first-read.ts";
 import { finishRead, readFromD1, readFromNews } from "./read.ts";
 import { type RequestConfig, roomConfigsOf, type SlidingRequest } from "./request.ts";
 import { respond } from "./respond.ts";
-import { carryConnection, openCarried, saveConnection, type Whereabouts } from "./save.ts";
+import {
+  carryConnection,
+  findConnection,
+  openCarried,
+  saveConnection,
+  type Whereabouts,
+} from "./save.ts";
 
 export interface SlidingOptions extends Pick<SlidingRequest, "server" | "viewer" | "config"> {
   connectionId: string;
@@ -51,14 +60,18 @@ interface Call extends SlidingOptions {
 interface Kept {
   rooms: SavedRooms | undefined;
   members: PackedMembers;
+  /** The connection as it was saved, unless it is large. */
+  saved: SavedConnection | undefined;
 }
+
+const HANDED_OFF_CONNECTION_CHARACTERS = 24_000;
 
 /** The fields of a response, of which `rooms` is a stream. */
 type SlidingResponse = Record<string, unknown>;
 
 export function slidingSync(options: SlidingOptions): Promise<SlidingResponse> {
   const token = options.pos === undefined ? undefined : requireCurrent(options, options.pos);
-  // The ID is encoded because it travels to the sync object in a header.
+  // The ID is encoded, as it is in the connections that are stored.
   const connectionId = encodeURIComponent(options.connectionId);
   const call = { ...options, connectionId, token, fingerprint: fingerprintOf(options.config) };
   return token ? continueConnection(call, token) : startConnection(call);
@@ -75,23 +88,22 @@ async function startConnection(call: Call): Promise<SlidingResponse> {
     typingIn: [],
   });
   const reading = finishRead(request, firstRead, cache);
-  // A phone that fetches a pushed event makes one request, and needs nothing from the sync object.
+  // A phone that fetches a pushed event makes one request, and needs nothing from any object.
   const needsObject = config.toDevice || config.e2ee || config.typing;
   // A failed read throws below, inside the `try` that closes the socket.
-  const [watch] = await Promise.all([
-    needsObject ? openWatch(call) : undefined,
-    Promise.allSettled([reading]),
-  ]);
+  const settled = Promise.allSettled([reading]);
+  const watch = needsObject ? await openWatch(call) : undefined;
   try {
+    const [updates = NO_UPDATES] = await Promise.all([watch?.readUpdates(), settled]);
     const { data, progress } = await reading;
-    const received = receivedBy(call, watch);
-    await watch?.acceptCaller();
+    const received = receivedBy(call, updates, watch?.allTyping ?? []);
+    await watch?.acceptCaller(updates);
     const { body, connection } = respond(request, data, received);
     const sent = packConnection(connection);
     const whereabouts =
       carryConnection(call, sent) ?? (await saveConnection(call, { sent, base: undefined }));
-    const pos = posOf(call, { ...progress, ...whereabouts }, received.updates);
-    watch?.handOff(pos, keep(call, connection, cache));
+    const pos = posOf(call, { ...progress, ...whereabouts }, updates);
+    watch?.handOff(pos, keep(call, { connection, cache, sent, whereabouts }));
     return { pos, ...body };
   } finally {
     watch?.close();
@@ -103,23 +115,27 @@ async function continueConnection(call: Call, token: SlidingToken): Promise<Slid
   const deadline = Date.now() + call.timeout;
   const watch = await openWatch(call);
   try {
-    const base = watch.resumption?.saved;
+    const base = await findConnection(call, token.versions, watch.kept?.saved);
     const held = token.carried ? openCarried(call, token.carried) : base?.sent;
     if (!held) throw unknownPosition();
     const cache = new RoomCache(watch.kept?.rooms);
     let request = requestOf(call, unpackConnection(held, watch.kept?.members));
     for (let reads = 1; ; reads++) {
-      const received = receivedBy(call, watch);
-      const typing = call.config.typing ? received.updates.typing.rooms : [];
+      const { allTyping } = watch;
+      const typing = call.config.typing ? watch.typing.rooms : [];
       const sources = { watch, cache, typingIn: typing.map(({ roomId }) => roomId) };
-      const { data, progress } = await (readFromNews(request, watch.takeNews(), sources) ??
-        readFromD1(request, sources));
+      const [updates, { data, progress }] = await Promise.all([
+        watch.readUpdates(),
+        readFromNews(request, watch.takeNews(), sources) ?? readFromD1(request, sources),
+      ]);
+      const received = receivedBy(call, updates, allTyping);
       const { body, hasNews, connection } = respond(request, data, received);
       const waits = !hasNews && reads < READS_PER_REQUEST && Date.now() < deadline;
       if (!waits || !(await watch.wakesBy(deadline))) {
-        const whereabouts = await saveConnection(call, { sent: packConnection(connection), base });
-        const pos = posOf(call, { ...progress, ...whereabouts }, received.updates);
-        watch.handOff(pos, keep(call, connection, cache));
+        const sent = packConnection(connection);
+        const whereabouts = await saveConnection(call, { sent, base });
+        const pos = posOf(call, { ...progress, ...whereabouts }, updates);
+        watch.handOff(pos, keep(call, { connection, cache, sent, whereabouts }));
         return { pos, ...body };
       }
       request = { ...request, ...progress, connection };
@@ -146,7 +162,8 @@ const openWatch = (call: Call): Promise<Watch<Kept>> =>
   Watch.open({
     server: call.server,
     viewer: call.viewer,
-    subscription: subscriptionFor(call),
+    toDevice: toDeviceRangeOf(call),
+    typing: { after: call.token?.typing ?? 0, wantsAll: !!call.config.typing },
     poll: call.poll,
     connection: `sliding ${call.connectionId}`,
     token: call.pos,
@@ -154,20 +171,33 @@ const openWatch = (call: Call): Promise<Watch<Kept>> =>
     isImmediate: call.timeout === 0,
   });
 
-function receivedBy({ token }: Call, watch: Watch<Kept> | undefined): ReceivedUpdates {
-  const updates = watch?.updates ?? NO_UPDATES;
-  return {
-    updates,
-    typingAtStart: watch?.resumption?.typing ?? [],
-    keyCountsChanged: updates.keyCounts.position !== (token?.keyCounts ?? 0),
-  };
+const receivedBy = (
+  { token }: Call,
+  updates: UserUpdates,
+  allTyping: ReceivedUpdates["allTyping"],
+): ReceivedUpdates => ({
+  updates,
+  allTyping,
+  keyCountsChanged: updates.keyCounts.position !== (token?.keyCounts ?? 0),
+});
+
+interface Outcome {
+  connection: Connection;
+  cache: RoomCache;
+  sent: string;
+  whereabouts: Whereabouts;
 }
 
 /** A request for no rooms does not learn which have changed, so it cannot vouch for the cache. */
-const keep = ({ config }: Call, connection: Connection, cache: RoomCache): Kept => ({
-  rooms: roomConfigsOf(config).length > 0 ? cache.save() : undefined,
-  members: packMembers(connection),
-});
+function keep({ config }: Call, { connection, cache, sent, whereabouts }: Outcome): Kept {
+  const [version] = whereabouts.versions;
+  const fits = sent.length <= HANDED_OFF_CONNECTION_CHARACTERS;
+  return {
+    rooms: roomConfigsOf(config).length > 0 ? cache.save() : undefined,
+    members: packMembers(connection),
+    saved: version && fits ? { version, sent } : undefined,
+  };
+}
 
 const posOf = (
   { server, viewer, config, token }: Call,
@@ -197,26 +227,16 @@ function requireCurrent({ server, viewer }: SlidingOptions, pos: string): Slidin
   return token;
 }
 
-function subscriptionFor({
+function toDeviceRangeOf({
   server,
   viewer: { deviceKey },
   config,
-  token,
-  connectionId,
-}: Call): Subscription {
+}: Call): ToDeviceRange | undefined {
+  if (!config.toDevice && !config.e2ee) return undefined;
   const { since, limit = 0 } = config.toDevice ?? {};
   // A token from another device, or from before a restore, acknowledges no to-device message.
   const isOwn = since?.deviceKey === deviceKey && keepsQueuesOf(server, since.epoch);
-  return {
-    deviceKey,
-    toDeviceLimit: limit,
-    resume: { connectionId, versions: token?.versions ?? [] },
-    after: {
-      toDevice: isOwn ? since.position : 0,
-      typing: token?.typing ?? 0,
-      keyCounts: token?.keyCounts ?? 0,
-    },
-  };
+  return { after: isOwn ? since.position : 0, limit };
 }
 
 const fingerprintOf = ({

@@ -18,14 +18,11 @@ export class KeyCountCopies {
     this.#storage = storage;
   }
 
-  /**
-   * Stores a device's counts. Returns false if they are unchanged or older than the stored ones.
-   */
-  set(deviceKey: number, counts: KeyCounts): boolean {
+  /** Stores a device's counts, unless they are unchanged or older than the stored ones. */
+  set(deviceKey: number, counts: KeyCounts): void {
     const { position, ...before } = this.#load(deviceKey);
-    if (counts.revision < before.revision || isDeepStrictEqual(counts, before)) return false;
+    if (counts.revision < before.revision || isDeepStrictEqual(counts, before)) return;
     this.#storage.put(keyFor(deviceKey), { ...counts, position: position + 1 });
-    return true;
   }
 
   read(deviceKey: number): UserUpdates["keyCounts"] {

@@ -1,6 +1,6 @@
 // The two ways to a /sync response: from D1, and from rooms' news. They differ only in where the
 // first batch's rows come from.
-import type { RoomTyping } from "../../core/notifier/typing-view.ts";
+import type { RoomTyping } from "../../core/notifier/typing-lists.ts";
 import type { Watch } from "../../core/notifier/watch.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import {

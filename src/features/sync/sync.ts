@@ -43,7 +43,7 @@ export async function sync(options: SyncOptions): Promise<JsonStream> {
   const { deviceKey } = viewer;
   const given = options.since ? parseSyncToken(options.since) : undefined;
   const token = given?.epoch === server.epoch ? given : undefined;
-  // A token's positions in the user's sync object apply only to the device that was given it.
+  // A token's positions among the updates apply only to the device that was given it.
   const isOwn = given?.deviceKey === deviceKey && keepsQueuesOf(server, given.epoch);
   const seen = isOwn ? given.updates : NO_UPDATES_SEEN;
   const after = token ? seen : { ...NO_UPDATES_SEEN, toDevice: seen.toDevice };
@@ -56,7 +56,8 @@ export async function sync(options: SyncOptions): Promise<JsonStream> {
   const watch = await Watch.open<Kept>({
     server,
     viewer,
-    subscription: { deviceKey, after, toDeviceLimit: EPHEMERAL_LIMITS.toDeviceMessagesPerSync },
+    toDevice: { after: after.toDevice, limit: EPHEMERAL_LIMITS.toDeviceMessagesPerSync },
+    typing: { after: after.typing },
     poll: options.poll,
     connection: "sync",
     token: token && options.since,
@@ -79,10 +80,11 @@ export async function sync(options: SyncOptions): Promise<JsonStream> {
       wasRolledBack: token !== given,
     };
     for (let reads = 1; ; reads++) {
-      const { updates } = watch;
-      const sources = { watch, cache, typing: updates.typing.rooms };
-      const { since, roomPositions, body, hasNews } = await (syncFromNews(request, sources) ??
-        readSync(request, sources));
+      const sources = { watch, cache, typing: watch.typing.rooms };
+      const [updates, { since, roomPositions, body, hasNews }] = await Promise.all([
+        watch.readUpdates(),
+        syncFromNews(request, sources) ?? readSync(request, sources),
+      ]);
       const waits = !hasNews && !holdsNews(updates) && reads < READS_PER_REQUEST;
       if (!waits || Date.now() >= deadline || !(await watch.wakesBy(deadline))) {
         const next = formatSyncToken({

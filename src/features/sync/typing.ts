@@ -1,4 +1,4 @@
-import type { RoomTyping } from "../../core/notifier/typing-view.ts";
+import type { RoomTyping } from "../../core/notifier/typing-lists.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import type { FirstRead } from "./section.ts";

@@ -1,6 +1,5 @@
 // https://spec.matrix.org/v1.19/client-server-api/#get_matrixclientv3events
 import { Listener } from "../../core/notifier/listener.ts";
-import { NO_UPDATES_SEEN } from "../../core/notifier/user-updates.ts";
 import {
   isStillAuthenticated,
   type Requester,
@@ -20,11 +19,9 @@ export async function awaitUserEvents(
   viewer: Requester,
   wait: Wait,
 ): Promise<object> {
-  // To-device messages are for /sync alone, so none is asked for or acknowledged.
-  const subscription = { deviceKey: viewer.deviceKey, after: NO_UPDATES_SEEN, toDeviceLimit: 0 };
   return longPoll(server, viewer, wait, {
     now: () => server.db.run(readHead()),
-    listen: () => Listener.open(server, viewer.userId, subscription),
+    listen: () => Listener.open(server, viewer),
     read: (after, rooms) => readUserChunk(server, viewer, after, rooms),
   });
 }

@@ -36,9 +36,13 @@ export interface LeaseMark {
   position: number;
 }
 
-export interface Leaseholder {
+/** A local user. Their key decides which notifier holds their syncs' sockets. */
+export interface LocalUser {
   userId: UserId;
   userKey: number;
+}
+
+export interface Leaseholder extends LocalUser {
   until: number;
   membership: Membership;
   /** The stream position of that membership. */
@@ -75,7 +79,7 @@ export function listLeaseholders(
 }
 
 /** A room's joined local users, and when each one's lease ends: 0 if they have never synced. */
-export const listMembersLeases = (roomId: RoomId): Query<{ userId: UserId; until: number }[]> =>
-  sql`SELECT user_id AS userId, coalesce(until, 0) AS until
+export const listMembersLeases = (roomId: RoomId): Query<(LocalUser & { until: number })[]> =>
+  sql`SELECT user_id AS userId, user_key AS userKey, coalesce(until, 0) AS until
       FROM memberships CROSS JOIN users USING (user_key) LEFT JOIN sync_leases USING (user_key)
       WHERE room_key = ${keyOfRoom(roomId)} AND membership = 'join'`.all();

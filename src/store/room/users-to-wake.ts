@@ -6,6 +6,7 @@ import { each, known, type Query, sql } from "../database/sql.ts";
 import { FOREVER } from "../database/stream.ts";
 import { listOver } from "../database/table-scans.ts";
 import { localJoined } from "./room-servers.ts";
+import type { LocalUser } from "./sync-leases.ts";
 
 /** The most memberships that are read to find some users' rooms. */
 const MAX_MEMBERSHIPS = 5000;
@@ -53,8 +54,8 @@ export const listRoomSizes = (roomIds: readonly RoomId[]): Query<RoomSize[]> =>
 export const listLeaseholdersIn = (
   userIds: readonly UserId[],
   roomKeys: readonly number[],
-): Query<UserId[]> =>
-  sql`SELECT user_id AS userId FROM (
+): Query<LocalUser[]> =>
+  sql`SELECT user_id AS userId, user_key AS userKey FROM (
         SELECT user_key FROM ${each(userIds)} CROSS JOIN users ON user_id = value
         UNION
         SELECT user_key FROM (
@@ -62,16 +63,12 @@ export const listLeaseholdersIn = (
           CROSS JOIN memberships ON room_key = value AND membership = 'join'
           LIMIT ${MEMBERS_PER_CALL}))
       CROSS JOIN sync_leases USING (user_key) CROSS JOIN users USING (user_key)
-      WHERE until > ${Date.now()}`
-    .all<{ userId: UserId }>()
-    .map((rows) => rows.map(({ userId }) => userId));
+      WHERE until > ${Date.now()}`.all();
 
-export async function listAllLeaseholders(db: Database): Promise<UserId[]> {
-  const rows = await listOver<{ userId: UserId }>(
+export const listAllLeaseholders = (db: Database): Promise<LocalUser[]> =>
+  listOver<LocalUser>(
     db,
     { from: sql`sync_leases`, key: ["user_key"], rows: MEMBERS_PER_CALL },
-    (slice) => sql`SELECT user_id AS userId FROM ${slice} CROSS JOIN users USING (user_key)
-      WHERE until > ${Date.now()}`,
+    (slice) => sql`SELECT user_id AS userId, user_key AS userKey
+      FROM ${slice} CROSS JOIN users USING (user_key) WHERE until > ${Date.now()}`,
   );
-  return rows.map(({ userId }) => userId);
-}

@@ -13,11 +13,13 @@ const BUSY_LEASEHOLDERS = 100;
 const BUSY_PRESENCE_WINDOW_MS = 30_000;
 
 export type DueWake = { dueAt: number; nonce: number } & (
-  | { kind: "user" | "device-list" | "presence"; subject: UserId }
+  | { kind: "user"; subject: UserId; userKey: number }
+  | { kind: "device-list" | "presence"; subject: UserId }
   | { kind: "room" | "everybody"; subject: string }
 );
 
-const COLUMNS = sql`due_at AS dueAt, nonce, kind, subject`;
+const COLUMNS = sql`due_at AS dueAt, nonce, kind, subject,
+  iif(kind = 'user', (SELECT user_key FROM users WHERE user_id = subject), NULL) AS userKey`;
 
 /** `subjects` selects one column, named `subject`. */
 const insert = (kind: DueWake["kind"], subjects: Sql, dueAt: Sql | number): Sql => sql`

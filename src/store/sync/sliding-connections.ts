@@ -22,6 +22,12 @@ const SCHEMA = `
 /** What a client holds after one response. A saved version never changes. */
 export type SavedConnection = { version: string; sent: string };
 
+/** A connection, and the acceptable saved versions of it, best first. */
+export interface ConnectionQuery {
+  connectionId: string;
+  versions: readonly string[];
+}
+
 export interface ConnectionSave extends SavedConnection {
   connectionId: string;
   /**
@@ -42,7 +48,7 @@ export class SlidingConnections {
   /** Finds the first of these versions that is still stored. */
   find(
     deviceKey: number,
-    { connectionId, versions }: { connectionId: string; versions: readonly string[] },
+    { connectionId, versions }: ConnectionQuery,
   ): SavedConnection | undefined {
     return this.#sql
       .exec<SavedConnection>(

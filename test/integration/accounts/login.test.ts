@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { ok, useServer } from "../../support/index.ts";
+import { notified, ok, useServer } from "../../support/index.ts";
 import { passwordAuth, registerAs } from "./requests.ts";
 
 const server = useServer();
@@ -99,7 +99,7 @@ test("logout ends one device and logout/all ends the rest, of that user alone", 
 
   await third.sync();
   const { log } = await server.meter.measure(() => ok(second.post("/logout/all")));
-  expect(log).toContainEqual(expect.objectContaining({ method: "wake", target: first.userId }));
+  expect(notified(log, "wake")).toContain(first.userId);
   expect(await whoami(second.accessToken)).toBeRefused(401, "M_UNKNOWN_TOKEN");
   expect(await whoami(third.accessToken)).toBeRefused(401, "M_UNKNOWN_TOKEN");
   await ok(whoami(other.accessToken));

@@ -96,13 +96,15 @@ const ROUTES: Record<string, (user: User) => Promise<() => Promise<Reply>>> = {
   },
 };
 
+const LISTENING = ["NOTIFIERS.fetch", "USER_SYNCS.readDevice", "USER_SYNCS.findConnection"];
+
 /**
  * Makes a request, and fails if it wrote to D1 or called anything but D1 and the room's queue. A
- * sync that continues `listens` on its user's object first, since a handoff may confirm its caller.
+ * sync that continues `listens` to its notifier first, since a handoff may confirm its caller.
  */
 async function withoutEffect(request: () => Promise<Reply>, listens = false): Promise<Reply> {
   const { result, log } = await server.meter.measure(request);
-  const allowed = ["ROOMS.write", ...(listens ? ["USER_SYNCS.fetch"] : [])];
+  const allowed = ["ROOMS.write", ...(listens ? LISTENING : [])];
   const effects = log.filter(({ kind, binding, method, rowsWritten }) =>
     kind === "d1"
       ? rowsWritten > 0

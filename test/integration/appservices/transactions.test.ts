@@ -1,5 +1,14 @@
 import { afterEach, beforeAll, describe, expect, test } from "vitest";
-import { type Json, ok, path, slow, startPeer, type User, useServer } from "../../support/index.ts";
+import {
+  type Json,
+  notified,
+  ok,
+  path,
+  slow,
+  startPeer,
+  type User,
+  useServer,
+} from "../../support/index.ts";
 import { ALGORITHM, publishDevice } from "../e2ee/keys.ts";
 import { launchedWith, MockBridge } from "./bridge.ts";
 
@@ -210,7 +219,7 @@ describe("events", () => {
     const woken = async () => {
       await server.meter.settle();
       const { log } = await server.meter.measure(() => alice.send(roomId, "Hello"));
-      return log.filter(({ binding }) => binding === "USER_SYNCS").map(({ target }) => target);
+      return notified(log);
     };
     await alice.sync();
     expect(await woken()).toEqual([alice.userId]);

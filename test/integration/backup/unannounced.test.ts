@@ -170,7 +170,7 @@ test.for<[string, (user: User, n: number) => Promise<unknown>]>([
   for (const n of [1, 2, 3]) await write(user, n);
   await server.meter.settle();
   await user.sync({ set_presence: "offline" });
-  await letAlarmRing("UserSyncObject", user.userId);
+  await letAlarmRing("NotifierObject", "0");
   await letJobsEnd();
   await rollBack(server, earlier);
   await server.restart();
@@ -187,7 +187,7 @@ test("a cold isolate notices a rollback that lost only a fully read marker", asy
   // No alarm that is left from before may report the marker's position by chance.
   await letJobsEnd();
   for (const { className, name } of await server.meter.command("objects"))
-    if (["RoomObject", "UserSyncObject"].includes(className)) await letAlarmRing(className, name);
+    if (["RoomObject", "NotifierObject"].includes(className)) await letAlarmRing(className, name);
   const [earlier, epoch] = [await dump(server), await epochOf(server)];
   await ok(user.post(path`/rooms/${roomId}/read_markers`, { "m.fully_read": eventId }));
   await server.meter.settle();

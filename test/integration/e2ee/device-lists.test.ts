@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { ok, path, slow, type User, useServer } from "../../support/index.ts";
+import { notified, ok, path, slow, type User, useServer } from "../../support/index.ts";
 import { claim, oneTimeKeys, passwordAuth, publishDevice, publishIdentity, query } from "./keys.ts";
 
 const server = useServer();
@@ -148,7 +148,7 @@ test("an audience larger than one step is woken in full", slow, async () => {
     await expect.poll(() => dueChanges(bob), { timeout: 20_000 }).toEqual([]);
     await server.untilWoken();
   });
-  const woken = log.filter(({ method }) => method === "wake").map(({ target }) => target);
+  const woken = notified(log, "wake");
   expect(woken).toContain(alice.userId);
   expect(woken.filter((userId) => userId?.startsWith("@crowd"))).toHaveLength(505);
 });

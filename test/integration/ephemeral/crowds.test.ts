@@ -35,7 +35,7 @@ async function addMembers(roomId: string, { count, active }: { count: number; ac
   return Array.from({ length: count }, (_, index) => `@member${index + 1}:localhost`);
 }
 
-test("ephemeral events reach more users than fit one slice, and skip those who are not syncing", async () => {
+test("ephemeral events reach more users than fit one slice, and presence skips those who are not syncing", async () => {
   const alice = await server.register("alice");
   const roomId = await alice.createRoom();
   await server.meter.settle();
@@ -43,9 +43,8 @@ test("ephemeral events reach more users than fit one slice, and skip those who a
   const members = await addMembers(roomId, { count: 60, active: 55 });
   const called = async (method: string, action: () => Promise<unknown>) => {
     const { log } = await server.meter.measure(action);
-    return log.flatMap((call) =>
-      call.binding === "USER_SYNCS" && call.method === method ? call.target : [],
-    );
+    const calls = log.filter((call) => call.method === method && call.binding !== "ROOMS");
+    return calls.flatMap(({ users, target }) => users ?? target);
   };
   const expectSame = (found: unknown[], expected: string[]) => {
     expect(new Set(found)).toEqual(new Set(expected));
@@ -56,15 +55,8 @@ test("ephemeral events reach more users than fit one slice, and skip those who a
   const send = () => ok(alice.put("/sendToDevice/org.example.test/1", { messages }));
   expectSame(await called("deliverToDevice", send), members);
   const type = () => ok(alice.put(path`/rooms/${roomId}/typing/${alice.userId}`, { typing: true }));
-  expectSame(await called("setTyping", type), members.slice(0, 55));
-  // Those who were told that she began are told that she stopped, though they have gone since.
-  await server.query("UPDATE sync_leases SET until = ?", Date.now());
-  const stop = () =>
-    ok(alice.put(path`/rooms/${roomId}/typing/${alice.userId}`, { typing: false }));
-  expectSame(await called("setTyping", stop), members.slice(0, 55));
-  await server.object("RoomObject", roomId).evict();
-  expectSame(await called("setTyping", type), []);
-  await server.query("UPDATE sync_leases SET until = 1e15");
+  // A member who begins to sync while she is typing must find that.
+  expectSame(await called("setTyping", type), [alice.userId, ...members]);
   const change = async () => {
     await ok(setStatus(alice, "Here"));
     await server.untilWoken();

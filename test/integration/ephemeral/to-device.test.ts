@@ -19,8 +19,11 @@ const tell = (from: User, to: User, content: object, txnId?: string) =>
   ok(send(from, { [to.userId]: { [to.deviceId]: content } }, txnId));
 const contents = (sync: Json) => sync.to_device.events.map((event: Json) => event.content);
 const next = async (user: User) => contents(await user.sync({ since: user.nextBatch }));
-const stored = async ({ userId }: User) =>
-  (await server.object("UserSyncObject", userId).query("SELECT 1 FROM to_device_messages")).length;
+async function stored({ userId }: User): Promise<number> {
+  await server.meter.settle();
+  const object = server.object("UserSyncObject", userId);
+  return (await object.query("SELECT 1 FROM to_device_messages")).length;
+}
 
 test("messages come in order, and again until their next_batch comes back", async () => {
   const [alice, bob] = await pair();
@@ -100,14 +103,54 @@ test.each(["evict", "abort"] as const)("a waiting sync outlasts an %s", async (m
   await bob.sync();
   const waiting = bob.get("/sync", { since: bob.nextBatch, timeout: 60_000 });
   await server.meter.untilWaiting(bob.userId);
-  const object = server.object("UserSyncObject", bob.userId);
-  expect(await object.status()).toMatchObject({ pending: 0, webSockets: 1 });
-  await object[mishap]();
+  expect(await server.notifier.status()).toMatchObject({ pending: 0, webSockets: 1 });
+  await server.notifier[mishap]();
+  await server.object("UserSyncObject", bob.userId)[mishap]();
   await server.meter.untilWaiting(bob.userId);
   await tell(alice, bob, { n: 1 });
   const { body, meter } = await waiting;
   expect(contents(body)).toEqual([{ n: 1 }]);
-  if (mishap === "evict") expect(meter.sequenceAfterWake).toBe(0);
+  if (mishap === "evict") expect(meter.sequenceAfterWake).toBe(1);
+});
+
+test("a message whose wake fails still reaches a waiting sync", async () => {
+  const [alice, bob] = await pair();
+  await bob.sync();
+  const waiting = bob.get("/sync", { since: bob.nextBatch, timeout: 60_000 });
+  await server.meter.untilWaiting(bob.userId);
+  await server.meter.fault({ method: "wakeDevices", effect: "fail-before" });
+  await tell(alice, bob, { n: 1 });
+  await server.object("UserSyncObject", bob.userId).runAlarm();
+  expect(contents(await ok(waiting))).toEqual([{ n: 1 }]);
+});
+
+test("a message that comes between two polls, or during a sync's read, is not missed", async () => {
+  const [alice, bob] = await pair();
+  const poll = () => bob.sync({ since: bob.nextBatch, timeout: 60_000 });
+  await bob.sync();
+  await tell(alice, bob, { n: 1 });
+  expect(contents(await poll())).toEqual([{ n: 1 }]);
+
+  const read = await server.meter.fault({ method: "readDevice", effect: "hold-reply" });
+  const waiting = poll();
+  await read.untilHit();
+  await tell(alice, bob, { n: 2 });
+  await read.release();
+  expect(contents(await waiting)).toEqual([{ n: 2 }]);
+});
+
+test("a sync that is reading when it is logged out gets no message sent since", async () => {
+  const [alice, bob] = await pair();
+  await bob.sync();
+  const waiting = bob.get("/sync", { since: bob.nextBatch, timeout: 60_000 });
+  await server.meter.untilWaiting(bob.userId);
+  const read = await server.meter.fault({ method: "readDevice", effect: "hold" });
+  await server.meter.fault({ method: "forgetDevices", effect: "hold" });
+  await tell(alice, bob, { n: 1 });
+  await read.untilHit();
+  await ok(bob.post("/logout", {}));
+  await read.release();
+  expect(await waiting).toBeRefused(401, "M_UNKNOWN_TOKEN");
 });
 
 test("a long queue comes a hundred at a time", slow, async () => {
@@ -173,8 +216,8 @@ test("an idle poll calls one object, writes nothing and reports key counts", slo
   for (const timeout of [0, 50]) {
     const poll = await quiet.meter.measure(() => bob.sync({ since: bob.nextBatch, timeout }));
     expect(poll.rowsWritten).toBe(0);
-    expect(poll.log.filter(({ kind }) => kind === "object")).toHaveLength(1);
-    expect(poll.calls).toBe(timeout === 0 ? 2 : 1);
+    expect(poll.log.filter(({ kind }) => kind === "object")).toHaveLength(timeout === 0 ? 2 : 1);
+    expect(poll.calls).toBe(timeout === 0 ? 3 : 1);
     expect(poll.result).toMatchObject({
       device_one_time_keys_count: { signed_curve25519: 0 },
       device_unused_fallback_key_types: [],
@@ -186,6 +229,5 @@ test("an idle poll calls one object, writes nothing and reports key counts", slo
 test("a sync with a bad filter leaves no socket open", async () => {
   const bob = await server.register("bob");
   expect(await bob.get("/sync", { filter: "404" })).toBeRefused(400, "M_INVALID_PARAM");
-  const object = server.object("UserSyncObject", bob.userId);
-  await expect.poll(() => object.status()).toMatchObject({ webSockets: 0 });
+  await expect.poll(server.notifier.status).toMatchObject({ webSockets: 0 });
 });

@@ -1,5 +1,5 @@
-import { describe, expect, test } from "vitest";
-import { type Json, ok, path, type User, useServer } from "../../support/index.ts";
+import { expect, test } from "vitest";
+import { type Json, notified, ok, path, type User, useServer } from "../../support/index.ts";
 
 const server = useServer();
 
@@ -53,7 +53,7 @@ test("a room reads nothing for typing until its state changes", async () => {
   await ok(alice.post(path`/rooms/${roomId}/kick`, { user_id: bob.userId }));
   expect(await put(bob, { typing: true })).toBeRefused(403, "M_FORBIDDEN");
   const { log } = await server.meter.measure(() => type(alice));
-  const told = log.filter(({ binding }) => binding === "USER_SYNCS").map(({ target }) => target);
+  const told = notified(log);
   expect(told).toEqual([alice.userId]);
 });
 
@@ -63,9 +63,9 @@ test("typing survives eviction, and still typing tells nobody", async () => {
   await hear(bob);
   await server.meter.settle();
   await room.evict();
-  await server.object("UserSyncObject", bob.userId).evict();
+  await server.notifier.evict();
   const { log, rowsWritten } = await server.meter.measure(() => type(alice));
-  expect(log.filter(({ binding }) => binding === "USER_SYNCS")).toEqual([]);
+  expect(notified(log)).toEqual([]);
   expect(rowsWritten).toBe(1);
   expect(typists(await bob.sync())).toEqual([alice.userId]);
   await type(bob);
@@ -169,85 +169,27 @@ test("only a joined member may type, and only as themselves", async () => {
   expect(await now(bob)).toBeUndefined();
 });
 
-describe("for a user who is online", () => {
-  /** Bob has heard one round of typing while a second device of his keeps a socket open. */
-  async function setUpOnline() {
-    const scene = await setUp();
-    const { alice, bob, put, type, hear } = scene;
-    const other = await bob.login();
-    const filter = JSON.stringify({ room: { rooms: [] }, presence: { types: [] } });
-    const { next_batch: since } = await other.sync();
-    const waiting = other.get("/sync", { since, filter, timeout: 60_000 });
-    await server.meter.untilWaiting(bob.userId);
-    const stop = () => ok(put(alice, { typing: false }));
-    await type(alice);
-    await hear(bob);
-    await stop();
-    await hear(bob);
-    const object = server.object("UserSyncObject", bob.userId);
-    async function goOffline() {
-      await ok(other.post("/logout", {}));
-      await waiting;
-      await server.meter.settle();
-    }
-    return { ...scene, stop, object, goOffline };
-  }
+test("a change is one call and one row for all who share a notifier, and outlasts its crash", async () => {
+  const { alice, bob, put, type, now } = await setUp();
+  const { log } = await server.meter.measure(() => type(alice));
+  expect(log.flatMap(({ users }) => users?.length ?? [])).toEqual([2]);
+  const writes = log.filter(({ from, rowsWritten }) => from.startsWith("NOTIFIERS") && rowsWritten);
+  expect(writes).toMatchObject([{ rowsWritten: 1 }]);
+  await server.notifier.abort();
+  expect(await now(bob)).toEqual([alice.userId]);
+  await ok(put(alice, { typing: false }));
+  await server.meter.settle();
+  await server.notifier.abort();
+  expect(await now(bob)).toEqual([]);
+});
 
-  test("typing writes no row in their object, and survives its hibernation", async () => {
-    const { alice, bob, type, stop, now, object, goOffline } = await setUpOnline();
-    const { log } = await server.meter.measure(async () => {
-      await type(alice);
-      await server.meter.settle();
-      await object.evict();
-      expect(await now(bob)).toEqual([alice.userId]);
-      await stop();
-      await server.meter.settle();
-      await object.evict();
-      expect(await now(bob)).toEqual([]);
-    });
-    expect(log.filter(({ target, key }) => target === bob.userId && key === "typing")).toEqual([]);
-    await goOffline();
-  });
-
-  test("a start that is lost with their sockets is fetched from the room", async () => {
-    const { alice, bob, type, stop, hear, object, goOffline } = await setUpOnline();
-    await type(alice);
-    await goOffline();
-    await object.evict();
-    expect(await hear(bob)).toEqual([alice.userId]);
-    await stop();
-    expect(await hear(bob)).toEqual([]);
-  });
-
-  test("so is a stop, and once is enough", async () => {
-    const { alice, bob, type, stop, hear, now, object, goOffline } = await setUpOnline();
-    await type(alice);
-    expect(await hear(bob)).toEqual([alice.userId]);
-    await stop();
-    await goOffline();
-    await object.abort();
-    // An answer that came while a sync was open would be kept in its socket, and lost again.
-    await object.query("SELECT 1");
-    await object.runAlarm();
-    await server.meter.settle();
-    expect(await hear(bob)).toEqual([]);
-
-    await server.meter.settle();
-    await object.evict();
-    const { log, result } = await server.meter.measure(() => now(bob));
-    expect(result).toBeUndefined();
-    expect(log.filter(({ method }) => method === "repeatTyping")).toEqual([]);
-  });
-
-  test("a room that they have left does not tell them who is typing", async () => {
-    const { alice, bob, roomId, type, now, object, goOffline } = await setUpOnline();
-    await bob.leave(roomId);
-    await type(alice);
-    await goOffline();
-    await object.evict();
-    await bob.sync();
-    await object.runAlarm();
-    await bob.join(roomId);
-    expect(await now(bob)).toBeUndefined();
-  });
+test("typing in other people's rooms changes neither a user's sync nor their token", async () => {
+  const { alice, type } = await setUp();
+  const carol = await server.register("carol");
+  await carol.sync({ set_presence: "offline" });
+  const since = carol.nextBatch;
+  await type(alice);
+  await server.meter.settle();
+  const sync = await carol.sync({ since, set_presence: "offline" });
+  expect([sync.rooms.join, sync.next_batch]).toEqual([{}, since]);
 });

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { type Json, ok, path, type User, useServer } from "../../support/index.ts";
+import { type Json, notified, ok, path, type User, useServer } from "../../support/index.ts";
 import { ignore, postReceipt, read, redact, relatesTo, roomOfTwo, text } from "./reading.ts";
 
 const server = useServer();
@@ -55,7 +55,7 @@ test("a repeated or earlier receipt succeeds, and does not advance the stream", 
   for (const eventId of [second, first]) {
     const { log } = await server.meter.measure(() => read(bob, roomId, eventId));
     expect(log.filter(({ kind, rowsWritten }) => kind === "d1" && rowsWritten > 0)).toEqual([]);
-    expect(log.filter(({ binding }) => binding === "USER_SYNCS")).toEqual([]);
+    expect(notified(log)).toEqual([]);
   }
   expect(await head()).toEqual(before);
   expect(receiptsIn(await alice.sync(), roomId)).toEqual({ [second]: { "m.read": by(bob) } });

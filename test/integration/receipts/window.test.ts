@@ -27,12 +27,10 @@ async function crowd(size: number) {
   return { alice, others, users, roomId, room, runAlarms };
 }
 
-/** The calls to users' objects that an action causes, as `method user`. */
+/** The wakes that an action causes, as `method user`. */
 async function wakesOf(action: () => Promise<unknown>): Promise<string[]> {
   const { log } = await server.meter.measure(action);
-  return log.flatMap(({ binding, method, target }) =>
-    binding === "USER_SYNCS" ? `${method} ${target}` : [],
-  );
+  return log.flatMap(({ method, users = [] }) => users.map((userId) => `${method} ${userId}`));
 }
 
 const each = (method: string, users: User[]) => users.map(({ userId }) => `${method} ${userId}`);
@@ -98,7 +96,8 @@ test("other servers' receipts share the window, and so do the receipts that they
 
   const { log } = await server.meter.measure(runAlarms);
   expect(log.filter(({ method }) => method === "handOver")).toHaveLength(1);
-  expect(log.filter(({ method }) => method === "deliverNews")).toHaveLength(users.length);
+  const calls = log.filter(({ method }) => method === "deliverNews");
+  expect(calls.map((call) => call.users?.length)).toEqual([users.length]);
   const sent = () => peer.edus.flatMap((edu) => Object.keys(edu.content[roomId]["m.read"]));
   await expect.poll(sent).toEqual(readers.map(({ userId }) => userId));
 });

@@ -36,7 +36,7 @@ test("a lost response can be asked for again, many times, with any body", async 
   const eventId = await alice.send(roomId, "Hello");
   for (let lost = 0; lost < 6; lost++)
     expect((await ok(connection.request())).rooms[roomId].initial).toBe(true);
-  await objectOf(bob).evict();
+  await Promise.all([objectOf(bob).evict(), server.notifier.evict()]);
   const room = (await connection.sync(oneList({ timeline_limit: 1 }))).rooms[roomId];
   expect([room.initial, idsOf(room.timeline)]).toEqual([true, [eventId]]);
   expect((await connection.sync()).rooms).toEqual({});
@@ -51,7 +51,7 @@ test("a lost handoff costs only the repetition of lazy members", async () => {
   for (const evicts of [false, false, true]) {
     const eventId = await alice.send(roomId, "Hello");
     await server.meter.settle();
-    if (evicts) await objectOf(bob).evict();
+    if (evicts) await server.notifier.evict();
     const room = (await connection.sync()).rooms[roomId];
     expect(idsOf(room.timeline)).toEqual([eventId]);
     members.push(stateKeysOf(room));
@@ -119,7 +119,7 @@ test("a device keeps its latest connections, and a logout ends their waits and d
 
   const waits = connections.slice(1, 3).map((connection) => connection.request(60_000));
   await server.meter.untilWaiting(dave.userId, 2);
-  expect(await objectOf(dave).status()).toMatchObject({ pending: 0, webSockets: 2 });
+  expect(await server.notifier.status()).toMatchObject({ pending: 0, webSockets: 2 });
   await ok(dave.post("/logout", {}));
   for (const reply of await Promise.all(waits)) expect(reply).toBeRefused(401, "M_UNKNOWN_TOKEN");
   await expect.poll(() => objectOf(dave).query("SELECT 1 FROM sliding_connections")).toEqual([]);
@@ -139,12 +139,12 @@ test("an idle poll writes nothing, and with no timeout does not wait", async () 
   }
 });
 
-test("a first request with no to-device, e2ee or typing extension makes no call to the sync object, and can be followed", async () => {
+test("a first request with no to-device, e2ee or typing extension makes no call to an object, and can be followed", async () => {
   const roomId = await publicRoom(alice, [bob]);
   const connection = new Connection(bob, oneList());
   await server.meter.settle();
   const { log } = await server.meter.measure(() => connection.sync());
-  const calls = log.filter(({ binding }) => binding === "USER_SYNCS");
+  const calls = log.filter(({ kind }) => kind === "object");
   expect(calls.map(({ method }) => method)).toEqual([]);
 
   const waiting = connection.request(10_000);
@@ -377,25 +377,4 @@ test("a large reply is compressed for a client that accepts it, and a small one 
   expect(await encodingOf(roomList(), "br, gzip;q=0.5")).toBe("gzip");
   expect(await encodingOf(roomList(), "gzip;q=0, identity")).toBeNull();
   expect(await encodingOf({}, "gzip")).toBeNull();
-});
-
-// During a deploy, a Worker of one release may reach an object of another.
-test("a user's object gives a saved connection where the last release looks for it", async () => {
-  const user = await server.register();
-  await (await connect(user, oneList())).sync();
-  const [saved] = await server
-    .object("UserSyncObject", user.userId)
-    .query("SELECT device_key, version, sent FROM sliding_connections");
-  const { device_key: deviceKey, version, sent } = saved;
-  const after = { toDevice: 0, typing: 0, keyCounts: 0 };
-  const resume = { connectionId: "", versions: [version] };
-  const Subscription = JSON.stringify({ deviceKey, after, toDeviceLimit: 0, resume });
-  const objects = await server.miniflare.getDurableObjectNamespace("USER_SYNCS");
-  const { webSocket } = await objects
-    .get(objects.idFromName(user.userId))
-    .fetch("https://sync/", { headers: { Upgrade: "websocket", Subscription } });
-  const first = new Promise<Json>((resolve) => webSocket!.addEventListener("message", resolve));
-  webSocket!.accept();
-  expect(JSON.parse((await first).data).resumption?.saved).toEqual({ version, sent });
-  webSocket!.close();
 });

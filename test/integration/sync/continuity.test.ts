@@ -17,7 +17,7 @@ beforeAll(async () => {
 async function scene(user = bob) {
   const roomId = await publicRoom(alice, [user, carol]);
   const follower = await Follower.start(server, user);
-  return { roomId, follower, object: server.object("UserSyncObject", user.userId) };
+  return { roomId, follower, object: server.notifier };
 }
 
 const spoilNews = (effect) =>

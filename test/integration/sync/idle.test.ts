@@ -44,9 +44,12 @@ test("the end of typing and its message share a sync, and afterwards no object s
     expect(heldMs).toBe(0);
     expect(tally["object alarms"]).toBeUndefined();
     expect(tally["object rows written"]).toBeUndefined();
-    expect(tally["object requests"]).toEqual({ "UserSyncObject.fetch": polls });
+    expect(tally["object requests"]).toEqual({
+      "NotifierObject.fetch": polls,
+      "UserSyncObject.readDevice": 2,
+    });
     // It hibernated during every one of them.
-    expect(tally["object starts"]).toEqual({ UserSyncObject: polls });
+    expect(tally["object starts"]).toEqual({ NotifierObject: polls, UserSyncObject: 2 });
 
     leave([bob]);
     await world.run(() => world.sleep(MINUTE));

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { ok, type User, useServer } from "../../support/index.ts";
+import { notified, ok, type User, useServer } from "../../support/index.ts";
 import { bodiesOf, publicRoom } from "../rooms/requests.ts";
 
 const server = useServer();
@@ -9,7 +9,7 @@ async function meet() {
   const roomId = await publicRoom(alice, [bob]);
   const woken = async () => {
     const { log } = await server.meter.measure(() => alice.send(roomId, "Hello"));
-    return log.filter(({ binding }) => binding === "USER_SYNCS").map(({ target }) => target);
+    return notified(log);
   };
   return { alice, bob, roomId, woken };
 }

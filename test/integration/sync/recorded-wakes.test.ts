@@ -1,7 +1,7 @@
 // @module-tag slow
 // A sync reads D1 only when it is woken, so every write outside a room's commit records its wakes.
 import { beforeAll, describe, expect, test } from "vitest";
-import { type Json, ok, path, type Reply, useServer } from "../../support/index.ts";
+import { type Json, notified, ok, path, type Reply, useServer } from "../../support/index.ts";
 import { User } from "../../support/user.ts";
 import { dump, rollBack, untilRecovered } from "../backup/archives.ts";
 import { passwordAuth, publishDevice } from "../e2ee/keys.ts";
@@ -53,7 +53,7 @@ async function woken(action: () => Promise<unknown>): Promise<unknown[]> {
     await action();
     await server.untilWoken();
   });
-  return log.filter(({ method }) => method === "wake").map(({ target }) => target);
+  return notified(log, "wake");
 }
 
 const putUser = ({ userId }: User, body: object) =>
@@ -182,7 +182,7 @@ describe.for(["fail-before", "lose"] as const)("a wake with the fault %s", (effe
     await wakes.untilHit(4);
     await server.meter.settle();
     await job().evict();
-    await server.object("UserSyncObject", user.userId).evict();
+    await server.notifier.evict();
     await wakes.release();
     expect(await reply()).toBeRefused(401, "M_USER_LOCKED");
     await server.untilWoken();
@@ -220,17 +220,6 @@ test("nothing is written unless the job has been started", async () => {
   await server.meter.fault({ target: JOB, effect: "fail-before", times: "always" });
   expect((await putUser(user, { locked: true })).status).toBeGreaterThanOrEqual(500);
   await ok(user.get("/account/whoami"));
-});
-
-test("a user who cannot be woken holds nobody else up", async () => {
-  const [alice, bob, carol] = await Promise.all([1, 2, 3].map(() => server.register()));
-  await publicRoom(alice, [bob, carol]);
-  const [stuck, free] = [await wait(bob), await wait(carol)];
-  const wakes = await failWakes(bob, "fail-before");
-  await publishDevice(alice);
-  expect((await free()).body.device_lists.changed).toEqual([alice.userId]);
-  await wakes.release();
-  expect((await stuck()).body.device_lists.changed).toEqual([alice.userId]);
 });
 
 test("an ignore holds from the next message, although its first wake is lost", async () => {

@@ -283,7 +283,7 @@ test.for([
   await next();
   await server.query(statement);
   // This edit of D1 wakes nobody, as a real change of epoch does.
-  await server.object("UserSyncObject", bob.userId).evict();
+  await server.notifier.evict();
   const { state, timeline } = (await next({ since: alter(bob.nextBatch!), timeout: 60_000 })).join;
   expect(timeline.limited).toBe(true);
   expect(idsOf([...state.events, ...timeline.events])).toEqual(idsOf(await stateOf(bob, roomId)));

@@ -23,7 +23,7 @@ test("no object has a pending request while a client waits", async () => {
   const waiting = await wait(bob);
   const objects = await server.meter.objects();
   expect(objects.filter(({ pending }) => pending > 0)).toEqual([]);
-  const object = server.object("UserSyncObject", bob.userId);
+  const object = server.notifier;
   expect(await object.status()).toMatchObject({ pending: 0, webSockets: 1 });
   await alice.send(roomId, "Hello");
   expect(await heard(waiting, roomId)).toEqual(["Hello"]);
@@ -33,7 +33,7 @@ test("no object has a pending request while a client waits", async () => {
 test.for(["evict", "abort"] as const)("a sync wakes after both objects %s", async (end) => {
   const roomId = await publicRoom(alice, [bob]);
   const waiting = await wait(bob);
-  const object = server.object("UserSyncObject", bob.userId);
+  const object = server.notifier;
   const { starts } = (await object.status())!;
   await object[end]();
   await server.object("RoomObject", roomId)[end]();
@@ -48,7 +48,7 @@ test.for([false, true])("the alarm retries a failed wake (room evicted: %s)", as
   const room = server.object("RoomObject", roomId);
   const waiting = await wait(bob);
   const fault = await server.meter.fault({
-    binding: "USER_SYNCS",
+    binding: "NOTIFIERS",
     target: bob.userId,
     effect: "fail-before",
     times: "always",
@@ -69,7 +69,7 @@ test("a message that lands between a sync's read and its wait is not missed", as
   const roomId = await publicRoom(alice, [bob]);
   await server.meter.settle();
   const since = (await bob.sync()).next_batch;
-  await server.object("UserSyncObject", bob.userId).evict();
+  await server.notifier.evict();
   const read = await server.meter.fault({ sql: /rooms_by_position/, effect: "hold-reply" });
   const reply = bob.get("/sync", { since, timeout: 100_000 });
   await read.untilHit();

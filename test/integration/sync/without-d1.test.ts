@@ -116,7 +116,7 @@ test("typing, to-device messages and key counts need no call to D1", async () =>
   expect(keys.body.device_one_time_keys_count).toEqual({ signed_curve25519: 1 });
   expect([typing, toDevice, keys].map(({ meter }) => meter.d1Calls)).toEqual([0, 0, 0]);
   const object = server.object("UserSyncObject", bob.userId);
-  expect(await object.query("SELECT * FROM to_device_messages")).toEqual([]);
+  await expect.poll(() => object.query("SELECT * FROM to_device_messages")).toEqual([]);
 });
 
 test.for([

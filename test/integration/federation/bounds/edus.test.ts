@@ -1,5 +1,13 @@
 import { expect, test } from "vitest";
-import { type Json, ok, type Peer, slow, startServer, useServer } from "../../../support/index.ts";
+import {
+  type Json,
+  notified,
+  ok,
+  type Peer,
+  slow,
+  startServer,
+  useServer,
+} from "../../../support/index.ts";
 import { edu, meet } from "../edus/meeting.ts";
 
 const server = useServer({ federate: true, vars: { PRESENCE: "federated" } });
@@ -53,9 +61,7 @@ test(
       );
       await server.untilWoken();
     });
-    expect(log.filter(({ method }) => method === "wake").map(({ target }) => target)).toEqual([
-      scene.alice.userId,
-    ]);
+    expect(notified(log, "wake")).toEqual([scene.alice.userId]);
     expect(log.filter(({ binding }) => binding === "JOBS")).toHaveLength(1);
     expect(reply.meter.calls).toBeLessThanOrEqual(6);
     expect((await ok(syncing)).device_lists.changed.toSorted()).toEqual(scene.users.toSorted());
@@ -103,7 +109,7 @@ test("a change of a local user's devices wakes nobody who is offline", async () 
     await ok(scene.alice.put(`/devices/${scene.alice.deviceId}`, { display_name: "Laptop" }));
     await syncing;
   });
-  const woken = log.filter(({ method }) => method === "wake").map(({ target }) => target);
+  const woken = notified(log, "wake");
   expect(new Set(woken)).toEqual(new Set([scene.alice.userId]));
 });
 

@@ -1,0 +1,127 @@
+import { DurableObject } from "cloudflare:workers";
+import { type CommitNews, newsFor } from "../core/listeners/commit-news.ts";
+import { Handoffs } from "../core/notifier/handoffs.ts";
+import { subscriptionOf } from "../core/notifier/listener.ts";
+import {
+  type DeviceWake,
+  type Handoff,
+  type TypingMessage,
+  WAKE,
+} from "../core/notifier/messages.ts";
+import { type RoomTyping, TypingLists } from "../core/notifier/typing-lists.ts";
+import { reportPosition } from "../core/server/stream-head.ts";
+import { Alarm } from "../platform/alarm.ts";
+import type { Env } from "../platform/bindings.ts";
+import { BACKUP_LIMITS } from "../platform/limits/backup.ts";
+import type { RoomId, UserId } from "../protocol/identifiers.ts";
+import { notePosition } from "../store/database/stream.ts";
+import type { LocalUser } from "../store/room/sync-leases.ts";
+
+/** With this many for each of its users, an object is still within Cloudflare's 32,768 sockets. */
+const SOCKETS_PER_USER = 120;
+
+/** What the object remembers of a socket while it hibernates. */
+interface Attachment {
+  userId: UserId;
+  /** How many wakes have been sent on it. */
+  count: number;
+}
+
+const attachmentOf = (socket: WebSocket): Attachment =>
+  socket.deserializeAttachment() as Attachment;
+
+const isOpen = ({ readyState }: WebSocket): boolean => readyState === WebSocket.OPEN;
+
+/**
+ * The notifier, one per group of local users. It holds the sockets of their waiting syncs, each
+ * tagged with its user, and the typing in their rooms. Both survive eviction, and the handoffs
+ * between syncs do not. The Worker does the waiting, so that this object can hibernate: every method
+ * returns at once, and only the alarm makes an outgoing call.
+ */
+export class NotifierObject extends DurableObject<Env> {
+  readonly #alarm = new Alarm(this.ctx.storage);
+  readonly #typing = new TypingLists(this.ctx.storage.kv);
+  readonly #handoffs = new Handoffs();
+
+  /** Opens a socket for a sync, and sends it the typing and the handoff that are waiting. */
+  override fetch(request: Request): Response {
+    const subscription = subscriptionOf(request);
+    const { userId, userKey, typingAfter } = subscription;
+    if (this.#openSockets(userId).length >= SOCKETS_PER_USER)
+      return new Response(null, { status: 429 });
+    const { 0: theirs, 1: ours } = new WebSocketPair();
+    this.ctx.acceptWebSocket(ours, [userId]);
+    const resumed = this.#handoffs.take(ours, subscription);
+    ours.serializeAttachment({ userId, count: resumed?.backlog.length ?? 0 } satisfies Attachment);
+    const typing = this.#typing.read(userKey, typingAfter);
+    ours.send(JSON.stringify({ typing, resumed } satisfies TypingMessage));
+    return new Response(null, { status: 101, webSocket: theirs });
+  }
+
+  override webSocketMessage(socket: WebSocket, message: string): void {
+    this.#handoffs.keep(socket, attachmentOf(socket), JSON.parse(message) as Handoff);
+  }
+
+  override webSocketClose(socket: WebSocket): void {
+    this.#handoffs.forgetSocket(attachmentOf(socket).userId, socket);
+    socket.close();
+  }
+
+  /**
+   * Makes the users' waiting syncs, and each device's next one, read again. `unreported` is a stream
+   * position that the caller has not reported, which the alarm passes to `reportPosition`.
+   */
+  async wake(users: readonly LocalUser[], unreported?: number): Promise<true> {
+    for (const { userId } of users) this.#sendWake(userId, () => WAKE);
+    if (unreported === undefined) return true;
+    notePosition(unreported);
+    await this.#alarm.ringWithin(BACKUP_LIMITS.reportPositionMs);
+    return true;
+  }
+
+  /** Gives each user's syncs their own news of a room's plain commits, so that they need not read D1. */
+  deliverNews(users: readonly LocalUser[], roomId: RoomId, commits: readonly CommitNews[]): true {
+    for (const user of users)
+      this.#sendWake(user.userId, () => JSON.stringify(newsFor(user, roomId, commits)));
+    return true;
+  }
+
+  /** Makes these devices' syncs read their user's sync object. */
+  wakeDevices({ userId }: LocalUser, deviceKeys: readonly number[]): true {
+    this.#sendWake(userId, () => JSON.stringify({ deviceKeys } satisfies DeviceWake));
+    return true;
+  }
+
+  setTyping(members: readonly LocalUser[], typing: RoomTyping): true {
+    const userKeys = members.map(({ userKey }) => userKey);
+    const set = this.#typing.set(typing, userKeys);
+    if (!set) return true;
+    const message: TypingMessage = { typing: [set.change], canWait: !set.hasStart };
+    const json = JSON.stringify(message);
+    for (const { userId } of members)
+      for (const socket of this.#openSockets(userId)) socket.send(json);
+    return true;
+  }
+
+  override async alarm(): Promise<void> {
+    this.#alarm.rang();
+    await reportPosition(this.env);
+  }
+
+  #openSockets(userId: UserId): WebSocket[] {
+    return this.ctx.getWebSockets(userId).filter(isOpen);
+  }
+
+  /** A socket that is closing is counted too, since its handoff may not have arrived yet. */
+  #sendWake(userId: UserId, makeWake: () => string): void {
+    const sockets = this.ctx.getWebSockets(userId);
+    if (sockets.length === 0 && !this.#handoffs.has(userId)) return;
+    const wake = makeWake();
+    this.#handoffs.add(userId, sockets, wake);
+    for (const socket of sockets) {
+      const count = attachmentOf(socket).count + 1;
+      socket.serializeAttachment({ userId, count } satisfies Attachment);
+      if (isOpen(socket)) socket.send(wake);
+    }
+  }
+}
