@@ -292,5 +292,5 @@ async function runOrElse<Result>(
       if (isCongestion(error)) throw error;
       logFailure("a sync's read and renewals failed", error);
     });
-  return rows ? writing.read(rows) : db.run(reading());
+  return rows ? writing.read(rows, db) : db.run(reading());
 }

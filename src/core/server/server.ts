@@ -67,7 +67,7 @@ export async function openServer(env: Env, ...stamps: (string | undefined)[]): P
   const held = cached && stampOf(cached);
   if (!cached || stamps.some((stamp) => stamp !== undefined && stamp !== held))
     cached = await reload(env);
-  return { ...cached, env, db: new Database(env.DB) };
+  return { ...cached, env, db: new Database(env.DB, env.MEDIA) };
 }
 
 /** Does some work, and once more after a recovery if it finds that D1 has been rolled back. */

@@ -47,19 +47,27 @@ export const RESTORING = "closed for a restore";
 /** Each call is one round trip to D1 and one transaction. */
 export class Database {
   readonly #d1: D1Database;
+  readonly #bucket: R2Bucket | undefined;
 
-  constructor(d1: D1Database) {
+  constructor(d1: D1Database, bucket?: R2Bucket) {
     this.#d1 = d1;
+    this.#bucket = bucket;
+  }
+
+  /** Holds the segments of history that have moved out of this database. */
+  get bucket(): R2Bucket {
+    if (!this.#bucket) throw new Error("This database was opened without its segments");
+    return this.#bucket;
   }
 
   async run<Result>(query: Query<Result>): Promise<Result> {
-    if (query.statements.length === 0) return query.read([]);
+    if (query.statements.length === 0) return query.read([], this);
     if (query.statements.some((statement) => statement instanceof WakingSql))
       throw new Error("A write that wakes syncs must be run by writeAndWake");
     const statements = query.statements.map(({ text, values }) =>
       this.#d1.prepare(text).bind(...values),
     );
-    return query.read(await this.#submit(statements));
+    return query.read(await this.#submit(statements), this);
   }
 
   /** A backup's pause is usually so short that a write can wait it out. */

@@ -1,19 +1,29 @@
 // The `sql` template tag, and queries that can be combined into one batch for D1.
 
+import type { Database } from "./database.ts";
+
 type Value = string | number | boolean | null | undefined;
 
 /** Statements that run in one batch, and how to read their results. `Database` runs it. */
 export class Query<Result> {
   readonly statements: readonly Sql[];
-  readonly read: (results: readonly D1Result[]) => Result;
+  readonly read: (results: readonly D1Result[], db: Database) => Result | Promise<Result>;
 
-  constructor(statements: readonly Sql[], read: (results: readonly D1Result[]) => Result) {
+  constructor(statements: readonly Sql[], read: Query<Result>["read"]) {
     this.statements = statements;
     this.read = read;
   }
 
   map<Mapped>(convert: (result: Result) => Mapped): Query<Mapped> {
-    return new Query(this.statements, (results) => convert(this.read(results)));
+    return this.andThen(convert);
+  }
+
+  /**
+   * Like `map`, for a result that may need more calls, as one that meets moved history does. They
+   * come after the batch, and are no part of its transaction.
+   */
+  andThen<Next>(next: (result: Result, db: Database) => Next | Promise<Next>): Query<Next> {
+    return new Query(this.statements, async (results, db) => next(await this.read(results, db), db));
   }
 }
 
@@ -126,11 +136,12 @@ export function together<Parts extends Queries>(parts: Parts): Query<Results<Par
   const queries: Query<unknown>[] = Object.values(parts);
   return new Query(
     queries.flatMap((query) => query.statements),
-    (results) => {
+    async (results, db) => {
+      const answers: unknown[] = [];
       let next = 0;
-      const answers = queries.map((query) =>
-        query.read(results.slice(next, (next += query.statements.length))),
-      );
+      // In turn, so that a check which refuses the request spares the calls of the later parts.
+      for (const query of queries)
+        answers.push(await query.read(results.slice(next, (next += query.statements.length)), db));
       const shaped = Array.isArray(parts)
         ? answers
         : Object.fromEntries(Object.keys(parts).map((key, index) => [key, answers[index]]));

@@ -73,8 +73,8 @@ export const withDueWakes = <Result>({
 }: Query<Result>): Query<{ result: Result; wakes: DueWake[] }> =>
   new Query(
     statements.map(({ text, values }) => new Sql(text, values)),
-    (results) => ({
-      result: read(results),
+    async (results, db) => ({
+      result: await read(results, db),
       wakes: results
         .filter((_, index) => statements[index] instanceof WakingSql)
         .flatMap((rows) => rows.results as DueWake[]),

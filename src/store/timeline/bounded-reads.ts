@@ -15,9 +15,9 @@ export function ifTooMuch(error: unknown): undefined {
 
 /** Gives undefined if the query exceeds its bounds, so that the rest of its batch is not lost. */
 export const unlessTooMuch = <Result>(query: Query<Result>): Query<Result | undefined> =>
-  new Query(query.statements, (results) => {
+  new Query(query.statements, async (results, db) => {
     try {
-      return query.read(results);
+      return await query.read(results, db);
     } catch (error) {
       return ifTooMuch(error);
     }
