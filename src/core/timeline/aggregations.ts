@@ -28,9 +28,10 @@ export function readFirstBundles<Event extends SeenEvent>(
   events: readonly Event[],
   bytes: number = PAGE_LIMITS.bytes,
 ): Query<Event[]> {
-  const parents = events.flatMap((seen, turn) =>
-    mayHaveBundle(seen) ? { ...seen.view, turn } : [],
-  );
+  const parents = events.flatMap((seen, turn) => {
+    const [{ roomId, id }, { sender, type }] = [seen.view, seen.pdu];
+    return mayHaveBundle(seen) ? { turn, roomId, id, sender, type } : [];
+  });
   return viewChildGroups(reader, parents).map(({ groups, firstUnfinished }) => {
     const byTurn = Map.groupBy(groups.filter(wasVisibleBefore), ({ turn }) => turn);
     const bundled: Event[] = [];

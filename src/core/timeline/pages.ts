@@ -1,7 +1,6 @@
 // Turns the rows of a page of history into its events, and the point where the next page starts.
 import type { Viewer } from "../../store/timeline/event-views.ts";
-import type { PageRow } from "../../store/timeline/history-pages.ts";
-import { takePage } from "../../store/timeline/page-budget.ts";
+import { type PageRow, type PageRows, pointOf } from "../../store/timeline/history-pages.ts";
 import type { HistoryPoint, Page } from "../../store/timeline/timelines.ts";
 import type { RoomAccess } from "./access.ts";
 import { justBefore } from "./tokens.ts";
@@ -14,14 +13,9 @@ export interface PageResult {
   hasMore: boolean;
 }
 
-const pointOf = ({ sortPosition, sortOffset }: PageRow): HistoryPoint => ({
-  position: sortPosition,
-  offset: sortOffset,
-});
-
-/** The point from which a page would begin with this row. */
-const startingAt = ({ direction }: Page, row: PageRow): HistoryPoint =>
-  direction === "f" ? justBefore(pointOf(row)) : pointOf(row);
+/** The point from which a page would begin with the event at this point. */
+const startingAt = ({ direction }: Page, { position, offset }: HistoryPoint): HistoryPoint =>
+  direction === "f" ? justBefore({ position, offset }) : { position, offset };
 
 /** The point from which a page would continue after this row. */
 function startingAfter(page: Page, row: PageRow | undefined): HistoryPoint {
@@ -34,13 +28,12 @@ function startingAfter(page: Page, row: PageRow | undefined): HistoryPoint {
  */
 export function takeRows(
   page: Page,
-  found: readonly PageRow[],
+  { rows: found, stop }: PageRows,
 ): Omit<PageResult, "events"> & { rows: PageRow[] } {
-  const { taken, hasMore } = takePage(found, page.limit);
-  const rows = taken.filter(({ unscanned }) => unscanned === 0);
-  const stop = taken.find(({ unscanned }) => unscanned === 1);
-  return stop
-    ? { rows, next: startingAt(page, stop), hasMore: true }
+  const rows = found.slice(0, page.limit);
+  const hasMore = stop !== undefined || rows.length < found.length;
+  return stop && rows.length < page.limit
+    ? { rows, next: startingAt(page, stop), hasMore }
     : { rows, next: startingAfter(page, rows.at(-1)), hasMore };
 }
 
@@ -48,7 +41,7 @@ export function toPageResult(
   { userId }: Viewer,
   { ignored }: RoomAccess,
   page: Page,
-  found: readonly PageRow[],
+  found: PageRows,
 ): PageResult {
   const { rows, ...end } = takeRows(page, found);
   return { events: seeTimeline(rows, { viewer: userId, ignored, filter: page.filter }), ...end };

@@ -11,7 +11,6 @@ import { type JsonObject, parseJson } from "../../protocol/json.ts";
 import { FOREVER } from "../../store/database/stream.ts";
 import { findNotifications, viewNotifications } from "../../store/push/notification-pages.ts";
 import type { Viewer } from "../../store/timeline/event-views.ts";
-import { takePage } from "../../store/timeline/page-budget.ts";
 
 /** A user may see their own invite even if the room's history visibility would hide it. */
 const isOwnInvite = ({ pdu, viewer }: SeenEvent): boolean =>
@@ -30,7 +29,7 @@ export async function listNotifications(
     limit: limit + 1,
     onlyHighlights,
   });
-  const { taken, hasMore } = takePage(await db.run(viewNotifications(viewer, found)), limit);
+  const { taken, hasMore } = await db.run(viewNotifications(viewer, found, limit));
   const last = hasMore ? taken.at(-1) : undefined;
   return {
     notifications: taken

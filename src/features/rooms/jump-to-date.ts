@@ -16,7 +16,7 @@ import {
   type TimeSearch,
   type TimedEvent,
 } from "../../store/timeline/event-times.ts";
-import { viewEventsByKey, type Viewer } from "../../store/timeline/event-views.ts";
+import { viewFirstEvents, type Viewer } from "../../store/timeline/event-views.ts";
 import { findGap } from "../../store/timeline/gaps.ts";
 import { backfillTowards, reachEventJob } from "../federation/reach-event.ts";
 
@@ -58,8 +58,9 @@ async function findNearestVisible(
       ...span,
       limit: NEAREST_EVENTS_CHECKED,
     });
-    const views = await db.run(viewEventsByKey(viewer, new Set(near.map(({ key }) => key))));
-    const visible = views.filter((view) => isVisible(see(view, viewer.userId)));
+    const [keys, moved] = [near.map(({ key }) => key), near.flatMap((event) => event.moved ?? [])];
+    const { views } = await db.run(viewFirstEvents(viewer, keys, moved));
+    const visible = views.filter((view) => view.inHistory && isVisible(see(view, viewer.userId)));
     const nearest = near.find(({ id }) => visible.some((view) => view.id === id));
     if (nearest || near.length < NEAREST_EVENTS_CHECKED) return nearest;
   }

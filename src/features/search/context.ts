@@ -9,7 +9,7 @@ import { type JsonStream, streamEntries } from "../../protocol/json-stream.ts";
 import { type JsonObject, textOrNothing } from "../../protocol/json.ts";
 import { type Query, together } from "../../store/database/sql.ts";
 import { FOREVER, readHead } from "../../store/database/stream.ts";
-import { viewNeighbours } from "../../store/search/search-views.ts";
+import { viewNeighbours } from "../../store/search/neighbours.ts";
 import { type EventView, viewFirstEvents } from "../../store/timeline/event-views.ts";
 import type { Search } from "./hits.ts";
 
@@ -34,35 +34,32 @@ interface ResultContext {
   after: SeenEvent[];
 }
 
-const oldestFirst = (a: EventView, b: EventView): number =>
-  a.position - b.position || a.offset - b.offset;
-
 function readContexts(
   { viewer, rooms, choices }: Search,
   events: readonly SeenEvent[],
   { before_limit = 5, after_limit = 5 }: ContextRequest,
 ): Query<ResultContext[]> {
   const ends = new Map(rooms.map(({ roomId, upTo }) => [roomId, upTo]));
-  const centres = events.map(({ view }) => ({
-    id: view.id,
-    upTo: ends.get(view.roomId) ?? FOREVER,
+  const centres = events.map(({ view: { id, roomId, position, offset } }) => ({
+    id,
+    roomId,
+    position,
+    offset,
+    upTo: ends.get(roomId) ?? FOREVER,
   }));
   const most = Math.min(CONTEXT_PER_SIDE, Math.floor(CONTEXT_PER_PAGE / events.length / 2));
   const sides = together([
-    viewNeighbours(viewer, centres, { side: "before", limit: Math.min(before_limit, most) }),
-    viewNeighbours(viewer, centres, { side: "after", limit: Math.min(after_limit, most) }),
+    viewNeighbours(viewer, centres, { direction: "b", limit: Math.min(before_limit, most) }),
+    viewNeighbours(viewer, centres, { direction: "f", limit: Math.min(after_limit, most) }),
   ]);
   // The search's filter chooses results, and not what is shown around them.
-  const around = (event: SeenEvent, views: (EventView & { centre: string })[]): SeenEvent[] =>
-    seeTimeline(views.filter(({ centre }) => centre === event.view.id).sort(oldestFirst), {
-      ...choices,
-      filter: undefined,
-    });
+  const around = (views: readonly EventView[] = []): SeenEvent[] =>
+    seeTimeline(views, { ...choices, filter: undefined });
   return sides.map(([before, after]) =>
-    events.map((event) => ({
+    events.map((event, index) => ({
       event,
-      before: around(event, before).toReversed(),
-      after: around(event, after),
+      before: around(before[index]),
+      after: around(after[index]),
     })),
   );
 }

@@ -11,7 +11,12 @@ import { scoreOf, type Term } from "../../protocol/words.ts";
 import { FOREVER } from "../../store/database/stream.ts";
 import { type IndexedMatch, type Match, matchMessages } from "../../store/search/search-index.ts";
 import { type SearchableRoom } from "../../store/search/search-views.ts";
-import { type KeyedView, viewFirstEvents, type Viewer } from "../../store/timeline/event-views.ts";
+import { ignoreUnreadable } from "../../store/segments/read.ts";
+import {
+  type KeyedView,
+  viewFirstMessages,
+  type Viewer,
+} from "../../store/timeline/event-views.ts";
 import { searchableText, type SearchKey } from "./text.ts";
 import { searchDatabase } from "./update-index.ts";
 
@@ -28,6 +33,9 @@ export interface Search {
 export interface Hit extends Match {
   score: number;
 }
+
+/** Each read is bounded in its bytes and its segments. A window that needs more reads ends early. */
+const READS_PER_WINDOW = 12;
 
 const keyOf = ({ key }: Match): number => key;
 
@@ -52,9 +60,13 @@ export async function findHits(
     limit: LIMITS.candidates,
   });
   const hits: Hit[] = [];
-  for (let checked = 0; checked < matches.length;) {
+  for (let checked = 0, reads = 1; checked < matches.length; reads++) {
     const slice = matches.slice(checked, checked + (checked === 0 ? wanted : LIMITS.window));
-    const { views, done } = await server.db.run(viewFirstEvents(viewer, slice.map(keyOf)));
+    const reading = viewFirstMessages(server.db, viewer, slice.map(keyOf));
+    // The page ends before an unreadable segment, and the next page reports it.
+    const read = await (checked === 0 ? reading : reading.catch(ignoreUnreadable));
+    if (!read) return { hits, end: matches[checked - 1] };
+    const { views, done } = read;
     const byKey = new Map(seeResults(views, search).map((seen) => [seen.view.key, seen]));
     for (const match of slice.slice(0, done)) {
       const seen = byKey.get(match.key);
@@ -63,6 +75,8 @@ export async function findHits(
       if (hits.length === wanted) return { hits, end: match };
     }
     checked += done;
+    if (reads === READS_PER_WINDOW && checked < matches.length)
+      return { hits, end: matches[checked - 1] };
   }
   return { hits, end: matches[LIMITS.candidates - 1] };
 }
@@ -80,7 +94,7 @@ export async function readResults(
 ): Promise<{ results: Result[]; done: number }> {
   const { viewer, choices } = search;
   const keys = hits.map(keyOf);
-  const { views, done } = await db.run(viewFirstEvents(viewer, keys));
+  const { views, done } = await viewFirstMessages(db, viewer, keys);
   const events = seeResults(views, search);
   const bundled = await db.run(
     readFirstBundles({ viewer, ignored: choices.ignored, upTo: FOREVER }, events),

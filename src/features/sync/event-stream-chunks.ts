@@ -2,8 +2,7 @@
 import type { Requester } from "../../core/requester/authenticate.ts";
 import type { Server } from "../../core/server/server.ts";
 import { see, seeTimeline, toClientEvent } from "../../core/timeline/visibility.ts";
-import { readInPages } from "../../store/database/in-pages.ts";
-import { type StreamEvent, listEarliest, windowsPerCall } from "../../store/sync/event-stream.ts";
+import { keepEarliest, listEarliest, type StreamEvent } from "../../store/sync/event-stream.ts";
 import { viewFirstEvents } from "../../store/timeline/event-views.ts";
 import type { Window } from "../../store/timeline/latest-events.ts";
 import type { Chunk } from "./event-stream-poll.ts";
@@ -23,28 +22,25 @@ export async function readChunk(
   viewer: Requester,
   { windows, outside, ignored, upTo }: ChunkRange,
 ): Promise<Chunk> {
-  const inside = await readInPages(
-    db,
-    windows,
-    (some) => listEarliest(some, EVENTS_PER_CHUNK),
-    windowsPerCall(EVENTS_PER_CHUNK),
+  const inside = await listEarliest(db, windows, EVENTS_PER_CHUNK);
+  const { events: earliest, completeTo } = keepEarliest(
+    { ...inside, events: [...inside.events, ...outside] },
+    EVENTS_PER_CHUNK,
   );
-  const earliest = [...inside, ...outside]
-    .sort((a, b) => a.position - b.position)
-    .slice(0, EVENTS_PER_CHUNK);
-  const { views, done } = await db.run(
-    viewFirstEvents(
-      viewer,
-      earliest.map(({ key }) => key),
-    ),
-  );
-  const hasMore = done < earliest.length || done === EVENTS_PER_CHUNK;
+  const keys = earliest.map(({ key }) => key);
+  const moved = earliest.flatMap((event) => event.moved ?? []);
+  const { views, done } = await db.run(viewFirstEvents(viewer, keys, moved));
+  const reached = done < earliest.length ? earliest[done - 1]?.position : completeTo;
   const own = new Set(outside.map(({ key }) => key));
   const events = views.flatMap((view) =>
     own.has(view.key)
       ? see(view, viewer.userId)
-      : seeTimeline([view], { viewer: viewer.userId, ignored, filter: undefined }),
+      : seeTimeline(view.inHistory ? [view] : [], {
+          viewer: viewer.userId,
+          ignored,
+          filter: undefined,
+        }),
   );
-  const last = hasMore ? earliest[done - 1] : undefined;
-  return { events: events.map(toClientEvent), position: last?.position ?? upTo, hasMore };
+  const position = Math.min(reached ?? upTo, upTo);
+  return { events: events.map(toClientEvent), position, hasMore: position < upTo };
 }

@@ -6,13 +6,14 @@ import { TooMuch } from "../../store/timeline/bounded-reads.ts";
 import type { Reader } from "../../store/timeline/child-groups.ts";
 import { byRoom, type EventView, type Viewer } from "../../store/timeline/event-views.ts";
 import {
+  addMovedToLatest,
   type LatestQuery,
+  listMovedWindows,
   listUnfinished,
   viewLatest,
   viewLatestSenders,
   viewLatestThatFit,
 } from "../../store/timeline/latest-events.ts";
-import { takePage } from "../../store/timeline/page-budget.ts";
 import type { StateView } from "../../store/timeline/state-views.ts";
 import { type RoomPlan, sinceIn } from "./plan.ts";
 import { loadsMembersLazily, type SyncRequest, timelineLimit, viewerOf } from "./request.ts";
@@ -44,29 +45,34 @@ export function readLatestRows(
 ): Query<LatestRows> {
   const latest = withOneMore(wanted);
   return together({
-    events: viewLatest(viewer, latest).map(byRoom),
+    views: viewLatest(viewer, latest),
     senders: (wanted.withSenders ? viewLatestSenders(viewer, latest) : known([])).map(byRoom),
-    cut: listUnfinished(latest).map((windows) => {
-      if (windows.some(({ after }) => after > 0)) throw new TooMuch();
-      return new Set(windows.map(({ roomId }) => roomId));
-    }),
+    stops: listUnfinished(latest),
+    moved: listMovedWindows(latest),
+  }).andThen(async ({ senders, ...found }, db) => {
+    if (found.stops.some(({ after }) => after > 0)) throw new TooMuch();
+    const followed = [...found.moved].filter(([, { after }]) => after.position > 0);
+    // D1 cannot tell who sent the events that have moved.
+    if (wanted.withSenders && followed.length > 0) throw new TooMuch();
+    const { events, cut } = await addMovedToLatest(db, viewer, latest, found);
+    if (followed.some(([roomId]) => cut.has(roomId))) throw new TooMuch();
+    return { events, senders, cut };
   });
 }
 
 /** Reads one room's timeline, cut short if it is too large. It reads no senders' member events. */
 export function readLargeTimeline(viewer: Viewer, wanted: LatestQuery): Query<LatestRows> {
   const latest = withOneMore(wanted);
-  return together([viewLatestThatFit(viewer, latest), listUnfinished(latest)]).map(
-    ([views, unfinished]) => ({
-      events: byRoom(takePage(views, latest.limit).taken),
-      senders: new Map(),
-      cut: new Set(
-        [...unfinished, ...views.filter(({ overBudget }) => overBudget)].map(
-          ({ roomId }) => roomId,
-        ),
-      ),
-    }),
-  );
+  return together([
+    viewLatestThatFit(viewer, latest),
+    listUnfinished(latest),
+    listMovedWindows(latest),
+  ]).andThen(async ([rows, unfinished, moved], db) => {
+    const views = rows.filter(({ overBudget }) => overBudget === 0);
+    const stops = [...unfinished, ...rows.filter(({ overBudget }) => overBudget === 1)];
+    const read = await addMovedToLatest(db, viewer, latest, { views, stops, moved });
+    return { ...read, senders: new Map() };
+  });
 }
 
 export const timelineOptionsOf = (request: SyncRequest): TimelineOptions => ({

@@ -8,6 +8,8 @@ export const PAGE_LIMITS = {
   rowsScanned: 5000,
   /** The events that one call views for a reply that streams. */
   eventsViewed: 1000,
+  /** The segments that one step of a request reads from R2. Each holds about 256 KB at most. */
+  segmentsPerRead: 32,
 } as const;
 
 /** The bounds on one call to D1. A batch is one call. */

@@ -14,7 +14,11 @@ import { jsonOf } from "../room/event-json.ts";
 import { listForMembers, type MemberPlace } from "../room/local-members.ts";
 import type { Remainder } from "../database/table-scans.ts";
 import { inForce } from "../room/room-state.ts";
-import { type EventView, viewColumns } from "../timeline/event-views.ts";
+import { ignoreUnreadable, readLocated } from "../segments/read.ts";
+import type { FoundEvent } from "../segments/recall.ts";
+import { locateIds } from "../segments/segments.ts";
+import { fillInReadable } from "../timeline/moved-json.ts";
+import { type EventView, viewColumns, viewMoved } from "../timeline/event-views.ts";
 
 /**
  * The most members whose device lists are reported when an application service enters or leaves an
@@ -110,7 +114,7 @@ export function viewAppserviceEvents(
     stateKey: sql`iif(part.value = 'm.room.member', e.sender, '')`,
     at: sql`e.position`,
   });
-  return sql`
+  const stored = sql`
     SELECT ${viewColumns(NOBODY)},
       iif(e.type = 'm.room.member' AND ${jsonOf(sql`e.event_key`)} ->> '$.content.membership' = 'invite',
         coalesce(
@@ -120,9 +124,22 @@ export function viewAppserviceEvents(
            FROM ${each([...strippedTypes, "m.room.member"])} AS part
            CROSS JOIN room_state AS s ON ${shown})),
         NULL) AS inviteState
-    FROM ${each(ids)} AS wanted CROSS JOIN events AS e ON e.event_id = wanted.value`
-    .all<AppserviceEvent>()
-    .map((rows) => new Map(rows.map((row) => [row.id, row])));
+    FROM ${each(ids)} AS wanted CROSS JOIN events AS e ON e.event_id = wanted.value`;
+  return together([stored.all<AppserviceEvent>(), locateIds(ids)]).andThen(
+    async ([rows, located], db) => {
+      const found: FoundEvent[] = [];
+      for (const some of Map.groupBy(located, ({ segment }) => segment.folder).values())
+        found.push(...((await readLocated(db.bucket, some).catch(ignoreUnreadable)) ?? []));
+      const moved = await db.run(
+        viewMoved(
+          NOBODY,
+          found.map(({ event }) => event),
+        ),
+      );
+      const views = [...rows, ...moved.map((view) => ({ ...view, inviteState: null }))];
+      return new Map((await fillInReadable(db, views)).map((view) => [view.id, view]));
+    },
+  );
 }
 
 /**

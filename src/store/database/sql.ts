@@ -23,7 +23,9 @@ export class Query<Result> {
    * come after the batch, and are no part of its transaction.
    */
   andThen<Next>(next: (result: Result, db: Database) => Next | Promise<Next>): Query<Next> {
-    return new Query(this.statements, async (results, db) => next(await this.read(results, db), db));
+    return new Query(this.statements, async (results, db) =>
+      next(await this.read(results, db), db),
+    );
   }
 }
 

@@ -4,7 +4,8 @@ import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
 import type { Database } from "../database/database.ts";
 import { each, known, type Query, sql } from "../database/sql.ts";
 import { type EventView, viewColumns, type Viewer } from "../timeline/event-views.ts";
-import { type Budgeted, withinBudget } from "../timeline/page-budget.ts";
+import { fillInFirst } from "../timeline/moved-json.ts";
+import { type Budgeted, takePage, withinBudget } from "../timeline/page-budget.ts";
 import { ANY_KIND, isShownTo, KINDS, NOTIFICATIONS_EXAMINED, outcomeFor } from "./notifications.ts";
 import { readPosition } from "./read-positions.ts";
 
@@ -91,8 +92,9 @@ export interface NotificationView extends EventView, Budgeted {
 export function viewNotifications(
   viewer: Viewer,
   positions: readonly number[],
-): Query<NotificationView[]> {
-  if (positions.length === 0) return known([]);
+  limit: number,
+): Query<{ taken: NotificationView[]; hasMore: boolean }> {
+  if (positions.length === 0) return known({ taken: [], hasMore: false });
   const { userKey } = viewer;
   const [inRoom, inThread] = [sql`''`, sql`n.thread_id`].map((threadId) =>
     readPosition(userKey, sql`e.room_key`, threadId),
@@ -106,5 +108,11 @@ export function viewNotifications(
       n.actions -> (abs(${outcomeFor(userKey, sql`n`)}) - 1) AS actions
     FROM ${page} AS page CROSS JOIN events AS e USING (event_key)
     CROSS JOIN notifications AS n ON n.room_key = e.room_key AND ${ANY_KIND} AND n.position = e.event_key
-    ORDER BY e.event_key DESC`.all();
+    ORDER BY e.event_key DESC`
+    .all<NotificationView>()
+    .andThen(async (found, db) => {
+      const { taken, hasMore } = takePage(found, limit);
+      const { rows, next } = await fillInFirst(db, taken);
+      return { taken: rows, hasMore: hasMore || next !== undefined };
+    });
 }

@@ -7,6 +7,7 @@ import type { RoomRange } from "../federation/outgoing.ts";
 import { keyOfRoom } from "../room/commit.ts";
 import { jsonOf } from "../room/event-json.ts";
 import { inForce } from "../room/room-state.ts";
+import { fillInReadable, jsonOrFolder } from "../timeline/moved-json.ts";
 import { ANY_KIND, isShownTo, type Outcome, outcomeFor } from "./notifications.ts";
 import { findPusher, type OwnedPusher } from "./pushers.ts";
 import { readPosition } from "./read-positions.ts";
@@ -89,7 +90,7 @@ function findPushedEvent(userKey: number, eventId: EventId): Query<PushedEvent |
   const senderErased = sql`EXISTS (
     SELECT 1 FROM users WHERE user_id = e.sender AND erased_position IS NOT NULL)`;
   return sql`
-    SELECT e.event_id AS eventId, ${jsonOf(sql`e.event_key`)} AS json,
+    SELECT e.event_id AS id, ${jsonOrFolder(jsonOf(sql`e.event_key`))} AS json,
       (SELECT room_id FROM rooms WHERE room_key = e.room_key) AS roomId,
       (SELECT user_id FROM users WHERE user_key = m.user_key) AS userId,
       n.actions -> (abs(${outcomeFor(userKey, sql`n`)}) - 1) AS actions,
@@ -106,7 +107,12 @@ function findPushedEvent(userKey: number, eventId: EventId): Query<PushedEvent |
       AND iif(m.membership = 'join',
         n.position > max(m.joined_since, ${readIn(sql`''`)}, ${readIn(sql`n.thread_id`)}),
         m.membership = 'invite' AND m.event_key = e.event_key)
-      AND ${isShownTo(userKey, sql`m.membership = 'invite'`)}`.first();
+      AND ${isShownTo(userKey, sql`m.membership = 'invite'`)}`
+    .all<Omit<PushedEvent, "eventId"> & { id: EventId }>()
+    .andThen(async (found, db) => {
+      const [event] = await fillInReadable(db, found);
+      return event && { ...event, eventId };
+    });
 }
 
 export interface BadgeCount {

@@ -1,21 +1,17 @@
 // What message search reads of the main database.
-import type { EventId, RoomId, UserId } from "../../protocol/identifiers.ts";
+import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { type JsonObject, parseJsonObject } from "../../protocol/json.ts";
 import type { HistoryVisibility } from "../../protocol/visibility.ts";
 import type { Database } from "../database/database.ts";
-import { each, known, type Query, type Sql, sql, together } from "../database/sql.ts";
+import { each, type Query, type Sql, sql, together } from "../database/sql.ts";
 import { FOREVER } from "../database/stream.ts";
 import { listOver } from "../database/table-scans.ts";
 import { jsonOf } from "../room/event-json.ts";
 import { IS_INDEXED, IS_WHOLE } from "../room/search-removals.ts";
 import { membershipsOf } from "../room/shared-rooms.ts";
-import { type EventView, viewColumns, type Viewer } from "../timeline/event-views.ts";
-import { withinBudget } from "../timeline/page-budget.ts";
+import type { Viewer } from "../timeline/event-views.ts";
 import { currentContent } from "./room-summaries.ts";
 import type { SearchedRoom } from "./search-index.ts";
-
-/** The byte budget for the context events on one side of all of a page's results. */
-const CONTEXT_BYTES_PER_SIDE = 1_000_000;
 
 export interface IndexableEvent {
   key: number;
@@ -146,35 +142,3 @@ export const listWithPredecessors = (roomIds: readonly string[]): Query<string[]
       SELECT id FROM lineage WHERE typeof(id) = 'text'`
     .all<{ id: string }>()
     .map((rows) => rows.map(({ id }) => id));
-
-/**
- * The context events on one side of each search result, in no order. They stop at a gap in the
- * history, which pagination fills. If they exceed the byte budget, the nearest are kept.
- */
-export function viewNeighbours(
-  viewer: Viewer,
-  centres: readonly { id: EventId; upTo: number }[],
-  { side, limit }: { side: "before" | "after"; limit: number },
-): Query<(EventView & { centre: EventId })[]> {
-  if (centres.length === 0 || limit === 0) return known([]);
-  const [beyond, order]: [Sql, Sql] = side === "before" ? [sql`<`, sql`DESC`] : [sql`>`, sql`ASC`];
-  const gaps = sql`gaps WHERE room_key = c.room_key`;
-  const shortOfGap =
-    side === "before"
-      ? sql`t.position >= coalesce((SELECT max(position) FROM ${gaps} AND position <= c.position), 0)`
-      : sql`t.position < coalesce((SELECT min(position) FROM ${gaps} AND position > c.position), ${FOREVER})`;
-  const candidates = sql`
-    SELECT c.event_id AS centre, e.event_key, row_number() OVER (
-      PARTITION BY c.event_key ORDER BY e.position ${order}, e.backfill_offset ${order}) AS distance
-    FROM ${each(centres.map(({ id, upTo }) => ({ id, upTo })))} AS w
-    CROSS JOIN events AS c ON c.event_id = w.value ->> 'id'
-    CROSS JOIN events AS e ON e.event_key IN (
-      SELECT t.event_key FROM events AS t
-      WHERE t.room_key = c.room_key AND t.position IS NOT NULL AND ${shortOfGap}
-        AND (t.position, t.backfill_offset) ${beyond} (c.position, c.backfill_offset)
-      ORDER BY t.position ${order}, t.backfill_offset ${order} LIMIT ${limit})
-    WHERE e.position <= w.value ->> 'upTo'`;
-  const nearest = withinBudget(candidates, sql`ORDER BY distance`, CONTEXT_BYTES_PER_SIDE);
-  return sql`SELECT centre, ${viewColumns(viewer)}
-             FROM ${nearest} CROSS JOIN events AS e USING (event_key) WHERE NOT overBudget`.all();
-}

@@ -60,27 +60,44 @@ export const segmentReaching = (roomKey: Sql, place: Sql): Sql => sql`
   WHERE reaching.room_key = ${roomKey} AND (last_position, last_offset) >= (${place})
   ORDER BY last_position, last_offset LIMIT 1`;
 
+const byPlace = (direction: "b" | "f"): Sql =>
+  direction === "b"
+    ? sql`ORDER BY last_position DESC, last_offset DESC`
+    : sql`ORDER BY last_position, last_offset`;
+
+/**
+ * Selects the keys of the first segments, in a direction, that overlap the history after `start` and
+ * up to `end`. Each of those is a position and an offset.
+ */
+export function segmentsIn(
+  roomKey: Sql,
+  { start, end, direction }: { start: Sql; end: Sql; direction: "b" | "f" },
+  limit: number,
+): Sql {
+  const endsWithin = sql`
+    SELECT segment_key FROM segments INDEXED BY segments_in_history
+    WHERE room_key = ${roomKey} AND (last_position, last_offset) > (${start})
+      AND (last_position, last_offset) <= (${end})
+    ${byPlace(direction)} LIMIT ${limit}`;
+  return sql`
+    SELECT segment_key FROM segments
+    WHERE segment_key IN (
+        SELECT * FROM (${endsWithin}) UNION ALL SELECT * FROM (${segmentReaching(roomKey, end)}))
+      AND (first_position, first_offset) <= (${end}) AND (last_position, last_offset) > (${start})
+    ${byPlace(direction)} LIMIT ${limit}`;
+}
+
 /** The first segments, in a direction, that overlap the history after `after` and up to `upTo`. */
 export function listSegmentsIn(
   roomKey: Sql,
   { after, upTo, direction }: { after: Place; upTo: Place; direction: "b" | "f" },
   limit: number,
 ): Query<Segment[]> {
-  const order = direction === "b" ? sql`DESC` : sql`ASC`;
-  const [start, end] = [
-    sql`${after.position}, ${after.offset}`,
-    sql`${upTo.position}, ${upTo.offset}`,
-  ];
-  const endsWithin = sql`
-    SELECT segment_key FROM segments INDEXED BY segments_in_history
-    WHERE room_key = ${roomKey} AND (last_position, last_offset) > (${start})
-      AND (last_position, last_offset) <= (${end})
-    ORDER BY last_position ${order}, last_offset ${order} LIMIT ${limit}`;
+  const start = sql`${after.position}, ${after.offset}`;
+  const end = sql`${upTo.position}, ${upTo.offset}`;
   return selectSegments(sql`segments AS s
-    WHERE segment_key IN (
-        SELECT * FROM (${endsWithin}) UNION ALL SELECT * FROM (${segmentReaching(roomKey, end)}))
-      AND (first_position, first_offset) <= (${end}) AND (last_position, last_offset) > (${start})
-    ORDER BY last_position ${order}, last_offset ${order} LIMIT ${limit}`);
+    WHERE segment_key IN (${segmentsIn(roomKey, { start, end, direction }, limit)})
+    ${byPlace(direction)}`);
 }
 
 /** Holds unless the event with this key has moved, or does not exist. */

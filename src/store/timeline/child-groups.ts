@@ -1,8 +1,10 @@
 // Reads the child events from which bundled aggregations are made, for one viewer.
 import type { EventId } from "../../protocol/identifiers.ts";
+import type { Database } from "../database/database.ts";
 import { each, known, type Query, type Sql, sql } from "../database/sql.ts";
 import { membershipBefore } from "../room/state-deltas.ts";
 import { type EventView, viewColumns, type Viewer } from "./event-views.ts";
+import { fillInJson, Unread } from "./moved-json.ts";
 import { type Budgeted, withinBudget } from "./page-budget.ts";
 
 /** The newest references bundled with one event. `/relations` lists them all. */
@@ -24,10 +26,16 @@ export interface Reader {
   viewer: Viewer;
   ignored: ReadonlySet<string>;
   upTo: number;
+  /** An aggregation whose event is in an unreadable segment ends the page, and is not just left out. */
+  needsAll?: boolean;
 }
 
 /** An event whose aggregations are wanted. Events with a lower `turn` are handled first. */
-export type Parent = Pick<EventView, "roomId" | "id"> & { turn: number };
+export interface Parent extends Pick<EventView, "roomId" | "id"> {
+  turn: number;
+  sender: string;
+  type: string;
+}
 
 /**
  * An event's children that have one relation type, and that the viewer may see either all or none
@@ -61,7 +69,7 @@ const OF_REPLIES: Kinds = {
 const totalOf = (kinds: Kinds): number => Object.values(kinds).reduce((sum, most) => sum + most, 1);
 
 const IS_VALID = sql`(r.rel_type != 'm.replace' OR r.edited_at IS NOT NULL
-  AND (e.sender, e.type) = (SELECT sender, type FROM events WHERE event_id = r.parent_id))`;
+  AND (e.sender, e.type) = (p.sender, p.type))`;
 
 /** Text that sorts edits by their time and ID, and other children by their place in history. */
 const RECENCY = sql`iif(r.rel_type = 'm.replace',
@@ -69,9 +77,9 @@ const RECENCY = sql`iif(r.rel_type = 'm.replace',
   printf('%020d%020d', r.position, r.backfill_offset + (1 << 53)))`;
 
 /**
- * Groups the children of `parents`, a table with the columns turn, room_key and id, in order of
- * turn. Children that do not count, such as those from ignored users, form groups too, so that the
- * groups add up to the rows examined.
+ * Groups the children of `parents`, a table with the columns turn, room_key, id, sender and type,
+ * in order of turn. Children that do not count, such as those from ignored users, form groups too,
+ * so that the groups add up to the rows examined.
  */
 function groupChildren({ viewer, upTo }: Reader, parents: Sql, kinds: Kinds): Sql {
   const newest = Object.entries(kinds)
@@ -84,12 +92,12 @@ function groupChildren({ viewer, upTo }: Reader, parents: Sql, kinds: Kinds): Sq
     .reduce((all, next) => sql`${all} UNION ALL ${next}`);
   // SQLite takes the other columns of a group from the row that has its max().
   return sql`
-    SELECT turn, room_key, event_key, id, parentId, relType, counts, max(recency) AS recency,
-      count(*) AS count, sum(sender = ${viewer.userId}) AS sentByViewer,
+    SELECT turn, room_key, event_key, id, sender, type, parentId, relType, counts,
+      max(recency) AS recency, count(*) AS count, sum(sender = ${viewer.userId}) AS sentByViewer,
       json_group_array(id ORDER BY recency DESC) FILTER (WHERE relType = 'm.reference') AS ids
     FROM (
       SELECT p.turn, r.room_key, r.event_key, e.event_id AS id, r.parent_id AS parentId,
-        r.rel_type AS relType, r.sender, ${RECENCY} AS recency, e.visibility,
+        r.rel_type AS relType, r.sender, e.type, ${RECENCY} AS recency, e.visibility,
         r.sender NOT IN ignored AND ${IS_VALID} AS counts,
         ${membershipBefore(sql`${viewer.userId}`)} AS membership,
         p.joined_until > r.position AS joinedLater
@@ -123,10 +131,11 @@ export function viewChildGroups(
 ): Query<{ groups: ChildGroup[]; firstUnfinished: number }> {
   if (parents.length === 0) return known({ groups: [], firstUnfinished: Infinity });
   const asked = sql`(
-    SELECT value ->> 'turn' AS turn, room_key, value ->> 'id' AS id
-    FROM ${each(parents.map(({ turn, roomId, id }) => ({ turn, roomId, id })))}
-    CROSS JOIN rooms ON room_id = value ->> 'roomId')`;
-  const latestReplies = sql`(SELECT turn, room_key, id FROM direct WHERE relType = 'm.thread' AND counts)`;
+    SELECT value ->> 'turn' AS turn, room_key, value ->> 'id' AS id,
+      value ->> 'sender' AS sender, value ->> 'type' AS type
+    FROM ${each(parents)} CROSS JOIN rooms ON room_id = value ->> 'roomId')`;
+  const latestReplies = sql`(
+    SELECT turn, room_key, id, sender, type FROM direct WHERE relType = 'm.thread' AND counts)`;
   const order = sql`ORDER BY turn, recency DESC`;
   const groups = sql`SELECT * FROM direct UNION ALL SELECT * FROM nested ${order} LIMIT ${SUMMARIES_PER_CALL + 1}`;
   return sql`
@@ -139,13 +148,50 @@ export function viewChildGroups(
     FROM ${withinBudget(groups, order)} AS g
     CROSS JOIN events AS e ON e.event_key = g.event_key ${order}`
     .all<GroupRow>()
-    .map((rows) => ({
-      groups: rows.filter(({ counts }) => counts === 1),
-      firstUnfinished: Math.min(
-        rows[0]?.directStop ?? Infinity,
-        rows[0]?.nestedStop ?? Infinity,
-        rows[SUMMARIES_PER_CALL]?.turn ?? Infinity,
-        rows.find(({ overBudget }) => overBudget === 1)?.turn ?? Infinity,
+    .andThen(async (rows, db) => {
+      const { groups, stop } = await fillInLatest(
+        db,
+        reader,
+        rows.filter(({ counts }) => counts === 1),
+      );
+      return {
+        groups,
+        firstUnfinished: Math.min(
+          stop,
+          rows[0]?.directStop ?? Infinity,
+          rows[0]?.nestedStop ?? Infinity,
+          rows[SUMMARIES_PER_CALL]?.turn ?? Infinity,
+          rows.find(({ overBudget }) => overBudget === 1)?.turn ?? Infinity,
+        ),
+      };
+    });
+}
+
+const aggregationOf = ({ turn, parentId, relType }: ChildGroup): string =>
+  `${turn} ${parentId} ${relType}`;
+
+/**
+ * Fetches the JSON of the latest replies and edits that have moved. References need none. `stop` is
+ * the first turn that must wait for another read.
+ */
+async function fillInLatest(
+  db: Database,
+  { needsAll }: Reader,
+  groups: readonly ChildGroup[],
+): Promise<{ groups: ChildGroup[]; stop: number }> {
+  const shown = groups.filter(({ relType }) => relType !== "m.reference");
+  const filled = await fillInJson(db, shown);
+  const unread = filled.filter((group) => group instanceof Unread);
+  const first = unread.find(({ error }) => needsAll === true || !error);
+  if (first?.error && first.row.turn === 0) throw first.error;
+  const lost = new Set(unread.map(({ row }) => aggregationOf(row)));
+  return {
+    groups: [
+      ...filled.flatMap((group) =>
+        group instanceof Unread || lost.has(aggregationOf(group)) ? [] : group,
       ),
-    }));
+      ...groups.filter(({ relType }) => relType === "m.reference"),
+    ],
+    stop: first?.row.turn ?? Infinity,
+  };
 }

@@ -1,20 +1,25 @@
 // Finds events by timestamp, for `/timestamp_to_event`. "Timely" events, which arrived soon after
 // they were sent, are nearly in order already, so the history's own index is bisected for them. The
-// rest have an index by time.
+// rest have an index by time, and each segment's row gives the span of its events' times.
 import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
 import type { Database } from "../database/database.ts";
-import { type Query, type Sql, sql } from "../database/sql.ts";
+import { type Query, type Sql, sql, together } from "../database/sql.ts";
 import { HEAD } from "../database/stream.ts";
 import { keyOfRoom } from "../room/commit.ts";
 import { TIMELY_MS } from "../room/events.ts";
+import type { MovedEvent } from "../segments/format.ts";
+import { ignoreUnreadable, readLocated, readSegment } from "../segments/read.ts";
+import { locateIds } from "../segments/segments.ts";
 import { historyOf, type Scan, scanPage } from "./history-pages.ts";
-import type { Direction, HistoryPoint, Page } from "./timelines.ts";
+import { type Direction, type HistoryPoint, inOrderOf, type Page } from "./timelines.ts";
 
 export interface TimedEvent extends HistoryPoint {
   key: number;
   id: EventId;
   sentAt: number;
+  /** The event's row, if it was found in a segment. */
+  moved?: MovedEvent;
 }
 
 /** A timestamp, and the direction in which to search from it. An exact match counts either way. */
@@ -85,17 +90,52 @@ async function listTimely(
   return [...found, ...(await listTimely(db, roomKey, moment, { ...page, ...rest, limit }))];
 }
 
+/** The most segments that are read, one after another, to find the events nearest to a time. */
+const SEGMENTS_NEAR = 12;
+
+interface Span {
+  from: number;
+  upTo: number;
+}
+
+/** `distance` is the least by which one of the segment's events can be beyond the time. */
+interface NearSegment {
+  folder: string;
+  distance: number;
+}
+
+/** Of the segments that span the time, the narrowest come first: a wrong clock can widen any. */
+function listSegmentsNear(roomKey: Sql, { ts, dir }: TimeSearch, span: Span): Query<NearSegment[]> {
+  const [reaching, distance] =
+    dir === "f"
+      ? [sql`latest_at >= ${ts} ORDER BY latest_at`, sql`earliest_at - ${ts}`]
+      : [sql`earliest_at <= ${ts} ORDER BY earliest_at DESC`, sql`${ts} - latest_at`];
+  return sql`
+    SELECT folder, max(0, ${distance}) AS distance
+    FROM (SELECT * FROM segments WHERE room_key = ${roomKey} AND ${reaching} LIMIT ${PAGE_LIMITS.rowsScanned})
+    WHERE messages > 0 AND last_position >= ${span.from} AND first_position <= ${span.upTo}
+    ORDER BY distance, latest_at - earliest_at LIMIT ${SEGMENTS_NEAR}`.all();
+}
+
+function timesOf(events: readonly MovedEvent[], { from, upTo }: Span): TimedEvent[] {
+  return events.flatMap((moved) => {
+    const { event_key: key, event_id: id, sent_at: sentAt, position, backfill_offset } = moved;
+    if (position === null || position < from || position > upTo) return [];
+    return { key, id, sentAt, position, offset: backfill_offset ?? 0, moved };
+  });
+}
+
 /** Lists the events nearest to a time, between two stream positions, the nearest first. */
 export async function listEventsNear(
   db: Database,
   roomId: RoomId,
   moment: TimeSearch,
-  { from, upTo, limit }: { from: number; upTo: number; limit: number },
+  { from, upTo, limit }: Span & { limit: number },
 ): Promise<TimedEvent[]> {
   const { ts, dir } = moment;
   const roomKey = keyOfRoom(roomId);
   const [order, sign] = dir === "f" ? [sql`ASC`, 1] : [sql`DESC`, -1];
-  const [crossed, untimely] = await db.batch([
+  const [crossed, untimely, segments] = await db.batch([
     crossing(roomKey, { ts: ts - sign * DISORDER_MS, dir }).first<{ position: number }>(),
     sql`SELECT * FROM (
           SELECT ${COLUMNS} FROM events INDEXED BY untimely_events
@@ -103,6 +143,7 @@ export async function listEventsNear(
           ORDER BY sent_at ${order}, position ${order}, backfill_offset ${order}
           LIMIT ${4 * PAGE_LIMITS.rowsScanned})
         WHERE position BETWEEN ${from} AND ${upTo} LIMIT ${limit}`.all<TimedEvent>(),
+    listSegmentsNear(roomKey, moment, { from, upTo }),
   ]);
   const start = crossed?.position ?? 0;
   const [first, last] = dir === "f" ? [Math.max(start, from), upTo] : [from, Math.min(start, upTo)];
@@ -113,9 +154,25 @@ export async function listEventsNear(
     limit,
     filter: undefined,
   });
-  return [...timely, ...untimely]
-    .sort((a, b) => sign * (a.sentAt - b.sentAt || a.position - b.position || a.offset - b.offset))
-    .slice(0, limit);
+  const distanceOf = ({ sentAt }: TimedEvent): number => sign * (sentAt - ts);
+  const nearestOf = (events: readonly TimedEvent[]): TimedEvent[] =>
+    [...new Map(events.map((event) => [event.key, event])).values()]
+      .filter((event) => distanceOf(event) >= 0)
+      .sort((a, b) => distanceOf(a) - distanceOf(b) || inOrderOf(dir)(a, b))
+      .slice(0, limit);
+
+  let nearest = nearestOf([...timely, ...untimely]);
+  for (const segment of segments) {
+    const furthest = nearest[limit - 1];
+    if (furthest && distanceOf(furthest) < segment.distance) break;
+    // An unreadable segment matters only if it may hold the nearest event of all.
+    const reading = readSegment(db.bucket, segment);
+    const isNeeded = !nearest[0] || distanceOf(nearest[0]) >= segment.distance;
+    const events = await (isNeeded ? reading : reading.catch(ignoreUnreadable));
+    if (!events) return nearest.filter((event) => distanceOf(event) < segment.distance);
+    nearest = nearestOf([...nearest, ...timesOf(events, { from, upTo })]);
+  }
+  return nearest;
 }
 
 /** The position of the earliest gap in a room's history that does not end before a time. */
@@ -128,5 +185,12 @@ export const findGapReaching = (roomId: RoomId, ts: number): Query<number | unde
     .map((row) => row?.position);
 
 export const isInHistory = (roomId: RoomId, id: EventId): Query<boolean> =>
-  sql`SELECT 1 FROM events
-      WHERE event_id = ${id} AND room_key = ${keyOfRoom(roomId)} AND position IS NOT NULL`.exists();
+  together([
+    sql`SELECT 1 FROM events
+        WHERE event_id = ${id} AND room_key = ${keyOfRoom(roomId)} AND position IS NOT NULL`.exists(),
+    locateIds([id], keyOfRoom(roomId)),
+  ]).andThen(
+    async ([isHere, located], db) =>
+      isHere ||
+      (await readLocated(db.bucket, located)).some(({ event }) => event.position !== null),
+  );

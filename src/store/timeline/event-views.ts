@@ -5,13 +5,27 @@ import type { EventId, RoomId, UserId } from "../../protocol/identifiers.ts";
 import { parseJson } from "../../protocol/json.ts";
 import type { HistoryVisibility } from "../../protocol/visibility.ts";
 import type { Database } from "../database/database.ts";
-import { each, known, type Query, type Sql, sql } from "../database/sql.ts";
+import {
+  each,
+  joined,
+  known,
+  named,
+  type Query,
+  type Sql,
+  sql,
+  together,
+} from "../database/sql.ts";
 import { keyOfRoom } from "../room/commit.ts";
 import { DELAY_DEVICE_KEY } from "../room/delayed-events.ts";
 import { jsonOf } from "../room/event-json.ts";
 import { editsDeletedMessage } from "../room/relations.ts";
 import { membershipBefore } from "../room/state-deltas.ts";
-import { type Budgeted, takePage, withinBudget } from "./page-budget.ts";
+import { EVENT_COLUMNS, type MovedEvent } from "../segments/format.ts";
+import { readLocated } from "../segments/read.ts";
+import { COLUMNS_OF_VALUE } from "../segments/recall.ts";
+import { locateIds, locateKeys } from "../segments/segments.ts";
+import { fillInFirst, jsonOrFolder, readFolders } from "./moved-json.ts";
+import { type Budgeted, withinBudget } from "./page-budget.ts";
 
 export interface Viewer {
   userId: UserId;
@@ -88,6 +102,7 @@ const SENDER_AND_CONTENT = sql`json_object('sender', c.sender, 'content', ${CITE
 /**
  * The columns of an `EventView`, for a row `e` of the events table. Every read of events for a
  * client selects these. If all rows are of one room, its key lets SQLite look it up only once.
+ * Unless the rows are state events, they must then pass through `fillInJson`.
  */
 export function viewColumns(
   { userId, userKey, deviceKey, wantsWholePdus }: Viewer,
@@ -105,7 +120,7 @@ export function viewColumns(
     e.event_id AS id, coalesce(e.position, e.event_key) AS position,
     coalesce(e.backfill_offset, 0) AS offset, e.follows_gap AS followsGap,
     e.sender_member AS senderMember, coalesce(e.visibility, 'joined') AS visibility,
-    ${wantsWholePdus ? WHOLE_PDU : CLIENTS_PART} AS json,
+    ${jsonOrFolder(wantsWholePdus ? WHOLE_PDU : CLIENTS_PART)} AS json,
     (SELECT room_id FROM rooms WHERE room_key = ${roomKey}) AS roomId,
     (SELECT version FROM rooms WHERE room_key = ${roomKey}) AS version,
     ${membershipBefore(sql`${userId}`)} AS membership,
@@ -126,49 +141,116 @@ export function viewColumns(
     ${cited(sql`e.redacted_by`, sql`json(${CITED_JSON})`)} AS redaction`;
 }
 
-/** Reads one event of a room's timeline. */
-export const viewEvent = (
-  viewer: Viewer,
-  roomId: RoomId,
-  id: EventId,
-): Query<EventView | undefined> =>
-  sql`SELECT ${viewColumns(viewer)} FROM events AS e
-      WHERE event_id = ${id} AND room_key = ${keyOfRoom(roomId)} AND position IS NOT NULL`.first();
-
-export const viewEventsByKey = (viewer: Viewer, keys: ReadonlySet<number>): Query<EventView[]> =>
-  keys.size === 0
-    ? known([])
-    : sql`SELECT ${viewColumns(viewer)}
-          FROM ${each(keys)} CROSS JOIN events AS e ON event_key = value`.all();
-
 export interface KeyedView extends EventView {
   key: number;
   /** Only an event that is in the history may be shown in a timeline. */
   inHistory: number;
 }
 
+const keyedColumns = (viewer: Viewer): Sql =>
+  sql`e.event_key AS key, e.position IS NOT NULL AS inHistory, ${viewColumns(viewer)}`;
+
 /**
- * Reads as many of these events as fit in a page, in the order given. `done` is how many keys that
- * covers. A key whose event has been purged is skipped.
+ * A table like `events`, of events that were read from segments. Where D1 has a row for one, that
+ * row is newer, and takes its place.
+ */
+export function movedRows(events: readonly MovedEvent[]): Sql {
+  const rows = new Map(events.map((event) => [event.event_key, { ...event, json: undefined }]));
+  const stored = joined(EVENT_COLUMNS.map((column) => sql`events.${named(column)}`));
+  return sql`(
+    WITH copy AS MATERIALIZED (SELECT ${COLUMNS_OF_VALUE} FROM ${each(rows.values())})
+    SELECT ${stored} FROM copy CROSS JOIN events USING (event_key)
+    UNION ALL
+    SELECT * FROM copy WHERE NOT EXISTS (SELECT 1 FROM events WHERE event_key = copy.event_key)
+    LIMIT -1)`;
+}
+
+/** The views of events that were read from segments, in no order and still without their JSON. */
+export const viewMoved = (viewer: Viewer, events: readonly MovedEvent[]): Query<KeyedView[]> =>
+  events.length === 0
+    ? known([])
+    : sql`SELECT ${keyedColumns(viewer)} FROM ${movedRows(events)} AS e`.all();
+
+/** Reads one event of a room's timeline. */
+export const viewEvent = (
+  viewer: Viewer,
+  roomId: RoomId,
+  id: EventId,
+): Query<KeyedView | undefined> =>
+  together([
+    sql`SELECT ${keyedColumns(viewer)} FROM events AS e
+        WHERE event_id = ${id} AND room_key = ${keyOfRoom(roomId)}`.all<KeyedView>(),
+    locateIds([id], keyOfRoom(roomId)),
+  ]).andThen(async ([stored, located], db) => {
+    const found = stored.length > 0 ? [] : await readLocated(db.bucket, located);
+    const moved = await db.run(
+      viewMoved(
+        viewer,
+        found.map(({ event }) => event),
+      ),
+    );
+    const inHistory = [...stored, ...moved].filter((view) => view.inHistory);
+    return (await fillInFirst(db, inHistory)).rows[0];
+  });
+
+/** The first of some events, in the order of their keys. `done` is how many keys they cover. */
+interface FirstEvents {
+  views: KeyedView[];
+  done: number;
+}
+
+/**
+ * Reads as many of these events as fit in a page, in the order given. Any that have left D1 must be
+ * among `moved`. A key whose event has been purged is skipped.
  */
 export function viewFirstEvents(
   viewer: Viewer,
   keys: readonly number[],
-): Query<{ views: KeyedView[]; done: number }> {
+  moved: readonly MovedEvent[] = [],
+): Query<FirstEvents> {
   if (keys.length === 0) return known({ views: [], done: 0 });
   const asked = keys.slice(0, PAGE_LIMITS.eventsViewed);
   const candidates = sql`SELECT key AS turn, value AS event_key FROM ${each(asked)}`;
-  return sql`
-    SELECT turn, overBudget, event_key AS key, e.position IS NOT NULL AS inHistory, ${viewColumns(viewer)}
-    FROM ${withinBudget(candidates, sql`ORDER BY turn`)} CROSS JOIN events AS e USING (event_key)`
-    .all<KeyedView & Budgeted & { turn: number }>()
-    .map((rows) => ({
-      views: takePage(
-        rows.sort((a, b) => a.turn - b.turn),
-        asked.length,
-      ).taken,
-      done: rows.find(({ overBudget }) => overBudget === 1)?.turn ?? asked.length,
-    }));
+  return together([
+    sql`SELECT turn, overBudget, ${keyedColumns(viewer)}
+        FROM ${withinBudget(candidates, sql`ORDER BY turn`)} CROSS JOIN events AS e USING (event_key)`.all<
+      KeyedView & Budgeted & { turn: number }
+    >(),
+    viewMoved(viewer, moved),
+  ]).andThen(async ([stored, others], db) => {
+    const fitting = asked.slice(0, stored.find(({ overBudget }) => overBudget === 1)?.turn);
+    const byKey = new Map([...others, ...stored].map((view) => [view.key, view]));
+    const { rows, next } = await fillInFirst(
+      db,
+      fitting.flatMap((key) => byKey.get(key) ?? []),
+    );
+    return { views: rows, done: next ? asked.indexOf(next.key) : fitting.length };
+  });
+}
+
+/** Like `viewFirstEvents`, for messages that search has found, which may be in any segment. */
+export async function viewFirstMessages(
+  db: Database,
+  viewer: Viewer,
+  keys: readonly number[],
+): Promise<FirstEvents> {
+  const [stored, located] = await db.batch([viewFirstEvents(viewer, keys), locateKeys(keys)]);
+  if (located.length === 0) return stored;
+  const folders = new Map(located.map(({ wanted, segment }) => [wanted, segment.folder]));
+  const contents = await readFolders(
+    db,
+    keys.flatMap((key) => folders.get(key) ?? []),
+  );
+  const [asked, moved]: [number[], MovedEvent[]] = [[], []];
+  for (const key of keys) {
+    const folder = folders.get(key);
+    const events = folder === undefined ? [] : contents.get(folder);
+    if (events instanceof Error && asked.length === 0) throw events;
+    if (!Array.isArray(events)) break;
+    asked.push(key);
+    moved.push(...events.filter(({ event_key }) => event_key === key));
+  }
+  return db.run(viewFirstEvents(viewer, asked, moved));
 }
 
 /**

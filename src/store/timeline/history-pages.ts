@@ -1,20 +1,32 @@
 // A page of events in history order, bounded in the rows that it reads and the bytes that it holds.
 import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
-import { type Query, type Sql, sql } from "../database/sql.ts";
+import { type Query, type Sql, sql, together } from "../database/sql.ts";
 import { HAS_ALL_FILES } from "../room/file-events.ts";
+import { listSegmentsIn } from "../segments/segments.ts";
 import { type EventView, viewColumns, type Viewer } from "./event-views.ts";
+import { fillInFirst } from "./moved-json.ts";
+import { addMovedEvents, type Reading, shareOfSegments } from "./moved-ranges.ts";
 import { type Budgeted, withinBudget } from "./page-budget.ts";
-import { isOnPage, filterCondition, orderOf, type Page } from "./timelines.ts";
+import { filterCondition, type HistoryPoint, isOnPage, orderOf, type Page } from "./timelines.ts";
 
-export interface PageRow extends EventView, Budgeted {
+export interface PageRow extends EventView {
   /**
    * The history position by which the row is ordered on the page. It is usually the event's own.
    */
   sortPosition: number;
   sortOffset: number;
-  /** 1 on a last row that is not a result, but marks where a scan stopped. */
-  unscanned: number;
 }
+
+/** A page's rows, up to one more than its limit. If they stop short, `stop` is the next point. */
+export interface PageRows {
+  rows: PageRow[];
+  stop: HistoryPoint | undefined;
+}
+
+export const pointOf = ({ sortPosition, sortOffset }: PageRow): HistoryPoint => ({
+  position: sortPosition,
+  offset: sortOffset,
+});
 
 /** A bounded search through rows that an index gives in the page's order. */
 export interface Scan {
@@ -51,27 +63,38 @@ export const either = (condition: Sql, ifSo: Sql, ifNot: Sql): Sql => sql`
   SELECT * FROM (SELECT * FROM (${ifSo}) LIMIT iif(${condition}, -1, 0))
   UNION ALL SELECT * FROM (SELECT * FROM (${ifNot}) LIMIT iif(${condition}, 0, -1))`;
 
-/**
- * Reads the events of rows such as `scanPage` selects, as many as fit in a page. All are of one
- * room.
- */
-export function viewPageRows(
+/** Selects the events of rows such as `scanPage` gives, as many as fit in a page. */
+function selectPageRows(
   viewer: Viewer,
   roomKey: Sql,
   candidates: Sql,
   page: Page,
-): Query<PageRow[]> {
+): Query<PageRows> {
   const order = sql`ORDER BY position ${orderOf(page)}, backfill_offset ${orderOf(page)}`;
   const sign = page.direction === "f" ? 1 : -1;
   return sql`
     SELECT page.position AS sortPosition, page.backfill_offset AS sortOffset, page.unscanned,
       page.overBudget, ${viewColumns(viewer, roomKey)}
     FROM ${withinBudget(candidates, order)} AS page CROSS JOIN events AS e USING (event_key)`
-    .all<PageRow>()
-    .map((rows) =>
-      rows.sort((a, b) => sign * (a.sortPosition - b.sortPosition || a.sortOffset - b.sortOffset)),
-    );
+    .all<PageRow & Budgeted & { unscanned: number }>()
+    .map((rows) => {
+      rows.sort((a, b) => sign * (a.sortPosition - b.sortPosition || a.sortOffset - b.sortOffset));
+      const stop = rows.find(({ unscanned, overBudget }) => unscanned === 1 || overBudget === 1);
+      return { rows: rows.slice(0, stop && rows.indexOf(stop)), stop: stop && pointOf(stop) };
+    });
 }
+
+/** Reads a page of one room's events that have rows in D1 even when they have moved. */
+export const viewPageRows = (
+  viewer: Viewer,
+  roomKey: Sql,
+  candidates: Sql,
+  page: Page,
+): Query<PageRows> =>
+  selectPageRows(viewer, roomKey, candidates, page).andThen(async (selected, db) => {
+    const { rows, next } = await fillInFirst(db, selected.rows);
+    return { rows, stop: next ? pointOf(next) : selected.stop };
+  });
 
 /** A room's history, with the columns that a filter is matched against. */
 export const historyOf = (roomKey: Sql): Pick<Scan, "from" | "columns"> => ({
@@ -80,16 +103,35 @@ export const historyOf = (roomKey: Sql): Pick<Scan, "from" | "columns"> => ({
 });
 
 /** Reads a page of a room's events between two points, in the page's direction. */
-export function viewPage(viewer: Viewer, roomKey: Sql, page: Page): Query<PageRow[]> {
+export function viewPage(viewer: Viewer, roomKey: Sql, page: Page): Query<PageRows> {
   const search = { wanted: filterCondition(page.filter), rows: PAGE_LIMITS.rowsScanned };
-  if (!page.filter?.contains_url)
-    return viewPageRows(
-      viewer,
-      roomKey,
-      scanPage({ ...historyOf(roomKey), ...search }, page),
-      page,
-    );
+  if (page.filter?.contains_url) return viewFiles(viewer, roomKey, search, page);
 
+  const choices = { ...page, limit: page.limit + 1, segments: shareOfSegments(1) };
+  return together([
+    selectPageRows(viewer, roomKey, scanPage({ ...historyOf(roomKey), ...search }, page), page),
+    listSegmentsIn(roomKey, page, choices.segments + 1),
+  ]).andThen(async ([{ rows, stop }, segments], db) => {
+    const range = { events: rows, stop, overlap: { ...page, segments } };
+    const [read] = (await addMovedEvents(db, viewer, [range], choices)) as [Reading];
+    if (read.error && read.events.length === 0 && page.limit > 0) throw read.error;
+    return {
+      rows: read.events.map((view) => ({
+        ...view,
+        sortPosition: view.position,
+        sortOffset: view.offset,
+      })),
+      stop: read.stop,
+    };
+  });
+}
+
+function viewFiles(
+  viewer: Viewer,
+  roomKey: Sql,
+  search: Pick<Scan, "wanted" | "rows">,
+  page: Page,
+): Query<PageRows> {
   const files: Scan = {
     ...search,
     from: sql`file_events AS place CROSS JOIN events USING (event_key) WHERE place.room_key = ${roomKey}`,

@@ -3,13 +3,21 @@ import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
 import { SYNC_LIMITS } from "../../platform/limits/sync.ts";
 import type { RoomEventFilter } from "../../protocol/filters.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
+import type { Database } from "../database/database.ts";
 import { each, known, type Query, type Sql, sql } from "../database/sql.ts";
 import { inForce } from "../room/room-state.ts";
 import { viewAllOrNone } from "./bounded-reads.ts";
-import { type EventView, viewColumns, type Viewer } from "./event-views.ts";
+import { byRoom, type EventView, viewColumns, type Viewer } from "./event-views.ts";
+import {
+  addMovedEvents,
+  type Choices,
+  listOverlaps,
+  type Overlap,
+  shareOfSegments,
+} from "./moved-ranges.ts";
 import { type Budgeted, withinBudget } from "./page-budget.ts";
 import { type StateView, stateColumns } from "./state-views.ts";
-import { filterCondition } from "./timelines.ts";
+import { filterCondition, type HistoryPoint, inOrderOf, narrows } from "./timelines.ts";
 
 /** A range of one room's stream: the positions after `after`, up to and including `upTo`. */
 export interface Window {
@@ -32,15 +40,6 @@ export interface LatestQuery {
   /** The events that the filter may look at in all the windows, if fewer than for a page. */
   scanned?: number;
 }
-
-const narrows = ({
-  types,
-  not_types,
-  senders,
-  not_senders,
-  contains_url,
-}: RoomEventFilter = {}): boolean =>
-  (types ?? not_types ?? senders ?? not_senders ?? contains_url) !== undefined;
 
 /** How many events a filter may examine in each window. */
 const depthOf = ({ rooms, limit, scanned = PAGE_LIMITS.rowsScanned }: LatestQuery): number =>
@@ -79,16 +78,67 @@ export function viewLatestThatFit(
              FROM ${fitting} CROSS JOIN events AS e USING (event_key)`.all();
 }
 
+/** Where the reading of a room's window stopped: at the first event that it did not take. */
+export interface Stop extends HistoryPoint {
+  roomId: RoomId;
+}
+
+const ROOM_OF_WINDOW = sql`(SELECT room_id FROM rooms WHERE room_key = w.room_key)`;
+
 /**
  * Lists the windows in which a filter found too few events, and stopped before the window's start.
  */
-export const listUnfinished = (latest: LatestQuery): Query<{ roomId: RoomId; after: number }[]> =>
+export const listUnfinished = (latest: LatestQuery): Query<(Stop & { after: number })[]> =>
   narrows(latest.filter)
-    ? sql`SELECT (SELECT room_id FROM rooms WHERE room_key = w.room_key) AS roomId, w.after
-          FROM ${latest.windows} AS w
-          WHERE CASE WHEN (SELECT count(*) FROM (${keysIn(latest)})) < ${latest.limit}
-            THEN EXISTS (SELECT 1 FROM (${NEWEST_FIRST} LIMIT 1 OFFSET ${depthOf(latest)})) END`.all()
+    ? sql`SELECT ${ROOM_OF_WINDOW} AS roomId, w.after, e.position, e.backfill_offset AS offset
+          FROM ${latest.windows} AS w CROSS JOIN events AS e ON e.event_key =
+            CASE WHEN (SELECT count(*) FROM (${keysIn(latest)})) < ${latest.limit}
+            THEN (SELECT event_key FROM (${NEWEST_FIRST} LIMIT 1 OFFSET ${depthOf(latest)})) END`.all()
     : known([]);
+
+const choicesOf = ({ limit, filter, rooms }: LatestQuery): Choices => ({
+  direction: "b",
+  limit,
+  filter,
+  segments: shareOfSegments(rooms),
+});
+
+/** Lists, by room ID, the windows whose latest events may include some that have moved. */
+export function listMovedWindows(latest: LatestQuery): Query<Map<string, Overlap>> {
+  // With no filter, a window is not read beyond the last event that D1 can give for it.
+  const reach = narrows(latest.filter)
+    ? sql`w.after`
+    : sql`coalesce((SELECT position - 1 FROM (${NEWEST_FIRST} LIMIT 1 OFFSET ${latest.limit - 1})), w.after)`;
+  const ranges = sql`(
+    SELECT ${ROOM_OF_WINDOW} AS name, w.room_key, w.after, 0 AS after_offset, w.up_to,
+      0 AS up_to_offset
+    FROM (SELECT 1 FROM segments LIMIT 1) CROSS JOIN ${latest.windows} AS w
+    WHERE EXISTS (SELECT 1 FROM segments WHERE room_key = w.room_key AND last_position > ${reach})
+    LIMIT -1)`;
+  return listOverlaps(ranges, choicesOf(latest));
+}
+
+/** Completes the windows' latest events with those that have moved. `cut` names the short ones. */
+export async function addMovedToLatest(
+  db: Database,
+  viewer: Viewer,
+  latest: LatestQuery,
+  found: { views: readonly EventView[]; stops: readonly Stop[]; moved: Map<string, Overlap> },
+): Promise<{ events: Map<string, EventView[]>; cut: Set<string> }> {
+  const events = byRoom(found.views);
+  const stops = new Map<string, Stop>(found.stops.map((stop) => [stop.roomId, stop]));
+  const roomIds = [...new Set([...events.keys(), ...stops.keys(), ...found.moved.keys()])];
+  const ranges = roomIds.map((roomId) => ({
+    events: events.get(roomId)?.sort(inOrderOf("b")) ?? [],
+    stop: stops.get(roomId),
+    overlap: found.moved.get(roomId),
+  }));
+  const readings = await addMovedEvents(db, viewer, ranges, choicesOf(latest));
+  return {
+    events: byRoom(readings.flatMap((reading) => reading.events)),
+    cut: new Set(roomIds.filter((_, index) => readings[index]?.stop)),
+  };
+}
 
 /** Reads the member events that the senders of `viewLatest`'s events had when each window began. */
 export function viewLatestSenders(viewer: Viewer, latest: LatestQuery): Query<StateView[]> {

@@ -7,7 +7,7 @@ import type { Viewer } from "./event-views.ts";
 import {
   either,
   historyOf,
-  type PageRow,
+  type PageRows,
   type Scan,
   scanPage,
   viewPageRows,
@@ -90,7 +90,7 @@ export function viewDescendants(
   roomKey: number,
   query: RelationQuery,
   page: Page,
-): Query<PageRow[]> {
+): Query<PageRows> {
   const { tables, levels } = levelsOf(roomKey, query);
   const all = levels
     .map((level) => sql`SELECT * FROM ${level}`)
@@ -118,7 +118,7 @@ export function viewThreads(
   { viewer, ignored, upTo }: Reader,
   roomKey: number,
   page: Page,
-): Query<PageRow[]> {
+): Query<PageRows> {
   const isNotIgnored = sql`sender NOT IN (SELECT value FROM ${each(ignored)})`;
   const scan: Scan = {
     from: sql`relations AS place INDEXED BY thread_replies

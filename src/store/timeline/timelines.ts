@@ -9,6 +9,21 @@ export interface HistoryPoint {
 
 export type Direction = "b" | "f";
 
+/** Compares two points, for sorting in the order in which a read in this direction meets them. */
+export const inOrderOf =
+  (direction: Direction) =>
+  (a: HistoryPoint, b: HistoryPoint): number =>
+    (a.position - b.position || a.offset - b.offset) * (direction === "f" ? 1 : -1);
+
+export const narrows = ({
+  types,
+  not_types,
+  senders,
+  not_senders,
+  contains_url,
+}: RoomEventFilter = {}): boolean =>
+  (types ?? not_types ?? senders ?? not_senders ?? contains_url) !== undefined;
+
 /**
  * The most wildcard prefixes that SQL tests. Each takes one of the 100 values that D1 will bind.
  */
@@ -66,4 +81,5 @@ export interface Page {
 export const isOnPage = (point: Sql, { after, upTo }: Page): Sql => sql`
   (${point}) > (${after.position}, ${after.offset}) AND (${point}) <= (${upTo.position}, ${upTo.offset})`;
 
-export const orderOf = ({ direction }: Page): Sql => (direction === "b" ? sql`DESC` : sql`ASC`);
+export const orderOf = ({ direction }: Pick<Page, "direction">): Sql =>
+  direction === "b" ? sql`DESC` : sql`ASC`;
