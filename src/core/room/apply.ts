@@ -4,7 +4,7 @@ import type { EventId } from "../../protocol/identifiers.ts";
 import type { Admission } from "../../store/auth/access-tokens.ts";
 import type { StoredEvent } from "../../store/room/events.ts";
 import type { Closure } from "../../store/room/room-closures.ts";
-import { transactionId } from "../../store/room/transactions.ts";
+import { type SentEvent, transactionId } from "../../store/room/transactions.ts";
 import { type Charge, type Payer, recordCharges } from "../../store/server/allowances.ts";
 import { allowanceSpent } from "../quotas/allowances.ts";
 import { continueAdoption } from "./adoption.ts";
@@ -38,7 +38,7 @@ export const stateNeededFor = (write: RoomWrite): StateKey[] =>
 /** What D1 has said about a group of writes. */
 export interface Findings {
   /** The event that each repeated client transaction made, by `transactionId`. */
-  sent: Map<string, EventId>;
+  sent: Map<string, SentEvent>;
   closure: Closure | undefined;
   /** The access tokens that no longer stand for what the Worker recalled. */
   lapsed: ReadonlySet<Admission>;
@@ -108,6 +108,7 @@ async function applyWrite(
   ): Promise<EventId | undefined | typeof DEFERRED> {
     const { transaction } = write;
     const earlier = transaction && sent.get(transactionId(transaction));
+    if (earlier instanceof MatrixError) throw earlier;
     if (earlier) return earlier;
     const { slots } = room.pending;
     const event = await add();

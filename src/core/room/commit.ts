@@ -18,6 +18,7 @@ import {
 } from "../../store/room/rooms.ts";
 import { insertDeltas } from "../../store/room/state-deltas.ts";
 import { insertTransactions, TRANSACTION_REPEATED } from "../../store/room/transactions.ts";
+import { recallEvents } from "../../store/segments/recall.ts";
 import type { WorkingRoom } from "./working-room.ts";
 
 export type CommitResult =
@@ -61,6 +62,7 @@ function batchFor(room: WorkingRoom, revision: string): Query<number> {
     together([
       guardRevision(id, room.revision),
       room.hasNoTimeline ? putRoom(id, room.rules.version) : known(undefined),
+      recallEvents([...pending.recalled.values()]),
       putEvents(id, pending.rows),
       insertAuthEdges(pending.rows),
       insertDeltas(pending.deltas),
@@ -88,9 +90,17 @@ function headAfter(room: WorkingRoom, revision: string, position: number): RoomH
   const numberOf = (slot: Slot): number => (slot < 0 ? position - room.pending.slots - slot : slot);
   if (room.takesNoMoreWrites) room.entries.clear();
   for (const event of room.entries.values()) if (event) event.key = numberOf(event.key);
-  const { rules, extremitiesToStore: extremities, joinedCount, localJoined } = room;
+  const { rules, extremitiesToStore: extremities, joinedCount, localJoined, hasSegments } = room;
   const statePosition = numberOf(room.statePosition);
-  return { version: rules.version, revision, extremities, statePosition, joinedCount, localJoined };
+  return {
+    version: rules.version,
+    revision,
+    extremities,
+    statePosition,
+    joinedCount,
+    localJoined,
+    hasSegments,
+  };
 }
 
 /** A batch is atomic, so one event that only it could have stored tells whether it landed. */

@@ -1,5 +1,6 @@
 import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
 import { essentialsOf } from "../../protocol/authorisation/essentials.ts";
+import { type MatrixError, matrixError } from "../../protocol/errors.ts";
 import type { Pdu } from "../../protocol/events.ts";
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
 import { reachableFrom } from "../../protocol/state-resolution/index.ts";
@@ -18,6 +19,8 @@ import {
   findWaitingRedactions,
   type WaitingRedaction,
 } from "../../store/room/waiting-redactions.ts";
+import { SegmentUnreadable } from "../../store/segments/read.ts";
+import type { FoundEvent } from "../../store/segments/recall.ts";
 
 /** Reading a node costs a few rows, and one more for each of its auth events. */
 const AUTH_NODES_PER_CALL = 2000;
@@ -28,10 +31,17 @@ const RESOLUTION_BYTES = 40_000_000;
 const VALUE_BYTES = 32;
 
 /**
- * The states differ by more than can be held. It is no `MatrixError`, because the write may have
- * changed the room already, so the whole commit must be given up.
+ * A write cannot go on. It is no `MatrixError`, because the write may have changed the room already,
+ * so the whole commit must be given up.
  */
-export class ResolutionTooLarge extends Error {}
+export class WriteAbandoned extends Error {
+  readonly reason: MatrixError;
+
+  constructor(reason: MatrixError) {
+    super(reason.message);
+    this.reason = reason;
+  }
+}
 
 /** An event whose PDU may have only what `essentialsOf` keeps. */
 type EssentialEvent = Omit<GraphEvent, "state">;
@@ -41,6 +51,8 @@ export class EventGraph {
   readonly #db: Database;
   readonly #roomId: RoomId;
   readonly #events = new Map<EventId, GraphEvent | null>();
+  /** Why each of some moved events could not be read. Only a write that uses one fails. */
+  readonly #failures = new Map<EventId, MatrixError>();
   readonly #authNodes = new Map<EventId, AuthNode | null>();
   readonly #essentials = new Map<EventId, EssentialEvent | null>();
   #resolutionBytes = 0;
@@ -60,7 +72,10 @@ export class EventGraph {
         findWaitingRedactions(this.#roomId, page),
       ]);
       for (const id of page) this.#events.set(id, null);
-      for (const event of found) this.add(event);
+      for (const event of found) {
+        if ("failure" in event) this.#failures.set(event.id, event.failure);
+        else this.add(event);
+      }
       this.waitingRedactions.push(...waiting);
     }
   }
@@ -93,8 +108,10 @@ export class EventGraph {
   #charge<Held extends object>(held: Held): Held {
     const text = JSON.stringify(held);
     this.#resolutionBytes += text.length + VALUE_BYTES * (text.match(/[,[{]/g)?.length ?? 0);
-    if (this.#resolutionBytes > RESOLUTION_BYTES)
-      throw new ResolutionTooLarge("The room's branches differ by too much to resolve");
+    if (this.#resolutionBytes > RESOLUTION_BYTES) {
+      const problem = "The room's branches differ by too much to resolve";
+      throw new WriteAbandoned(matrixError(413, "M_TOO_LARGE", problem));
+    }
     return held;
   }
 
@@ -115,13 +132,25 @@ export class EventGraph {
     this.#events.set(event.id, event);
   }
 
+  /** The copy in a segment, if the event has been loaded from one. */
+  movedCopyOf(id: EventId): FoundEvent | undefined {
+    return this.#events.get(id)?.moved;
+  }
+
   replacePdu(id: EventId, pdu: Pdu): void {
     const event = this.#events.get(id);
     if (event) this.add({ ...event, pdu });
   }
 
+  /** Whether a loaded ID leads to a segment that is missing or damaged. */
+  isLost(id: EventId): boolean {
+    return this.#failures.get(id) instanceof SegmentUnreadable;
+  }
+
   /** The row with this ID, which may be out of band or in another room. */
   findRow(id: EventId): GraphEvent | undefined {
+    const failure = this.#failures.get(id);
+    if (failure) throw new WriteAbandoned(failure);
     const event = this.#events.get(id);
     if (event === undefined) throw new Error("An event was read before it was loaded");
     return event ?? undefined;

@@ -1,5 +1,6 @@
 import { invalidParam } from "../../protocol/errors.ts";
 import type { RoomEvent } from "../../protocol/events.ts";
+import type { EventId } from "../../protocol/identifiers.ts";
 import { authoriseByAuthEvents, missingAuthEvents } from "./auth-checks.ts";
 import { persistEvent } from "./persist.ts";
 import { fillInIfWithheld } from "./withheld-content.ts";
@@ -8,12 +9,14 @@ import { fromWire, type OutliersWrite } from "./writes.ts";
 
 /**
  * Persists outliers: events outside the timeline that a state or an auth chain needs. An event
- * whose auth chain is broken is left out.
+ * whose auth chain is broken is left out, as is one that a missing or damaged segment holds.
  */
 export async function applyOutliers(room: WorkingRoom, write: OutliersWrite): Promise<undefined> {
-  const events = write.events.map((event) => fromWire(room.id, event));
+  const sent = write.events.map((event) => fromWire(room.id, event));
+  const idsReadFor = (event: RoomEvent): EventId[] => [event.id, ...room.authIdsOf(event)];
   await room.load([{ type: "m.room.create", stateKey: "" }]);
-  await room.graph.load(events.flatMap((event) => [event.id, ...room.authIdsOf(event)]));
+  await room.graph.load(sent.flatMap(idsReadFor));
+  const events = sent.filter((event) => !idsReadFor(event).some((id) => room.graph.isLost(id)));
   const create = (): RoomEvent | undefined => room.state("m.room.create", "");
   // A room's events must not be checked by another room version's rules.
   const fitsRules = ({ pdu }: RoomEvent): boolean =>

@@ -15,16 +15,18 @@ import { findCurrentState } from "../../store/room/room-state.ts";
 import { findRoomHead, type RoomHead } from "../../store/room/rooms.ts";
 import { findTransactions, type Transaction } from "../../store/room/transactions.ts";
 import { ALIAS_TAKEN } from "../../store/rooms/aliases.ts";
+import { SegmentUnreadable } from "../../store/segments/read.ts";
 import { findWaits, guardAllowances, type Payer } from "../../store/server/allowances.ts";
 import { kindOf } from "../listeners/commit-kind.ts";
 import type { RoomNotifier } from "../listeners/room-notifier.ts";
+import { isPermanent } from "../server/failures.ts";
 import { reportRollback, type Server } from "../server/server.ts";
 import { notInRoom } from "../timeline/server-access.ts";
 import { applyWrites, type Findings, stateNeededFor } from "./apply.ts";
 import { refuseIfClosed } from "./closed-rooms.ts";
 import type { CommitHook } from "./commit-hook.ts";
 import { commit } from "./commit.ts";
-import { ResolutionTooLarge } from "./event-graph.ts";
+import { WriteAbandoned } from "./event-graph.ts";
 import { checkReceipts, guardReceipts } from "./receipts.ts";
 import { missingFrom, remember, type StateEntries, WorkingRoom } from "./working-room.ts";
 import type { RoomWrite, WriteOutcome } from "./writes.ts";
@@ -79,13 +81,10 @@ export class RoomWriter {
     try {
       return await this.#attemptUntilCurrent(server, writes);
     } catch (error) {
-      if (!(error instanceof ResolutionTooLarge)) throw error;
+      if (!(error instanceof WriteAbandoned)) throw error;
       // Only the write that is to blame is refused. The queue offers the others again.
       if (writes.length > 1) return this.write(server, writes.slice(0, 1));
-      const { message } = error;
-      return writes[0]?.kind === "receive"
-        ? [{ result: { status: "dropped", reason: message } }]
-        : [{ refusal: matrixError(413, "M_TOO_LARGE", message).refusal }];
+      return writes.map((write) => abandon(write, error.reason));
     }
   }
 
@@ -205,6 +204,18 @@ export class RoomWriter {
     if (snapshot && snapshot.entries.size > CACHED_STATE_EVENTS) snapshot.entries.clear();
     this.#cache = snapshot;
   }
+}
+
+/**
+ * The outcome of a write that could not go on. Unless a retry may succeed, a PDU is dropped, so that
+ * its sender's later events are not held up, and a gap is left open, so that pages step over it.
+ */
+function abandon({ kind }: RoomWrite, reason: MatrixError): WriteOutcome {
+  const isLost = reason instanceof SegmentUnreadable;
+  if (kind === "receive" && (isLost || isPermanent(reason)))
+    return { result: { status: "dropped", reason: reason.message } };
+  if (isLost && (kind === "backfill" || kind === "reverified")) return { result: false };
+  return { refusal: reason.refusal };
 }
 
 /** Takes the cache to be current, every send and receipt to be new, and every token and allowance to be good. */

@@ -43,9 +43,9 @@ function madeWhole(room: WorkingRoom, sent: RoomEvent): GraphEvent | [] {
  * A state event is held before the history that follows it, so it may have come redacted because of
  * a redaction that is still in a gap. Its sender could then undo that by sending it again.
  */
-const mayFillIn = (room: WorkingRoom, { key, id, pdu }: GraphEvent): Query<boolean> =>
+const mayFillIn = (room: WorkingRoom, { key, id, pdu, moved }: GraphEvent): Query<boolean> =>
   pdu.state_key === undefined
-    ? isUnerased(key)
+    ? isUnerased(key, moved?.event)
     : together([isUnerased(key), findHistoryPoint(room.id, id), findGap(room.id)]).map(
         ([unerased, place, gap]) =>
           unerased && place !== undefined && (!gap || gap.position <= place.position),
@@ -72,6 +72,7 @@ async function fillIn(room: WorkingRoom, event: GraphEvent): Promise<void> {
   const { key, id, pdu } = event;
   const held = room.graph.find(id) ?? event;
   room.takeSlot();
+  room.recall(id);
   room.graph.replacePdu(id, pdu);
   room.pending.statements.push(
     fillInContent(key, { json: exactJson(pdu), containsUrl: pdu.content.url !== undefined }),

@@ -26,7 +26,6 @@ import type { Slot } from "../../store/room/commit.ts";
 import type { StateRef } from "../../store/room/event-graph.ts";
 import {
   type EventRow,
-  findEvents,
   type Redaction,
   type StateBefore,
   type StoredEvent,
@@ -37,6 +36,7 @@ import { findCurrentState, type StateChange } from "../../store/room/room-state.
 import type { Extremity, RoomHead } from "../../store/room/rooms.ts";
 import type { Delta } from "../../store/room/state-deltas.ts";
 import type { Transaction } from "../../store/room/transactions.ts";
+import type { FoundEvent } from "../../store/segments/recall.ts";
 import { type Gap, putGap } from "../../store/timeline/gaps.ts";
 import type { Server } from "../server/server.ts";
 import type { CommitHook } from "./commit-hook.ts";
@@ -63,6 +63,8 @@ interface ForwardExtremity extends Extremity {
 export interface Pending {
   /** How many stream positions the commit takes. With none, there is nothing to commit. */
   slots: number;
+  /** The moved events that the commit changes or refers to. It first brings them back to D1. */
+  recalled: Map<EventId, FoundEvent>;
   /** Every event, whatever its outcome. */
   rows: EventRow[];
   /** The events at the end of the timeline, which syncs will bring. */
@@ -93,6 +95,7 @@ export interface Pending {
 
 const emptyPending = (): Pending => ({
   slots: 0,
+  recalled: new Map(),
   rows: [],
   events: [],
   lateEvents: [],
@@ -121,6 +124,7 @@ export class WorkingRoom {
   readonly revision: string | undefined;
   /** The room has no timeline here yet, so its version may rest on another server's word alone. */
   readonly hasNoTimeline: boolean;
+  readonly hasSegments: boolean;
   extremities: readonly ForwardExtremity[];
   statePosition: Slot;
   joinedCount: number;
@@ -154,6 +158,7 @@ export class WorkingRoom {
     this.extremities = room.head?.extremities ?? [];
     this.#hidesGap = this.extremities.some(({ hidesGap }) => hidesGap);
     this.hasNoTimeline = this.extremities.length === 0;
+    this.hasSegments = room.head?.hasSegments ?? false;
     this.statePosition = room.head?.statePosition ?? 0;
     this.joinedCount = room.head?.joinedCount ?? 0;
     this.localJoined = room.head?.localJoined ?? 0;
@@ -197,7 +202,16 @@ export class WorkingRoom {
 
   async findEvent(id: EventId): Promise<StoredEvent | undefined> {
     const pending = this.pending.rows.find((event) => event.id === id);
-    return pending ?? (await this.server.db.run(findEvents(this.id, [id])))[0];
+    if (pending) return pending;
+    await this.graph.load([id]);
+    const event = this.graph.findRow(id);
+    return event?.roomId === this.id ? event : undefined;
+  }
+
+  /** Has the commit bring an event back to D1, if it was loaded from a segment. */
+  recall(id: EventId): void {
+    const copy = this.graph.movedCopyOf(id);
+    if (copy) this.pending.recalled.set(id, copy);
   }
 
   /** Takes the next stream position, which also makes the room count as changed. */
@@ -243,6 +257,7 @@ export class WorkingRoom {
       history = { ...history, followsGap: true };
       this.#hidesGap = false;
     }
+    this.recall(id);
     this.pending.rows.push({ ...row, history, authIds: this.authIdsOf(event) });
     if (history?.offset === 0) this.pending.events.push(event);
     else if (history) this.pending.lateEvents.push(event);
@@ -314,6 +329,7 @@ export class WorkingRoom {
   /** Erases an event's content, here and in D1. Later events are authorised by what is left. */
   async redact(target: StoredEvent, by: Slot): Promise<void> {
     const pdu = redact(target.pdu, this.rules);
+    this.recall(target.id);
     this.pending.redactions.push({ key: target.key, json: exactJson(pdu), by });
     this.graph.replacePdu(target.id, pdu);
     if (pdu.state_key === undefined) return;

@@ -3,7 +3,7 @@ import { readHeroes } from "../../core/timeline/heroes.ts";
 import type { SignedEvent } from "../../protocol/event-signing.ts";
 import { serverNameOf } from "../../protocol/identifiers.ts";
 import { type JsonStream, streamObject } from "../../protocol/json-stream.ts";
-import { findServable, hasKnownState } from "../../store/federation/served-events.ts";
+import { findGraphEvents } from "../../store/room/event-graph.ts";
 import { listRoomServers } from "../../store/room/room-servers.ts";
 import { findCurrentState } from "../../store/room/room-state.ts";
 import { streamPdus } from "./serve-events.ts";
@@ -27,17 +27,17 @@ export async function readJoinReply(
   { omitMembers }: { omitMembers: boolean },
 ): Promise<JsonStream> {
   const { db } = server;
-  const join = await db.run(findServable(id));
-  if (!join || !hasKnownState(join)) throw new Error("An accepted join is missing");
+  const [join] = await db.run(findGraphEvents([id]));
+  if (!join || "failure" in join || !join.state) throw new Error("An accepted join is missing");
   const partial = omitMembers
     ? await db.batch({
-        names: findCurrentState(roomId, NAMING_STATE, join.base),
+        names: findCurrentState(roomId, NAMING_STATE, join.state.base),
         heroes: readHeroes(pdu.sender, [join]).map((byRoom) => [...byRoom.values()].flat()),
         servers: listRoomServers(roomId, -1),
       })
     : undefined;
   const members = partial && [pdu.sender, ...(partial.names.length > 0 ? [] : partial.heroes)];
-  const state = await Array.fromAsync(stateBefore(db, join, members), ({ key }) => key);
+  const state = await Array.fromAsync(stateBefore(db, join, join.state, members), ({ key }) => key);
 
   const leftOut = new Set(omitMembers ? state : []);
   const chainKeys = [join.key, ...state];

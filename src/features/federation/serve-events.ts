@@ -8,6 +8,7 @@ import {
 import { ROOM_FEDERATION_LIMITS as LIMITS } from "../../platform/limits/federation.ts";
 import { exactJson } from "../../protocol/canonical-json.ts";
 import { forbidden, notFound } from "../../protocol/errors.ts";
+import { authEventIds } from "../../protocol/events.ts";
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
 import {
   type JsonStream,
@@ -22,17 +23,16 @@ import {
   type EventRef,
   findEventJson,
   findEventJsonFor,
-  findServable,
-  type GraphRef,
-  hasKnownState,
   listEventIds,
   type Restriction,
   type Walk,
-  walkHistory,
 } from "../../store/federation/served-events.ts";
+import { findGraphEvents, type HeldEvent, type LostEvent } from "../../store/room/event-graph.ts";
 import { parsePdu } from "../../store/room/events.ts";
+import { ignoreUnreadable } from "../../store/segments/read.ts";
 import { takePage } from "../../store/timeline/page-budget.ts";
-import { authChainOf, stateBefore } from "./served-state.ts";
+import { walkHistory } from "./history-walk.ts";
+import { authChainFrom, authChainOf, stateBefore } from "./served-state.ts";
 import { ServerVisibility } from "./server-visibility.ts";
 
 /**
@@ -68,9 +68,7 @@ export function streamPdus(
   async function* read(keys: readonly number[]): AsyncGenerator<JsonStream> {
     for (let start = 0; start < keys.length;) {
       const wanted = keys.slice(start, start + PDUS_PER_CALL);
-      const rows = await db.run(
-        viewer ? findEventJsonFor(viewer.origin, wanted) : findEventJson(wanted),
-      );
+      const rows = await db.run(viewer ? findEventJsonFor(viewer, wanted) : findEventJson(wanted));
       const { taken, hasMore } = takePage(rows, wanted.length);
       if (
         taken.some(({ key }, index) => key !== wanted[index]) ||
@@ -91,26 +89,33 @@ export function streamPdus(
   return streamArray(readAll());
 }
 
-async function* authChainKeys(
-  { db }: Server,
-  roomId: RoomId,
-  keys: readonly number[],
-): AsyncGenerator<number[]> {
-  for await (const page of authChainOf(db, roomId, keys)) yield keysOf(page);
+async function* keysIn(pages: AsyncIterable<readonly EventRef[]>): AsyncGenerator<number[]> {
+  for await (const page of pages) yield keysOf(page);
 }
 
 const noSuchEvent = (): Error => notFound("There is no such event");
+
+/** Finds an event in any room's graph. An out-of-band event is in none. */
+async function findServable(
+  { db }: Server,
+  eventId: EventId,
+): Promise<HeldEvent | LostEvent | undefined> {
+  const found = await db.run(findGraphEvents([eventId]));
+  return found.find((event) => "failure" in event || event.outcome !== "out-of-band");
+}
 
 export async function serveEvent(
   server: Server,
   origin: string,
   eventId: EventId,
 ): Promise<JsonStream> {
-  const event = await server.db.run(findServable(eventId));
+  const event = await findServable(server, eventId);
   // A server outside the room cannot learn even that we have the event.
   const access = event && (await server.db.run(readServerAccess(event.roomId, origin)));
-  if (!event || event.rejected || !access?.inRoom) throw noSuchEvent();
+  if (!event || !access?.inRoom) throw noSuchEvent();
+  if ("outcome" in event && event.outcome === "rejected") throw noSuchEvent();
   if (!access.allowed) throw forbidden(BANNED_SERVER);
+  if ("failure" in event) throw event.failure;
   return streamPdus(server, [[event.key]], { origin, roomId: event.roomId, rules: access.rules });
 }
 
@@ -118,10 +123,11 @@ async function requireEvent(
   server: Server,
   { origin, roomId }: RoomRequest,
   eventId: EventId,
-): Promise<GraphRef & { rules: RoomRules }> {
+): Promise<HeldEvent & { rules: RoomRules }> {
   const rules = await requireSharedRoom(server, roomId, origin);
-  const event = await server.db.run(findServable(eventId));
+  const event = await findServable(server, eventId);
   if (event?.roomId !== roomId) throw noSuchEvent();
+  if ("failure" in event) throw event.failure;
   return { ...event, rules };
 }
 
@@ -130,8 +136,12 @@ export async function serveAuthChain(
   request: RoomRequest,
   eventId: EventId,
 ): Promise<JsonStream> {
-  const { key } = await requireEvent(server, request, eventId);
-  return streamPdus(server, authChainKeys(server, request.roomId, [key]));
+  const { key, roomId, pdu } = await requireEvent(server, request, eventId);
+  const chain =
+    pdu.state_key === undefined
+      ? authChainFrom(server.db, roomId, authEventIds(pdu))
+      : authChainOf(server.db, roomId, [key]);
+  return streamPdus(server, keysIn(chain));
 }
 
 async function requireStateBefore(
@@ -140,8 +150,8 @@ async function requireStateBefore(
   eventId: EventId,
 ): Promise<{ keys: number[]; rules: RoomRules }> {
   const event = await requireEvent(server, request, eventId);
-  if (!hasKnownState(event)) throw notFound("We do not know the state at that event");
-  const keys = await Array.fromAsync(stateBefore(server.db, event), ({ key }) => key);
+  if (!event.state) throw notFound("We do not know the state at that event");
+  const keys = await Array.fromAsync(stateBefore(server.db, event, event.state), ({ key }) => key);
   return { keys, rules: event.rules };
 }
 
@@ -153,7 +163,7 @@ export async function serveState(
   const { keys, rules } = await requireStateBefore(server, request, eventId);
   return streamObject({
     pdus: streamPdus(server, [keys], { ...request, rules }),
-    auth_chain: streamPdus(server, authChainKeys(server, request.roomId, keys)),
+    auth_chain: streamPdus(server, keysIn(authChainOf(server.db, request.roomId, keys))),
   });
 }
 
@@ -186,8 +196,20 @@ export async function serveBackfill(
   { from, limit }: Pick<Walk, "from" | "limit">,
 ): Promise<JsonStream> {
   const rules = await requireSharedRoom(server, request.roomId, request.origin);
-  const walk = { from, stops: [], minDepth: 0, limit: Math.min(limit, LIMITS.backfillEvents) };
-  const found = await server.db.run(walkHistory(request.roomId, walk));
+  const walk = {
+    from: from.slice(0, LIMITS.backfillEvents),
+    stops: [],
+    minDepth: 0,
+    limit: Math.min(limit, LIMITS.backfillEvents),
+  };
+  const found: EventRef[] = [];
+  try {
+    for await (const event of walkHistory(server.db, request.roomId, walk)) found.push(event);
+  } catch (error) {
+    // The page ends before a missing or damaged segment, and the request for the next is refused.
+    if (found.length === 0) throw error;
+    ignoreUnreadable(error);
+  }
   return streamPdus(server, [keysOf(found)], { ...request, rules });
 }
 
@@ -202,8 +224,8 @@ export async function serveMissingEvents(
   // The walk reads every parent of each event that it visits, starting events included, so those
   // are bounded too.
   const from = walk.from.slice(0, LIMITS.backfillEvents);
-  const found = await server.db.run(
-    walkHistory(request.roomId, { ...walk, from, limit: limit + from.length }),
+  const found = await Array.fromAsync(
+    walkHistory(server.db, request.roomId, { ...walk, from, limit: limit + from.length }),
   );
   const missing = found.filter(({ id }) => !walk.from.includes(id)).slice(0, limit);
   return streamPdus(server, [keysOf(missing.toReversed())], { ...request, rules });

@@ -3,13 +3,8 @@ import { MEMBERSHIPS, type StateKey, stateKeyId } from "../../protocol/events.ts
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
 import type { Database } from "../../store/database/database.ts";
 import { pagesOf } from "../../store/database/in-pages.ts";
-import {
-  type EventRef,
-  type GraphRef,
-  listAuthIds,
-  walkAuthChain,
-} from "../../store/federation/served-events.ts";
-import type { StoredState } from "../../store/room/event-graph.ts";
+import { type EventRef, listAuthIds, walkAuthChain } from "../../store/federation/served-events.ts";
+import type { HeldEvent, StoredState } from "../../store/room/event-graph.ts";
 import { findStateVersions } from "../../store/room/room-state.ts";
 import { type DeltaEntry, findDeltas } from "../../store/room/state-deltas.ts";
 import { stateEntries } from "../../store/timeline/state-pages.ts";
@@ -36,7 +31,8 @@ export async function readOverlay(
  */
 export async function* stateBefore(
   db: Database,
-  { roomId, roomKey, base, deltas }: GraphRef & StoredState,
+  { roomId, roomKey }: HeldEvent,
+  { base, deltas }: StoredState,
   members?: readonly string[],
 ): AsyncGenerator<StateKey & { key: number }> {
   const overlay = await readOverlay(db, deltas);
@@ -54,18 +50,28 @@ export async function* stateBefore(
 }
 
 /**
- * Yields the auth chain of some events in pages. One of those events is included only if another
- * cites it.
+ * Yields the auth chain of some state events in pages. One of those events is included only if
+ * another cites it.
  */
 export async function* authChainOf(
   db: Database,
   roomId: RoomId,
   keys: readonly number[],
 ): AsyncGenerator<EventRef[]> {
-  const waiting = new Set<EventId>();
+  const cited = new Set<EventId>();
   for (const page of pagesOf(keys, EVENTS_PER_CALL)) {
-    for (const id of await db.run(listAuthIds(page))) waiting.add(id);
+    for (const id of await db.run(listAuthIds(page))) cited.add(id);
   }
+  yield* authChainFrom(db, roomId, cited);
+}
+
+/** Yields these auth events and their own auth chains, in pages. */
+export async function* authChainFrom(
+  db: Database,
+  roomId: RoomId,
+  ids: Iterable<EventId>,
+): AsyncGenerator<EventRef[]> {
+  const waiting = new Set(ids);
   const met = new Set<EventId>();
   while (waiting.size > 0) {
     // Half of each call is left for following a long chain, such as that of the power levels.

@@ -3,7 +3,12 @@ import type { CommitHook } from "../../core/room/commit-hook.ts";
 import type { WorkingRoom } from "../../core/room/working-room.ts";
 import { matrixError } from "../../protocol/errors.ts";
 import type { Pdu, RoomEvent } from "../../protocol/events.ts";
-import { isWellFormedEdit, type Relation, relationOf } from "../../protocol/relations.ts";
+import {
+  isWellFormedEdit,
+  type Relation,
+  relationOf,
+  rootOrOriginalOf,
+} from "../../protocol/relations.ts";
 import type { Slot } from "../../store/room/commit.ts";
 import type { StoredEvent } from "../../store/room/events.ts";
 import {
@@ -55,10 +60,28 @@ function asChild({ key, pdu }: StoredEvent): Child | [] {
   return relation ? { key, relation, editedAt } : [];
 }
 
+/**
+ * SQL finds a thread's root, and the deleted original of an edit, only in D1. One that has moved is
+ * therefore recalled, and keeps its row when it moves again. A child of a lost event is still stored.
+ */
+async function recallParents(room: WorkingRoom, events: readonly StoredEvent[]): Promise<void> {
+  await room.graph.load(events.flatMap(({ pdu }) => rootOrOriginalOf(pdu)));
+  for (const { pdu } of events) {
+    const [id] = rootOrOriginalOf(pdu);
+    const moved = id && !room.graph.isLost(id) && room.graph.find(id)?.moved;
+    if (!moved || moved.isStub) continue;
+    const isDeleted = moved.event.redacted_by !== null || moved.event.position === null;
+    if (isDeleted || relationOf(pdu)?.relType === "m.thread") room.recall(id);
+  }
+}
+
 /** Deletes come last, since one commit may hold both an event and its redaction. */
-function recordRelations({ pending }: WorkingRoom): void {
+async function recordRelations(room: WorkingRoom): Promise<void> {
+  const { pending } = room;
+  const events = [...pending.lateEvents, ...pending.events];
+  if (room.hasSegments) await recallParents(room, events);
   pending.statements.push(
-    insertRelations([...pending.lateEvents, ...pending.events].flatMap(asChild)),
+    insertRelations(events.flatMap(asChild)),
     deleteRelations(pending.redactions.map(({ key }) => key)),
   );
 }

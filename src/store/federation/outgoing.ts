@@ -7,6 +7,8 @@ import { keyOfRoom } from "../room/commit.ts";
 import { bytesOf, jsonOf } from "../room/event-json.ts";
 import { parsePdu } from "../room/events.ts";
 import { inForce, NOW } from "../room/room-state.ts";
+import { ignoreUnreadable, readEachLocated } from "../segments/read.ts";
+import { locateIds } from "../segments/segments.ts";
 import { isInLongOutage } from "./long-outages.ts";
 
 /** The stream positions of one room after `after` and up to `upTo`. */
@@ -184,13 +186,27 @@ export const listMissedRooms = (
       })),
     );
 
-/** The JSON of those of these events that are stored, as it is now. */
+/**
+ * The JSON of those of these events that are stored, as it is now. One in a missing or damaged
+ * segment is left out, so that it does not hold up the events behind it for ever.
+ */
 export function findPduTexts(ids: readonly EventId[]): Query<Map<EventId, string>> {
   if (ids.length === 0) return known(new Map());
-  return sql`SELECT event_id AS id, ${jsonOf(sql`events.event_key`)} AS json
-             FROM ${each(ids)} CROSS JOIN events ON event_id = value`
-    .all<{ id: EventId; json: string }>()
-    .map((rows) => new Map(rows.map(({ id, json }) => [id, json])));
+  return together([
+    sql`SELECT event_id AS id, ${jsonOf(sql`events.event_key`)} AS json
+        FROM ${each(ids)} CROSS JOIN events ON event_id = value`.all<{
+      id: EventId;
+      json: string | null;
+    }>(),
+    locateIds(ids),
+  ]).andThen(async ([rows, located], db) => {
+    const texts = new Map(rows.flatMap(({ id, json }) => (json === null ? [] : [[id, json]])));
+    for (const [id, result] of await readEachLocated(db.bucket, located)) {
+      if ("failure" in result) ignoreUnreadable(result.failure);
+      else texts.set(id, result.event.json);
+    }
+    return texts;
+  });
 }
 
 /** How many of a room's latest receipts a server is sent when its long outage ends. */

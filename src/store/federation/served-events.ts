@@ -1,12 +1,17 @@
 // Reads of a room's events for other servers.
+import { type Pdu, prevEventIds } from "../../protocol/events.ts";
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
 import { findRoomRules, ROOM_VERSIONS, type RoomRules } from "../../protocol/room-versions.ts";
 import type { Database } from "../database/database.ts";
-import { each, type Query, type Sql, sql } from "../database/sql.ts";
+import { each, type Query, type Sql, sql, together } from "../database/sql.ts";
 import { keyOfRoom } from "../room/commit.ts";
-import { type StoredState, withAuthChain } from "../room/event-graph.ts";
-import { jsonOf } from "../room/event-json.ts";
+import { withAuthChain } from "../room/event-graph.ts";
+import { bytesOf, jsonOf } from "../room/event-json.ts";
 import { inForce, NOW } from "../room/room-state.ts";
+import type { MovedEvent } from "../segments/format.ts";
+import { readLocated } from "../segments/read.ts";
+import { COLUMNS_OF_VALUE } from "../segments/recall.ts";
+import { locateKeys } from "../segments/segments.ts";
 import { type Budgeted, withinBudget } from "../timeline/page-budget.ts";
 
 export interface EventRef {
@@ -14,42 +19,15 @@ export interface EventRef {
   id: EventId;
 }
 
-const SERVABLE = sql`e.outcome NOT IN ('rejected', 'out-of-band')`;
-
-export interface GraphRef extends EventRef {
-  roomId: RoomId;
-  roomKey: number;
-  /** Where the state before the event is stored. `base` is null if we do not know that state. */
-  base: number | null;
-  deltas: readonly number[];
-  rejected: number;
-}
-
-export const hasKnownState = (event: GraphRef): event is GraphRef & StoredState =>
-  event.base !== null;
-
-/** Finds an event in any room's graph. Out-of-band events are left out. */
-export const findServable = (eventId: EventId): Query<GraphRef | undefined> =>
-  sql`SELECT event_key AS key, event_id AS id, room_id AS roomId, room_key AS roomKey,
-        state_base AS base, coalesce(state_deltas, '[]') AS deltas, outcome = 'rejected' AS rejected
-      FROM events CROSS JOIN rooms USING (room_key)
-      WHERE event_id = ${eventId} AND outcome != 'out-of-band'`
-    .first<Omit<GraphRef, "deltas"> & { deltas: string }>()
-    .map((row) => row && { ...row, deltas: JSON.parse(row.deltas) as number[] });
-
 export const listEventIds = (keys: readonly number[]): Query<EventId[]> =>
   sql`SELECT event_id AS id FROM ${each(keys)} CROSS JOIN events ON event_key = value`
     .all<{ id: EventId }>()
     .map((rows) => rows.map(({ id }) => id));
 
-/** The IDs in one of an event's lists of references, which in versions 1 and 2 are pairs. */
-const REFERENCED = sql`iif(reference.type = 'array', reference.value ->> 0, reference.value)`;
-
-/** The auth events that any of these events cite. */
+/** The auth events that any of these state events cite. */
 export const listAuthIds = (keys: readonly number[]): Query<EventId[]> =>
-  sql`SELECT DISTINCT ${REFERENCED} AS id FROM ${each(keys)} AS seed
-      CROSS JOIN events ON event_key = seed.value
-      CROSS JOIN json_each(coalesce(auth_ids, ${jsonOf(sql`seed.value`)} -> '$.auth_events')) AS reference`
+  sql`SELECT DISTINCT cited.value AS id FROM ${each(keys)} AS seed
+      CROSS JOIN events ON event_key = seed.value CROSS JOIN json_each(auth_ids) AS cited`
     .all<{ id: EventId }>()
     .map((rows) => rows.map(({ id }) => id));
 
@@ -66,7 +44,8 @@ export const walkAuthChain = (
 ): Query<AuthRef[]> =>
   sql`${withAuthChain(from, limit)}
       SELECT event_key AS key, event_id AS id, coalesce(auth_ids, '[]') AS authIds,
-        room_key = ${keyOfRoom(roomId)} AND ${SERVABLE} AS isServable
+        room_key = ${keyOfRoom(roomId)} AND state_key IS NOT NULL
+          AND outcome NOT IN ('rejected', 'out-of-band') AS isServable
       FROM chain CROSS JOIN events AS e USING (event_id)`
     .all<Omit<AuthRef, "authIds"> & { authIds: string }>()
     .map((rows) => rows.map((row) => ({ ...row, authIds: JSON.parse(row.authIds) as EventId[] })));
@@ -79,26 +58,45 @@ export interface Walk {
   limit: number;
 }
 
+/** An event's place in the graph. */
+export interface HistoryNode extends EventRef {
+  depth: number;
+  parents: EventId[];
+}
+
+/** The IDs in an event's `prev_events`, which in versions 1 and 2 are pairs. */
+const REFERENCED = sql`iif(reference.type = 'array', reference.value ->> 0, reference.value)`;
+
 /**
- * Some events and their ancestors by `prev_events`, deepest first. Rejected ones are among them, or
- * one such event would cut another server off from all that lies before it.
+ * The starting events, and then their deepest ancestors by `prev_events`, as far as D1 holds them.
+ * Rejected ones are among them, or one such event would cut another server off from all that lies
+ * before it.
  */
-export function walkHistory(
+export function listAncestors(
   roomId: RoomId,
   { from, stops, minDepth, limit }: Walk,
-): Query<EventRef[]> {
+): Query<HistoryNode[]> {
   const step = (source: Sql, id: Sql): Sql => sql`
-    SELECT e.event_key, e.event_id, ${jsonOf(sql`e.event_key`)} ->> '$.depth' AS depth
+    SELECT e.event_key, e.event_id, e.event_id IN (SELECT value FROM ${each(from)}),
+      ${jsonOf(sql`e.event_key`)} ->> '$.depth' AS own_depth
     FROM ${source} CROSS JOIN events AS e ON e.event_id = ${id}
     WHERE e.room_key = ${keyOfRoom(roomId)} AND e.state_base IS NOT NULL
       AND e.event_id NOT IN (SELECT value FROM ${each(stops)})`;
   const parents = sql`walk CROSS JOIN json_each(${jsonOf(sql`walk.key`)}, '$.prev_events') AS reference`;
   return sql`
-    WITH RECURSIVE walk (key, id, depth) AS (
+    WITH RECURSIVE walk (key, id, is_start, depth) AS (
       ${step(sql`${each(from)} AS start`, sql`start.value`)}
       UNION ${step(parents, REFERENCED)} AND walk.depth >= ${minDepth}
-      ORDER BY 3 DESC LIMIT ${limit})
-    SELECT key, id FROM walk WHERE depth >= ${minDepth}`.all();
+      ORDER BY 3 DESC, 4 DESC LIMIT ${from.length + limit})
+    SELECT key, id, depth, ${jsonOf(sql`walk.key`)} -> '$.prev_events' AS parents
+    FROM walk WHERE depth IS NOT NULL`
+    .all<Omit<HistoryNode, "parents"> & { parents: string }>()
+    .map((rows) =>
+      rows.map((row) => ({
+        ...row,
+        parents: prevEventIds({ prev_events: JSON.parse(row.parents) as Pdu["prev_events"] }),
+      })),
+    );
 }
 
 /** What decides whether a server may see an event: its users' memberships in the state before it. */
@@ -145,12 +143,13 @@ const WITHOUT_ERASED_PROFILE = sql`iif(${IS_ABOUT_ERASED_USER}
     AND ${survivesRedaction("$.content.join_authorised_via_users_server", "redactionKeepsAuthoriser")},
   json_remove(${STORED}, '$.content.displayname', '$.content.avatar_url'), ${STORED})`;
 
-/** The first of these events that fit in a page, in the order given. */
+/** The first of these events that fit in a page, in the order given. Moved ones are left out. */
 const firstThatFit = (keys: readonly number[], columns: Sql): Query<ServedEvent[]> =>
   sql`SELECT e.event_key AS key, ${columns}, overBudget
       FROM ${withinBudget(
         sql`SELECT event_key, wanted.key AS place
-            FROM ${each(keys)} AS wanted CROSS JOIN events ON event_key = wanted.value`,
+            FROM ${each(keys)} AS wanted CROSS JOIN events ON event_key = wanted.value
+            WHERE ${bytesOf(sql`wanted.value`)} IS NOT NULL`,
         sql`ORDER BY place`,
       )} AS page
       CROSS JOIN events AS e ON e.event_key = page.event_key ORDER BY place`.all();
@@ -160,14 +159,11 @@ export const findEventJson = (keys: readonly number[]): Query<ServedEvent[]> =>
   firstThatFit(keys, sql`${WITHOUT_ERASED_PROFILE} AS json, NULL AS restriction`);
 
 /**
- * Events with what decides whether a server may see them. A server sees what any of its users may
- * under history visibility, and `shared` is open to every server in the room. It may also see the
- * current state and its own users' events.
+ * The `restriction` of a row `e` of events. A server sees what any of its users may under history
+ * visibility, and `shared` is open to every server in the room. It may also see the current state
+ * and its own users' events.
  */
-export function findEventJsonFor(
-  serverName: string,
-  keys: readonly number[],
-): Query<ServedEvent[]> {
+function restrictionFor(serverName: string): Sql {
   const isTheirs = (userId: Sql): Sql => isOfServer(userId, serverName);
   const current = inForce({
     roomKey: sql`e.room_key`,
@@ -175,21 +171,52 @@ export function findEventJsonFor(
     stateKey: sql`e.state_key`,
     at: sql`${NOW}`,
   });
-  return firstThatFit(
-    keys,
-    sql`${STORED} AS json, CASE
-      WHEN e.visibility IN ('shared', 'world_readable')
-        AND NOT ${isErased(sql`e.sender`)} AND NOT (${IS_ABOUT_ERASED_USER}) THEN NULL
-      WHEN ${isTheirs(sql`e.sender`)} THEN NULL
-      WHEN e.type = 'm.room.member' AND ${isTheirs(sql`e.state_key`)} THEN NULL
-      WHEN EXISTS (SELECT 1 FROM room_state AS s WHERE ${current} AND s.event_key = e.event_key) THEN NULL
-      WHEN e.state_deltas IS NULL AND EXISTS (
-        SELECT 1 FROM room_servers WHERE room_key = e.room_key AND server_name = ${serverName}
-          AND since <= e.state_base AND until > e.state_base) THEN NULL
-      ELSE json_object('visibility', e.visibility, 'base', e.state_base, 'deltas', json(e.state_deltas))
-      END AS restriction`,
-  );
+  return sql`CASE
+    WHEN e.visibility IN ('shared', 'world_readable')
+      AND NOT ${isErased(sql`e.sender`)} AND NOT (${IS_ABOUT_ERASED_USER}) THEN NULL
+    WHEN ${isTheirs(sql`e.sender`)} THEN NULL
+    WHEN e.type = 'm.room.member' AND ${isTheirs(sql`e.state_key`)} THEN NULL
+    WHEN EXISTS (SELECT 1 FROM room_state AS s WHERE ${current} AND s.event_key = e.event_key) THEN NULL
+    WHEN e.state_deltas IS NULL AND EXISTS (
+      SELECT 1 FROM room_servers WHERE room_key = e.room_key AND server_name = ${serverName}
+        AND since <= e.state_base AND until > e.state_base) THEN NULL
+    ELSE json_object('visibility', e.visibility, 'base', e.state_base, 'deltas', json(e.state_deltas))
+    END`;
 }
+
+const restrictMoved = (serverName: string, events: readonly MovedEvent[]): Query<ServedEvent[]> =>
+  sql`SELECT ${restrictionFor(serverName)} AS restriction
+      FROM (SELECT key AS turn, ${COLUMNS_OF_VALUE}
+            FROM ${each(events.map((event) => ({ ...event, json: undefined })))}) AS e
+      ORDER BY turn`
+    .all<Pick<ServedEvent, "restriction">>()
+    .map((rows) =>
+      rows.map(({ restriction }, turn) => {
+        const { event_key: key, json } = events[turn] as MovedEvent;
+        return { key, json, restriction, overBudget: 0 };
+      }),
+    );
+
+/**
+ * The first of a room's events that fit in a page, with what decides whether a server may see them.
+ * Moved events do not count towards the page's size, so ask for few that may have moved.
+ */
+export const findEventJsonFor = (
+  { origin, roomId }: { origin: string; roomId: RoomId },
+  keys: readonly number[],
+): Query<ServedEvent[]> =>
+  together([
+    firstThatFit(keys, sql`${STORED} AS json, ${restrictionFor(origin)} AS restriction`),
+    locateKeys(keys, keyOfRoom(roomId)),
+  ]).andThen(async ([rows, located], db) => {
+    const turnOf = ({ key }: { key: number }): number => keys.indexOf(key);
+    const cut = rows.find(({ overBudget }) => overBudget);
+    const onPage = located.filter(({ wanted }) => !cut || keys.indexOf(wanted) < turnOf(cut));
+    if (onPage.length === 0) return rows;
+    const events = (await readLocated(db.bucket, onPage)).map(({ event }) => event);
+    const moved = await db.run(restrictMoved(origin, events));
+    return [...rows, ...moved].sort((a, b) => turnOf(a) - turnOf(b));
+  });
 
 export interface MembershipSpan {
   userId: string;

@@ -1,7 +1,13 @@
 // Reads of the events table that follow the graph: what federation needs and clients do not.
+import type { MatrixError } from "../../protocol/errors.ts";
 import type { Membership, StateKey } from "../../protocol/events.ts";
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
-import { each, type Query, readInChunks, type Sql, sql } from "../database/sql.ts";
+import type { Database } from "../database/database.ts";
+import { each, type Query, readInChunks, type Sql, sql, together } from "../database/sql.ts";
+import type { MovedEvent } from "../segments/format.ts";
+import { ignoreUnreadable, readEachLocated } from "../segments/read.ts";
+import type { FoundEvent } from "../segments/recall.ts";
+import { type Located, locateIds } from "../segments/segments.ts";
 import { keyOfRoom } from "./commit.ts";
 import { bytesOf, jsonOf } from "./event-json.ts";
 import { type Outcome, parsePdu, type StoredEvent } from "./events.ts";
@@ -15,25 +21,79 @@ export interface StoredState {
 export interface GraphEvent extends StoredEvent {
   outcome: Outcome;
   state: StoredState | undefined;
+  /** Set if the event was read from a segment. A stub still has its row in D1. */
+  moved?: FoundEvent & { isStub: boolean };
 }
 
-/** Looks in every room, since an event may cite one from another. */
-export const findGraphEvents = (ids: readonly EventId[]): Query<GraphEvent[]> =>
-  readInChunks<
-    Omit<GraphEvent, "pdu" | "state"> & { json: string; base: number | null; deltas: string | null }
-  >(
-    ids,
-    (list) => sql`
-      SELECT event_key AS key, event_id AS id, room_id AS roomId, outcome, state_base AS base,
-        state_deltas AS deltas, ${jsonOf(sql`events.event_key`)} AS json
-      FROM ${list} CROSS JOIN events ON event_id = value CROSS JOIN rooms USING (room_key)`,
-  ).map((rows) =>
-    rows.map(({ json, base, deltas, ...event }) => ({
-      ...event,
-      pdu: parsePdu(json),
-      state: base === null ? undefined : { base, deltas: JSON.parse(deltas ?? "[]") as number[] },
-    })),
-  );
+export interface HeldEvent extends GraphEvent {
+  roomKey: number;
+}
+
+/** An event that has moved to a segment which cannot be read. */
+export interface LostEvent {
+  id: EventId;
+  roomId: RoomId;
+  failure: MatrixError;
+}
+
+type GraphRow = Pick<
+  MovedEvent,
+  "event_key" | "event_id" | "room_key" | "state_base" | "state_deltas" | "json"
+> & { outcome: Outcome };
+
+const toHeldEvent = (row: GraphRow, roomId: RoomId): HeldEvent => ({
+  key: row.event_key,
+  id: row.event_id,
+  roomKey: row.room_key,
+  roomId,
+  outcome: row.outcome,
+  pdu: parsePdu(row.json),
+  state:
+    row.state_base === null
+      ? undefined
+      : { base: row.state_base, deltas: JSON.parse(row.state_deltas ?? "[]") as number[] },
+});
+
+async function readMovedEvents(
+  db: Database,
+  located: readonly Located<EventId>[],
+  stubs: ReadonlySet<EventId>,
+): Promise<(HeldEvent | LostEvent)[]> {
+  if (located.length === 0) return [];
+  const roomKeys = new Set(located.map(({ segment }) => segment.roomKey));
+  const [results, rooms] = await Promise.all([
+    readEachLocated(db.bucket, located),
+    db.run(
+      sql`SELECT room_key AS key, room_id AS id
+          FROM ${each(roomKeys)} CROSS JOIN rooms ON room_key = value`.all<{
+        key: number;
+        id: RoomId;
+      }>(),
+    ),
+  ]);
+  return [...results].flatMap(([id, result]): HeldEvent | LostEvent | [] => {
+    const roomId = rooms.find(({ key }) => key === result.segment.roomKey)?.id;
+    if (!roomId) return [];
+    if ("failure" in result) return { id, roomId, failure: result.failure };
+    return { ...toHeldEvent(result.event, roomId), moved: { ...result, isStub: stubs.has(id) } };
+  });
+}
+
+/** Looks in the segments too, and in every room, since an event may cite one from another. */
+export const findGraphEvents = (ids: readonly EventId[]): Query<(HeldEvent | LostEvent)[]> =>
+  together([
+    readInChunks<(GraphRow | { event_id: EventId; json: null }) & { roomId: RoomId }>(
+      ids,
+      (list) => sql`
+        SELECT event_key, event_id, room_key, room_id AS roomId, outcome, state_base, state_deltas,
+          ${jsonOf(sql`events.event_key`)} AS json
+        FROM ${list} CROSS JOIN events ON event_id = value CROSS JOIN rooms USING (room_key)`,
+    ),
+    locateIds(ids),
+  ]).andThen(async ([rows, located], db) => [
+    ...rows.flatMap((row) => (row.json === null ? [] : toHeldEvent(row, row.roomId))),
+    ...(await readMovedEvents(db, located, new Set(rows.map((row) => row.event_id)))),
+  ]);
 
 /** An event that did not fit must be asked for again. */
 type SizedRow = Pick<GraphEvent, "key" | "id" | "outcome"> & { json: string | null; fits: number };
@@ -52,21 +112,44 @@ export const findEventsWithin = (
         FROM ${each(ids)} CROSS JOIN events ON event_id = value
         WHERE room_key = ${keyOfRoom(roomId)} AND outcome != 'out-of-band') AS sized`.all();
 
-const listLacking = (roomId: RoomId, ids: readonly EventId[], condition: Sql): Query<EventId[]> =>
-  readInChunks<{ value: EventId }>(
-    [...new Set(ids)],
-    (list) => sql`
-      SELECT value FROM ${list} WHERE NOT EXISTS (
-        SELECT 1 FROM events WHERE event_id = value AND room_key = ${keyOfRoom(roomId)} AND ${condition})`,
-  ).map((rows) => rows.map(({ value }) => value));
+/**
+ * `holds` tests a row of `events`, and `holdsMoved` tests a moved event in the same way. An event in
+ * a missing or damaged segment is not lacking, since fetching it again would mend nothing.
+ */
+function listLacking(
+  roomId: RoomId,
+  ids: readonly EventId[],
+  { holds, holdsMoved }: { holds: Sql; holdsMoved: (event: MovedEvent) => boolean },
+): Query<EventId[]> {
+  return together([
+    readInChunks<{ value: EventId }>(
+      [...new Set(ids)],
+      (list) => sql`
+        SELECT value FROM ${list} WHERE NOT EXISTS (
+          SELECT 1 FROM events WHERE event_id = value AND room_key = ${keyOfRoom(roomId)} AND ${holds})`,
+    ),
+    locateIds(ids, keyOfRoom(roomId)),
+  ]).andThen(async ([rows, located], db) => {
+    const lacking = new Set(rows.map(({ value }) => value));
+    const doubtful = located.filter(({ wanted }) => lacking.has(wanted));
+    for (const [id, result] of await readEachLocated(db.bucket, doubtful)) {
+      if ("failure" in result) ignoreUnreadable(result.failure);
+      if ("failure" in result || holdsMoved(result.event)) lacking.delete(id);
+    }
+    return [...lacking];
+  });
+}
 
 /** Of these IDs, the ones that are not in a room's graph, even as outliers. */
 export const listUnknownEvents = (roomId: RoomId, ids: readonly EventId[]): Query<EventId[]> =>
-  listLacking(roomId, ids, sql`outcome != 'out-of-band'`);
+  listLacking(roomId, ids, { holds: sql`outcome != 'out-of-band'`, holdsMoved: () => true });
 
 /** Of these IDs, the ones that a room lacks or holds as outliers, with no known state. */
 export const listEventsLackingState = (roomId: RoomId, ids: readonly EventId[]): Query<EventId[]> =>
-  listLacking(roomId, ids, sql`state_base IS NOT NULL`);
+  listLacking(roomId, ids, {
+    holds: sql`state_base IS NOT NULL`,
+    holdsMoved: ({ state_base }) => state_base !== null,
+  });
 
 /** A state event without its JSON. */
 export interface StateRef extends StateKey {

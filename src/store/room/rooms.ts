@@ -21,14 +21,26 @@ export interface RoomHead {
   statePosition: number;
   joinedCount: number;
   localJoined: number;
+  /** Whether any of the room's history has moved. Every move renews the revision. */
+  hasSegments: boolean;
 }
 
 export const findRoomHead = (roomId: RoomId): Query<RoomHead | undefined> =>
   sql`SELECT version, revision, extremities, state_position AS statePosition,
-        joined_count AS joinedCount, ${localJoined(sql`rooms.room_key`)} AS localJoined
+        joined_count AS joinedCount, ${localJoined(sql`rooms.room_key`)} AS localJoined,
+        EXISTS (SELECT 1 FROM segments WHERE room_key = rooms.room_key) AS hasSegments
       FROM rooms WHERE room_id = ${roomId}`
-    .first<Omit<RoomHead, "extremities"> & { extremities: string }>()
-    .map((row) => row && { ...row, extremities: JSON.parse(row.extremities) as Extremity[] });
+    .first<
+      Omit<RoomHead, "extremities" | "hasSegments"> & { extremities: string; hasSegments: number }
+    >()
+    .map(
+      (row) =>
+        row && {
+          ...row,
+          extremities: JSON.parse(row.extremities) as Extremity[],
+          hasSegments: row.hasSegments === 1,
+        },
+    );
 
 /** Fails the batch unless the room is at this revision or, with none given, does not exist. */
 export const guardRevision = (roomId: RoomId, revision: string | undefined): Query<unknown> =>

@@ -1,5 +1,7 @@
 // Messages that came without their content, though nothing here has erased it.
-import { type Query, type Sql, sql, together } from "../database/sql.ts";
+import { each, type Query, type Sql, sql, together } from "../database/sql.ts";
+import type { MovedEvent } from "../segments/format.ts";
+import { COLUMNS_OF_VALUE } from "../segments/recall.ts";
 import { replaceEventJson } from "./event-json.ts";
 import { insertFileEvents } from "./file-events.ts";
 import { forgetInSearch } from "./search-removals.ts";
@@ -8,12 +10,14 @@ import { forgetInSearch } from "./search-removals.ts";
  * Selects the event's key unless a redaction, a purge or retention has erased its content. Purges
  * and retention leave state events and redactions alone.
  */
-const unerased = (key: number): Sql => sql`
-  SELECT event_key FROM events WHERE event_key = ${key} AND redacted_by IS NULL
+const unerased = (key: number, events: Sql = sql`events`): Sql => sql`
+  SELECT event_key FROM ${events} WHERE event_key = ${key} AND redacted_by IS NULL
     AND (state_key IS NOT NULL OR type = 'm.room.redaction'
       OR (position IS NOT NULL OR outcome = 'outlier') AND event_key > (SELECT expired_to FROM retention))`;
 
-export const isUnerased = (key: number): Query<boolean> => unerased(key).exists();
+/** `moved` is the event's copy in a segment, if it was read from one. */
+export const isUnerased = (key: number, moved?: MovedEvent): Query<boolean> =>
+  unerased(key, moved && sql`(SELECT ${COLUMNS_OF_VALUE} FROM ${each([moved])})`).exists();
 
 export const fillInContent = (
   key: number,

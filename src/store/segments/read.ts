@@ -2,6 +2,7 @@
 import pMap from "p-map";
 import { logFailure } from "../../platform/log.ts";
 import { MatrixError } from "../../protocol/errors.ts";
+import type { EventId } from "../../protocol/identifiers.ts";
 import { decodeSegment, type MovedEvent } from "./format.ts";
 import { findObject } from "./objects.ts";
 import type { FoundEvent } from "./recall.ts";
@@ -64,6 +65,33 @@ export async function readLocated(
     { concurrency: READS_AT_ONCE },
   );
   return found.flat();
+}
+
+/** An event that a segment is said to hold, and why that segment cannot be read. */
+export interface UnreadEvent {
+  segment: Segment;
+  failure: MatrixError;
+}
+
+/** Like `readLocated`, except that a segment which cannot be read fails only its own events. */
+export async function readEachLocated(
+  bucket: R2Bucket,
+  located: readonly Located<EventId>[],
+): Promise<Map<EventId, FoundEvent | UnreadEvent>> {
+  const results = new Map<EventId, FoundEvent | UnreadEvent>();
+  async function read(group: readonly Located<EventId>[]): Promise<void> {
+    try {
+      for (const found of await readLocated(bucket, group))
+        results.set(found.event.event_id, found);
+    } catch (failure) {
+      if (!(failure instanceof MatrixError)) throw failure;
+      for (const { wanted, segment } of group)
+        if (!results.has(wanted)) results.set(wanted, { segment, failure });
+    }
+  }
+  const groups = Map.groupBy(located, ({ segment }) => segment.folder).values();
+  await pMap(groups, read, { concurrency: READS_AT_ONCE });
+  return results;
 }
 
 /** For a `catch`: gives undefined for a missing or damaged segment, and rethrows any other error. */
