@@ -132,9 +132,8 @@ export class RoomObject extends DurableObject<Env> {
 
   /** Holds an outcome back until it is in force for every sync, or says that it is not yet. */
   async #onceWoken(write: RoomWrite, outcome: WriteOutcome): Promise<WriteOutcome> {
-    // A kick is refused if it repeats one that was stored, and whose wakes may have failed.
-    const isKick = write.kind === "membership" && write.action === "kick";
-    if (!isKick && !("result" in outcome)) return outcome;
+    // A kick or a leave may be refused because it repeats one whose wakes have failed.
+    if (write.kind !== "membership" && !("result" in outcome)) return outcome;
     const isInForce = await this.#notifier.untilWoken();
     // An error would hold up all that another server sends us. The alarm repeats the wakes.
     return isInForce || write.kind === "receive" ? outcome : { refusal: new WakeFailed().refusal };

@@ -19,6 +19,8 @@ import { Wakes } from "./wakes.ts";
 
 /** Shorter than the ten idle seconds after which an object loses its memory. */
 const CHECK_AFTER_MS = 5000;
+/** A wake that fails is holding back a message, so its first retry comes sooner. */
+const RETRY_WAKES_AFTER_MS = 200;
 const LONGEST_BACK_OFF_MS = 600_000;
 /** The longest that a reply waits for wakes. */
 const WAIT_FOR_WAKES_MS = 5000;
@@ -260,12 +262,15 @@ export class RoomNotifier {
     try {
       const server = await this.#openServer();
       const unheard = { after: this.#positions[WAKES], upTo: this.#head ?? 0 };
+      const wakes = this.#cursors.get(WAKES);
+      const wasFailing = wakes?.hasFailed;
       await Promise.all([
         this.#wakes.tellEarly(server, readers, unheard),
         ...Array.from(this.#cursors.values(), (cursor) => cursor.run()),
       ]);
       // Others now hold this position. If the object died with it unsaved, a rollback could reuse it.
       this.#save();
+      if (wakes?.hasFailed && !wasFailing) await this.#host.alarm.ringWithin(RETRY_WAKES_AFTER_MS);
     } catch (error) {
       this.#onError(error);
     }

@@ -52,6 +52,11 @@ export class StreamCursor {
     return this.#paused;
   }
 
+  /** Whether a call of the last pass failed. */
+  get hasFailed(): boolean {
+    return this.#attempted > (this.position ?? 0);
+  }
+
   run(): Promise<void> {
     this.#allowance = CALLS_PER_INVOCATION;
     if (this.#isBehind) this.#running ??= this.#follow();

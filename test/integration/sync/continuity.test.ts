@@ -88,6 +88,18 @@ test("a lost wake is made good by the room's next", async () => {
   expect(heard(await follower.next(), roomId)).toEqual(["Lost", "Next"]);
 });
 
+test("a room repeats a failed wake without waiting for its next check", async () => {
+  server.tolerate(/wake failed/);
+  const { roomId, follower } = await scene();
+  const room = server.object("RoomObject", roomId);
+  await spoilNews("fail-before");
+  await alice.send(roomId, "Hello");
+  await server.meter.settle();
+  // The alarm is gone if it has already rung.
+  expect((await room.alarmTime()) ?? 0).toBeLessThanOrEqual(Date.now() + 200);
+  expect(heard(await follower.poll(), roomId)).toEqual(["Hello"]);
+});
+
 test("news of one room does not carry the token past a lost wake of another", async () => {
   const other = await publicRoom(alice, [bob]);
   const { roomId, follower } = await scene();
