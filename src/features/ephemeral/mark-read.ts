@@ -16,6 +16,7 @@ import { violates } from "../../store/database/database.ts";
 import { advanceStream } from "../../store/database/stream.ts";
 import { checkMarkers, guardMarkers, saveFullyRead } from "../../store/ephemeral/read-markers.ts";
 import { wakeUsers } from "../../store/server/due-wakes.ts";
+import { findAccountData } from "../../store/users/account-data.ts";
 
 export type Markers = Partial<Record<ReadMarker["type"], EventId>>;
 
@@ -33,7 +34,10 @@ export async function markRead(
   });
   const [first] = receipts;
   if (first?.type === FULLY_READ && receipts.length === 1) {
-    await moveFullyRead(server, requester, roomId, first);
+    const moved = moveFullyRead(server, requester, roomId, first);
+    // A client that hangs up must not cancel the news of a marker that has been stored.
+    waitUntil(Promise.allSettled([moved]));
+    await moved;
   } else if (first) {
     await submitWriteFor(server, requester, roomId, {
       kind: "receipts",
@@ -46,7 +50,8 @@ export async function markRead(
 /**
  * Saves a fully read marker that came with no receipt. It concerns nobody else, so it costs the room
  * neither a commit nor a round of wakes. Clients move it with every message that they read, so it
- * goes to the user's syncs as news, and a wake is recorded only if that fails.
+ * goes to the user's syncs as news. A wake is recorded only if that fails, or if the marker is a
+ * repeat, whose first request may have died before it could send the news.
  */
 async function moveFullyRead(
   server: Server,
@@ -55,10 +60,21 @@ async function moveFullyRead(
   marker: ReadMarker,
 ): Promise<void> {
   const position = await saveMarker(server, requester, roomId, marker);
-  if (position === undefined) return;
+  if (position === "behind") return;
+  const isTold =
+    position !== "repeat" && (await sendAsNews(server, requester, roomId, { ...marker, position }));
+  if (!isTold) await writeAndWake(server, wakeUsers(requester.userKey));
+}
+
+/** Says whether the news arrived. */
+function sendAsNews(
+  server: Server,
+  { userId, userKey }: Requester,
+  roomId: RoomId,
+  { position, eventId }: { position: number; eventId: EventId },
+): Promise<boolean> {
   // No alarm follows this write to report its position, and setting one would cost more than the call.
   waitUntil(reportPosition(server.env));
-  const { userId, userKey } = requester;
   const user = { userId, userKey };
   const news: CommitNews = {
     stamp: syncStampOf(server),
@@ -67,21 +83,20 @@ async function moveFullyRead(
     messages: [],
     senders: [],
     receipts: [],
-    fullyRead: [{ userKey, position, eventId: marker.eventId }],
+    fullyRead: [{ userKey, position, eventId }],
     unread: new Map(),
     viewers: new Set([userKey]),
   };
-  const arrived = await notify(server, [user], (to) => to.deliverNews([user], roomId, [news]));
-  if (!arrived) await writeAndWake(server, wakeUsers(requester.userKey));
+  return notify(server, [user], (to) => to.deliverNews([user], roomId, [news]));
 }
 
-/** Returns the marker's stream position, or undefined if the stored one is as far on. */
+/** Returns the marker's stream position, unless the stored one is the same or further on. */
 async function saveMarker(
   server: Server,
   requester: Requester,
   roomId: RoomId,
   marker: ReadMarker,
-): Promise<number | undefined> {
+): Promise<number | "repeat" | "behind"> {
   try {
     const [, , , position] = await server.db.batch([
       guardCaller(server, requester),
@@ -92,12 +107,13 @@ async function saveMarker(
     return position;
   } catch (error) {
     if (!violates(error, "stale")) throw error;
-    const [, [status]] = await server.db.batch([
+    const [, [status], stored] = await server.db.batch([
       checkIfRecalled(server, requester),
       checkMarkers(roomId, [[marker]]),
+      findAccountData(requester.userKey, { roomId, type: FULLY_READ }),
     ]);
     if (status === "ahead") throw unavailable("The room is changing too fast. Try again");
     requireAllowed(status);
-    return undefined;
+    return stored?.content.event_id === marker.eventId ? "repeat" : "behind";
   }
 }

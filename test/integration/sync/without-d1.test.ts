@@ -237,6 +237,19 @@ test.for([false, true])(
   },
 );
 
+test("a marker that is repeated, since its request died after the write, still arrives", async () => {
+  server.tolerate(/^50\d from POST/);
+  const { roomId, follower } = await scene();
+  const eventId = await alice.send(roomId, "Hello");
+  await follower.next();
+  const markers = { "m.fully_read": eventId };
+  await server.meter.fault({ sql: /INTO account_data/, effect: "fail-after" });
+  expect((await twin.post(path`/rooms/${roomId}/read_markers`, markers)).status).toBe(503);
+  await mark(twin, roomId, markers);
+  const { join } = (await follower.next({ timeout: 1 })).body.rooms;
+  expect(join[roomId].account_data.events).toMatchObject([{ content: { event_id: eventId } }]);
+});
+
 test("a marker whose news could not be used comes from D1", async () => {
   const { roomId, follower } = await scene({ filter: { room: { timeline: { limit: 1 } } } });
   const [eventId] = await sendEach(alice, roomId, ["One", "Two"]);
