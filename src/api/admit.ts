@@ -1,5 +1,6 @@
 // Authentication for every route: access tokens, browser cookies and other servers' signatures.
 import type { Context } from "hono";
+import { finishWakes } from "../core/notifier/write-and-wake.ts";
 import { recogniseAppservice } from "../core/requester/appservice-tokens.ts";
 import { authenticate, type Requester } from "../core/requester/authenticate.ts";
 import { notForGuests, userLocked } from "../core/requester/restrictions.ts";
@@ -77,6 +78,13 @@ export async function admit(
     token,
     address,
     readAssertion: () => readAssertion(context.req.raw),
+  }).catch(async (error: unknown) => {
+    if (route.endsLogin && error instanceof MatrixError && error.refusal.status === 401) {
+      const server = await openServer(context.env);
+      throttle(server, "write", networkOf(address));
+      await finishWakes(server);
+    }
+    throw error;
   });
   checkAccountRestrictions(route, admitted);
   return admitted;

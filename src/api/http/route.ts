@@ -102,6 +102,8 @@ export interface Definition<Path, Who, Body, Query> {
    * A server that signs its request is rate limited by its name, since many can share one address.
    */
   maySign?: Who extends "public" ? true : never;
+  /** The route revokes its caller's token, so an unknown one may be a repeat. See `finishWakes`. */
+  endsLogin?: true;
   /** A locked user may call the route. */
   whileLocked?: true;
   /** A suspended user may call the route, as they may any GET. */

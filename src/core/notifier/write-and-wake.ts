@@ -5,7 +5,7 @@ import { logFailure } from "../../platform/log.ts";
 import { MatrixError, unavailable } from "../../protocol/errors.ts";
 import type { Query } from "../../store/database/sql.ts";
 import type { LocalUser } from "../../store/room/sync-leases.ts";
-import { deleteWakes, firstDueAt, withDueWakes } from "../../store/server/due-wakes.ts";
+import { deleteWakes, type DueWake, firstDueAt, listUsersWakes, withDueWakes } from "../../store/server/due-wakes.ts";
 import { defineJob } from "../jobs/job.ts";
 import type { Server } from "../server/server.ts";
 import { fanOut } from "./fan-out.ts";
@@ -19,6 +19,8 @@ export const wakeSyncsJob = defineJob("wake-syncs", { isListed: false, longestRe
 
 /** How many times a request tries a user's wake. */
 const WAKE_ATTEMPTS = 3;
+/** A request that finds this many unfinished wakes leaves them to the job. */
+const WAKES_TO_FINISH = 1000;
 
 /**
  * The write was made, but a user's syncs do not know of it yet. The request must not succeed, since
@@ -43,18 +45,32 @@ export async function writeAndWake<Result>(
   if (dueAt < Infinity)
     await wakeSyncsJob.start(server, undefined, { delayMs: dueAt - Date.now() });
   const { result, wakes } = await server.db.run(withDueWakes(write));
+  const [isWoken] = await Promise.all([wakeNamedUsers(server, wakes), afterWrite?.(result)]);
+  if (!isWoken) throw new WakeFailed();
+  return result;
+}
+
+/**
+ * Makes the wakes that earlier requests have left unmade. A request calls this if it finds its
+ * change already stored, since it may repeat one that failed. The repeat of a logout cannot tell
+ * whose its token was, so this wakes every such user. As a rule there is none.
+ */
+export async function finishWakes(server: Server): Promise<void> {
+  const wakes = await server.db.run(listUsersWakes(WAKES_TO_FINISH));
+  const isWoken = wakes.length < WAKES_TO_FINISH && (await wakeNamedUsers(server, wakes));
+  if (!isWoken) throw new WakeFailed();
+}
+
+/** Makes those of the wakes that name a user, and says whether they all arrived. */
+async function wakeNamedUsers(server: Server, wakes: readonly DueWake[]): Promise<boolean> {
   const own = wakes.flatMap((wake) => (wake.kind === "user" ? wake : []));
   const users = own.map(({ subject, userKey }) => ({ userId: subject, userKey }));
-  const [unwoken] = await Promise.all([
-    wakeEach(server, users, WAKE_ATTEMPTS),
-    afterWrite?.(result),
-  ]);
-  if (unwoken.length > 0) throw new WakeFailed();
+  if ((await wakeEach(server, users, WAKE_ATTEMPTS)).length > 0) return false;
   if (own.length > 0) {
     const deleted = server.db.run(deleteWakes(own));
     waitUntil(deleted.catch((error: unknown) => logFailure("deleting wakes failed", error)));
   }
-  return result;
+  return true;
 }
 
 /** Wakes users, and returns those whom no attempt reached. */

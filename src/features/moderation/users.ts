@@ -1,5 +1,5 @@
 // What an admin can do to a local account.
-import { writeAndWake } from "../../core/notifier/write-and-wake.ts";
+import { finishWakes, writeAndWake } from "../../core/notifier/write-and-wake.ts";
 import { mintTokens } from "../../core/requester/access-tokens.ts";
 import type { Requester } from "../../core/requester/authenticate.ts";
 import { rememberAccess } from "../../core/server/lasting-changes.ts";
@@ -15,7 +15,6 @@ import {
   isOperator,
   logAction,
 } from "../../store/server/admin-log.ts";
-import { wakeUsers } from "../../store/server/due-wakes.ts";
 import { type Account, findAccount } from "../../store/users/user-views.ts";
 import { type Flags, guardAdmin, markReactivated, setFlags } from "../../store/users/users.ts";
 import { replacePassword } from "../auth/change-password.ts";
@@ -119,10 +118,7 @@ export async function changeFlags(
 ): Promise<void> {
   const actions = planFlags(admin, account, wanted);
   // This may repeat a request that stored its change, and then failed to wake the user's syncs.
-  if (actions.length === 0) {
-    await writeAndWake(server, wakeUsers(account.userKey));
-    return;
-  }
+  if (actions.length === 0) return finishWakes(server);
   await runAdminAction(admin, account, actions, (first) =>
     writeAndWake(server, together([first, setFlags(account.userId, wanted)]), () =>
       rememberAccess(server, account.userId),

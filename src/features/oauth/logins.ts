@@ -1,5 +1,6 @@
 // The life of an OAuth login, whichever grant began it: first tokens, refresh and revocation.
 
+import { finishWakes } from "../../core/notifier/write-and-wake.ts";
 import { isLocked } from "../../core/requester/restrictions.ts";
 import type { Server } from "../../core/server/server.ts";
 import { digest } from "../../platform/secrets.ts";
@@ -121,7 +122,8 @@ export async function revokeToken(server: Server, token: string): Promise<void> 
     findOAuthLogin(digest(loginSecretOf(token))),
     findTokenOwner(tokenHash),
   ]);
-  await (owner ? logOut(server, owner, guardToken(tokenHash)) : endLogin(server, login));
+  if (owner) return logOut(server, owner, guardToken(tokenHash));
+  return login ? endLogin(server, login) : finishWakes(server);
 }
 
 async function endLogin(server: Server, login: OAuthLogin | undefined): Promise<void> {

@@ -95,6 +95,10 @@ export const listDueWakes = (limit: number): Query<DueWake[]> =>
   sql`SELECT ${COLUMNS} FROM due_wakes WHERE due_at <= ${Date.now()}
       ORDER BY due_at LIMIT ${limit}`.all();
 
+/** The wakes that requests have yet to make themselves, or have failed to. */
+export const listUsersWakes = (limit: number): Query<DueWake[]> =>
+  sql`SELECT ${COLUMNS} FROM due_wakes WHERE kind = 'user' LIMIT ${limit}`.all();
+
 export const deleteWakes = (wakes: readonly DueWake[]): Query<unknown> =>
   sql`DELETE FROM due_wakes WHERE (due_at, nonce) IN (
         SELECT value ->> 'dueAt', value ->> 'nonce' FROM ${each(wakes)})`.changes();

@@ -189,13 +189,30 @@ describe.for(["fail-before", "lose"] as const)("a wake with the fault %s", (effe
   });
 });
 
-test("a failed logout's repeat is a logout too, and the job never waits long to try again", async () => {
+test.for([
+  ["a logout", 401],
+  ["a logout of all devices", 401],
+  ["a deactivation", 401],
+  ["an OAuth revocation", 200],
+  ["the end of an admin's rights", 200],
+] as const)("the repeat of %s gets a 503 until it has made the wake", async ([name, status]) => {
+  const user = await server.register();
+  const { device = user, revoke } = await REVOCATIONS[name](user);
+  await catchUp(device);
+  await withoutJobs();
+  const wakes = await failWakes(user, "fail-before");
+  expect([(await revoke()).status, (await revoke()).status]).toEqual([503, 503]);
+  await wakes.release();
+  expect((await revoke()).status).toBe(status);
+  expect(await poll(device, 1)).toBeRefused(401, "M_UNKNOWN_TOKEN");
+  await server.query("DELETE FROM due_wakes");
+});
+
+test("the job never waits long to repeat a wake", async () => {
   const user = await server.register();
   const reply = await wait(user);
   const wakes = await failWakes(user, "fail-before");
   expect(await user.post("/logout", {})).toBeRefused(503, "M_UNKNOWN");
-  const repeat = await user.post("/logout", {});
-  expect([repeat.status, repeat.body.soft_logout]).toEqual([401, false]);
   await server.query("UPDATE due_wakes SET due_at = 0");
   for (let failures = 0; failures < 6; failures++) await job().runAlarm();
   expect(await job().alarmTime()).toBeLessThanOrEqual(Date.now() + 2000);

@@ -72,6 +72,7 @@ export const ownAccountRoutes = [
     method: "POST",
     path: "/_matrix/client/v3/account/deactivate",
     access: "user",
+    endsLogin: true,
     whileSuspended: true,
     body: z.object({ auth, erase: optional(z.boolean()) }),
     async handle({ server, requester, body }) {
