@@ -2,7 +2,7 @@
 // polling. It goes on beside the plan's other steps, and meets their faults as well as its own.
 import type { FaultRule } from "../meter/records.ts";
 import type { Asked } from "./exchanges.ts";
-import { type Fault, FROM_A_ROOM, oneIn, type Pick, pickerFor, SERVERS, USERS } from "./plan.ts";
+import { type Fault, oneIn, type Pick, pickerFor, SERVERS, USERS, wakeRule } from "./plan.ts";
 
 /** Each member's user. Two are devices of one user. */
 export const MEMBERS = [0, 0, 1, 2];
@@ -120,13 +120,14 @@ function faultOn(pick: Pick, server: number, planRooms: number): Fault {
     fault: "wake",
     server,
     steps,
-    rule: { binding: "NOTIFIERS", from: FROM_A_ROOM, effect, times, skip },
+    rule: { ...wakeRule(effect), times, skip },
   });
   const effect = pick(["fail-before", "fail-after", "land-late", "hold"] as const);
   const binding = pick(["NOTIFIERS", "USER_SYNCS"]);
   return pick<Fault>([
     wake("lose"),
     wake("lose"),
+    wake(pick(["fail-before", "fail-after"] as const)),
     wake("repeat"),
     wake(pick(["hold", "land-late"] as const)),
     { fault: "object call", server, steps, rule: { binding, effect, times, skip } },

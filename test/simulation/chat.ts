@@ -233,8 +233,17 @@ export class Chat {
         const relation = { rel_type: "m.annotation", event_id: latest.id, key: tag };
         return put(`${room}/send/m.reaction/${tag}`, { "m.relates_to": relation });
       }
-      case "redact":
-        return put(room + path`/redact/${latest.id}/${tag}`, {});
+      case "redact": {
+        const { status, body } = await put(room + path`/redact/${latest.id}/${tag}`, {});
+        const made = { roomId, redactionId: body.event_id, returnedAt: Date.now() };
+        return status === 200 && promises.withdrawals.push(made);
+      }
+      case "kick": {
+        const askedAt = Date.now();
+        // If an earlier try was stored, this one is refused, but only once that is in force.
+        await post(`${room}/kick`, { user_id: target });
+        return promises.withdrawals.push({ roomId, kicked: target, askedAt, returnedAt: Date.now() });
+      }
       case "receipt":
         return post(room + path`/receipt/m.read/${latest.id}`, {});
       case "private-receipt":

@@ -171,9 +171,9 @@ export class Member {
     return this.#inTurn(async () => {
       this.hasLoggedOut = true;
       const { status } = await persist(() => this.user.post("/logout", {}));
-      const tokens = this.#accessTokens.splice(0);
+      // A 401 may answer the repeat of a logout that was stored, and it too must hold at once.
+      this.#noteRevoked(this.#accessTokens.splice(0));
       if (status !== 200) return;
-      this.#noteRevoked(tokens);
       this.#login = { device_id: `${this.#login.device_id}N` };
     });
   }

@@ -15,10 +15,15 @@ const VISIBILITIES = ["shared", "shared", "joined", "invited", "world_readable"]
 const COMMIT = String.raw`UPDATE rooms SET\b.*\bextremities =`;
 
 /**
- * Only a room's calls are lost without a trace. A call that is lost in production fails, and a
- * revocation relies on that.
+ * A fault in a room's calls to a notifier. In production a lost call fails, and kicks and redactions
+ * rely on that. Only news is also lost without a trace, which tests the syncs' own check for a gap.
  */
-export const FROM_A_ROOM = String.raw`^(ROOMS|RoomObject)\.`;
+export const wakeRule = (effect: FaultRule["effect"]): FaultRule => ({
+  binding: "NOTIFIERS",
+  from: String.raw`^(ROOMS|RoomObject)\.`,
+  effect,
+  ...(effect === "lose" && { method: "deliverNews" }),
+});
 
 export type Dialect = "state" | "state_after" | "sliding";
 
@@ -283,11 +288,7 @@ class Planner {
       { className: "UserKeysObject", of: server },
     ]);
     const cut = (): Fault => this.cut(pick([4, 8, 16]));
-    const wake: FaultRule = {
-      binding: "NOTIFIERS",
-      from: FROM_A_ROOM,
-      effect: pick(["lose", "hold", "land-late"]),
-    };
+    const wake = wakeRule(pick(["lose", "fail-before", "hold", "land-late"]));
     const request: FaultRule = {
       binding: "fetch",
       effect: pick(["fail-before", "fail-after", "fail-after", "hold-reply"]),

@@ -18,6 +18,12 @@ import type { History, StoredEvent, StoredRoom, Viewer } from "./history.ts";
 
 type Violations = Generator<string>;
 
+/** A redaction, or a kick, which is known by its user and by when it was first asked for. */
+type Withdrawal = { roomId: string; returnedAt: number } & (
+  | { redactionId: string }
+  | { kicked: string; askedAt: number }
+);
+
 /** What users asked for and were told had worked, which D1's history cannot say. Times are of day. */
 export class Promises {
   /** When each access token's revocation returned. */
@@ -26,6 +32,7 @@ export class Promises {
   readonly locked = new Map<string, { from: number; until: number }>();
   /** When each change of an ignore list returned, by the tag in its content. */
   readonly ignored = new Map<string, number>();
+  readonly withdrawals: Withdrawal[] = [];
   /** When each user first said that they were typing, by room and user. */
   readonly typed = new Map<string, number>();
 }
@@ -120,6 +127,7 @@ export class ReplyCheck {
     const { room, after, upTo, told } = range;
     if (upTo < after) yield "took its token backwards";
     yield* this.#checkNewsIsPlain(range);
+    yield* this.#checkWithdrawals(range);
     const own = room.state.filter((each) => each.own && each.since <= upTo && each.until > after);
     // The client's mirror and `nothingForbidden` check what D1 says of a change of membership.
     if (own.some(({ since, until }) => since > after || until <= upTo)) return;
@@ -147,6 +155,28 @@ export class ReplyCheck {
     ];
     const passed = changes.find((position) => isWithin(unread, position));
     if (passed) yield `passed a change of state, a redaction or a gap at ${passed} without D1`;
+  }
+
+  /** Once a redaction or a kick has returned, no reply may be made from the news before it. */
+  *#checkWithdrawals({ room, upTo, told }: Range): Violations {
+    if (!told.isListed) return;
+    const isOwnLeave = ({ position }: StoredEvent) =>
+      room.state.some(({ own, since }) => own === "leave" && since === position);
+    for (const made of this.#promises.withdrawals) {
+      if (made.roomId !== room.id || made.returnedAt >= this.#madeAfter) continue;
+      const positions = room.events
+        .filter((event) =>
+          "kicked" in made
+            ? made.kicked === this.#viewer.userId &&
+              isOwnLeave(event) &&
+              made.askedAt <= event.sentAt &&
+              event.sentAt <= made.returnedAt
+            : event.id === made.redactionId,
+        )
+        .map(({ position }) => position);
+      if (positions.length > 0 && upTo < Math.min(...positions))
+        yield `stopped short of a ${"kicked" in made ? "kick" : "redaction"} that had returned`;
+    }
   }
 
   /**
