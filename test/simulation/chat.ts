@@ -242,7 +242,12 @@ export class Chat {
         const askedAt = Date.now();
         // If an earlier try was stored, this one is refused, but only once that is in force.
         await post(`${room}/kick`, { user_id: target });
-        return promises.withdrawals.push({ roomId, kicked: target, askedAt, returnedAt: Date.now() });
+        return promises.withdrawals.push({
+          roomId,
+          kicked: target,
+          askedAt,
+          returnedAt: Date.now(),
+        });
       }
       case "receipt":
         return post(room + path`/receipt/m.read/${latest.id}`, {});

@@ -5,7 +5,13 @@ import { logFailure } from "../../platform/log.ts";
 import { MatrixError, unavailable } from "../../protocol/errors.ts";
 import type { Query } from "../../store/database/sql.ts";
 import type { LocalUser } from "../../store/room/sync-leases.ts";
-import { deleteWakes, type DueWake, firstDueAt, listUsersWakes, withDueWakes } from "../../store/server/due-wakes.ts";
+import {
+  deleteWakes,
+  type DueWake,
+  firstDueAt,
+  listUsersWakes,
+  withDueWakes,
+} from "../../store/server/due-wakes.ts";
 import { defineJob } from "../jobs/job.ts";
 import type { Server } from "../server/server.ts";
 import { fanOut } from "./fan-out.ts";

@@ -108,6 +108,9 @@ export async function roomsAndTokens(scene: Scene): Promise<Check> {
   const before = await view();
   expect(before).toMatchObject({ threads: [sent[0]], found: [sent[2], sent[1]] });
 
+  const type = (typing: boolean) =>
+    ok(writer.put(path`/rooms/${roomId}/typing/${writer.userId}`, { typing, timeout: 30_000 }));
+  for (const typing of [true, false]) await type(typing);
   const { next_batch: since } = await reader.sync();
   const sliding = await connect(await reader.login(), oneList());
   const unseen = await writer.send(roomId, "Sent after the reader's last sync");
@@ -119,7 +122,13 @@ export async function roomsAndTokens(scene: Scene): Promise<Check> {
     await expect.poll(view).toEqual(before);
     expect(unreadIn(await reader.sync())).toEqual(unread);
     const news = [unseen, await writer.send(roomId, "Sent after the upgrade")];
-    const timeline = idsOf((await reader.sync({ since })).rooms.join[roomId].timeline.events);
+    await type(true);
+    const synced = (await reader.sync({ since })).rooms.join[roomId];
+    const timeline = idsOf(synced.timeline.events);
+    expect(synced.ephemeral.events).toContainEqual({
+      type: "m.typing",
+      content: { user_ids: [writer.userId] },
+    });
     if (scene.isRestored) {
       expect(timeline.slice(-2)).toEqual(news);
       expect((await sliding.request()).body.errcode).toBe("M_UNKNOWN_POS");
