@@ -19,6 +19,8 @@ CREATE TABLE segments (
   events INTEGER NOT NULL,
   messages INTEGER NOT NULL,
   searchable INTEGER NOT NULL,
+  -- How many are messages in the timeline that have not been redacted.
+  unredacted INTEGER NOT NULL,
   -- The object's size.
   bytes INTEGER NOT NULL,
   -- Retention has dealt with its events up to this key.
@@ -26,6 +28,10 @@ CREATE TABLE segments (
 ) STRICT;
 
 CREATE INDEX segments_in_history ON segments (room_key, last_position, last_offset);
+
+CREATE INDEX segments_by_earliest ON segments (room_key, earliest_at);
+
+CREATE INDEX segments_by_latest ON segments (room_key, latest_at);
 
 CREATE INDEX segments_to_expire ON segments (max(first_key, expired_to + 1))
   WHERE expired_to < last_key;

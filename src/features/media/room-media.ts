@@ -2,35 +2,60 @@ import { decodeHTMLAttribute } from "entities/decode";
 import type { Server } from "../../core/server/server.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
 import { type Mxc, readMxc } from "../../protocol/media.ts";
-import { END_OF_HISTORY, findEndOfStep, findMediaMentions } from "../../store/media/room-media.ts";
+import {
+  END_OF_HISTORY,
+  findEndOfStep,
+  findMediaMentions,
+  findMovedMediaMentions,
+  type MediaMentions,
+} from "../../store/media/room-media.ts";
+import type { HistoryPoint } from "../../store/timeline/timelines.ts";
 
 /**
  * A search for a room's media stops after this many steps, or once it has found this many files.
  */
 const SEARCH_STEPS_PER_ROOM = 400;
+const SEGMENT_STEPS_PER_ROOM = 100;
 const FILES_LISTED_PER_ROOM = 50_000;
 
 export interface RoomMedia {
   mxcs: Mxc[];
-  /** The room is too large to search whole, and these are the files of its latest events. */
+  /** The room is too large to search whole, or a segment of it is unreadable, so files may be missing. */
   truncated: boolean;
 }
 
 /** The files that a room's events and their edits carry, or show inline. */
 export async function listRoomMedia({ db }: Server, roomId: RoomId): Promise<RoomMedia> {
   const found = new Map<string, Mxc>();
-  let before = END_OF_HISTORY;
-  for (let step = 0; step < SEARCH_STEPS_PER_ROOM && found.size < FILES_LISTED_PER_ROOM; step++) {
-    const { urls, html, stoppedAt } = await db.run(findMediaMentions(roomId, before));
-    for (const url of [...urls, ...(await inlineImages(html))]) {
-      const mxc = readMxc(url);
-      if (mxc) found.set(url, mxc);
+  /** Runs a search's steps, each of which gives the point where the next starts. True if it ends. */
+  async function search(
+    steps: number,
+    step: (before: HistoryPoint) => Promise<MediaMentions>,
+  ): Promise<boolean> {
+    let before: HistoryPoint | undefined = END_OF_HISTORY;
+    for (let taken = 0; before && taken < steps && found.size < FILES_LISTED_PER_ROOM; taken++) {
+      const { urls, html, stoppedAt }: MediaMentions = await step(before);
+      for (const url of [...urls, ...(await inlineImages(html))]) {
+        const mxc = readMxc(url);
+        if (mxc) found.set(url, mxc);
+      }
+      before = stoppedAt;
     }
-    const next = stoppedAt ?? (await db.run(findEndOfStep(roomId, before)));
-    if (!next) return { mxcs: [...found.values()], truncated: false };
-    before = next;
+    return before === undefined;
   }
-  return { mxcs: [...found.values()], truncated: true };
+
+  // D1 comes first, so that an event which moves meanwhile is met twice, and not missed.
+  const searchedD1 = await search(SEARCH_STEPS_PER_ROOM, async (before) => {
+    const { stoppedAt, ...mentions } = await db.run(findMediaMentions(roomId, before));
+    return { ...mentions, stoppedAt: stoppedAt ?? (await db.run(findEndOfStep(roomId, before))) };
+  });
+  let isWhole = true;
+  const searchedSegments = await search(SEGMENT_STEPS_PER_ROOM, async (before) => {
+    const mentions = await db.run(findMovedMediaMentions(roomId, before));
+    isWhole &&= mentions.isWhole;
+    return mentions;
+  });
+  return { mxcs: [...found.values()], truncated: !(searchedD1 && searchedSegments && isWhole) };
 }
 
 /** Each body is parsed alone, so that an unclosed comment in one cannot hide the next. */

@@ -1,9 +1,13 @@
 // Searches a room's history for the places that name files. No index knows of inline images.
+import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
-import { type Query, type Sql, sql } from "../database/sql.ts";
+import { each, type Query, type Sql, sql } from "../database/sql.ts";
 import { FOREVER } from "../database/stream.ts";
 import { keyOfRoom } from "../room/commit.ts";
 import { jsonOf } from "../room/event-json.ts";
+import { parsePdu } from "../room/events.ts";
+import { listSegmentsIn } from "../segments/segments.ts";
+import { readFolders } from "../timeline/moved-json.ts";
 import { type Budgeted, takePage, withinBudget } from "../timeline/page-budget.ts";
 import type { HistoryPoint } from "../timeline/timelines.ts";
 
@@ -21,7 +25,7 @@ const eventsBefore = (roomId: RoomId, point: HistoryPoint): Sql => sql`
 
 const PDU = jsonOf(sql`e.event_key`);
 
-interface MediaMentions {
+export interface MediaMentions {
   urls: string[];
   html: string[];
   /** The last event that was read, if the step ended because it had read enough. */
@@ -42,15 +46,52 @@ export function findMediaMentions(roomId: RoomId, before: HistoryPoint): Query<M
     .all<HistoryPoint & Budgeted & { content: string }>()
     .map((rows) => {
       const { taken, hasMore } = takePage(rows, EVENTS_READ_PER_STEP);
-      const texts = taken.flatMap(({ content }) => textsIn(content));
-      const textsAt = (...keys: string[]): string[] =>
-        texts.filter(([key]) => keys.includes(key)).map(([, text]) => text);
-      return {
-        urls: textsAt("url", "thumbnail_url"),
-        html: textsAt("formatted_body"),
-        stoppedAt: hasMore ? taken.at(-1) : undefined,
-      };
+      const stoppedAt = hasMore ? taken.at(-1) : undefined;
+      return { ...mentionsIn(taken.map(({ content }) => content)), stoppedAt };
     });
+}
+
+/** One step back through a room's segments. `isWhole` is false if one of them is unreadable. */
+export const findMovedMediaMentions = (
+  roomId: RoomId,
+  { position, offset }: HistoryPoint,
+): Query<MediaMentions & { isWhole: boolean }> =>
+  listSegmentsIn(
+    keyOfRoom(roomId),
+    { after: { position: 0, offset: 0 }, upTo: { position, offset: offset - 1 }, direction: "b" },
+    PAGE_LIMITS.segmentsPerRead,
+  ).andThen(async (segments, db) => {
+    const contents = [
+      ...(
+        await readFolders(
+          db,
+          segments.map(({ folder }) => folder),
+        )
+      ).values(),
+    ];
+    const candidates = contents
+      .flatMap((events) => (Array.isArray(events) ? events.toReversed() : []))
+      .filter(({ type, position }) => position !== null && type !== "m.room.encrypted")
+      .filter(({ json }) => /mxc:\/\/|<img/i.test(json));
+    const erased = await db.run(
+      sql`SELECT event_key AS key FROM ${each(candidates.map(({ event_key }) => event_key))}
+          CROSS JOIN events ON event_key = value
+          WHERE redacted_by IS NOT NULL OR position IS NULL`.all<{ key: number }>(),
+    );
+    const erasedKeys = new Set(erased.map(({ key }) => key));
+    const kept = candidates.filter(({ event_key }) => !erasedKeys.has(event_key));
+    return {
+      ...mentionsIn(kept.map(({ json }) => JSON.stringify(parsePdu(json).content))),
+      stoppedAt: segments[PAGE_LIMITS.segmentsPerRead - 1]?.first,
+      isWhole: contents.every((events) => Array.isArray(events)),
+    };
+  });
+
+function mentionsIn(contents: readonly string[]): Pick<MediaMentions, "urls" | "html"> {
+  const texts = contents.flatMap(textsIn);
+  const textsAt = (...keys: string[]): string[] =>
+    texts.filter(([key]) => keys.includes(key)).map(([, text]) => text);
+  return { urls: textsAt("url", "thumbnail_url"), html: textsAt("formatted_body") };
 }
 
 /** The strings at any depth of some JSON, each with its key. */

@@ -1,14 +1,20 @@
 import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
+import { unavailable } from "../../protocol/errors.ts";
 import type { Pdu } from "../../protocol/events.ts";
 import type { EventId, RoomId, UserId } from "../../protocol/identifiers.ts";
 import { type AdminList, readAdminList } from "../database/admin-lists.ts";
-import type { Database } from "../database/database.ts";
-import { each, type Query, type Sql, sql } from "../database/sql.ts";
+import { type Database, violates } from "../database/database.ts";
+import { each, guard, type Query, type Sql, sql, together } from "../database/sql.ts";
 import { listOver, sumOver, type Table } from "../database/table-scans.ts";
 import { keyOfRoom } from "../room/commit.ts";
 import { jsonOf } from "../room/event-json.ts";
 import { parsePdu } from "../room/events.ts";
 import { childrenOf } from "../room/relations.ts";
+import { readLocated } from "../segments/read.ts";
+import { type FoundEvent, recallEvents } from "../segments/recall.ts";
+import { locateIds } from "../segments/segments.ts";
+import { movedRows } from "../timeline/event-views.ts";
+import { fillInJson, jsonOrFolder, untilUnread } from "../timeline/moved-json.ts";
 
 const MAX_OPEN_REPORTS_PER_USER = 100;
 /** The latest edits of a reported message that are shown. */
@@ -44,32 +50,72 @@ export interface ReportedMessage {
 }
 
 interface Edit {
-  key: number;
   id: EventId;
   editedAt: number;
 }
 
+/** An event that a report concerns, from wherever it is. */
+interface Message {
+  key: number;
+  id: EventId;
+  roomKey: number;
+  sender: UserId;
+  type: string;
+  json: string;
+  isState: number;
+  isRedacted: number;
+  inHistory: number;
+  /** The ID of the event that it edits. */
+  edits: EventId | null;
+}
+
+/** Finds some events, and also gives those that have no row in D1 as they are in their segments. */
+function findMessages(
+  ids: readonly EventId[],
+): Query<{ messages: Message[]; rowless: FoundEvent[] }> {
+  const select = (events: Sql): Query<Message[]> =>
+    sql`SELECT e.event_key AS key, e.event_id AS id, e.room_key AS roomKey, e.sender, e.type,
+          ${jsonOrFolder(jsonOf(sql`e.event_key`))} AS json, e.state_key IS NOT NULL AS isState,
+          e.redacted_by IS NOT NULL AS isRedacted, e.position IS NOT NULL AS inHistory,
+          (SELECT parent_id FROM relations WHERE event_key = e.event_key AND edited_at IS NOT NULL) AS edits
+        FROM ${events}`.all();
+  return together([
+    select(sql`${each(ids)} CROSS JOIN events AS e ON e.event_id = value`),
+    locateIds(ids),
+  ]).andThen(async ([stored, located], db) => {
+    const lacking = located.filter(({ wanted }) => !stored.some(({ id }) => id === wanted));
+    const rowless = await readLocated(db.bucket, lacking);
+    const rows = movedRows(rowless.map(({ event }) => event));
+    const moved = rowless.length > 0 ? await db.run(select(sql`${rows} AS e`)) : [];
+    const { rows: messages, unread } = untilUnread(await fillInJson(db, [...stored, ...moved]));
+    if (unread?.error) throw unread.error;
+    return { messages, rowless };
+  });
+}
+
 /**
- * The valid edits of the event with this key. The last is the one that clients show:
+ * The valid edits of an event. The last is the one that clients show:
  * https://spec.matrix.org/v1.19/client-server-api/#server-side-aggregation-of-mreplace-relationships
  */
-async function listEdits(db: Database, key: Sql): Promise<Edit[]> {
-  const original = (column: Sql): Sql => sql`(
-    SELECT ${column} FROM events WHERE event_key = ${key} AND redacted_by IS NULL AND state_key IS NULL)`;
+async function listEdits(db: Database, original: Message): Promise<Edit[]> {
+  if (original.isRedacted || original.isState) return [];
   const edits = await listOver<Edit>(
     db,
-    childrenOf({ roomKey: original(sql`room_key`), id: original(sql`event_id`) }, "m.replace"),
+    childrenOf({ roomKey: sql`${original.roomKey}`, id: sql`${original.id}` }, "m.replace"),
     (slice) => sql`
-      SELECT edit.event_key AS key, edit.event_id AS id, r.edited_at AS editedAt
+      SELECT edit.event_id AS id, r.edited_at AS editedAt
       FROM ${slice} AS r CROSS JOIN events AS edit ON edit.event_key = r.event_key
-      WHERE r.edited_at IS NOT NULL AND (edit.sender, edit.type) = ${original(sql`sender, type`)}`,
+      WHERE r.edited_at IS NOT NULL AND (edit.sender, edit.type) = (${original.sender}, ${original.type})`,
   );
   return edits.sort((a, b) => a.editedAt - b.editedAt || (a.id < b.id ? -1 : 1));
 }
 
-/** The PDU of the last of an event's edits, or else its own. */
-const latestVersion = (key: Sql, edits: readonly Edit[]): Sql =>
-  sql`coalesce(${jsonOf(sql`${edits.at(-1)?.key}`)}, ${jsonOf(key)})`;
+/** The PDUs of some edits, in their order. */
+async function readEdits(db: Database, edits: readonly Edit[]): Promise<string[]> {
+  if (edits.length === 0) return [];
+  const { messages } = await db.run(findMessages(edits.map(({ id }) => id)));
+  return edits.flatMap(({ id }) => messages.find((edit) => edit.id === id)?.json ?? []);
+}
 
 /** Stores a report. Returns false if the reporter already has the most open reports allowed. */
 export async function insertReport(
@@ -78,16 +124,27 @@ export async function insertReport(
   { userId, roomId, eventId }: Subject,
   reason: string,
 ): Promise<boolean> {
-  const key = sql`(SELECT event_key FROM events WHERE event_id = ${eventId})`;
-  const edits = eventId ? await listEdits(db, key) : [];
-  return db.run(
+  const {
+    messages: [message],
+    rowless,
+  } = eventId ? await db.run(findMessages([eventId])) : { messages: [], rowless: [] };
+  const [edited] = message ? await readEdits(db, (await listEdits(db, message)).slice(-1)) : [];
+  const key = sql`(SELECT event_key FROM events WHERE event_key = ${message?.key})`;
+  // A reported event has a row in D1 for as long as its report lasts.
+  const storing = db.batch([
+    recallEvents(rowless),
+    guard(sql`${key} IS ${message?.key}`),
     sql`INSERT INTO reports (reporter, room_key, event_key, user_id, reason, reported_at, reported_json)
         SELECT ${reporter}, ${roomId && keyOfRoom(roomId)}, ${key}, ${userId}, ${reason},
-          ${Date.now()}, ${latestVersion(key, edits)}
+          ${Date.now()}, ${edited ?? message?.json}
         WHERE (SELECT count(*) FROM reports WHERE reporter = ${reporter})
           < ${MAX_OPEN_REPORTS_PER_USER}
         RETURNING 1`.exists(),
-  );
+  ]);
+  const [, , isStored] = await storing.catch((error: unknown) => {
+    throw violates(error, "stale") ? unavailable("The event has just moved. Try again") : error;
+  });
+  return isStored;
 }
 
 const ROOM_NAME = sql`(
@@ -106,34 +163,34 @@ export const findReport = (id: number): Query<Report | undefined> =>
 
 export async function findReportedMessage(
   db: Database,
-  { id, reportedAt }: Report,
+  { id, eventId, reportedAt }: Report,
 ): Promise<ReportedMessage | undefined> {
-  const reportedKey = sql`(SELECT event_key FROM reports WHERE report_key = ${id})`;
-  const originalKey = sql`coalesce((
-    SELECT parent.event_key FROM relations AS own CROSS JOIN events AS parent
-      ON parent.event_id = own.parent_id AND parent.room_key = own.room_key AND parent.sender = own.sender
-    WHERE own.event_key = ${reportedKey} AND own.edited_at IS NOT NULL), ${reportedKey})`;
-  const edits = await listEdits(db, originalKey);
-  const shown = edits.slice(-EDITS_PER_REPORT).map(({ key }) => key);
-  // A report from before `reported_json` existed has no copy, so the edits' timestamps decide.
-  const earlier = edits.filter(({ editedAt }) => editedAt <= reportedAt);
-  const own = sql`reports.event_key`;
-  const asItWas = sql`iif(${own} = ${originalKey}, ${latestVersion(own, earlier)}, ${jsonOf(own)})`;
-  const [report, original, latestEdits] = await db.batch([
-    sql`SELECT ${jsonOf(own)} AS now, coalesce(reported_json, ${asItWas}) AS copy
-        FROM reports WHERE report_key = ${id}`.first<{ now: string | null; copy: string }>(),
-    sql`SELECT ${jsonOf(sql`e.event_key`)} AS json FROM events AS e
-        WHERE event_key = ${originalKey} AND redacted_by IS NULL AND position IS NOT NULL`.first<{
-      json: string;
+  if (eventId === null) return undefined;
+  const [
+    report,
+    {
+      messages: [reported],
+    },
+  ] = await db.batch([
+    sql`SELECT reported_json AS copy FROM reports WHERE report_key = ${id}`.first<{
+      copy: string | null;
     }>(),
-    sql`SELECT json FROM (SELECT ${jsonOf(sql`edit.value`)} AS json FROM ${each(shown)} AS edit)
-        WHERE json IS NOT NULL`.all<{ json: string }>(),
+    findMessages([eventId]),
   ]);
-  if (!report?.now) return undefined;
+  if (!report || !reported) return undefined;
+  const [parent] = reported.edits ? (await db.run(findMessages([reported.edits]))).messages : [];
+  const isEdit = parent?.roomKey === reported.roomKey && parent.sender === reported.sender;
+  const original = isEdit ? parent : reported;
+  const edits = await listEdits(db, original);
+  // A report from before `reported_json` existed has no copy, so the edits' timestamps decide.
+  const earlier =
+    report.copy === null && !isEdit ? edits.filter(({ editedAt }) => editedAt <= reportedAt) : [];
+  const [asItWas = reported.json] = await readEdits(db, earlier.slice(-1));
+  const versions = [original.json, ...(await readEdits(db, edits.slice(-EDITS_PER_REPORT)))];
   return {
-    current: parsePdu(report.now),
-    reported: parsePdu(report.copy),
-    versions: original ? [original, ...latestEdits].map(({ json }) => parsePdu(json)) : [],
+    current: parsePdu(reported.json),
+    reported: parsePdu(report.copy ?? asItWas),
+    versions: original.inHistory && !original.isRedacted ? versions.map(parsePdu) : [],
     edits: edits.length,
   };
 }

@@ -1,6 +1,7 @@
 // The one write that deletes events from D1 and puts their segments into use.
 import { randomToken } from "../../platform/random.ts";
 import { each, guard, inChunks, type Query, type Sql, sql, together } from "../database/sql.ts";
+import { isCountedMessage } from "../moderation/message-counts.ts";
 import { ANY_KIND, KINDS, NOTIFICATIONS_EXAMINED } from "../push/notifications.ts";
 import { deleteEventJson } from "../room/event-json.ts";
 import type { MovedEvent } from "../segments/format.ts";
@@ -85,6 +86,7 @@ function rowOf({ events, ...segment }: NewSegment): object {
     events: events.length,
     messages: events.filter(({ position }) => position !== null).length,
     searchable: events.filter(({ type }) => type === "m.room.message").length,
+    unredacted: events.filter(isCountedMessage).length,
   };
 }
 
@@ -93,12 +95,13 @@ const putSegments = (segments: readonly NewSegment[]): Query<unknown> =>
   sql`REPLACE INTO segments (segment_key, room_key, folder,
         first_position, first_offset, last_position, last_offset,
         first_key, last_key, earliest_at, latest_at,
-        events, messages, searchable, bytes, expired_to)
+        events, messages, searchable, unredacted, bytes, expired_to)
       SELECT value ->> 'key', value ->> 'roomKey', value ->> 'folder',
         value ->> '$.first.position', value ->> '$.first.offset',
         value ->> '$.last.position', value ->> '$.last.offset',
         value ->> 'firstKey', value ->> 'lastKey', value ->> 'earliestAt', value ->> 'latestAt',
-        value ->> 'events', value ->> 'messages', value ->> 'searchable', value ->> 'bytes',
+        value ->> 'events', value ->> 'messages', value ->> 'searchable', value ->> 'unredacted',
+        value ->> 'bytes',
         coalesce((SELECT expired_to FROM segments WHERE segment_key = value ->> 'key'), 0)
       FROM ${each(segments.map(rowOf))}`.changes();
 
