@@ -19,6 +19,8 @@ import type { LocalUser } from "../store/room/sync-leases.ts";
 
 /** With this many for each of its users, an object is still within Cloudflare's 32,768 sockets. */
 const SOCKETS_PER_USER = 120;
+/** How long a sync delays the news that typing stopped, to send it with the typed message. */
+const TYPING_STOP_WAIT_MS = 500;
 
 /** What the object remembers of a socket while it hibernates. */
 interface Attachment {
@@ -96,7 +98,8 @@ export class NotifierObject extends DurableObject<Env> {
     const userKeys = members.map(({ userKey }) => userKey);
     const set = this.#typing.set(typing, userKeys);
     if (!set) return true;
-    const message: TypingMessage = { typing: [set.change], canWait: !set.hasStart };
+    const canWaitMs = set.hasStart ? 0 : TYPING_STOP_WAIT_MS;
+    const message: TypingMessage = { typing: [set.change], canWaitMs };
     const json = JSON.stringify(message);
     for (const { userId } of members)
       for (const socket of this.#openSockets(userId)) socket.send(json);

@@ -30,6 +30,13 @@ export const NEWS_LIMITS = { events: 20, eventsLength: 100_000, receipts: 500 };
 const MEMBERSHIPS_READ = 5000;
 const READERS_COUNTED = 50;
 
+/**
+ * In a room with more than two online, a receipt reaches the others when it is this old, or with
+ * anything that they are sent before. It is just over the shortest window, so that one reply brings
+ * the receipts from both ends of that.
+ */
+const RECEIPT_AGE_MS = 1900;
+
 /** What a plain commit changed, for all of the viewers that it was read for. */
 export interface CommitNews {
   stamp: string;
@@ -132,18 +139,22 @@ export function newsFor(
   const marker = commits
     .flatMap(({ fullyRead }) => fullyRead)
     .findLast((one) => one.userKey === userKey);
+  const events = commits.flatMap(({ messages }) => messages.map((one) => messageFor(viewer, one)));
+  const canWait = events.length === 0 && !marker && !ownRead && last.viewers.size > 2;
+  const age = Math.max(0, ...receipts.map(({ ts }) => Date.now() - ts));
   return {
     stamp: last.stamp,
     roomId,
     after: first.after,
     upTo: last.upTo,
-    events: commits.flatMap(({ messages }) => messages.map((one) => messageFor(viewer, one))),
+    events,
     senders: latestBy(senders, ({ sender }) => sender).map((member) =>
       viewOf(userId, member, member.memberships[userId] ?? null),
     ),
     receipts: latestBy(receipts, (one) => `${one.type} ${one.threadId} ${one.userId}`),
     fullyRead: marker && { position: marker.position, eventId: marker.eventId },
     unread: ownRead && counts && { position: ownRead.upTo, counts },
+    canWaitMs: canWait ? RECEIPT_AGE_MS - age : undefined,
   };
 }
 

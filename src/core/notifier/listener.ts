@@ -18,10 +18,6 @@ import { notifierOf } from "./wake.ts";
 
 /** How often a waiting sync reads again if its lease could not be stored. */
 const POLL_WITHOUT_LEASE_MS = 2000;
-/**
- * How long a waiting sync delays the news that typing stopped, to send it with the typed message.
- */
-const TYPING_STOP_LINGER_MS = 500;
 
 const SUBSCRIPTION_HEADER = "Subscription";
 /**
@@ -61,12 +57,11 @@ export class Listener {
   /** How many wakes of any kind the object has sent, and how many have been taken. */
   #received = 0;
   #consumed = 0;
-  #woken = false;
   #closed = false;
   readonly #dropped = Promise.withResolvers<void>();
   #onWake: (() => void) | undefined;
-  /** The timer that delays a wake, while the only changes are ones that can wait. */
-  #linger: ReturnType<typeof setTimeout> | undefined;
+  /** When the first of the changes since the last wait is due to be sent. */
+  #dueAt = Infinity;
 
   /** Opens the socket, and returns once the notifier has sent its first message. */
   static async connect(server: Server, subscription: Subscription): Promise<Listener> {
@@ -148,20 +143,20 @@ export class Listener {
     return news;
   }
 
-  /** Waits for a wake until the deadline. Returns true if one has come since the last call. */
+  /** Waits until a change is due, or the deadline. Returns true if any has come since the last call. */
   async wakesBy(deadline: number): Promise<boolean> {
-    if (!this.#woken) {
-      const { promise, resolve } = Promise.withResolvers<void>();
-      const left = deadline - Date.now();
-      this.#woken = this.polls && left > POLL_WITHOUT_LEASE_MS;
-      const timer = setTimeout(resolve, this.#woken ? POLL_WITHOUT_LEASE_MS : left);
-      this.#onWake = resolve;
-      await promise;
+    const pollAt = Date.now() + POLL_WITHOUT_LEASE_MS;
+    if (this.polls && pollAt < deadline) this.#dueAt = Math.min(this.#dueAt, pollAt);
+    for (let hasEnded = false; !hasEnded && this.#dueAt > Date.now();) {
+      const { promise, resolve } = Promise.withResolvers<boolean>();
+      const timer = setTimeout(() => resolve(true), Math.min(this.#dueAt, deadline) - Date.now());
+      this.#onWake = () => resolve(false);
+      hasEnded = await promise;
       clearTimeout(timer);
     }
-    const woken = this.#woken;
-    this.#woken = false;
-    return woken;
+    const hasChanged = this.#dueAt < Infinity;
+    this.#dueAt = Infinity;
+    return hasChanged;
   }
 
   handOff(handoff: Omit<Handoff, "consumed">): void {
@@ -172,7 +167,6 @@ export class Listener {
   }
 
   close(): void {
-    this.#stopLingering();
     if (!this.#closed) this.#socket?.close(1000);
     this.#closed = true;
   }
@@ -185,26 +179,19 @@ export class Listener {
     if (!message) this.#news = this.#devices = undefined;
     else if ("roomId" in message) this.#news?.push(message);
     else for (const deviceKey of message.deviceKeys) this.#devices?.add(deviceKey);
-    this.#wake();
+    this.#wake(message && "roomId" in message ? message.canWaitMs : 0);
   }
 
-  #receiveTyping({ typing, resumed, canWait }: TypingMessage): void {
+  #receiveTyping({ typing, resumed, canWaitMs }: TypingMessage): void {
     this.#typing ??= new Map();
     for (const change of typing) this.#typing.set(change.roomId, change);
     this.handedOff ??= resumed?.state;
     for (const wake of resumed?.backlog ?? []) this.#receive(wake);
-    if (!canWait) this.#wake();
-    else if (!this.#closed) this.#linger ??= setTimeout(() => this.#wake(), TYPING_STOP_LINGER_MS);
+    this.#wake(canWaitMs);
   }
 
-  #wake(): void {
-    this.#stopLingering();
-    this.#woken = true;
+  #wake(delayMs = 0): void {
+    this.#dueAt = Math.min(this.#dueAt, delayMs > 0 ? Date.now() + delayMs : 0);
     this.#onWake?.();
-  }
-
-  #stopLingering(): void {
-    clearTimeout(this.#linger);
-    this.#linger = undefined;
   }
 }

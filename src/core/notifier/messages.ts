@@ -32,8 +32,8 @@ export interface TypingMessage {
   typing: TypingChange[];
   /** Only the first message has this. */
   resumed?: Resumed;
-  /** Somebody stopped typing, so a message is likely to follow, and the sync may wait to send both. */
-  canWait?: boolean;
+  /** How long a waiting sync may keep this for a later reply. */
+  canWaitMs?: number;
 }
 
 /** A wake which says that these devices' to-device messages or key counts have changed. */

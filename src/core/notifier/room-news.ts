@@ -27,6 +27,8 @@ export interface RoomNews {
   fullyRead?: { position: number; eventId: EventId };
   /** The user's unread counts at a position, if a receipt of their own may have changed them. */
   unread?: { position: number; counts: UnreadCount[] };
+  /** If it is only other people's receipts, how long a waiting sync may keep it for a later reply. */
+  canWaitMs?: number;
 }
 
 /** An event as D1 would show it, just after its commit, to a viewer who wants no whole PDUs. */

@@ -166,7 +166,8 @@ export class Typists {
         if (pass.typing.revision !== state.revision) continue;
         if (pass.failed) return this.#retryLater();
         Object.assign(state, { owed: false, failures: 0 });
-        this.#save();
+        // While anybody types, the next change is saved soon. An eviction only repeats this pass.
+        if (state.until.size === 0) this.#save();
       }
       if (state.owed) void this.#host.ringWithin(0);
     } catch (error) {
