@@ -1,10 +1,14 @@
 import { randomBytes, randomUUID } from "node:crypto";
+import { globSync } from "node:fs";
+import { join } from "node:path";
+import { DatabaseSync } from "node:sqlite";
 import { describe, expect, test } from "vitest";
+import { myelin } from "../launcher/command.ts";
 import { Account, bodiesOf, escape } from "../peers/account.ts";
 import { DIRECTIONS, usePair } from "../peers/pair.ts";
 import type { Json } from "../support/client.ts";
 
-const pair = usePair();
+const pair = usePair({ flags: ["--var=DATABASE_TARGET_MB=1"] });
 
 describe.for(DIRECTIONS)("in a room made on $host", ({ host, guest }) => {
   const meet = () => Promise.all([host, guest, guest].map((side) => Account.register(pair[side])));
@@ -165,4 +169,55 @@ describe.for(DIRECTIONS)("in a room made on $host", ({ host, guest }) => {
     await bob.inRoom("POST", roomId, `/receipt/m.read/${escape(latest)}`, {});
     await ephemeral("m.receipt", (content) => content[latest]?.["m.read"]?.[bob.userId]);
   });
+});
+
+/** How many of these events still have their JSON in Myelin's database. */
+const countInDatabase = (ids: string[]) =>
+  globSync(join(pair.myelin.dataDir!, "**/*D1*/*.sqlite")).flatMap((file) => {
+    using db = new DatabaseSync(file, { readOnly: true });
+    if (!db.prepare("SELECT 1 FROM sqlite_master WHERE name = 'segments'").get()) return [];
+    const query = db.prepare(`SELECT count(*) AS held FROM json_each(?)
+      JOIN events ON event_id = value JOIN event_json USING (event_key)`);
+    return query.get(JSON.stringify(ids))!.held;
+  });
+
+test("Synapse joins a room, and backfills all of its moved history", async () => {
+  const [alice, bob] = await Promise.all([pair.myelin, pair.synapse].map(Account.register));
+  // State never moves, so this keeps the database above its target.
+  const ballast = await alice.createRoom({});
+  for (let part = 0; part < 18; part++)
+    await alice.setState(ballast, `org.example.part${part}`, { text: "x".repeat(60_000) });
+
+  const roomId = await alice.createRoom({ preset: "public_chat" });
+  const sent: string[] = [];
+  for (let index = 0; index < 300; index++) {
+    if (index % 70 === 0) await alice.setState(roomId, "m.room.topic", { topic: `At ${index}` });
+    const inThread = { "m.relates_to": { rel_type: "m.thread", event_id: sent[0] } };
+    const more = index % 10 === 9 ? inThread : { msgtype: "m.notice" };
+    sent.push(await alice.say(roomId, `Message ${index}`, more));
+  }
+  await alice.inRoom("PUT", roomId, `/redact/${escape(sent[150])}/${randomUUID()}`, {});
+  const summary = ({ event_id, type, content }: Json) => ({ event_id, type, content });
+  const before = (await alice.history(roomId)).map(summary);
+
+  const promotion = await myelin([
+    "user",
+    "make-admin",
+    alice.userId,
+    "--data",
+    pair.myelin.dataDir!,
+  ]);
+  expect(promotion.status).toBe(0);
+  await expect
+    .poll(async () => {
+      await alice.call("POST", "/_myelin/admin/v1/upkeep", {});
+      return countInDatabase(sent);
+    })
+    .toEqual([0]);
+
+  await bob.enter("join", roomId, alice.home);
+  await expect
+    .poll(async () => (await bob.history(roomId)).slice(0, -1).map(summary))
+    .toEqual(before);
+  expect(countInDatabase(sent)).toEqual([0]);
 });

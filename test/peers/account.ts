@@ -36,9 +36,9 @@ export class Account {
     return this.#token;
   }
 
-  /** A path is under /_matrix/client/v3 unless it starts with /_matrix. */
+  /** A path is under /_matrix/client/v3 unless it starts with /_. */
   fetch(method: string, path: string, body?: object): Promise<Response> {
-    const prefix = path.startsWith("/_matrix") ? "" : "/_matrix/client/v3";
+    const prefix = path.startsWith("/_") ? "" : "/_matrix/client/v3";
     return fetch(this.home.url + prefix + path, {
       method,
       // A connection that was kept could be closed by the server just as it is used again.
