@@ -92,6 +92,15 @@ function commands({ env, exports, runScheduled }: Access) {
       ).results;
     },
 
+    /** An object of the bucket in base64, or null if there is none. */
+    async readR2(key: string) {
+      const object = await (Reflect.get(env, "MEDIA") as R2Bucket).get(key);
+      return object && Buffer.from(await object.arrayBuffer()).toString("base64");
+    },
+
+    /** Calls one of an object's own methods. */
+    invoke: (className: string, name: string, method: string, args: unknown[]) =>
+      object(className, name).meterInvoke("", method, args),
     queryObject: (className: string, name: string, sql: string, parameters: unknown[]) =>
       object(className, name).meterQuery(sql, parameters),
     alarmTime: (className: string, name: string) => object(className, name).meterAlarmTime(),

@@ -27,6 +27,7 @@ async function outsideOtherSpans(instance: Instance): Promise<void> {
 
 /** What the control commands may ask of an object. None of it is counted. */
 export interface ObjectControls {
+  meterInvoke(ticket: string, method: string, args: unknown[]): Promise<unknown>;
   meterQuery(sql: string, parameters: unknown[]): Record<string, SqlStorageValue>[];
   meterSockets(): number | Promise<number>;
   meterAlarmTime(): Promise<number | null>;

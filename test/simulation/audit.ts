@@ -29,7 +29,7 @@ export class Audit {
     const due = this.exchanges.filter(
       (exchange) => exchange.user.server === server && !this.#checked.has(exchange),
     );
-    const history = await History.read(server);
+    const history = await History.read(server, [...new Set(due.flatMap(({ roomIds }) => roomIds))]);
     const viewers = new Map<string, Viewer>();
     const violations: string[] = [];
     for (const exchange of due) {

@@ -61,7 +61,7 @@ export class Faults {
       case "interrupt":
         return this.#interrupt(server, step);
       default:
-        await this.#addRule(server, step.rule, { name: step.fault, steps: step.steps });
+        await this.addRule(server, step.rule, { name: step.fault, steps: step.steps });
     }
   }
 
@@ -85,11 +85,7 @@ export class Faults {
     await Promise.all(over.map(({ end }) => end()));
   }
 
-  async #addRule(
-    server: Server,
-    rule: FaultRule,
-    { name, steps }: { name: string; steps: number },
-  ) {
+  async addRule(server: Server, rule: FaultRule, { name, steps }: { name: string; steps: number }) {
     const { meter } = server;
     const id = await meter.command("addFault", rule);
     const end = async () => {
@@ -102,7 +98,16 @@ export class Faults {
     };
     const lasting = { heldBy: server, stepsLeft: steps, end };
     this.#lasting.add(lasting);
-    return { lasting, hasStruck: async () => (await meter.command("faultHits", id)) > 0 };
+    const strikesBefore = async (moment: Promise<unknown>): Promise<boolean> => {
+      let isOver = false;
+      void moment.then(() => (isOver = true));
+      for (let pause = 10; ; pause = Math.min(pause * 2, 40)) {
+        const hasStruck = (await meter.command("faultHits", id)) > 0;
+        if (hasStruck || isOver) return hasStruck;
+        await sleep(pause);
+      }
+    };
+    return { lasting, strikesBefore };
   }
 
   async #cut(from: Server, to: Server, steps: number): Promise<void> {
@@ -123,11 +128,11 @@ export class Faults {
   async #interrupt(server: Server, step: Extract<Fault, { fault: "interrupt" }>): Promise<void> {
     const { start, count } = this.#host;
     const room = this.#object(server, { className: "RoomObject", of: step.during.room });
-    const { lasting, hasStruck } = await this.#addRule(server, step.rule, { name: "d1", steps: 0 });
-    let isOver = false;
-    void Promise.race([start(step.during), sleep(5 * STEP_MS)]).then(() => (isOver = true));
-    let struck = false;
-    while (!(struck = await hasStruck()) && !isOver) await sleep(10);
+    const { lasting, strikesBefore } = await this.addRule(server, step.rule, {
+      name: "d1",
+      steps: 0,
+    });
+    const struck = await strikesBefore(Promise.race([start(step.during), sleep(5 * STEP_MS)]));
 
     if (step.by === "kill") await this.#kill(server);
     else await (step.by === "crash" ? room.abort() : room.replace());

@@ -3,6 +3,7 @@ import { findRoomRules } from "../../src/protocol/room-versions.ts";
 import { keyOf, resolveWholeStates } from "../protocol/state-resolution/whole-states.ts";
 import type { Json, Server } from "../support/index.ts";
 import type { Confession } from "./dishonest-peer.ts";
+import { readStoredEvents } from "./stored.ts";
 
 /** Event IDs by type and state key. */
 type State = Map<string, string>;
@@ -22,8 +23,6 @@ export interface Copy {
   live: boolean;
 }
 
-const COPIES = `SELECT event_id AS id, outcome, backfill_offset, json FROM rooms
-  JOIN events USING (room_key) JOIN event_json USING (event_key) WHERE room_id = ? ORDER BY event_key`;
 const FRONTIERS = "SELECT frontier FROM rooms JOIN gaps USING (room_key) WHERE room_id = ?";
 
 /** A room's whole graph, as no single server need know it, with the state at every event. */
@@ -54,7 +53,8 @@ export class Graph {
         gaps.flatMap(({ frontier }) => JSON.parse(frontier)),
       );
       const copies = new Map<string, Copy>();
-      for (const { id, outcome, backfill_offset, json } of await server.query(COPIES, roomId)) {
+      const stored = await readStoredEvents(server, [roomId]);
+      for (const { event_id: id, outcome, backfill_offset, json } of stored) {
         copies.set(id, { outcome, live: backfill_offset === 0 });
         const pdu = JSON.parse(json);
         // Only its own server is sure to have an event unredacted.

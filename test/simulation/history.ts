@@ -2,7 +2,9 @@
 // redacted events, so triggers copy each write to a journal, in the write's own transaction.
 import { type Sql, sql } from "../../src/store/database/sql.ts";
 import { membershipBefore } from "../../src/store/room/state-deltas.ts";
+import { COLUMNS_OF_VALUE } from "../../src/store/segments/recall.ts";
 import type { Json, Server } from "../support/index.ts";
+import { readStoredEvents } from "./stored.ts";
 
 /** The tables that are copied, each with the columns that identify a row and then the others. */
 const JOURNALLED = {
@@ -94,14 +96,19 @@ export class History {
   readonly #server: Server;
   readonly #writes: Map<string, Write[]>;
 
-  private constructor(server: Server, journal: Json[]) {
+  /** The rows of `events` as JSON, with those that have moved. */
+  readonly #events: string;
+
+  private constructor(server: Server, journal: Json[], events: Json[]) {
     this.#server = server;
+    this.#events = JSON.stringify(events.map((event) => ({ ...event, json: undefined })));
     const writes = journal.map((write) => ({ ...write, row: JSON.parse(write.row) }));
     this.#writes = Map.groupBy(writes, ({ source }) => source);
   }
 
-  static async read(server: Server): Promise<History> {
-    return new History(server, await server.query("SELECT * FROM simulation_journal ORDER BY id"));
+  static async read(server: Server, roomIds: readonly string[]): Promise<History> {
+    const journal = await server.query("SELECT * FROM simulation_journal ORDER BY id");
+    return new History(server, journal, await readStoredEvents(server, roomIds));
   }
 
   /** The writes of the rows that have these values, oldest first. */
@@ -121,13 +128,14 @@ export class History {
   async viewer(userId: string, roomIds: readonly string[]): Promise<Viewer> {
     const found = await run(
       this.#server,
-      sql`SELECT room_id AS id, room_key AS key,
+      sql`WITH stored AS MATERIALIZED (SELECT ${COLUMNS_OF_VALUE} FROM json_each(${this.#events}))
+      SELECT room_id AS id, room_key AS key,
         (SELECT user_key FROM users WHERE user_id = ${userId}) AS userKey,
         (SELECT json_group_array(json_object('id', event_id, 'key', event_key, 'position', position,
             'type', type, 'sender', sender, 'sentAt', sent_at, 'isState', state_key IS NOT NULL,
             'atGap', follows_gap OR backfill_offset < 0, 'visibility', visibility,
             'membership', ${membershipBefore(sql`${userId}`)}, 'redactedAt', redacted_by))
-          FROM events AS e WHERE e.room_key = rooms.room_key AND e.position IS NOT NULL) AS events,
+          FROM stored AS e WHERE e.room_key = rooms.room_key AND e.position IS NOT NULL) AS events,
         (SELECT json_group_array(json_object('since', since, 'until', until,
             'own', iif(state_key = ${userId}, membership, NULL)))
           FROM room_state WHERE room_key = rooms.room_key) AS state

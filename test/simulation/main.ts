@@ -43,7 +43,12 @@ for (const [what, times] of verdicts.flatMap(({ counts }) => counts))
   totals.set(what, (totals.get(what) ?? 0) + times);
 for (const what of [...totals.keys()].sort()) console.log(`${totals.get(what)}\t${what}`);
 
-const failed = verdicts.filter(({ passed }) => !passed).map(({ seed }) => seed);
-console.log(`${verdicts.length - failed.length} of ${seeds.length} seeds passed`);
+const passed = verdicts.filter((verdict) => verdict.passed);
+// A seed has no verdict if its servers never started, or if it ran out of time.
+const failed = seeds.filter((seed, index) => {
+  const tries = seeds.slice(0, index + 1).filter((each) => each === seed).length;
+  return passed.filter((verdict) => verdict.seed === seed).length < tries;
+});
+console.log(`${passed.length} of ${seeds.length} seeds passed`);
 if (failed.length > 0) console.log(replay(failed, options));
 process.exitCode = passes.every(Boolean) ? 0 : 1;

@@ -2,13 +2,20 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Bundle } from "../../cli/launcher/bundle.ts";
 import { UNCONFIRMED_MEMBERSHIP_LIMITS } from "../../src/platform/limits/federation.ts";
 import { registerAdmin } from "../integration/moderation/admin.ts";
+import { TINY_TARGET } from "../support/history.ts";
 import { type Server, startServer, type User } from "../support/index.ts";
 import { Peer } from "../support/peer/peer.ts";
-import { startJournal } from "./history.ts";
+import { clearJournal, startJournal } from "./history.ts";
 import { homeOf, SERVERS, USERS } from "./plan.ts";
 
 /** Far longer than anything takes, even on a busy machine. */
 export const PATIENCE_MS = 90_000;
+
+/** Keeps a database above its target. A rollback copies rows, so the weight is in an index. */
+const BALLAST = [
+  "CREATE TABLE simulation_ballast AS SELECT 1000000 AS bytes",
+  "CREATE INDEX simulation_weight ON simulation_ballast (zeroblob(bytes))",
+];
 
 /** Three servers and their users, which many seeds share. */
 export class Network {
@@ -26,8 +33,9 @@ export class Network {
   async start(bundle: Bundle): Promise<void> {
     const starting = SERVERS.map((index) => {
       const handleStructuredLogs = ({ message }: { message: string }) =>
-        void this.log.push(`server ${index}: ${message}`);
-      return startServer({ federate: true, bundle, miniflare: { handleStructuredLogs } });
+        void this.log.push(`${new Date().toISOString()} server ${index}: ${message}`);
+      const miniflare = { handleStructuredLogs };
+      return startServer({ federate: true, vars: TINY_TARGET, bundle, miniflare });
     });
     await this.peer.start();
     this.servers.push(...(await Promise.all(starting)));
@@ -35,10 +43,19 @@ export class Network {
     for (const server of this.servers) {
       this.admins.push(await registerAdmin(server));
       await startJournal(server);
+      for (const statement of BALLAST) await server.query(statement);
     }
     // A server that fails to fetch another's keys waits a long time before it asks again.
     for (const asker of this.users.slice(0, SERVERS.length))
       for (const { userId } of this.users) await asker.get(`/profile/${userId}`);
+  }
+
+  /** Forgets what the last seed left, so that a report holds one seed alone. */
+  async clearRecords(): Promise<void> {
+    this.log.length = 0;
+    await Promise.all(
+      this.servers.flatMap((server) => [clearJournal(server), server.meter.command("forgetLog")]),
+    );
   }
 
   async stop(): Promise<void> {

@@ -7,10 +7,12 @@ import type { ChatPlan } from "./chat-plan.ts";
 import { Chat } from "./chat.ts";
 import type { Device } from "./device.ts";
 import { DishonestPeer } from "./dishonest-peer.ts";
+import type { Exchange } from "./exchanges.ts";
 import { Faults, STEP_MS } from "./faults.ts";
 import { Graph, type GraphEvent, short } from "./graph.ts";
-import { clearJournal } from "./history.ts";
 import * as invariants from "./invariants.ts";
+import type { MoveTurn } from "./move-plan.ts";
+import { moveAll, Moves } from "./moves.ts";
 import { type Network, PATIENCE_MS } from "./network.ts";
 import { People } from "./people.ts";
 import {
@@ -24,22 +26,31 @@ import {
   USERS,
 } from "./plan.ts";
 import { loseTime, type LostTime } from "./rollback.ts";
+import { readStoredEvents } from "./stored.ts";
 
 /** An event that one server accepted and another soft-failed may take a further round to merge. */
 const CLOSING_ROUNDS = 3;
+
+interface Plans {
+  plan: Plan;
+  chat: ChatPlan;
+  /** Undefined in a seed whose history stays in D1. */
+  moves: (MoveTurn | undefined)[] | undefined;
+}
 
 /** One seed, from its first room to its verdict. */
 export class Run {
   readonly violations: string[] = [];
   readonly counts = new Map<string, number>();
+  readonly plans: Plans;
   graphs: Graph[] = [];
   readonly #network: Network;
   readonly #plan: Plan;
   readonly #people: People;
-  readonly #chatPlan: ChatPlan;
   readonly #chat: Chat;
   readonly #audit = new Audit((what) => this.#count(what));
   readonly #faults: Faults;
+  readonly #moves: Moves;
   readonly #peer: DishonestPeer;
   /** What `/state` has given since the servers last settled, by server and room. */
   readonly #states = new Map<string, Promise<Json[]>>();
@@ -47,12 +58,12 @@ export class Run {
   #unanswered = 0;
   #watching = true;
 
-  constructor(network: Network, plan: Plan, chatPlan: ChatPlan) {
+  constructor(network: Network, plans: Plans) {
+    this.plans = plans;
     this.#network = network;
-    this.#plan = plan;
+    this.#plan = plans.plan;
     this.#people = new People(network);
-    this.#chatPlan = chatPlan;
-    this.#chat = new Chat(chatPlan, {
+    this.#chat = new Chat(plans.chat, {
       network,
       audit: this.#audit,
       count: (what) => this.#count(what),
@@ -61,16 +72,34 @@ export class Run {
     this.#peer = new DishonestPeer(network);
     this.#faults = new Faults({
       network,
-      roomIds: () => [...this.#people.roomIds, ...this.#chat.roomIds],
+      roomIds: () => this.#roomIds,
       userIds: () => [...network.users, ...this.#chat.users].map(({ userId }) => userId),
       start: (action) => this.#start(action),
       count: (what, times) => this.#count(what, times),
     });
+    this.#moves = new Moves({
+      network,
+      faults: this.#faults,
+      owner: network.admins[plans.chat.server],
+      chatRoomId: () => this.#chat.roomIds[0],
+      track: (work) => this.#await(work),
+      count: (what, times) => this.#count(what, times),
+    });
+  }
+
+  get exchanges(): Exchange[] {
+    return this.#audit.exchanges;
+  }
+
+  get #roomIds(): string[] {
+    return [...this.#people.roomIds, ...this.#chat.roomIds];
   }
 
   async run(): Promise<void> {
     try {
-      await Promise.all(this.#network.servers.map(clearJournal));
+      // What earlier seeds left in D1 would otherwise meet this one's faults in its place.
+      await this.#moveAll();
+      await this.#network.clearRecords();
       await Promise.all([
         this.#people.gather(this.#plan, this.#audit.exchanges),
         this.#chat.gather(),
@@ -85,18 +114,19 @@ export class Run {
       await this.#faults.inject(this.#plan.finale);
       await this.#checkWakes(await this.#checkDelivery());
       await this.#checkClients();
-      await this.#checkOutcome(await this.#close());
+      const lasts = await this.#close();
+      await this.#moveAll();
+      await this.#checkOutcome(lasts);
       await this.#chat.compareAtQuietPoints();
       this.#fail(this.#chat.checkToDevice());
       for (const server of this.#network.servers) this.#fail(await this.#audit.check(server));
+      if (this.plans.moves) this.#fail(await this.#moves.check(this.#roomIds));
     } catch (error) {
       this.violations.push(String((error as Error).stack));
-    } finally {
-      this.#watching = false;
-      this.#peer.end();
-      await this.#faults.endAll();
-      await this.#chat.stopPolling();
     }
+    this.#watching = false;
+    this.#peer.end();
+    await this.#await(this.#faults.endAll().then(() => this.#chat.stopPolling()));
     for (const server of [...this.#network.servers, this.#network.peer])
       await server.check().catch((error: Error) => this.violations.push(error.message));
   }
@@ -109,11 +139,13 @@ export class Run {
     for (const [index, step] of this.#plan.steps.entries()) {
       if ("rollsBack" in step) await this.#rollBack(step);
       else {
-        const { fault, script } = this.#chatPlan.turns[index];
+        const { fault, script } = this.plans.chat.turns[index];
         if (fault) await this.#faults.inject(fault);
         const chatting = this.#await(this.#chat.play(script));
         await Promise.all([this.#take(step), Promise.race([chatting, sleep(STEP_MS)])]);
       }
+      const move = this.plans.moves?.[index];
+      if (move) await this.#moves.take(move);
       await this.#faults.tick();
     }
     await this.#faults.endAll();
@@ -133,12 +165,19 @@ export class Run {
       start: (action) => this.#start(action),
       settle: () => this.#settle(),
       beforeRollback: async (server, epoch) => {
+        if (this.plans.moves) await moveAll(server);
         this.#fail(await this.#audit.check(server));
         this.#audit.loseEpoch(epoch);
       },
     });
+    // The rows that came back must find their segments, though these have been rewritten since.
+    await readStoredEvents(this.#lostTime.server, this.#roomIds);
     this.#count("fault: databases rolled back");
     this.#count("events acknowledged in lost time", this.#lostTime.eventIds.size);
+  }
+
+  async #moveAll(): Promise<void> {
+    if (this.plans.moves) await Promise.all(this.#network.servers.map(moveAll));
   }
 
   /** Nobody has told the server, and yet it must have begun a recovery, which has to end. */

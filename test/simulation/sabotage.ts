@@ -25,6 +25,12 @@ export const SAFEGUARDS = {
   ],
   /** A sync takes a room's news even if it has missed what came before. */
   continuity: [{ find: /if \(\w+\.after > position\d*\) return void 0;/g, put: "" }],
+  /** A move lands whatever has become of its events and segments since it read them. */
+  "move-guard": [
+    { find: /guard\(sql`\(SELECT last_segment_key FROM history_mover\) = .*/g, put: "" },
+    { find: /guardSegments\(oldSegments\),/g, put: "" },
+    { find: /\.\.\.moves\.map\(guardMove\),/g, put: "" },
+  ],
   /** A logout, a refresh or a lock does not wake its user's syncs. Account data still does. */
   "pushed-revocation": [
     { find: /var wakeUsers = /g, put: "$& () => known(0); var wakeForAccountData = " },

@@ -3,11 +3,13 @@
 import fs from "node:fs";
 import { tmpdir } from "node:os";
 import path from "node:path";
-import { afterAll, beforeAll, describe, expect, inject, test } from "vitest";
+import { beforeAll, describe, expect, inject, test } from "vitest";
 import { chatPlanFor } from "./chat-plan.ts";
+import { movePlanFor } from "./move-plan.ts";
 import { Network, PATIENCE_MS } from "./network.ts";
 import { parseOptions, replay, type Share, type Verdict } from "./options.ts";
 import { planFor } from "./plan.ts";
+import { describeRun, saveReport } from "./report.ts";
 import { Run } from "./run.ts";
 import { without } from "./sabotage.ts";
 
@@ -26,36 +28,50 @@ beforeAll(() => {
   return () => fs.rmSync(folder, { recursive: true });
 });
 
-async function simulate(network: Network, seed: number): Promise<void> {
+/** Returns the seed's violations, and where its report is. */
+async function simulate(network: Network, seed: number): Promise<string[]> {
   const plan = planFor(seed);
-  const chat = chatPlanFor(seed, { steps: plan.steps.length, rooms: plan.rooms.length });
-  const run = new Run(network, plan, chat);
+  const steps = plan.steps.length;
+  const chat = chatPlanFor(seed, { steps, rooms: plan.rooms.length });
+  const moves = movePlanFor(seed, { steps, chatServer: chat.server });
+  const run = new Run(network, { plan, chat, moves });
   await run.run();
-  const log = network.log.splice(0);
   for (const [what, times] of run.counts) totals.set(what, (totals.get(what) ?? 0) + times);
 
-  const violations = [...new Set(run.violations)];
-  const verdict: Verdict = { seed, passed: violations.length === 0, counts: [...run.counts] };
+  const passed = run.violations.length === 0;
+  const verdict: Verdict = { seed, passed, counts: [...run.counts] };
   if (options.verdictsFile) fs.appendFileSync(options.verdictsFile, `${JSON.stringify(verdict)}\n`);
-  if (violations.length > 0 && options.verbose) {
-    const { steps, ...setting } = plan;
-    const names = network.users.map(({ userId }) => userId);
-    const planned = [names, setting, ...steps, chat.clients, ...chat.turns].map((each) =>
-      JSON.stringify(each),
-    );
-    const graphs = run.graphs.flatMap((graph) => graph.describe());
-    console.log([`Seed ${seed}`, ...violations, ...planned, ...graphs, ...log].join("\n"));
+  if (passed) return [];
+  const report = `Report: ${await saveReport(seed, run, network)}`;
+  const summary = [...new Set(run.violations), report];
+  if (byHand) {
+    const details = options.verbose ? [describeRun(run, network), report] : summary;
+    console.log([`Seed ${seed} failed`, ...details].join("\n"));
   }
-  expect(violations.length, [...violations, replay([seed], options)].join("\n")).toBe(0);
+  return summary;
 }
 
-const shares = Map.groupBy(options.seeds, (_, index) => Math.floor(index / SEEDS_PER_NETWORK));
+let network: Network | undefined;
+let seedsLeft = 0;
 
-describe.for([...shares])("network %i", ([, seeds]) => {
-  const network = new Network();
-  beforeAll(() => network.start(bundle), PATIENCE_MS);
-  afterAll(() => network.stop(), PATIENCE_MS);
-  test.for(seeds)("seed %i", { timeout: 10 * PATIENCE_MS }, (seed) => simulate(network, seed));
+describe.for(options.seeds)("seed %i", (seed) => {
+  // A server that a hook starts outlives the test.
+  beforeAll(async () => {
+    if (seedsLeft > 0) return;
+    const old = network;
+    network = new Network();
+    await Promise.all([old?.stop(), network.start(bundle)]);
+    seedsLeft = SEEDS_PER_NETWORK;
+  }, 2 * PATIENCE_MS);
+
+  test("breaks no invariant", { timeout: 10 * PATIENCE_MS }, async () => {
+    const left = seedsLeft - 1;
+    // A seed that fails may leave the servers in any condition, so the next has new ones.
+    seedsLeft = 0;
+    const failures = await simulate(network!, seed);
+    expect(failures.length, [...failures, replay([seed], options)].join("\n")).toBe(0);
+    seedsLeft = left;
+  });
 });
 
 test("some replies were made without D1, and checked", () => {
@@ -77,6 +93,8 @@ test.skipIf(byHand)("the usual seeds leave the checks something to check", () =>
     /lost time/,
     /copies rejected/,
     /bad answers/,
+    /^events moved/,
+    /^fault: move/,
   ]) {
     const matching = [...totals].filter(([name, times]) => what.test(name) && times > 0);
     expect(matching, String(what)).not.toEqual([]);
