@@ -81,6 +81,14 @@ export class NotifierObject extends DurableObject<Env> {
     return true;
   }
 
+  /** Gives a plain wake to everybody who has a socket or a handoff, and says if anybody has. */
+  wakeAll(): boolean {
+    const waiting = this.ctx.getWebSockets().map((socket) => attachmentOf(socket).userId);
+    const userIds = new Set([...waiting, ...this.#handoffs.userIds]);
+    for (const userId of userIds) this.#sendWake(userId, () => WAKE);
+    return userIds.size > 0;
+  }
+
   /** Gives each user's syncs their own news of a room's plain commits, so that they need not read D1. */
   deliverNews(users: readonly LocalUser[], roomId: RoomId, commits: readonly CommitNews[]): true {
     for (const user of users)

@@ -41,7 +41,11 @@ export class UserSyncObject extends DurableObject<Env> {
   /** Reads a device's to-device messages and key counts, for a sync that is already listening. */
   readDevice({ userKey, deviceKey, after, limit }: DeviceQuery): DeviceRead {
     const { kv } = this.ctx.storage;
-    if (kv.get(USER_KEY) !== userKey) kv.put(USER_KEY, userKey);
+    if (kv.get(USER_KEY) !== userKey) {
+      kv.put(USER_KEY, userKey);
+      // The first release kept typing here.
+      kv.delete("typing");
+    }
     const { position, mayDelete } = this.#toDevice.check(deviceKey, after);
     return {
       after: position,

@@ -143,7 +143,7 @@ export class RoomNotifier {
       ? Math.max(this.stateChangedAt, statePosition)
       : (position ?? Infinity);
     if (position !== undefined) this.#reached = { epoch, position };
-    // The room's own alarm reports the position, so no user's object need set one for it.
+    // The room's own alarm reports the position, so no notifier need set one for it.
     takeUnreportedPosition();
     if (membersChanged) this.#planner.forgetAudiences();
     if (position === undefined) void this.#host.alarm.ringWithin(0);

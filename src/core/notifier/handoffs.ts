@@ -36,6 +36,10 @@ export class Handoffs {
   readonly #users = new Map<UserId, Own>();
   #characters = 0;
 
+  get userIds(): UserId[] {
+    return [...this.#users.keys()];
+  }
+
   has(userId: UserId): boolean {
     return this.#users.has(userId);
   }

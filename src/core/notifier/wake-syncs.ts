@@ -5,7 +5,8 @@ import type { UserId } from "../../protocol/identifiers.ts";
 import { known } from "../../store/database/sql.ts";
 import type { LocalUser } from "../../store/room/sync-leases.ts";
 import {
-  listAllLeaseholders,
+  findLastUserKey,
+  listLeaseholdersBetween,
   listLeaseholdersIn,
   listRoomsOfUsers,
   listRoomSizes,
@@ -20,45 +21,41 @@ import {
 } from "../../store/server/due-wakes.ts";
 import type { Server } from "../server/server.ts";
 import { reportPosition } from "../server/stream-head.ts";
+import { wakeAllNotifiers } from "./wake.ts";
 import { wakeEach } from "./write-and-wake.ts";
 
 const DUE_WAKES_PER_PASS = 100;
-const USERS_PER_STEP = 500;
 /** Presence wakes at most this many users in a pass. The rest see it when they next read D1. */
 const USERS_WOKEN_FOR_PRESENCE = 500;
 
-/** A pass that takes several steps keeps its wakes, and the last user that it woke. */
-type Progress = { wakes?: DueWake[]; after?: UserId };
-
-export async function wakeSyncs(
-  server: Server,
-  _input: unknown,
-  progress: Progress | undefined,
-): Promise<Progress | undefined> {
+export async function wakeSyncs(server: Server): Promise<object | undefined> {
   const { db } = server;
   // A rollback is detected by the stream position, which a write that wakes nobody has not reported.
   await reportPosition(server.env);
-  const wakes = progress?.wakes ?? (await db.run(listDueWakes(DUE_WAKES_PER_PASS)));
+  const wakes = await db.run(listDueWakes(DUE_WAKES_PER_PASS));
   if (wakes.length === 0) return undefined;
 
-  const remaining = (await findUsersToWake(server, wakes))
-    .filter(({ userId }) => userId > (progress?.after ?? ""))
-    .sort((a, b) => (a.userId < b.userId ? -1 : 1));
-  const users = remaining.slice(0, USERS_PER_STEP);
-  const isLastStep = users.length === remaining.length;
-  // A user who cannot be reached gets a wake of their own, and holds nobody else up.
-  const unwoken = await wakeEach(server, users, 1);
+  const users = await findUsersToWake(server, wakes);
+  const unwoken = await (users === "everybody" ? wakeAll(server) : wakeEach(server, users, 1));
+  // A user who cannot be reached gets a wake of their own, and holds up no other notifier's users.
   await db.batch([
-    isLastStep ? deleteWakes(wakes) : known(0),
+    deleteWakes(wakes),
     unwoken.length > 0 ? retryWakes(unwoken.map(({ userId }) => userId)) : known(0),
   ]);
-  if (!isLastStep) return { wakes, after: users.at(-1)?.userId };
-  if (progress?.wakes) return {};
   if (unwoken.length > 0) throw unavailable("A wake did not arrive");
   return wakes.length === DUE_WAKES_PER_PASS ? {} : undefined;
 }
 
-async function findUsersToWake(server: Server, wakes: readonly DueWake[]): Promise<LocalUser[]> {
+/** Wakes everybody, and returns the leaseholders whom that did not reach. */
+async function wakeAll(server: Server): Promise<LocalUser[]> {
+  const unreached = await wakeAllNotifiers(server, await server.db.run(findLastUserKey()));
+  return (await server.db.batch(unreached.map(listLeaseholdersBetween))).flat();
+}
+
+async function findUsersToWake(
+  server: Server,
+  wakes: readonly DueWake[],
+): Promise<LocalUser[] | "everybody"> {
   const { db } = server;
   const subjectsOf = <Id extends string = UserId>(kind: DueWake["kind"]): Id[] => [
     ...new Set(wakes.flatMap((wake) => (wake.kind === kind ? (wake.subject as Id) : []))),
@@ -72,7 +69,7 @@ async function findUsersToWake(server: Server, wakes: readonly DueWake[]): Promi
   const rooms = [...ofOwners.rooms, ...changedRooms];
   // Nobody may miss a new device, so an audience that is too large to list is taken to be everybody.
   const isTooLarge = ofOwners.hasMore || rooms.some(({ members }) => members > MEMBERS_PER_CALL);
-  if (isTooLarge || subjectsOf("everybody").length > 0) return listAllLeaseholders(db);
+  if (isTooLarge || subjectsOf("everybody").length > 0) return "everybody";
   return [
     ...(await findLeaseholders(server, subjectsOf("user"), rooms)),
     ...(await findLeaseholders(server, present, ofPresent.rooms, USERS_WOKEN_FOR_PRESENCE)),

@@ -2,6 +2,7 @@
 import { objectStub, type Placement } from "../../platform/bindings.ts";
 import { logFailure } from "../../platform/log.ts";
 import type { LocalUser } from "../../store/room/sync-leases.ts";
+import type { UserKeyRange } from "../../store/room/users-to-wake.ts";
 import { takeUnreportedPosition } from "../server/stream-head.ts";
 
 /**
@@ -18,9 +19,11 @@ type Notifier = ReturnType<typeof objectStub<"NOTIFIERS">>;
 /** Users who share a notifier. */
 export type Group<User extends LocalUser = LocalUser> = readonly [User, ...User[]];
 
-const nameOf = ({ userKey }: LocalUser): string => String(Math.floor(userKey / USERS_PER_NOTIFIER));
+type Keyed = Pick<LocalUser, "userKey">;
 
-export const notifierOf = (placement: Placement, user: LocalUser): Notifier =>
+const nameOf = ({ userKey }: Keyed): string => String(Math.floor(userKey / USERS_PER_NOTIFIER));
+
+export const notifierOf = (placement: Placement, user: Keyed): Notifier =>
   objectStub(placement, "NOTIFIERS", nameOf(user));
 
 export const groupByNotifier = <User extends LocalUser>(users: Iterable<User>): Group<User>[] =>
@@ -29,7 +32,7 @@ export const groupByNotifier = <User extends LocalUser>(users: Iterable<User>): 
 /** Makes a call to a group's notifier, and says whether it arrived. It never throws. */
 export async function notify(
   placement: Placement,
-  [user]: Group,
+  [user]: readonly [Keyed, ...Keyed[]],
   call: (notifier: Notifier) => Promise<true>,
 ): Promise<boolean> {
   const { promise: tooLate, reject } = Promise.withResolvers<never>();
@@ -47,3 +50,23 @@ export async function notify(
 /** Makes the users' syncs read again, and says whether the wake arrived. */
 export const wakeGroup = (placement: Placement, users: Group): Promise<boolean> =>
   notify(placement, users, (notifier) => notifier.wake(users, takeUnreportedPosition()));
+
+/**
+ * Wakes every sync, and returns the ranges of user keys that it could not reach. A rollback may have
+ * lost the newest users, so it goes on past D1's last key until it finds a notifier with no syncs.
+ */
+export async function wakeAllNotifiers(
+  placement: Placement,
+  lastUserKey: number,
+): Promise<UserKeyRange[]> {
+  const unreached: UserKeyRange[] = [];
+  for (let first = 0; ; first += USERS_PER_NOTIFIER) {
+    let hasSyncs = false;
+    const arrived = await notify(placement, [{ userKey: first }], async (notifier) => {
+      hasSyncs = await notifier.wakeAll();
+      return true;
+    });
+    if (!arrived) unreached.push({ first, last: first + USERS_PER_NOTIFIER - 1 });
+    if (first > lastUserKey && !hasSyncs) return unreached;
+  }
+}

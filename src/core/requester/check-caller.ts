@@ -99,7 +99,7 @@ export async function confirmCaller(server: Server, requester: Requester): Promi
   await server.db.run(checkIfRecalled(server, requester));
 }
 
-/** Nothing tells a user's object that an application service's token has been revoked. */
+/** Nothing tells a user's syncs that an application service's token has been revoked. */
 const checkAppservice = (server: Server, requester: Requester): Query<Approval> =>
   together([isStillAuthenticated(server, requester), readHead()]).map(([isValid, head]) => {
     if (!isValid) throw unknownToken();

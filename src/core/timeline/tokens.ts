@@ -15,7 +15,7 @@ export interface SyncToken {
   position: number;
   /** The rooms in which the client has gone further. Only a read of D1 moves `position`. */
   roomPositions: RoomPositions;
-  /** The device that was given the token, and its positions in its user's sync object. */
+  /** The device that was given the token, and its positions in the streams that D1 does not hold. */
   deviceKey: number;
   updates: UpdatePositions;
 }

@@ -1,10 +1,8 @@
 // Finds the local users whom a recorded wake concerns, among those who hold a sync lease.
 import type { Membership } from "../../protocol/events.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
-import type { Database } from "../database/database.ts";
 import { each, known, type Query, sql } from "../database/sql.ts";
 import { FOREVER } from "../database/stream.ts";
-import { listOver } from "../database/table-scans.ts";
 import { localJoined } from "./room-servers.ts";
 import type { LocalUser } from "./sync-leases.ts";
 
@@ -65,10 +63,16 @@ export const listLeaseholdersIn = (
       CROSS JOIN sync_leases USING (user_key) CROSS JOIN users USING (user_key)
       WHERE until > ${Date.now()}`.all();
 
-export const listAllLeaseholders = (db: Database): Promise<LocalUser[]> =>
-  listOver<LocalUser>(
-    db,
-    { from: sql`sync_leases`, key: ["user_key"], rows: MEMBERS_PER_CALL },
-    (slice) => sql`SELECT user_id AS userId, user_key AS userKey
-      FROM ${slice} CROSS JOIN users USING (user_key) WHERE until > ${Date.now()}`,
-  );
+export const findLastUserKey = (): Query<number> =>
+  sql`SELECT max(user_key) AS key FROM users`
+    .first<{ key: number | null }>()
+    .map((row) => row?.key ?? 0);
+
+export interface UserKeyRange {
+  first: number;
+  last: number;
+}
+
+export const listLeaseholdersBetween = ({ first, last }: UserKeyRange): Query<LocalUser[]> =>
+  sql`SELECT user_id AS userId, user_key AS userKey FROM sync_leases CROSS JOIN users USING (user_key)
+      WHERE user_key BETWEEN ${first} AND ${last} AND until > ${Date.now()}`.all();

@@ -129,7 +129,7 @@ test("a wake that fails is repeated", async () => {
   expect(await fault.hits()).toBe(1);
 });
 
-test("an audience larger than one step is woken in full", slow, async () => {
+test("an audience of several notifiers is woken in full", slow, async () => {
   const { alice, bob, roomId } = await roommates();
   await server.query(
     `WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 505)

@@ -55,6 +55,42 @@ test("the end of typing and its message share a sync, and afterwards no object s
     await world.run(() => world.sleep(MINUTE));
   }));
 
+test("others' receipts share a reply within two seconds, and a message does not wait for them", () =>
+  withServer(async (world) => {
+    const { alice, bob, roomId } = await world.run(() => conversation(world));
+    const carol = await world.run(() => Desktop.register(world, "carol"));
+    const syncsDuring = async (activity: () => Promise<unknown>, ms: number) => {
+      const { tally } = await world.sample(() => activity().then(() => world.sleep(ms)));
+      return tally["Worker requests"]?.[SYNC] ?? 0;
+    };
+    const say = async () => {
+      const eventId = await alice.send(roomId, { encrypted: true });
+      await world.sleep(3 * SECOND);
+      return eventId;
+    };
+    await world.run(async () => {
+      await carol.call("POST", `/join/${roomId}`, {});
+      // Alice and Carol hold leases, and only Bob polls.
+      for (const user of [alice, carol]) await user.sync(0);
+      await world.sleep(JOBS_ENDING_MS);
+    });
+    const read = (user: Desktop, eventId: string) =>
+      user.call("POST", `/rooms/${roomId}/receipt/m.read/${eventId}`, {});
+
+    const first = await world.run(say);
+    expect(await syncsDuring(() => read(carol, first), SECOND)).toBe(0);
+    // This lasts until the two seconds are over, and the client has had its 100 ms to poll again.
+    expect(await syncsDuring(() => read(alice, first), SECOND + 50)).toBe(1);
+    expect(await syncsDuring(async () => {}, 5 * SECOND)).toBe(0);
+
+    const second = await world.run(say);
+    await world.run(() => read(carol, second));
+    expect(await syncsDuring(() => alice.send(roomId, { encrypted: true }), 200)).toBe(1);
+
+    leave([bob]);
+    await world.run(() => world.sleep(MINUTE));
+  }));
+
 test("an idle device reads D1 every five minutes, and averages under 0.2 calls a poll", () =>
   withServer(async (world) => {
     const { bob } = await world.run(() => conversation(world));

@@ -1,3 +1,4 @@
+// @module-tag slow
 import { beforeAll, expect, test } from "vitest";
 import { ok, path, type User, useServer } from "../../support/index.ts";
 import { publishDevice } from "../e2ee/keys.ts";
@@ -58,6 +59,21 @@ test("a notifier that cannot be reached holds up no other's users", async () => 
   expect((await free()).device_lists.changed).toEqual([alice.userId]);
   await wakes.release();
   expect((await stuck()).device_lists.changed).toEqual([alice.userId]);
+});
+
+test("a wake for everybody reaches every notifier, and is repeated for one that fails", async () => {
+  const replies = [await wait(bob), await wait(carol)];
+  const fault = await server.meter.fault({ method: "wakeAll", target: "1", effect: "fail-before" });
+  await server.query("UPDATE users SET locked = 1");
+  await server.query(
+    "INSERT INTO due_wakes (due_at, nonce, kind, subject) VALUES (0, 0, 'everybody', '')",
+  );
+  // Any recorded wake starts the job.
+  await server.query("UPDATE users SET locked = 0 WHERE user_id = ?", alice.userId);
+  await ok(alice.put(path`/user/${alice.userId}/account_data/org.example`, {}));
+  for (const reply of replies) await expect(reply()).rejects.toThrow(/M_USER_LOCKED/);
+  expect(await fault.hits()).toBe(1);
+  await server.query("UPDATE users SET locked = 0");
 });
 
 test("a user may have 120 syncs waiting, and takes no other's place", async () => {

@@ -53,7 +53,8 @@ async function woken(action: () => Promise<unknown>): Promise<unknown[]> {
     await action();
     await server.untilWoken();
   });
-  return notified(log, "wake");
+  const isEverybody = log.some(({ method }) => method === "wakeAll");
+  return isEverybody ? ["everybody"] : notified(log, "wake");
 }
 
 const putUser = ({ userId }: User, body: object) =>
@@ -330,14 +331,11 @@ test("a purge wakes those who had left the room, and a purge of history its memb
   expect(await woken(() => purge(admin, roomId))).toContain(carol.userId);
 });
 
-test("a change of settings wakes everybody who holds a lease", async () => {
-  const [away, present] = [await server.register(), await server.register()];
-  await catchUp(present);
+test("a change of settings wakes everybody", async () => {
   const browser = await signIn(server, admin);
   const page = await browser.open("/admin/setting?name=MAX_UPLOAD_MB");
   const targets = await woken(() => browser.submit(page, { value: "7" }));
-  expect(targets).toContain(present.userId);
-  expect(targets).not.toContain(away.userId);
+  expect(targets).toEqual(["everybody"]);
 });
 
 test("a new device wakes everybody if its user is in a room that is too large to list", async () => {
@@ -353,18 +351,23 @@ test("a new device wakes everybody if its user is in a room that is too large to
     return woken(async () => publishDevice(await alice.login()));
   };
   expect(new Set(await wokenWith(8000))).toEqual(new Set([bob.userId]));
-  expect(await wokenWith(8001)).toEqual(expect.arrayContaining([bob.userId, stranger.userId]));
+  expect(await wokenWith(8001)).toEqual(["everybody"]);
 });
 
-test("a rollback ends the waiting sync of a device that it has lost", async () => {
-  const user = await server.register();
+test("a rollback ends the waiting syncs of the devices and the users that it has lost", async () => {
+  const [user, signedOut] = [await server.register(), await server.register()];
+  await ok(signedOut.post("/logout", {}));
   await server.untilWoken();
   await server.meter.settle();
   const earlier = await dump(server);
-  const reply = await wait(await user.login());
+  const replies = [
+    await wait(await user.login()),
+    await wait(await signedOut.login()),
+    await wait(await server.register()),
+  ];
   await rollBack(server, earlier);
   await ok(admin.post("/_myelin/admin/v1/recovery"));
-  expect(await reply()).toBeRefused(401, "M_UNKNOWN_TOKEN");
+  for (const reply of replies) expect(await reply()).toBeRefused(401, "M_UNKNOWN_TOKEN");
   await untilRecovered(server);
 });
 
