@@ -80,7 +80,7 @@ export async function applyWrites(
       const { payer, transaction } = write;
       const wait = payer && waits.get(payer);
       const isRepeat = transaction && sent.has(transactionId(transaction));
-      const storesNothing = isRepeat || (receipts.get(write) ?? "ahead") !== "ahead";
+      const storesNothing = isRepeat || (receipts.get(write)?.status ?? "ahead") !== "ahead";
       if (wait && !storesNothing) throw allowanceSpent(payer, wait);
       const bytesAdded = measureWrite(room.pending, write);
       const result = room.takesNoMoreWrites ? DEFERRED : await applyWrite(room, write, findings);

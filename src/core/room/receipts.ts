@@ -1,17 +1,17 @@
 // The write of receipts and fully read markers. Like a send, it is assumed to be valid and a guard
 // in the commit checks that. Only if the guard fails does the writer read why.
-import { forbidden, invalidParam, notFound, tooLarge } from "../../protocol/errors.ts";
+import { forbidden, invalidParam, MatrixError, notFound, tooLarge } from "../../protocol/errors.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
 import type { Query } from "../../store/database/sql.ts";
 import {
   checkMarkers,
   guardMarkers,
-  type MarkerStatus,
+  type MarkersCheck,
 } from "../../store/ephemeral/read-markers.ts";
 import type { WorkingRoom } from "./working-room.ts";
 import type { ReceiptsWrite, RoomWrite } from "./writes.ts";
 
-export type ReceiptChecks = ReadonlyMap<RoomWrite, MarkerStatus | undefined>;
+export type ReceiptChecks = ReadonlyMap<RoomWrite, MarkersCheck | undefined>;
 
 const uncheckedAmong = (writes: readonly RoomWrite[]): ReceiptsWrite[] =>
   writes.flatMap((write) => (write.kind === "receipts" && !write.checked ? write : []));
@@ -20,7 +20,7 @@ export function checkReceipts(roomId: RoomId, writes: readonly RoomWrite[]): Que
   const unchecked = uncheckedAmong(writes);
   const requests = unchecked.map(({ receipts }) => receipts);
   return checkMarkers(roomId, requests).map(
-    (statuses) => new Map(unchecked.map((write, index) => [write, statuses[index]])),
+    (checks) => new Map(unchecked.map((write, index) => [write, checks[index]])),
   );
 }
 
@@ -31,20 +31,22 @@ export const guardReceipts = (roomId: RoomId, writes: readonly RoomWrite[]): Que
     uncheckedAmong(writes).map(({ receipts }) => receipts),
   );
 
-export function requireAllowed(status: MarkerStatus | undefined): void {
+export function requireAllowed({ status }: MarkersCheck): void {
+  if (status instanceof MatrixError) throw status;
   if (status === "not-joined") throw forbidden("You are not in that room");
   if (status === "unknown-event") throw notFound("The room has no such event");
   if (status === "wrong-thread") throw invalidParam("The event is not in that thread");
   if (status === "over-quota") throw tooLarge("You have no room for more account data");
 }
 
-/** `status` is undefined if the write has not been checked, and so is left to the guard. */
+/** `check` is undefined if the write has not been checked, and so is left to the guard. */
 export function applyReceipts(
   room: WorkingRoom,
   { receipts }: ReceiptsWrite,
-  status: MarkerStatus | undefined,
+  check: MarkersCheck | undefined,
 ): undefined {
-  requireAllowed(status);
-  if (status === "behind") return;
-  for (const marker of receipts) room.pending.markers.push({ ...marker, slot: room.takeSlot() });
+  if (check) requireAllowed(check);
+  if (check?.status === "behind") return;
+  for (const marker of check?.markers ?? receipts)
+    room.pending.markers.push({ ...marker, slot: room.takeSlot() });
 }

@@ -4,8 +4,8 @@ import type { SignedEvent } from "../../protocol/event-signing.ts";
 import type { Pdu } from "../../protocol/events.ts";
 import type { EventId, RoomAlias, RoomId, UserId } from "../../protocol/identifiers.ts";
 import type { PolicyServer } from "../../protocol/policy-server.ts";
-import type { ReadMarker } from "../../protocol/receipts.ts";
 import type { Admission } from "../../store/auth/access-tokens.ts";
+import type { PlacedMarker } from "../../store/ephemeral/read-markers.ts";
 import { parsePdu } from "../../store/room/events.ts";
 import type { Transaction } from "../../store/room/transactions.ts";
 import type { Payer } from "../../store/server/allowances.ts";
@@ -82,7 +82,7 @@ export interface RedactionWrite extends Common {
 /** A local user's receipts and fully read marker, which are refused together if any is not valid. */
 export interface ReceiptsWrite extends Common {
   kind: "receipts";
-  receipts: ReadMarker[];
+  receipts: PlacedMarker[];
   /** These are another server's receipts, and the caller has already dropped the invalid ones. */
   checked?: true;
 }

@@ -14,7 +14,12 @@ import type { EventId, RoomId } from "../../protocol/identifiers.ts";
 import { FULLY_READ, MARKER_TYPES, type ReadMarker } from "../../protocol/receipts.ts";
 import { violates } from "../../store/database/database.ts";
 import { advanceStream } from "../../store/database/stream.ts";
-import { checkMarkers, guardMarkers, saveFullyRead } from "../../store/ephemeral/read-markers.ts";
+import {
+  checkMarkers,
+  guardMarkers,
+  type PlacedMarker,
+  saveFullyRead,
+} from "../../store/ephemeral/read-markers.ts";
 import { wakeUsers } from "../../store/server/due-wakes.ts";
 import { findAccountData } from "../../store/users/account-data.ts";
 
@@ -95,7 +100,7 @@ async function saveMarker(
   server: Server,
   requester: Requester,
   roomId: RoomId,
-  marker: ReadMarker,
+  marker: PlacedMarker,
 ): Promise<number | "repeat" | "behind"> {
   try {
     const [, , , position] = await server.db.batch([
@@ -107,13 +112,17 @@ async function saveMarker(
     return position;
   } catch (error) {
     if (!violates(error, "stale")) throw error;
-    const [, [status], stored] = await server.db.batch([
+    const [, [check], stored] = await server.db.batch([
       checkIfRecalled(server, requester),
       checkMarkers(roomId, [[marker]]),
       findAccountData(requester.userKey, { roomId, type: FULLY_READ }),
     ]);
-    if (status === "ahead") throw unavailable("The room is changing too fast. Try again");
-    requireAllowed(status);
+    if (check?.status === "ahead") {
+      const [placed] = check.markers;
+      if (placed?.moved && !marker.moved) return saveMarker(server, requester, roomId, placed);
+      throw unavailable("The room is changing too fast. Try again");
+    }
+    if (check) requireAllowed(check);
     return stored?.content.event_id === marker.eventId ? "repeat" : "behind";
   }
 }

@@ -44,8 +44,9 @@ export async function receiveReceipts(
       ),
     ),
   ]);
-  await fanOut([...rooms.entries()], async ([index, { roomId, given }]) => {
-    const receipts = given.filter((_, turn) => checks[index]?.[turn] === "ahead");
+  await fanOut([...rooms.entries()], async ([index, { roomId }]) => {
+    const ahead = checks[index]?.filter(({ status }) => status === "ahead") ?? [];
+    const receipts = ahead.flatMap(({ markers }) => markers);
     if (!open.has(roomId) || receipts.length === 0) return;
     await submitWrite(server, roomId, {
       kind: "receipts",

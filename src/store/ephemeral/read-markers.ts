@@ -1,6 +1,8 @@
 // Checks and saves receipts and fully read markers. receipts.ts reads receipts for the syncs.
-import type { RoomId } from "../../protocol/identifiers.ts";
+import type { MatrixError } from "../../protocol/errors.ts";
+import { type EventId, isEventId, type RoomId } from "../../protocol/identifiers.ts";
 import { FULLY_READ, type ReadMarker } from "../../protocol/receipts.ts";
+import type { Database } from "../database/database.ts";
 import {
   each,
   guard,
@@ -15,6 +17,9 @@ import { HEAD } from "../database/stream.ts";
 import { keyOfRoom, type Slot, slot } from "../room/commit.ts";
 import { leadsTo, threadOf } from "../room/event-threads.ts";
 import { inForce, NOW } from "../room/room-state.ts";
+import type { MovedEvent } from "../segments/format.ts";
+import { readEachLocated, SegmentUnreadable } from "../segments/read.ts";
+import { locateIds } from "../segments/segments.ts";
 import { hasRoomFor } from "../users/account-data.ts";
 
 /** The size of a fully read marker's content, with the longest event ID. */
@@ -32,25 +37,71 @@ export type MarkerStatus =
   | "wrong-thread"
   | "over-quota";
 
+/** What markers need to know of an event. */
+type MarkedEvent = Pick<
+  MovedEvent,
+  "event_key" | "event_id" | "room_key" | "position" | "backfill_offset" | "redacted_by"
+>;
+
+export interface PlacedMarker extends ReadMarker {
+  /**
+   * Set once the segments have been searched for the marker's event, its thread's root and the marker
+   * that it replaces. Marking an event does not recall it, since that would cost a segment's rewrite.
+   */
+  moved?: MarkedEvent[];
+}
+
 /** A marker in a commit, with the stream position that it takes. */
-export type PendingMarker = ReadMarker & { slot: Slot };
+export type PendingMarker = PlacedMarker & { slot: Slot };
+
+/** A table with at least the events whose IDs `ids` selects, be they in D1 or moved. */
+type EventsWith = (ids: Sql) => Sql;
+
+function eventsFor(markers: readonly PlacedMarker[]): EventsWith {
+  const moved = new Map(markers.flatMap(({ moved = [] }) => moved.map((e) => [e.event_id, e])));
+  if (moved.size === 0) return () => sql`events`;
+  return (ids) => sql`(
+    SELECT event_key, event_id, room_key, position, backfill_offset, redacted_by
+    FROM events WHERE event_id IN (${ids})
+    UNION ALL SELECT value ->> 'event_key', value ->> 'event_id', value ->> 'room_key',
+      value ->> 'position', value ->> 'backfill_offset', value ->> 'redacted_by'
+    FROM ${each(moved.values())} LIMIT -1)`;
+}
+
+const idsOf = (markers: readonly ReadMarker[]): Sql =>
+  sql`SELECT value FROM ${each(markers.map(({ eventId }) => eventId))}`;
 
 /** Holds if both IDs are of events in the room's timeline, and the first is not before the second. */
-const isAtOrAfter = (roomId: RoomId, first: Sql, second: Sql): Sql => sql`EXISTS (
-  SELECT 1 FROM events AS a, events AS b
+const isAtOrAfter = (
+  roomId: RoomId,
+  events: EventsWith,
+  first: Sql,
+  second: Sql,
+): Sql => sql`EXISTS (
+  SELECT 1 FROM ${events(first)} AS a, ${events(second)} AS b
   WHERE a.event_id = ${first} AND b.event_id = ${second}
     AND a.room_key = ${keyOfRoom(roomId)} AND b.room_key = a.room_key
     AND (a.position, a.backfill_offset) >= (b.position, b.backfill_offset))`;
 
-/** Selects each marker's `status`, and as `request` the index of the list that it is in. */
-function statusesOf(roomId: RoomId, requests: readonly (readonly ReadMarker[])[]): Sql {
+/** `unplaced` says that the status may depend on a moved event. */
+interface StatusRow {
+  request: number;
+  status: MarkerStatus | "unplaced";
+  /** The event of the fully read marker that this one would replace. */
+  replaced: EventId | null;
+}
+
+/** Selects a `StatusRow` for each marker. Its `request` is the index of the list that it is in. */
+function statusesOf(roomId: RoomId, requests: readonly (readonly PlacedMarker[])[]): Sql {
+  const events = eventsFor(requests.flat());
   const rows = requests.flatMap((markers, request) =>
-    markers.map(({ userId, threadId = "", type, eventId }) => ({
+    markers.map(({ userId, threadId = "", type, eventId, moved }) => ({
       request,
       userId,
       threadId,
       type,
       eventId,
+      isPlaced: moved && true,
     })),
   );
   const member = inForce({
@@ -65,23 +116,30 @@ function statusesOf(roomId: RoomId, requests: readonly (readonly ReadMarker[])[]
     given.thread_id IN ('', e.event_id, ${threadOf(sql`e.event_key`)})
     OR ${leadsTo(sql`e.event_key`, sql`given.thread_id`)}
     OR e.redacted_by IS NOT NULL
-      AND EXISTS (SELECT 1 FROM events WHERE event_id = given.thread_id AND room_key = e.room_key)`;
+      AND EXISTS (SELECT 1 FROM ${events(sql`given.thread_id`)}
+        WHERE event_id = given.thread_id AND room_key = e.room_key)`;
   const fitsQuota = hasRoomFor(sql`users.user_key`, { roomId, type: FULLY_READ }, FULLY_READ_BYTES);
-  const isNotNewer = isAtOrAfter(roomId, sql`marker.content ->> 'event_id'`, sql`given.event_id`);
+  const replaced = sql`marker.content ->> 'event_id'`;
+  const isNotNewer = isAtOrAfter(roomId, events, replaced, sql`given.event_id`);
+  const mayHaveMoved = (from: Sql): Sql => sql`given.is_placed IS NULL AND EXISTS (
+    SELECT 1 FROM segments WHERE room_key = given.room_key AND last_position >= ${from})`;
   return sql`
-    SELECT given.request, CASE
+    SELECT given.request, ${replaced} AS replaced, CASE
         WHEN (SELECT membership FROM room_state AS s WHERE ${member}) IS NOT 'join' THEN 'not-joined'
-        WHEN e.position IS NULL THEN 'unknown-event'
-        WHEN NOT (${fitsThread}) THEN 'wrong-thread'
+        WHEN e.position IS NULL THEN iif(${mayHaveMoved(sql`0`)}, 'unplaced', 'unknown-event')
+        WHEN NOT (${fitsThread}) THEN iif(${mayHaveMoved(sql`0`)}, 'unplaced', 'wrong-thread')
         WHEN (held.event_position, held.event_offset) >= (e.position, e.backfill_offset) THEN 'behind'
         WHEN given.type != ${FULLY_READ} THEN 'ahead'
         WHEN marker.content IS NULL THEN iif(${fitsQuota}, 'ahead', 'over-quota')
-        ELSE iif(${isNotNewer}, 'behind', 'ahead') END AS status
+        WHEN ${isNotNewer} THEN 'behind'
+        ELSE iif(${mayHaveMoved(sql`e.position`)}, 'unplaced', 'ahead') END AS status
     FROM (SELECT key, ${keyOfRoom(roomId)} AS room_key, value ->> 'request' AS request,
             value ->> 'userId' AS user_id, value ->> 'threadId' AS thread_id,
-            value ->> 'type' AS type, value ->> 'eventId' AS event_id
+            value ->> 'type' AS type, value ->> 'eventId' AS event_id,
+            value ->> 'isPlaced' AS is_placed
           FROM ${each(rows)}) AS given
-    LEFT JOIN events AS e ON e.event_id = given.event_id AND e.room_key = given.room_key
+    LEFT JOIN ${events(idsOf(requests.flat()))} AS e
+      ON e.event_id = given.event_id AND e.room_key = given.room_key
     LEFT JOIN receipts AS held ON (held.room_key, held.user_id, held.thread_id, held.type)
       = (given.room_key, given.user_id, given.thread_id, given.type)
     LEFT JOIN users ON users.user_id = iif(given.type = ${FULLY_READ}, given.user_id, NULL)
@@ -89,31 +147,100 @@ function statusesOf(roomId: RoomId, requests: readonly (readonly ReadMarker[])[]
       ON (marker.user_key, marker.room_id, marker.type) = (users.user_key, ${roomId}, given.type)`;
 }
 
-/**
- * Checks the markers of several requests against the room and the markers that they would replace.
- * A request has the status of its first refused marker, or else is ahead if any marker is.
- */
+export interface MarkersCheck {
+  /** The error is that of a marked event's segment, which cannot be read. */
+  status: MarkerStatus | MatrixError;
+  /** The request's markers, in the form in which they are to be saved. */
+  markers: readonly PlacedMarker[];
+}
+
+/** A request has the status of its first refused marker, or else is ahead if any marker is. */
+function statusOf(rows: readonly StatusRow[]): StatusRow["status"] {
+  const statuses = rows.map(({ status }) => status);
+  const refusal = statuses.find((status) => status !== "ahead" && status !== "behind");
+  return refusal ?? (statuses.includes("ahead") ? "ahead" : "behind");
+}
+
+const listStatuses = (
+  roomId: RoomId,
+  requests: readonly (readonly PlacedMarker[])[],
+): Query<StatusRow[][]> =>
+  sql`${statusesOf(roomId, requests)} ORDER BY given.key`.all<StatusRow>().map((rows) => {
+    const byRequest = Map.groupBy(rows, ({ request }) => request);
+    return requests.map((_, request) => byRequest.get(request) ?? []);
+  });
+
+interface Unplaced {
+  markers: readonly ReadMarker[];
+  /** The events on which the markers' status depends. */
+  ids: EventId[];
+}
+
+/** Checks requests again, with the moved events that they depend on. */
+async function checkAmongMoved(
+  db: Database,
+  roomId: RoomId,
+  requests: readonly Unplaced[],
+): Promise<MarkersCheck[]> {
+  const wanted = requests.flatMap(({ ids }) => ids);
+  const found = await readEachLocated(
+    db.bucket,
+    await db.run(locateIds(wanted, keyOfRoom(roomId))),
+  );
+  const placed = requests.map(({ markers, ids }) => {
+    const moved: MarkedEvent[] = [];
+    let failure: MatrixError | undefined;
+    for (const id of ids) {
+      const result = found.get(id);
+      if (result && "event" in result) {
+        const { event_key, event_id, room_key, position, backfill_offset, redacted_by } =
+          result.event;
+        moved.push({ event_key, event_id, room_key, position, backfill_offset, redacted_by });
+      } else if (result) {
+        // A marker that lies in a lost segment must not keep its user from moving it on.
+        const isMarked = markers.some(({ eventId }) => eventId === id);
+        if (isMarked || !(result.failure instanceof SegmentUnreadable)) failure = result.failure;
+      }
+    }
+    return { failure, markers: markers.map((marker) => ({ ...marker, moved })) };
+  });
+  const rows = await db.run(
+    listStatuses(
+      roomId,
+      placed.map(({ markers }) => markers),
+    ),
+  );
+  return placed.map(({ failure, markers }, index) => ({
+    status: failure ?? (statusOf(rows[index] ?? []) as MarkerStatus),
+    markers,
+  }));
+}
+
+/** Checks the markers of several requests against the room and the markers that they would replace. */
 export function checkMarkers(
   roomId: RoomId,
   requests: readonly (readonly ReadMarker[])[],
-): Query<MarkerStatus[]> {
+): Query<MarkersCheck[]> {
   if (requests.length === 0) return known([]);
-  return sql`${statusesOf(roomId, requests)} ORDER BY given.key`
-    .all<{ request: number; status: MarkerStatus }>()
-    .map((rows) => {
-      const statuses = requests.map((): MarkerStatus => "behind");
-      for (const { request, status } of rows) {
-        const isAllowed = statuses[request] === "behind" || statuses[request] === "ahead";
-        if (isAllowed && status !== "behind") statuses[request] = status;
-      }
-      return statuses;
+  return listStatuses(roomId, requests).andThen(async (statuses, db) => {
+    const checks = requests.map((markers, index) => {
+      const rows = statuses[index] ?? [];
+      const named = markers.flatMap(({ eventId, threadId }) => [eventId, threadId]);
+      const ids = [...named, ...rows.map(({ replaced }) => replaced)].filter(isEventId);
+      return { status: statusOf(rows), markers, ids };
     });
+    const unplaced = checks.filter(({ status }) => status === "unplaced");
+    const again = unplaced.length === 0 ? [] : await checkAmongMoved(db, roomId, unplaced);
+    return checks.map(({ status, markers }) =>
+      status === "unplaced" ? (again.shift() as MarkersCheck) : { status, markers },
+    );
+  });
 }
 
 /** Fails the batch as `stale` unless `checkMarkers` would find every request to be ahead. */
 export const guardMarkers = (
   roomId: RoomId,
-  requests: readonly (readonly ReadMarker[])[],
+  requests: readonly (readonly PlacedMarker[])[],
 ): Query<unknown> =>
   requests.length === 0
     ? known(0)
@@ -130,7 +257,8 @@ export const saveReceipts = (roomId: RoomId, receipts: readonly PendingMarker[])
         (room_key, user_id, thread_id, type, event_id, event_position, event_offset, ts, position)
       SELECT e.room_key, value ->> 'userId', coalesce(value ->> 'threadId', ''), value ->> 'type',
         e.event_id, e.position, e.backfill_offset, value ->> 'ts', ${slot(sql`value ->> 'slot'`)}
-      FROM ${rows} CROSS JOIN events AS e ON e.event_id = value ->> 'eventId'
+      FROM ${rows} CROSS JOIN ${eventsFor(receipts)(idsOf(receipts))} AS e
+        ON e.event_id = value ->> 'eventId'
       WHERE e.room_key = ${keyOfRoom(roomId)} AND e.position IS NOT NULL
       ON CONFLICT DO UPDATE SET event_id = excluded.event_id, ts = excluded.ts,
         event_position = excluded.event_position, event_offset = excluded.event_offset,
@@ -151,7 +279,7 @@ const MARKER_HEADROOM = sql`iif((
  * statement takes those that fit in their headroom, which the second then finds to be saved.
  */
 export function saveFullyRead(roomId: RoomId, markers: readonly PendingMarker[]): Query<unknown> {
-  const isAhead = sql`NOT ${isAtOrAfter(roomId, sql`account_data.content ->> 'event_id'`, sql`excluded.content ->> 'event_id'`)}`;
+  const isAhead = sql`NOT ${isAtOrAfter(roomId, eventsFor(markers), sql`account_data.content ->> 'event_id'`, sql`excluded.content ->> 'event_id'`)}`;
   const save = (change: Sql, condition: Sql): Query<unknown> =>
     inChunks(
       markers,
