@@ -73,12 +73,11 @@ export class NotifierObject extends DurableObject<Env> {
    * Makes the users' waiting syncs, and each device's next one, read again. `unreported` is a stream
    * position that the caller has not reported, which the alarm passes to `reportPosition`.
    */
-  async wake(users: readonly LocalUser[], unreported?: number): Promise<true> {
+  async wake(users: readonly LocalUser[], unreported?: number): Promise<void> {
     for (const { userId } of users) this.#sendWake(userId, () => WAKE);
-    if (unreported === undefined) return true;
+    if (unreported === undefined) return;
     notePosition(unreported);
     await this.#alarm.ringWithin(BACKUP_LIMITS.reportPositionMs);
-    return true;
   }
 
   /** Gives a plain wake to everybody who has a socket or a handoff, and says if anybody has. */
@@ -90,28 +89,25 @@ export class NotifierObject extends DurableObject<Env> {
   }
 
   /** Gives each user's syncs their own news of a room's plain commits, so that they need not read D1. */
-  deliverNews(users: readonly LocalUser[], roomId: RoomId, commits: readonly CommitNews[]): true {
+  deliverNews(users: readonly LocalUser[], roomId: RoomId, commits: readonly CommitNews[]): void {
     for (const user of users)
       this.#sendWake(user.userId, () => JSON.stringify(newsFor(user, roomId, commits)));
-    return true;
   }
 
   /** Makes these devices' syncs read their user's sync object. */
-  wakeDevices({ userId }: LocalUser, deviceKeys: readonly number[]): true {
+  wakeDevices({ userId }: LocalUser, deviceKeys: readonly number[]): void {
     this.#sendWake(userId, () => JSON.stringify({ deviceKeys } satisfies DeviceWake));
-    return true;
   }
 
-  setTyping(members: readonly LocalUser[], typing: RoomTyping): true {
+  setTyping(members: readonly LocalUser[], typing: RoomTyping): void {
     const userKeys = members.map(({ userKey }) => userKey);
     const set = this.#typing.set(typing, userKeys);
-    if (!set) return true;
+    if (!set) return;
     const canWaitMs = set.hasStart ? 0 : TYPING_STOP_WAIT_MS;
     const message: TypingMessage = { typing: [set.change], canWaitMs };
     const json = JSON.stringify(message);
     for (const { userId } of members)
       for (const socket of this.#openSockets(userId)) socket.send(json);
-    return true;
   }
 
   override async alarm(): Promise<void> {

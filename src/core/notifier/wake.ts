@@ -33,12 +33,13 @@ export const groupByNotifier = <User extends LocalUser>(users: Iterable<User>): 
 export async function notify(
   placement: Placement,
   [user]: readonly [Keyed, ...Keyed[]],
-  call: (notifier: Notifier) => Promise<true>,
+  call: (notifier: Notifier) => Promise<void>,
 ): Promise<boolean> {
   const { promise: tooLate, reject } = Promise.withResolvers<never>();
   const timer = setTimeout(() => reject(new Error("The notifier did not answer")), CALL_TIMEOUT_MS);
   try {
-    return await Promise.race([call(notifierOf(placement, user)), tooLate]);
+    await Promise.race([call(notifierOf(placement, user)), tooLate]);
+    return true;
   } catch (error) {
     logFailure("wake failed", error, { notifier: nameOf(user) });
     return false;
@@ -64,7 +65,6 @@ export async function wakeAllNotifiers(
     let hasSyncs = false;
     const arrived = await notify(placement, [{ userKey: first }], async (notifier) => {
       hasSyncs = await notifier.wakeAll();
-      return true;
     });
     if (!arrived) unreached.push({ first, last: first + USERS_PER_NOTIFIER - 1 });
     if (first > lastUserKey && !hasSyncs) return unreached;

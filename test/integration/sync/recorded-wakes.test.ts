@@ -40,7 +40,7 @@ async function wait(user: User): Promise<() => Promise<Reply>> {
   return () => reply;
 }
 
-const failWakes = (user: User, effect: "fail-before" | "lose" | "hold", times?: number) =>
+const failWakes = (user: User, effect: "fail-before" | "hold", times?: number) =>
   server.meter.fault({ method: "wake", target: user.userId, effect, times: times ?? "always" });
 
 /** Leaves only the request itself to make a wake. */
@@ -165,12 +165,12 @@ test("a logout does not return until its wake has arrived, and the next poll is 
   expect(await poll(bob, 1000)).toBeRefused(401, "M_UNKNOWN_TOKEN");
 });
 
-describe.for(["fail-before", "lose"] as const)("a wake with the fault %s", (effect) => {
+describe("a wake that fails", () => {
   test("is made again by the request", async () => {
     const user = await server.register();
     const reply = await wait(user);
     await withoutJobs();
-    await failWakes(user, effect, 2);
+    await failWakes(user, "fail-before", 2);
     await ok(putUser(user, { locked: true }));
     expect(await reply()).toBeRefused(401, "M_USER_LOCKED");
   });
@@ -178,7 +178,7 @@ describe.for(["fail-before", "lose"] as const)("a wake with the fault %s", (effe
   test("fails the request if it lasts, and is made by the job, even an evicted one", async () => {
     const user = await server.register();
     const reply = await wait(user);
-    const wakes = await failWakes(user, effect);
+    const wakes = await failWakes(user, "fail-before");
     expect(await putUser(user, { locked: true })).toBeRefused(503, "M_UNKNOWN");
     await wakes.untilHit(4);
     await server.meter.settle();
@@ -240,11 +240,11 @@ test("nothing is written unless the job has been started", async () => {
   await ok(user.get("/account/whoami"));
 });
 
-test("an ignore holds from the next message, although its first wake is lost", async () => {
+test("an ignore holds from the next message, although its first wake fails", async () => {
   const [alice, bob] = [await server.register(), await server.register()];
   const roomId = await publicRoom(alice, [bob]);
   await catchUp(bob);
-  await failWakes(bob, "lose", 1);
+  await failWakes(bob, "fail-before", 1);
   await ok(setData(bob, "m.ignored_user_list", { ignored_users: { [alice.userId]: {} } }));
   await alice.send(roomId, "Ignored");
   await server.meter.settle();
