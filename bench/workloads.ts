@@ -30,7 +30,7 @@ export const workloads: Workload[] = [
     name: "fan-out",
     title: "From send to the last of 50 waiting members",
     compare: "median",
-    target: 3,
+    target: 4,
     prepare: async (fixtures) => ({ steps: [await prepareDelivery(await fixtures.newRoom(50))] }),
   },
   {
@@ -47,7 +47,7 @@ export const workloads: Workload[] = [
     name: "many-rooms",
     title: "32 senders in 32 rooms",
     compare: "perSecond",
-    target: 6,
+    target: 8,
     async prepare(fixtures) {
       const clients = await fixtures.crowd(32);
       const senders = clients.map(async (client) => ({ client, room: await client.createRoom() }));
