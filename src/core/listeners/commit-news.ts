@@ -17,7 +17,6 @@ import {
   type SharedMessage,
   type SharedView,
   viewNewMessages,
-  viewSenders,
 } from "../../store/sync/commit-news.ts";
 import { type EventView, redactionIn, replacedIn } from "../../store/timeline/event-views.ts";
 import type { EventNews, RoomNews, ViewNews } from "../notifier/room-news.ts";
@@ -71,12 +70,16 @@ export function readCommitNews(
   const fullyRead = markers.filter(({ type }) => type === FULLY_READ);
   return together({
     range: readCommitRange(roomId, slots),
-    messages: viewNewMessages(rows.map(({ key }) => key)),
-    senders: viewSenders(roomId, { senders, viewers: viewers.map(({ userId }) => userId) }),
+    sent: viewNewMessages(
+      roomId,
+      rows.map(({ key }) => key),
+      { senders, viewers: viewers.map(({ userId }) => userId) },
+    ),
     receipts: receipts.length > 0 ? listNewReceipts(roomId) : known([]),
     fullyRead: listNewFullyRead(roomId, viewersWith(fullyRead)),
     unread: countUnreadOf(roomId, viewersWith(receipts).slice(0, READERS_COUNTED)),
-  }).map(({ range, ...news }) => {
+  }).map(({ range, sent, ...others }) => {
+    const news = { ...sent, ...others };
     const isExact =
       news.senders.length === senders.size &&
       news.messages.every(({ hasChildren, view }) => !hasChildren && !view.originalDeleted) &&

@@ -14,7 +14,7 @@ import { threadOf } from "../room/event-threads.ts";
 import { inForce, NOW } from "../room/room-state.ts";
 import { BUMPS } from "../room/rooms.ts";
 import { membershipBefore } from "../room/state-deltas.ts";
-import { type EventView, viewColumns, type Viewer } from "../timeline/event-views.ts";
+import { type EventView, type Viewer } from "../timeline/event-views.ts";
 import { stateColumns, type StateView } from "../timeline/state-views.ts";
 
 /** A member event is left out if it is larger than this, with the one that it replaced. */
@@ -74,68 +74,83 @@ export const readCommitRange = (
 ): Query<{ after: number; upTo: number } | undefined> =>
   sql`SELECT changed_at AS after, ${HEAD} + ${slots} AS upTo FROM rooms WHERE room_id = ${roomId}`.first();
 
-interface MessageRow extends EventView, SharedRow {
+/** A new message or a sender's member event. Each leaves the other's columns unused. */
+interface NewsRow extends StateView, SharedRow {
   threadId: string;
   bumps: number;
   hasChildren: number;
   outcome: Outcome | null;
   exceptions: string | null;
   highlights: number | null;
+  /** Null for a message. */
+  memberships: string | null;
 }
 
-export function viewNewMessages(keys: readonly Slot[]): Query<SharedMessage[]> {
-  if (keys.length === 0) return known([]);
-  return sql`
-    SELECT ${viewColumns(NOBODY)}, ${SHARED_COLUMNS}, ${BUMPS} AS bumps,
-      n.outcome, n.exceptions, n.highlights_anyone AS highlights,
-      coalesce(n.thread_id, ${threadOf(sql`e.event_key`)}) AS threadId,
-      EXISTS (SELECT 1 FROM relations WHERE room_key = e.room_key AND parent_id = e.event_id) AS hasChildren
-    FROM ${each(keys)} AS given CROSS JOIN events AS e ON e.event_key = ${slot(sql`given.value`)}
-    LEFT JOIN notifications AS n
-      ON n.room_key = e.room_key AND ${ANY_KIND} AND n.position = e.event_key`
-    .all<MessageRow>()
-    .map((rows) => rows.map(toMessage));
+interface NewMessages {
+  messages: SharedMessage[];
+  senders: SharedMember[];
 }
 
-function toMessage({ outcome, exceptions, highlights, ...row }: MessageRow): SharedMessage {
-  const { sender, sentWith, threadId, bumps, hasChildren, ...view } = row;
-  return {
-    ...toShared(view, { sender, sentWith }),
-    threadId,
-    bumps: bumps === 1,
-    hasChildren: hasChildren === 1,
-    outcome: outcome ?? 0,
-    exceptions: JSON.parse(exceptions ?? "{}") as SharedMessage["exceptions"],
-    highlightsAnyone: highlights === null ? undefined : highlights === 1,
-  };
-}
-
-/** Reads the senders' current member events, except those that are too large. */
-export function viewSenders(
+/**
+ * Reads new messages, and their senders' current member events except those that are too large. The
+ * two share a statement, since the columns of a view are most of the SQL that a commit sends.
+ */
+export function viewNewMessages(
   roomId: RoomId,
+  keys: readonly Slot[],
   { senders, viewers }: { senders: ReadonlySet<UserId>; viewers: readonly UserId[] },
-): Query<SharedMember[]> {
-  if (senders.size === 0) return known([]);
+): Query<NewMessages> {
+  if (keys.length === 0) return known({ messages: [], senders: [] });
   const member = inForce({
     roomKey: keyOfRoom(roomId),
     type: sql`'m.room.member'`,
-    stateKey: sql`given.value`,
+    stateKey: sql`sender.value`,
     at: sql`${NOW}`,
   });
+  const wanted = sql`(
+    SELECT ${slot(sql`value`)} AS event_key, NULL AS since, NULL AS until FROM ${each(keys)}
+    UNION ALL
+    SELECT event_key, since, until FROM ${each(senders)} AS sender CROSS JOIN room_state AS s ON ${member}
+    CROSS JOIN events AS own USING (event_key) WHERE own.sender = sender.value
+      AND ${bytesOf(sql`own.event_key`)} + coalesce(${bytesOf(sql`own.replaces`)}, 0) <= ${MEMBER_EVENT_BYTES}
+    LIMIT -1)`;
   return sql`
-    SELECT ${stateColumns(NOBODY)}, ${SHARED_COLUMNS}, (
-      SELECT json_group_object(viewer.value, ${membershipBefore(sql`viewer.value`)})
-      FROM ${each(viewers)} AS viewer) AS memberships
-    FROM ${each(senders)} AS given CROSS JOIN room_state AS s ON ${member}
-    CROSS JOIN events AS e ON e.event_key = s.event_key AND e.sender = given.value
-    WHERE ${bytesOf(sql`e.event_key`)} + coalesce(${bytesOf(sql`e.replaces`)}, 0) <= ${MEMBER_EVENT_BYTES}`
-    .all<StateView & SharedRow & { memberships: string }>()
-    .map((rows) =>
-      rows.map(({ sender, sentWith, memberships, ...view }) => ({
+    SELECT ${stateColumns(NOBODY)}, ${SHARED_COLUMNS}, ${BUMPS} AS bumps,
+      n.outcome, n.exceptions, n.highlights_anyone AS highlights,
+      coalesce(n.thread_id, ${threadOf(sql`e.event_key`)}) AS threadId,
+      EXISTS (SELECT 1 FROM relations WHERE room_key = e.room_key AND parent_id = e.event_id) AS hasChildren,
+      iif(e.state_key IS NULL, NULL, (
+        SELECT json_group_object(viewer.value, ${membershipBefore(sql`viewer.value`)})
+        FROM ${each(viewers)} AS viewer)) AS memberships
+    FROM ${wanted} AS wanted CROSS JOIN events AS e ON e.event_key = wanted.event_key
+    LEFT JOIN notifications AS n
+      ON n.room_key = e.room_key AND ${ANY_KIND} AND n.position = e.event_key`
+    .all<NewsRow>()
+    .map(toNewMessages);
+}
+
+function toNewMessages(rows: readonly NewsRow[]): NewMessages {
+  const found: NewMessages = { messages: [], senders: [] };
+  for (const { outcome, exceptions, highlights, threadId, bumps, hasChildren, ...row } of rows) {
+    const { sender, sentWith, memberships, since, until, ...view } = row;
+    if (memberships === null) {
+      found.messages.push({
         ...toShared(view, { sender, sentWith }),
+        threadId,
+        bumps: bumps === 1,
+        hasChildren: hasChildren === 1,
+        outcome: outcome ?? 0,
+        exceptions: JSON.parse(exceptions ?? "{}") as SharedMessage["exceptions"],
+        highlightsAnyone: highlights === null ? undefined : highlights === 1,
+      });
+    } else {
+      found.senders.push({
+        ...toShared({ ...view, since, until }, { sender, sentWith }),
         memberships: JSON.parse(memberships) as SharedMember["memberships"],
-      })),
-    );
+      });
+    }
+  }
+  return found;
 }
 
 export type NewReceipt = Receipt & { position: number };
