@@ -148,3 +148,17 @@ test("a rejected event does not cut off the history before it", async () => {
   const alone = await peer.to(server).get(path`/v1/event/${events[1]!.id}`);
   expect(alone).toBeRefused(404, "M_NOT_FOUND");
 });
+
+test("a hidden message is not served as the auth event of a rejected one", async () => {
+  const { alice, peer } = await host();
+  const roomId = await alice.createRoom({ preset: "public_chat" });
+  await alice.setState(roomId, "m.room.history_visibility", { history_visibility: "joined" });
+  const secret = await alice.send(roomId, "Secret");
+  const room = await peer.join(server, roomId);
+  const member = room.state("m.room.member", room.user)!;
+  const citing = room.build({ content: { body: "Citing" }, auth: [member, secret] });
+  await ok(peer.send(server, [citing]));
+  const { auth_chain } = await ok(peer.to(server).get(path`/v1/event_auth/${roomId}/${citing.id}`));
+  expect(auth_chain).toContainEqual(member.pdu);
+  expect(bodiesOf(auth_chain)).toEqual([]);
+});
