@@ -22,6 +22,8 @@ export interface Side {
 
 export interface Plan {
   rounds: number;
+  /** The target: how many times the small side's figure the large side's may be. */
+  mostGrowth?: number;
   /** Whether a figure is held to the target, or only reported. */
   isTarget: (name: string, measure: "time" | "rows") => boolean;
 }
@@ -67,7 +69,10 @@ async function interleave(sides: Side[], gauge: Gauge, rounds: number): Promise<
 }
 
 /** Both deployments must be behind the meter. */
-export async function compare(sides: [Side, Side], { rounds, isTarget }: Plan): Promise<Findings> {
+export async function compare(
+  sides: [Side, Side],
+  { rounds, mostGrowth = MOST_GROWTH, isTarget }: Plan,
+): Promise<Findings> {
   const rows = await interleave(sides, rowsOf, COUNTED_ROUNDS);
   for (const { deployment, warmUp } of sides) {
     await deployment.restart("plain");
@@ -79,7 +84,7 @@ export async function compare(sides: [Side, Side], { rounds, isTarget }: Plan): 
   function cells(name: string, measure: "time" | "rows"): string[] {
     const [small = NaN, large = NaN] = { time, rows }[measure].map((medians) => medians.get(name));
     const growth = `${(large / small).toFixed(2)}×`;
-    if (isTarget(name, measure) && !(large / small <= MOST_GROWTH))
+    if (isTarget(name, measure) && !(large / small <= mostGrowth))
       misses.push(`${name}: ${measure} ${growth}`);
     const show = measure === "time" ? (ms: number) => `${figure(ms)} ms` : whole;
     return [show(small), show(large), growth];

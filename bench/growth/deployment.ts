@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
-import { mkdtempSync, rmSync } from "node:fs";
+import { globSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { DatabaseSync } from "node:sqlite";
 import { setTimeout as sleep } from "node:timers/promises";
 import pMap from "p-map";
 import { bundle } from "../../cli/launcher/bundle.ts";
@@ -30,7 +31,9 @@ const { startRuntime, WORKER_NAME } = await import("../../cli/launcher/runtime.t
  */
 type Build = "metered" | "plain" | "inspected" | "metered and inspected";
 
-async function launch(build: Build, dataDir: string, port?: number): Promise<Runtime> {
+type Vars = Record<string, string>;
+
+async function launch(build: Build, dataDir: string, vars: Vars, port?: number): Promise<Runtime> {
   return startRuntime({
     bundle: await bundle(build.includes("metered") ? { entry: "test/meter/worker.ts" } : {}),
     dataDir,
@@ -41,6 +44,7 @@ async function launch(build: Build, dataDir: string, port?: number): Promise<Run
       RATE_LIMITS: "off",
       TRUSTED_KEY_SERVERS: "",
       ALLOW_PRIVATE_ADDRESSES: "true",
+      ...vars,
     },
     ...(build.includes("inspected") && {
       worker: { unsafeInspectorProxy: true },
@@ -58,18 +62,21 @@ export const mapConcurrently = <Item, Result>(
 /** Myelin in a workerd of its own. */
 export class Deployment implements AsyncDisposable {
   readonly dataDir: string;
+  /** Settings of its own. A change applies from the next restart. */
+  readonly vars: Vars;
   #build: Build;
   #runtime: Runtime;
 
-  private constructor(dataDir: string, build: Build, runtime: Runtime) {
+  private constructor(dataDir: string, vars: Vars, build: Build, runtime: Runtime) {
     this.dataDir = dataDir;
+    this.vars = { ...vars };
     this.#build = build;
     this.#runtime = runtime;
   }
 
-  static async start(build: Build): Promise<Deployment> {
+  static async start(build: Build, vars: Vars = {}): Promise<Deployment> {
     const dataDir = mkdtempSync(join(folder, "data-"));
-    return new Deployment(dataDir, build, await launch(build, dataDir));
+    return new Deployment(dataDir, vars, build, await launch(build, dataDir, vars));
   }
 
   /** Keeps the data and the port, so clients carry on. */
@@ -77,7 +84,23 @@ export class Deployment implements AsyncDisposable {
     await this.#runtime.miniflare.dispose();
     whileDown?.();
     this.#build = build;
-    this.#runtime = await launch(build, this.dataDir, Number(new URL(this.#runtime.url).port));
+    this.#runtime = await launch(
+      build,
+      this.dataDir,
+      this.vars,
+      Number(new URL(this.#runtime.url).port),
+    );
+  }
+
+  /** Opens the file of the database that has this table. The server must be down. */
+  openDatabase(table = "events"): DatabaseSync {
+    for (const file of globSync("d1/**/*.sqlite", { cwd: this.dataDir })) {
+      const database = new DatabaseSync(join(this.dataDir, file));
+      if (database.prepare("SELECT 1 FROM sqlite_master WHERE name = ?").get(table))
+        return database;
+      database.close();
+    }
+    throw new Error(`No database has the table ${table}`);
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

@@ -92,6 +92,11 @@ function commands({ env, exports, runScheduled }: Access) {
       ).results;
     },
 
+    async databaseBytes(binding: string) {
+      const database = Reflect.get(env, binding) as D1Database;
+      return (await database.prepare("SELECT 1").all()).meta.size_after;
+    },
+
     /** An object of the bucket in base64, or null if there is none. */
     async readR2(key: string) {
       const object = await (Reflect.get(env, "MEDIA") as R2Bucket).get(key);
