@@ -24,6 +24,11 @@ const RETRY_WAKES_AFTER_MS = 200;
 const LONGEST_BACK_OFF_MS = 600_000;
 /** The longest that a reply waits for wakes. */
 const WAIT_FOR_WAKES_MS = 5000;
+/**
+ * A room saves its cursors after each commit, until it commits faster than this for long. It then
+ * saves them at this rate, and its alarm saves the rest.
+ */
+const SAVES = { burst: 20, everyMs: 500 };
 const KEY = "announced";
 /** The name of the cursor that wakes syncs. */
 const WAKES = "wake";
@@ -96,6 +101,8 @@ export class RoomNotifier {
   #reached: Reached | undefined;
   /** The value that was last stored, as JSON. */
   #saved: string | undefined;
+  /** When the room may again make a whole burst of saves. */
+  #savesRestoredAt = 0;
   #failedAlarms = 0;
 
   constructor(host: Host) {
@@ -159,6 +166,7 @@ export class RoomNotifier {
       this.#window.reopen(this.#wakes.online);
     await this.#finish();
     this.#save();
+    this.#wakes.forget(this.#positions[WAKES] ?? 0);
     if (this.#window.heldAfter !== undefined)
       return this.#host.alarm.ringWithin(this.#window.msLeft);
     const cursors = [...this.#cursors.values()];
@@ -236,8 +244,14 @@ export class RoomNotifier {
     );
   }
 
+  #saveUnlessBusy(): void {
+    const restoredAt = Math.max(this.#savesRestoredAt, Date.now()) + SAVES.everyMs;
+    if (restoredAt - Date.now() > SAVES.burst * SAVES.everyMs) return;
+    this.#savesRestoredAt = restoredAt;
+    this.#save();
+  }
+
   #save(): void {
-    this.#wakes.forget(this.#positions[WAKES] ?? 0);
     const saved: Saved = { epoch: this.#epoch, reached: this.#reached, ...this.#positions };
     const json = JSON.stringify(saved);
     if (json !== this.#saved) this.#host.storage.put(KEY, saved);
@@ -269,7 +283,8 @@ export class RoomNotifier {
         ...Array.from(this.#cursors.values(), (cursor) => cursor.run()),
       ]);
       // Others now hold this position. If the object died with it unsaved, a rollback could reuse it.
-      this.#save();
+      this.#saveUnlessBusy();
+      this.#wakes.forget(this.#positions[WAKES] ?? 0);
       if (wakes?.hasFailed && !wasFailing) await this.#host.alarm.ringWithin(RETRY_WAKES_AFTER_MS);
     } catch (error) {
       this.#onError(error);
