@@ -25,7 +25,7 @@ Simulates days of use on local workerd, and prices a month of them. Fails if a t
   --members N       The size of the company's room, from 10 (default ${COMPANY_SIZE})
   --detail          Also list the handlers, tables and keys behind each count`;
 
-const TARGETS = { idleListPrice: 1, teamWithPreflights: 7.3, companyCharge: 140 };
+const TARGETS = { idleListPrice: 1, teamWithPreflights: 6.25, companyCharge: 100 };
 
 const { values: flags } = parseArgs({
   options: {

@@ -46,10 +46,9 @@ test("the end of typing and its message share a sync, and afterwards no object s
     expect(tally["object rows written"]).toBeUndefined();
     expect(tally["object requests"]).toEqual({
       "NotifierObject.fetch": polls,
-      "UserSyncObject.readDevice": 2,
     });
     // It hibernated during every one of them.
-    expect(tally["object starts"]).toEqual({ NotifierObject: polls, UserSyncObject: 2 });
+    expect(tally["object starts"]).toEqual({ NotifierObject: polls });
 
     leave([bob]);
     await world.run(() => world.sleep(MINUTE));
