@@ -156,7 +156,8 @@ test("a hidden message is not served as the auth event of a rejected one", async
   const secret = await alice.send(roomId, "Secret");
   const room = await peer.join(server, roomId);
   const member = room.state("m.room.member", room.user)!;
-  const citing = room.build({ content: { body: "Citing" }, auth: [member, secret] });
+  const fields = { auth_events: [member.id, secret] };
+  const citing = room.build({ content: { body: "Citing" }, fields });
   await ok(peer.send(server, [citing]));
   const { auth_chain } = await ok(peer.to(server).get(path`/v1/event_auth/${roomId}/${citing.id}`));
   expect(auth_chain).toContainEqual(member.pdu);
