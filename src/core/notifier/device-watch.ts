@@ -6,7 +6,7 @@ import type { Server } from "../server/server.ts";
 import { type DeviceUpdates, NO_UPDATES, type ToDeviceRange } from "./user-updates.ts";
 
 /** However well a device is watched, it reads its sync object again after this long. */
-const READ_AGAIN_MS = 900_000;
+const READ_AGAIN_MS = 600_000;
 
 /** What a sync knows of its device. It holds until a wake says otherwise. */
 export interface KnownDevice {

@@ -104,9 +104,9 @@ export class Watch<Kept> {
     this.#listener = listener;
     this.#fingerprint = digest(JSON.stringify([syncStampOf(server), requester, parameters]));
     this.#terms = { readAgainAt, startByReadingAt, expiresAt, renewLeaseAt };
-    this.#isUnbroken =
-      !isImmediate && state?.fingerprint === this.#fingerprint && Date.now() < startByReadingAt;
-    const device = this.#isUnbroken ? state?.device : undefined;
+    const applies = !isImmediate && state?.fingerprint === this.#fingerprint;
+    this.#isUnbroken = applies && Date.now() < startByReadingAt;
+    const device = applies ? state.device : undefined;
     this.#device = new DeviceWatch(options, options.toDevice, device);
   }
 

@@ -45,10 +45,10 @@ test("the end of typing and its message share a sync, and afterwards no object s
     expect(tally["object alarms"]).toBeUndefined();
     expect(tally["object rows written"]).toBeUndefined();
     expect(tally["object requests"]).toEqual({
-      "NotifierObject.fetch": polls,
+      "NotifierObject.fetch": polls, "UserSyncObject.readDevice": 1,
     });
     // It hibernated during every one of them.
-    expect(tally["object starts"]).toEqual({ NotifierObject: polls });
+    expect(tally["object starts"]).toEqual({ NotifierObject: polls, UserSyncObject: 1 });
 
     leave([bob]);
     await world.run(() => world.sleep(MINUTE));
