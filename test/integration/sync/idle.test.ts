@@ -45,7 +45,8 @@ test("the end of typing and its message share a sync, and afterwards no object s
     expect(tally["object alarms"]).toBeUndefined();
     expect(tally["object rows written"]).toBeUndefined();
     expect(tally["object requests"]).toEqual({
-      "NotifierObject.fetch": polls, "UserSyncObject.readDevice": 1,
+      "NotifierObject.fetch": polls,
+      "UserSyncObject.readDevice": 1,
     });
     // It hibernated during every one of them.
     expect(tally["object starts"]).toEqual({ NotifierObject: polls, UserSyncObject: 1 });
