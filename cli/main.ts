@@ -34,6 +34,7 @@ const COMMANDS = new Map<string, { summary: string; load: () => Promise<Command>
       load: () => import("./commands/recover.ts"),
     },
   ],
+  ["import", { summary: "", load: () => import("./commands/import.ts") }],
   [
     "user",
     { summary: "List, create and change accounts", load: () => import("./commands/user.ts") },
@@ -42,7 +43,10 @@ const COMMANDS = new Map<string, { summary: string; load: () => Promise<Command>
 
 const help = `Usage: myelin COMMAND [flags]
 
-${[...COMMANDS].map(([name, { summary }]) => `  ${name.padEnd(10)}${summary}`).join("\n")}
+${[...COMMANDS]
+  .filter(([, { summary }]) => summary)
+  .map(([name, { summary }]) => `  ${name.padEnd(10)}${summary}`)
+  .join("\n")}
 
 Each command explains itself with --help. myelin --version shows the version.`;
 

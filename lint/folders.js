@@ -4,7 +4,8 @@ const within = (parent, names) => names.split(" ").map((name) => `${parent}/${na
 
 export const FOLDERS = [
   "cli",
-  ...within("cli", "commands backup client launcher toolchain"),
+  ...within("cli", "commands import import/rooms import/accounts import/frame backup"),
+  ...within("cli", "client launcher toolchain"),
   "src",
   "src/api",
   ...within("src/api", "federation admin client/auth client/e2ee client/rooms client/users client"),

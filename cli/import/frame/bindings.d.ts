@@ -1,0 +1,6 @@
+// The names that the server's store takes from the Workers runtime, so that an import can use its queries.
+type D1Database = import("@cloudflare/workers-types/index.ts").D1Database;
+type D1PreparedStatement = import("@cloudflare/workers-types/index.ts").D1PreparedStatement;
+type D1Result = import("@cloudflare/workers-types/index.ts").D1Result;
+type R2Bucket = import("@cloudflare/workers-types/index.ts").R2Bucket;
+declare const scheduler: { wait(milliseconds: number): Promise<void> };

@@ -1,0 +1,109 @@
+// Reads Synapse's configuration as Synapse does, and finds the files that it names.
+import fs from "node:fs";
+import path from "node:path";
+import { parse } from "yaml";
+import { isServerName } from "../../../src/protocol/identifiers.ts";
+
+export type Section = Record<string, unknown>;
+
+export const isSection = (value: unknown): value is Section =>
+  typeof value === "object" && value !== null && !Array.isArray(value);
+
+/** A nested part of the configuration, which is empty if it is absent. */
+export const sectionOf = (value: unknown): Section => (isSection(value) ? value : {});
+
+export function readText(file: string): string {
+  try {
+    return fs.readFileSync(file, "utf8");
+  } catch (cause) {
+    const { code } = cause as NodeJS.ErrnoException;
+    const advice = code === "EACCES" ? "Run this as the user that runs Synapse" : "Check the path";
+    throw new Error(`Cannot read ${file}: ${code}. ${advice}`, { cause });
+  }
+}
+
+/** Synapse reads YAML 1.1, in which `yes` is true, and the last of two equal keys wins. */
+export function readYaml(file: string): unknown {
+  const text = readText(file);
+  try {
+    // An error's excerpt of the file could show a secret.
+    return parse(text, { version: "1.1", uniqueKeys: false, logLevel: "error" });
+  } catch (cause) {
+    const [reason = ""] = (cause as Error).message.split(":\n");
+    throw new Error(`${file} is not valid YAML: ${reason}`, { cause });
+  }
+}
+
+export class SynapseConfig {
+  readonly serverName: string;
+  /** Every top-level option. A later file's option replaces an earlier file's whole. */
+  readonly options: Section;
+  readonly #workingDir: string;
+  /** The folder of each configuration file, the last file's first. */
+  readonly #folders: string[];
+
+  constructor(files: string[], workingDir: string) {
+    this.options = Object.assign({}, ...files.map((file) => sectionOf(readYaml(file)))) as Section;
+    this.#workingDir = workingDir;
+    this.#folders = [...new Set(files.toReversed().map((file) => path.dirname(file)))];
+    const name = this.options.server_name;
+    if (typeof name !== "string" || !isServerName(name)) {
+      throw new Error(
+        "The configuration has no valid server_name. Name every file and folder that Synapse is started with, such as homeserver.yaml conf.d",
+      );
+    }
+    this.serverName = name;
+  }
+
+  /**
+   * Finds a file or folder that the configuration names. Synapse takes a relative path from the
+   * folder that it was started in, which is usually the configuration's. A path that is not there may
+   * be a container's, so its end is then looked for beside the configuration.
+   */
+  find(written: string): string | undefined {
+    const existing = (folders: string[], tail: string): string[] =>
+      folders.map((folder) => path.resolve(folder, tail)).filter((file) => fs.existsSync(file));
+    const exact = existing([...this.#folders, this.#workingDir], written);
+    const [first, second] = new Set(exact.map((file) => fs.realpathSync(file)));
+    if (second) {
+      throw new Error(
+        `${written} could be ${first} or ${second}. Give its full path in the configuration`,
+      );
+    }
+    if (first || !path.isAbsolute(written)) return first;
+    const parts = written.split("/").filter(Boolean);
+    return parts.flatMap((_, start) => existing(this.#folders, parts.slice(start).join("/")))[0];
+  }
+
+  /** Like `find`, for a path that must exist. `option` is the option that names it. */
+  require(option: string, written: unknown): string {
+    const found = typeof written === "string" ? this.find(written) : undefined;
+    if (found) return found;
+    throw new Error(
+      `${option} names ${String(written)}, which is not there. Run this in the folder that Synapse runs in, or correct the path in a copy of the configuration`,
+    );
+  }
+
+  /** A secret that is given as the option `name`, or in the file that `NAME_path` names. */
+  secret(name: string, section: Section = this.options): string | undefined {
+    const [inline, file] = [section[name], section[`${name}_path`]];
+    if (file) return readText(this.require(`${name}_path`, file)).trim();
+    return typeof inline === "string" || typeof inline === "number" ? String(inline) : undefined;
+  }
+}
+
+/** Each name is a file, or a folder whose `.yaml` files count in the order of their names. */
+export function readConfig(names: string[], workingDir: string): SynapseConfig {
+  const files = names.flatMap((name) => {
+    const place = path.resolve(workingDir, name);
+    if (!fs.statSync(place, { throwIfNoEntry: false })?.isDirectory()) return place;
+    return fs
+      .readdirSync(place)
+      .toSorted()
+      .map((entry) => path.join(place, entry))
+      .filter(
+        (file) => file.endsWith(".yaml") && fs.statSync(file, { throwIfNoEntry: false })?.isFile(),
+      );
+  });
+  return new SynapseConfig(files, workingDir);
+}
