@@ -2,6 +2,7 @@ import type { Job, JobKind } from "../core/jobs/job.ts";
 import { wakeSyncs } from "../core/notifier/wake-syncs.ts";
 import { wakeSyncsJob } from "../core/notifier/write-and-wake.ts";
 import { recoverJob } from "../core/server/epoch.ts";
+import { moveHistoryJob } from "../core/segments/move-job.ts";
 import type { Server } from "../core/server/server.ts";
 import { finishErasuresJob, leaveAllRoomsJob } from "../features/auth/deactivate.ts";
 import { withdrawAddresses, withdrawAddressesJob } from "../features/auth/threepid-bindings.ts";
@@ -17,7 +18,7 @@ import { redactUser, redactUserJob } from "../features/moderation/redact-user.ts
 import { purgeRoomJob } from "../features/moderation/start-purge.ts";
 import { finishErasures } from "../features/operations/finish-erasures.ts";
 import { indexFiles, indexFilesJob } from "../features/operations/index-files.ts";
-import { moveHistory, moveHistoryJob } from "../features/operations/move-history.ts";
+import { moveHistory } from "../features/operations/move-history.ts";
 import { recover } from "../features/operations/recovery.ts";
 import { removeGuestsJob } from "../features/rooms/guest-access.ts";
 import { leaveAllRooms } from "../features/rooms/leave-all-rooms.ts";

@@ -1,9 +1,10 @@
 import type { RoomId } from "../../protocol/identifiers.ts";
-import { sql } from "../../store/database/sql.ts";
+import { type Query, sql } from "../../store/database/sql.ts";
 import { keyOfRoom } from "../../store/room/commit.ts";
 import { ignoreUnreadable, readSegment } from "../../store/segments/read.ts";
 import {
   deleteLocators,
+  deleteMovedDeltas,
   deleteSegments,
   forgetMovedInSearch,
   locatorsIn,
@@ -16,9 +17,14 @@ const SEGMENTS_PER_STEP = 6;
 
 /**
  * Drops some of the segments of a room that a purge has emptied, and says whether there may be more.
- * An unreadable segment's locators stay, and mislead nobody, since a match is always confirmed.
+ * `first` runs in the same batch. An unreadable segment's locators stay, and mislead nobody, since a
+ * match is always confirmed.
  */
-export async function dropSegments(server: Server, roomId: RoomId): Promise<boolean> {
+export async function dropSegments(
+  server: Server,
+  roomId: RoomId,
+  first: Query<unknown>,
+): Promise<boolean> {
   const segments = await server.db.run(
     selectSegments(
       sql`segments AS s WHERE room_key = ${keyOfRoom(roomId)} LIMIT ${SEGMENTS_PER_STEP}`,
@@ -32,7 +38,9 @@ export async function dropSegments(server: Server, roomId: RoomId): Promise<bool
     })),
   );
   await server.db.batch([
+    first,
     guardSegments(segments),
+    deleteMovedDeltas(held.flatMap(({ events }) => events)),
     deleteLocators(held.flatMap(({ key, events }) => locatorsIn(key, events))),
     deleteSegments(segments),
     forgetMovedInSearch(held.flatMap(({ events }) => events)),

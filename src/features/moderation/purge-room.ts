@@ -1,4 +1,5 @@
 import { writeAndWake } from "../../core/notifier/write-and-wake.ts";
+import { dropSegments } from "../../core/segments/drop.ts";
 import { isDatabaseFull } from "../../core/server/failures.ts";
 import type { Server } from "../../core/server/server.ts";
 import { objectStub } from "../../platform/bindings.ts";
@@ -144,11 +145,13 @@ async function isDelivered(server: Server, roomId: RoomId): Promise<boolean> {
 }
 
 async function deleteRows(
-  { db }: Server,
+  server: Server,
   { purgeId, roomId }: Purge,
   tables: string[],
 ): Promise<Stage> {
-  const [, left] = await db.batch([guardPurge(purgeId), deleteRoomRows(roomId, tables)]);
+  // The segments go first, since an event could be recalled from one. An emptied room gets no more.
+  if (await dropSegments(server, roomId, guardPurge(purgeId))) return { stage: "rows", tables };
+  const [, left] = await server.db.batch([guardPurge(purgeId), deleteRoomRows(roomId, tables)]);
   return left.length > 0 ? { stage: "rows", tables: left } : { stage: "events" };
 }
 

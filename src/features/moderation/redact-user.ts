@@ -5,7 +5,12 @@ import type { Server } from "../../core/server/server.ts";
 import { ADMIN_LIMITS } from "../../platform/limits/operations.ts";
 import { randomLetters } from "../../platform/random.ts";
 import { invalidParam, type MatrixError } from "../../protocol/errors.ts";
-import { type EventId, type RoomId, serverNameOf } from "../../protocol/identifiers.ts";
+import {
+  type EventId,
+  type RoomId,
+  serverNameOf,
+  type UserId,
+} from "../../protocol/identifiers.ts";
 import { FOREVER } from "../../store/database/stream.ts";
 import {
   findRoomToRedact,
@@ -13,9 +18,12 @@ import {
   insertUserRedaction,
   type RedactionRequest,
   scanForSender,
+  type Scanned,
   updateUserRedaction,
 } from "../../store/moderation/user-redactions.ts";
+import { readSegment, SegmentUnreadable } from "../../store/segments/read.ts";
 import { type Admin, isOperator, logAction } from "../../store/server/admin-log.ts";
+import type { HistoryPoint } from "../../store/timeline/timelines.ts";
 
 export const redactUserJob = defineJob<{ id: string }>("redact-user");
 
@@ -70,21 +78,22 @@ export async function redactUser(
   }
   if (room.roomKey !== progress.roomKey) return startOf(room.roomKey);
 
-  const scanned = await server.db.run(scanForSender(room.roomKey, request.userId, progress));
+  const { scanned, horizon, unreadable } = await readPage(server, request.userId, progress);
   const most = Math.min(REDACTED_PER_STEP, request.limit - progress.count);
   const found = scanned.filter(({ eventId }) => eventId !== null).slice(0, most);
   const targets = found.flatMap(({ eventId }) => eventId ?? []);
   const refused = await Promise.all(
     targets.map((target) => redact(server, request, room.roomId, target)),
   );
-  if (refused.flat().length > 0) {
-    const all = [...Object.entries(failures), ...refused.flat()].slice(0, ADMIN_LIMITS.replyRows);
+  const failed = [...unreadable, ...refused.flat()];
+  if (failed.length > 0) {
+    const all = [...Object.entries(failures), ...failed].slice(0, ADMIN_LIMITS.replyRows);
     await server.db.run(
       updateUserRedaction(id, { ...redaction, failures: Object.fromEntries(all) }),
     );
   }
 
-  const last = (found.length === most ? found : scanned).at(-1);
+  const last = found.length === most ? found.at(-1) : horizon;
   if (!last) return startOf(room.roomKey + 1);
   return {
     ...progress,
@@ -92,6 +101,43 @@ export async function redactUser(
     offset: last.offset,
     count: progress.count + found.length,
   };
+}
+
+const newestFirst = (a: HistoryPoint, b: HistoryPoint): number =>
+  b.position - a.position || b.offset - a.offset;
+
+/**
+ * The history before a point, from D1 and from segments, newest first. It ends at `horizon`, or else
+ * at the room's start. `unreadable` has the folder and the error of each segment that is left out.
+ */
+async function readPage(
+  { db, env }: Server,
+  userId: UserId,
+  before: Progress,
+): Promise<{ scanned: Scanned[]; horizon?: HistoryPoint; unreadable: [string, string][] }> {
+  const { rows, segments, erased, horizons } = await db.run(
+    scanForSender(before.roomKey, userId, before),
+  );
+  const inDatabase = new Set([...rows.map(({ key }) => key), ...erased]);
+  const unreadable: [string, string][] = [];
+  const moved: Scanned[] = [];
+  for (const segment of segments.filter(({ messages }) => messages > 0)) {
+    const events = await readSegment(env.MEDIA, segment).catch((error: unknown) => {
+      if (!(error instanceof SegmentUnreadable)) throw error;
+      unreadable.push([segment.folder, error.refusal.body.error ?? error.problem]);
+      return [];
+    });
+    for (const { event_key: key, position, backfill_offset, ...event } of events) {
+      if (position === null || event.sender !== userId || event.redacted_by !== null) continue;
+      if (!inDatabase.has(key))
+        moved.push({ key, position, offset: backfill_offset ?? 0, eventId: event.event_id });
+    }
+  }
+  const [horizon] = horizons.toSorted(newestFirst);
+  const scanned = [...rows, ...moved]
+    .filter((row) => newestFirst(before, row) < 0 && (!horizon || newestFirst(row, horizon) <= 0))
+    .sort(newestFirst);
+  return { scanned, horizon, unreadable };
 }
 
 /** Redacts one event. Returns its ID and the reason if the room refuses, and otherwise nothing. */

@@ -1,6 +1,6 @@
 // Moves the oldest history to R2 while the database is above its target, and rewrites the segments
 // whose events have been recalled. docs/contributing/segments.md explains the design.
-import { defineJob } from "../../core/jobs/job.ts";
+import { moveHistoryJob } from "../../core/segments/move-job.ts";
 import { type Server, stampOf } from "../../core/server/server.ts";
 import { objectStub } from "../../platform/bindings.ts";
 import { MEGABYTE } from "../../platform/limits/media.ts";
@@ -22,9 +22,6 @@ import { applyMoves, deleteBuriedStubs, type Move } from "../../store/operations
 import { isTracking } from "../../store/operations/snapshot.ts";
 import type { Segment } from "../../store/segments/segments.ts";
 import { type Mover, prepareMove, prepareRewrite } from "./write-segments.ts";
-
-/** Listing a job is a write, which a full database refuses. Upkeep starts this one again anyway. */
-export const moveHistoryJob = defineJob("move-history", { isListed: false });
 
 /** The steps in one pass of upkeep, and how long the job leaves upkeep to work alone. */
 const STEPS_PER_PASS = 3;

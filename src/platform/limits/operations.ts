@@ -35,4 +35,6 @@ export const UPKEEP_LIMITS = {
   keptForAbsentClientsMs: 30 * DAY_MS,
   /** The events that one step of message retention reads and rewrites. */
   eventsExpiredPerStep: 200,
+  /** The segments that one step of retention, of a purge or of redacting a user reads. */
+  segmentsErasedPerStep: 2,
 } as const;

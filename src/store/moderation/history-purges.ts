@@ -28,10 +28,24 @@ export const insertHistoryPurge = (purgeId: string, purge: HistoryPurge): Query<
       VALUES (${purgeId}, ${keyOfRoom(purge.roomId)}, ${purge.before.position}, ${purge.before.offset},
         ${purge.sentBefore}, ${purge.includesLocal})`.changes();
 
-export const findHistoryPurge = (
-  purgeId: string,
-): Query<{ finishedAt: number | null } | undefined> =>
-  sql`SELECT finished_at AS finishedAt FROM history_purges WHERE purge_id = ${purgeId}`.first();
+export interface StoredHistoryPurge extends HistoryPurge {
+  version: string;
+  finishedAt: number | null;
+}
+
+type PurgeRow = HistoryPoint &
+  Omit<StoredHistoryPurge, "before" | "includesLocal"> & { includesLocal: number };
+
+export const findHistoryPurge = (purgeId: string): Query<StoredHistoryPurge | undefined> =>
+  sql`SELECT room_id AS roomId, version, purge.position, backfill_offset AS offset,
+        sent_before AS sentBefore, includes_local AS includesLocal, finished_at AS finishedAt
+      FROM history_purges AS purge CROSS JOIN rooms USING (room_key) WHERE purge_id = ${purgeId}`
+    .first<PurgeRow>()
+    .map((row) => {
+      if (!row) return undefined;
+      const { position, offset, includesLocal, ...rest } = row;
+      return { ...rest, before: { position, offset }, includesLocal: includesLocal === 1 };
+    });
 
 export const listUnfinishedHistoryPurges = (): Query<{ purgeId: string }[]> =>
   sql`SELECT purge_id AS purgeId FROM history_purges WHERE finished_at IS NULL LIMIT 20`.all();

@@ -8,13 +8,17 @@ import { jsonOf, shrinkEventJson } from "../room/event-json.ts";
 import { deleteFileEvents } from "../room/file-events.ts";
 import { deleteRelations } from "../room/relations.ts";
 import { forgetInSearch } from "../room/search-removals.ts";
+import { SEGMENT_COLUMNS, type Segment, type SegmentRow, toSegment } from "../segments/segments.ts";
 import { wakeRooms } from "../server/due-wakes.ts";
 
 export interface OldEvent {
   key: number;
   roomId: RoomId;
   version: string;
-  /** Null for an event that is kept: state, and redactions, which others may still need to apply. */
+  /**
+   * Null for an event that is kept: state, and redactions, which others may still need to apply. Null
+   * too for a stub, which is erased with its segment.
+   */
   json: string | null;
 }
 
@@ -29,8 +33,15 @@ export const oldEventColumns = (wanted: Sql = sql`TRUE`): Sql => sql`
 const arrivedBy = (time: number): Sql => sql`events AS e
   WHERE e.event_key > (SELECT expired_to FROM retention) AND e.event_key <= ${positionAt(time)}`;
 
+/** The least key in a segment that retention has not dealt with, as an index spells it. */
+const FIRST_UNEXPIRED = sql`max(first_key, expired_to + 1)`;
+
+const segmentsDueBy = (time: number): Sql => sql`segments AS s INDEXED BY segments_to_expire
+  WHERE expired_to < last_key AND ${FIRST_UNEXPIRED} <= ${positionAt(time)}`;
+
 export const hasOldEvents = (time: number): Query<boolean> =>
-  sql`SELECT 1 FROM ${arrivedBy(time)} LIMIT 1`.exists();
+  sql`SELECT 1 WHERE EXISTS (SELECT 1 FROM ${arrivedBy(time)})
+        OR EXISTS (SELECT 1 FROM ${segmentsDueBy(time)})`.exists();
 
 /** The next events that had arrived by a time, and that retention has not dealt with. */
 export const listOldEvents = (time: number): Query<OldEvent[]> =>
@@ -69,3 +80,38 @@ export function eraseMessages(
 
 export const markExpiredTo = (key: number): Query<unknown> =>
   sql`UPDATE retention SET expired_to = max(expired_to, ${key})`.changes();
+
+export interface OldSegment {
+  segment: Segment;
+  roomId: RoomId;
+  version: string;
+  /** Its events have expired from the first of these keys up to the second. */
+  dueFrom: number;
+  dueTo: number;
+}
+
+/** The next segments with events that had arrived by a time, beyond those due from the key `after`. */
+export const listOldSegments = (time: number, after: number): Query<OldSegment[]> =>
+  sql`SELECT due.*, room_id AS roomId, version, ${positionAt(time)} AS dueTo
+      FROM (SELECT ${SEGMENT_COLUMNS}, ${FIRST_UNEXPIRED} AS dueFrom
+            FROM ${segmentsDueBy(time)} AND ${FIRST_UNEXPIRED} > ${after}
+            ORDER BY ${FIRST_UNEXPIRED} LIMIT ${UPKEEP_LIMITS.segmentsErasedPerStep}) AS due
+      CROSS JOIN rooms ON room_key = due.roomKey ORDER BY dueFrom`
+    .all<SegmentRow & Omit<OldSegment, "segment">>()
+    .map((rows) =>
+      rows.map(({ roomId, version, dueFrom, dueTo, ...row }) => ({
+        segment: toSegment(row),
+        roomId,
+        version,
+        dueFrom,
+        dueTo,
+      })),
+    );
+
+export const markSegmentExpiredTo = (segment: Segment, key: number): Query<unknown> =>
+  sql`UPDATE segments SET expired_to = max(expired_to, ${key})
+      WHERE segment_key = ${segment.key}`.changes();
+
+/** Whether more than this many moved events are back in D1, until their segments are rewritten. */
+export const hasMoreRecalledThan = (count: number): Query<boolean> =>
+  sql`SELECT 1 FROM recalled_events LIMIT 1 OFFSET ${count}`.exists();

@@ -1,8 +1,12 @@
+import { UPKEEP_LIMITS } from "../../platform/limits/operations.ts";
 import type { EventId, RoomId, UserId } from "../../protocol/identifiers.ts";
 import { each, type Query, sql, together } from "../database/sql.ts";
+import { listSegmentsIn, type Segment } from "../segments/segments.ts";
 import type { HistoryPoint } from "../timeline/timelines.ts";
 
 const SCANNED_PER_STEP = 1000;
+/** More erased events than ever wait for their segments to be rewritten. */
+const MOST_ERASED = 10_000;
 /** How many requests to redact a user's messages keep their outcome for the admin to read. */
 const KEPT_REDACTIONS = 1000;
 
@@ -62,15 +66,47 @@ export const findRoomToRedact = (
           WHERE room_key = rooms.room_key AND type = 'm.room.member' AND state_key = ${userId})
       ORDER BY room_key LIMIT 1`.first();
 
-/** A page of history, newest first. Only the user's unredacted messages have an `eventId`. */
-export const scanForSender = (
+/** A place in a room's history. Only the user's unredacted messages have an `eventId`. */
+export type Scanned = HistoryPoint & { key: number; eventId: EventId | null };
+
+export interface SenderScan {
+  /** The rows in D1, newest first. */
+  rows: Scanned[];
+  segments: Segment[];
+  /** The keys of events that have left the timeline since those segments were written. */
+  erased: number[];
+  /** Where the rows or the segments were cut short. What comes before it is not all here. */
+  horizons: HistoryPoint[];
+}
+
+/** A page of the history before a point. */
+export function scanForSender(
   roomKey: number,
   sender: UserId,
   before: HistoryPoint,
-): Query<(HistoryPoint & { eventId: EventId | null })[]> =>
-  sql`SELECT position, backfill_offset AS offset,
+): Query<SenderScan> {
+  const { segmentsErasedPerStep } = UPKEEP_LIMITS;
+  const upTo = { position: before.position, offset: before.offset - 1 };
+  const range = { after: { position: 0, offset: 0 }, upTo, direction: "b" } as const;
+  return together({
+    rows: sql`
+      SELECT event_key AS key, position, backfill_offset AS offset,
         iif(sender = ${sender} AND redacted_by IS NULL AND state_key IS NULL
           AND type != 'm.room.redaction', event_id, NULL) AS eventId
       FROM events WHERE room_key = ${roomKey} AND position IS NOT NULL
         AND (position, backfill_offset) < (${before.position}, ${before.offset})
-      ORDER BY position DESC, backfill_offset DESC LIMIT ${SCANNED_PER_STEP}`.all();
+      ORDER BY position DESC, backfill_offset DESC LIMIT ${SCANNED_PER_STEP}`.all<Scanned>(),
+    segments: listSegmentsIn(sql`${roomKey}`, range, segmentsErasedPerStep),
+    erased: sql`
+      SELECT event_key AS key FROM recalled_events AS recalled CROSS JOIN events USING (event_key)
+      WHERE recalled.room_key = ${roomKey} AND position IS NULL LIMIT ${MOST_ERASED}`
+      .all<{ key: number }>()
+      .map((rows) => rows.map(({ key }) => key)),
+  }).map((scan) => ({
+    ...scan,
+    horizons: [
+      scan.rows[SCANNED_PER_STEP - 1],
+      scan.segments[segmentsErasedPerStep - 1]?.first,
+    ].filter((point) => point !== undefined),
+  }));
+}

@@ -28,6 +28,16 @@ export const forgetMovedInSearch = (events: readonly MovedEvent[]): Query<unknow
     (keys) => sql`INSERT OR IGNORE INTO search_removals (event_key) SELECT value FROM ${keys}`,
   );
 
+export const deleteMovedDeltas = (events: readonly MovedEvent[]): Query<unknown> =>
+  inChunks(
+    [
+      ...new Set(
+        events.flatMap(({ state_deltas }) => JSON.parse(state_deltas ?? "[]") as number[]),
+      ),
+    ],
+    (keys) => sql`DELETE FROM state_deltas WHERE delta_key IN (SELECT value FROM ${keys})`,
+  );
+
 /** Notes the time from which no row of `segments` has used these objects. */
 export const retireFolders = (folders: readonly string[], now: number): Query<unknown> =>
   sql`REPLACE INTO retired_segments (folder, retired_at)
