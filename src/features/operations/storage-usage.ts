@@ -1,8 +1,8 @@
 import type { Server } from "../../core/server/server.ts";
 import {
-  type Holding,
-  listLargestAccountData,
-  listLargestKeyBackups,
+  rankAccountData,
+  type Ranking,
+  rankKeyBackups,
 } from "../../store/operations/largest-holders.ts";
 import { listUsage, type Usage } from "../../store/server/allowances.ts";
 
@@ -24,12 +24,13 @@ export async function listLargestUsage({ db }: Server): Promise<Map<Usage["kind"
   return byKind(largest);
 }
 
-/** The users who hold the most account data, and those with the largest key backups. */
-export const listLargestHoldings = async ({
-  db,
-}: Server): Promise<Record<"accountData" | "keyBackups", Holding[]>> => ({
-  accountData: await listLargestAccountData(db, LISTED_PER_KIND),
-  keyBackups: await listLargestKeyBackups(db, LISTED_PER_KIND),
+/** From a user's key on, those who hold the most account data, and those with the largest key backups. */
+export const listLargestHoldings = async (
+  { db }: Server,
+  fromUser: number,
+): Promise<Record<"accountData" | "keyBackups", Ranking>> => ({
+  accountData: await rankAccountData(db, fromUser, LISTED_PER_KIND),
+  keyBackups: await rankKeyBackups(db, fromUser, LISTED_PER_KIND),
 });
 
 const byKind = (rows: readonly Usage[]): Map<Usage["kind"], Usage[]> =>

@@ -3,13 +3,21 @@
 import type { UserId } from "../../protocol/identifiers.ts";
 import type { Database } from "../database/database.ts";
 import { each, type Query, type Sql, sql } from "../database/sql.ts";
-import { scan, type Table } from "../database/table-scans.ts";
+import { type Cursor, scan, type Table } from "../database/table-scans.ts";
 
 const ROWS_PER_SLICE = 10_000;
+/** An invocation may call D1 only so often, so a larger table is ranked a part at a time. */
+const SLICES_PER_RANKING = 100;
 
 export interface Holding {
   userId: UserId;
   bytes: number;
+}
+
+export interface Ranking {
+  largest: Holding[];
+  /** The key of the first user who was not reached, if any. */
+  nextUser: number | undefined;
 }
 
 interface Total {
@@ -36,27 +44,33 @@ const totalsIn = (slice: Sql): Query<Total[]> =>
       GROUP BY user_key ORDER BY user_key`.all();
 
 /** `table` must be in order of user, so that only a slice's last user can go on in the next. */
-async function listLargest(db: Database, table: Table, limit: number): Promise<Holding[]> {
+async function rank(db: Database, table: Table, start: Cursor, limit: number): Promise<Ranking> {
   let largest: Total[] = [];
   let last: Total | undefined;
-  for await (const totals of scan(db, table, totalsIn)) {
+  let slices = 0;
+  for await (const totals of scan(db, table, totalsIn, start)) {
     for (const total of totals) {
       if (total.userKey === last?.userKey) total.bytes += last.bytes;
       else if (last) largest.push(last);
       last = total;
     }
     largest = largest.toSorted((a, b) => b.bytes - a.bytes).slice(0, limit);
+    if (++slices === SLICES_PER_RANKING) break;
   }
-  if (!last) return [];
-  return db.run(
-    sql`SELECT user_id AS userId, value ->> 'bytes' AS bytes
-        FROM ${each([...largest, last])} CROSS JOIN users ON user_key = value ->> 'userKey'
-        ORDER BY 2 DESC LIMIT ${limit}`.all<Holding>(),
-  );
+  const isCut = slices === SLICES_PER_RANKING;
+  const totals = isCut || !last ? largest : [...largest, last];
+  return {
+    largest: await db.run(
+      sql`SELECT user_id AS userId, value ->> 'bytes' AS bytes
+          FROM ${each(totals)} CROSS JOIN users ON user_key = value ->> 'userKey'
+          ORDER BY 2 DESC LIMIT ${limit}`.all<Holding>(),
+    ),
+    nextUser: isCut ? last?.userKey : undefined,
+  };
 }
 
-export const listLargestAccountData = (db: Database, limit: number): Promise<Holding[]> =>
-  listLargest(db, ACCOUNT_DATA, limit);
+export const rankAccountData = (db: Database, fromUser: number, limit: number): Promise<Ranking> =>
+  rank(db, ACCOUNT_DATA, [fromUser, "", ""], limit);
 
-export const listLargestKeyBackups = (db: Database, limit: number): Promise<Holding[]> =>
-  listLargest(db, KEY_BACKUPS, limit);
+export const rankKeyBackups = (db: Database, fromUser: number, limit: number): Promise<Ranking> =>
+  rank(db, KEY_BACKUPS, [fromUser, 0], limit);

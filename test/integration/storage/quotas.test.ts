@@ -88,7 +88,8 @@ test("the console ranks users by their account data and their key backups", asyn
     const { version } = await ok(user.post("/room_keys/version", SETTINGS));
     await setBackupTotals(user, version, 1, 90e6);
   }
-  const { html } = await (await signIn(server, admin)).open("/admin/storage");
+  const browser = await signIn(server, admin);
+  let { html } = await browser.open("/admin/storage");
   const textUnder = (heading: string) =>
     html
       .split(`<h2>${heading}</h2>`)[1]
@@ -96,4 +97,15 @@ test("the console ranks users by their account data and their key backups", asyn
       ?.replaceAll(/<[^>]*>/g, "");
   expect(textUnder("Account data")).toContain(`now${bob.userId}8 MB${alice.userId}6 MB`);
   expect(textUnder("Key backups")).toContain(`${alice.userId}180 MB${bob.userId}90 MB`);
+
+  // A large server is ranked in parts, each of which begins with all of one user's data.
+  const [{ key }] = await server.query(
+    "SELECT user_key AS key FROM users WHERE user_id = ?",
+    bob.userId,
+  );
+  ({ html } = await browser.open(`/admin/storage?from=${key}`));
+  expect(textUnder("Account data")).toContain(`now${bob.userId}8 MB`);
+  expect(textUnder("Key backups")).toContain(`${bob.userId}90 MB`);
+  ({ html } = await browser.open(`/admin/storage?from=${key + 1}`));
+  expect(textUnder("Account data")).not.toContain(bob.userId);
 });

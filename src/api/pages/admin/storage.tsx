@@ -7,12 +7,12 @@ import {
   listLargestUsage,
 } from "../../../features/operations/storage-usage.ts";
 import { isUserId } from "../../../protocol/identifiers.ts";
-import type { Holding } from "../../../store/operations/largest-holders.ts";
+import type { Ranking } from "../../../store/operations/largest-holders.ts";
 import type { Usage } from "../../../store/server/allowances.ts";
 import type { Account } from "../../../store/users/user-views.ts";
 import { Id } from "../../html/components.tsx";
 import { page } from "../../html/page.tsx";
-import { flag } from "../../http/schemas.ts";
+import { count, flag } from "../../http/schemas.ts";
 import { consoleView, inConsole } from "./frame.tsx";
 import { Action, Badge, Facts, formatBytes, Time, UserLink, userUrl } from "./parts.tsx";
 import { Table } from "./table.tsx";
@@ -40,15 +40,23 @@ const UsageTable = (props: { server: Server; of: string; rows?: Usage[] }): JSX.
   />
 );
 
-const HoldingTable = ({ rows }: { rows: Holding[] }): JSX.Element => (
-  <Table
-    rows={rows}
-    empty="Nobody has stored any."
-    columns={{
-      User: ({ userId }) => <UserLink userId={userId} />,
-      "Stored now": ({ bytes }) => formatBytes(bytes),
-    }}
-  />
+const HoldingTable = ({ largest, nextUser }: Ranking): JSX.Element => (
+  <>
+    <Table
+      rows={largest}
+      empty="Nobody has stored any."
+      columns={{
+        User: ({ userId }) => <UserLink userId={userId} />,
+        "Stored now": ({ bytes }) => formatBytes(bytes),
+      }}
+    />
+    {nextUser !== undefined && (
+      <p class="muted">
+        There is too much to rank at once. See{" "}
+        <a href={`/admin/storage?from=${nextUser}`}>the users who registered later</a>.
+      </p>
+    )}
+  </>
 );
 
 /** The part of a user's page that shows what they have stored, and lifts or restores their limits. */
@@ -92,9 +100,10 @@ export const storagePages = [
     method: "GET",
     path: "/admin/storage",
     ...inConsole("Storage"),
-    async handle({ server }) {
+    query: z.object({ from: count(Number.MAX_SAFE_INTEGER).default(0) }),
+    async handle({ server, query }) {
       const heaviest = await listLargestUsage(server);
-      const { accountData, keyBackups } = await listLargestHoldings(server);
+      const { accountData, keyBackups } = await listLargestHoldings(server, query.from);
       const [shared] = heaviest.get("servers") ?? [];
       return consoleView(
         "Storage",
@@ -129,13 +138,18 @@ export const storagePages = [
             )}
             <UsageTable server={server} of="Server" rows={heaviest.get("server")} />
           </section>
+          {query.from > 0 && (
+            <p class="muted">
+              The lists below leave out <a href="/admin/storage">the users who registered first</a>.
+            </p>
+          )}
           <section>
             <h2>Account data</h2>
-            <HoldingTable rows={accountData} />
+            <HoldingTable {...accountData} />
           </section>
           <section>
             <h2>Key backups</h2>
-            <HoldingTable rows={keyBackups} />
+            <HoldingTable {...keyBackups} />
           </section>
         </>,
       );
