@@ -55,11 +55,11 @@ async function measureSizes(
   await deployment.restart("metered");
   await deployment.command("runScheduled", "* * * * *");
   await deployment.settle();
-  const indexed = await deployment.query("SELECT count(*) AS n FROM messages", {
-    binding: "SEARCH",
-  });
+  const inIndex = (sql: string): Promise<unknown> => deployment.query(sql, { binding: "SEARCH" });
+  const volumes = await inIndex("SELECT name FROM sqlite_master WHERE name GLOB 'entries_*'");
+  const [{ name }] = volumes as [{ name: string }];
   // Each room's name is indexed too.
-  assert.deepEqual(indexed, [{ n: messages + ROOMS }]);
+  assert.deepEqual(await inIndex(`SELECT count(*) AS n FROM ${name}`), [{ n: messages + ROOMS }]);
   let sizes = new Map<string, number>();
   await deployment.restart("plain", () => (sizes = readSizes(deployment.dataDir)));
   return sizes;

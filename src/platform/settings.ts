@@ -159,6 +159,13 @@ export const SETTINGS = z.object({
       description:
         "The database's size, in megabytes, above which the oldest history moves to R2. It stays readable there.",
     }),
+  SEARCH_TARGET_MB: megabytes
+    .refine((size) => size >= 1 && size <= 9000, "Expected 1 to 9000")
+    .default(8000)
+    .meta({
+      description:
+        "The search index's size, in megabytes, above which search stops finding the oldest messages.",
+    }),
   MESSAGE_RETENTION_DAYS: days.default(0).meta({
     description:
       "How many days after its arrival a message is erased for good. 0 keeps it for ever.",

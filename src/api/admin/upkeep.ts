@@ -1,4 +1,7 @@
+import { readOverview } from "../../features/operations/overview.ts";
+import { monthsLeft } from "../../features/operations/storage-outlook.ts";
 import { runUpkeepNow } from "../../features/operations/upkeep.ts";
+import { ADMIN_LIMITS } from "../../platform/limits/operations.ts";
 import { type Route, route } from "../http/route.ts";
 
 export const upkeepRoutes: Route[] = [
@@ -6,6 +9,40 @@ export const upkeepRoutes: Route[] = [
     method: "POST",
     path: "/_myelin/admin/v1/upkeep",
     access: "admin",
-    handle: ({ server, requester }) => runUpkeepNow(server, requester),
+    async handle({ server, requester }) {
+      const { databaseBytes, ...outcomes } = await runUpkeepNow(server, requester);
+      return { ...outcomes, database_bytes: databaseBytes };
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_myelin/admin/v1/overview",
+    access: "admin",
+    async handle({ server }) {
+      const { users, activeUsers, rooms, reports, storage } = await readOverview(server);
+      const { search } = storage;
+      return {
+        users,
+        active_users: activeUsers,
+        rooms,
+        reports,
+        database: {
+          bytes: storage.bytes,
+          target_bytes: storage.targetBytes,
+          limit_bytes: ADMIN_LIMITS.databaseBytes,
+          months_left: monthsLeft(storage) ?? null,
+        },
+        moved_history: storage.moved,
+        search: search
+          ? {
+              bytes: search.bytes,
+              reaches_back_to: search.reach ?? null,
+              rebuilding: search.isRebuilding,
+            }
+          : null,
+        warnings: storage.warnings,
+      };
+    },
   }),
 ];

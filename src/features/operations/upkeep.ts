@@ -3,6 +3,7 @@ import { isNoNameYet, openCurrentServer, type Server } from "../../core/server/s
 import type { Env } from "../../platform/bindings.ts";
 import { logFailure } from "../../platform/log.ts";
 import { known } from "../../store/database/sql.ts";
+import { readDatabaseBytes } from "../../store/operations/activity.ts";
 import { type Admin, logAction } from "../../store/server/admin-log.ts";
 import { type Task, TASKS } from "./upkeep-tasks.ts";
 
@@ -10,7 +11,11 @@ import { type Task, TASKS } from "./upkeep-tasks.ts";
 const PASSES_PER_TASK = 10;
 
 /** The names of the tasks, by how they ended. A task that has handed its work to a job is `done`. */
-export type UpkeepReport = Record<"done" | "unfinished" | "failed", string[]>;
+type Outcomes = Record<"done" | "unfinished" | "failed", string[]>;
+
+export interface UpkeepReport extends Outcomes {
+  databaseBytes: Record<"before" | "after", number>;
+}
 
 export async function runScheduledUpkeep(env: Env): Promise<void> {
   const opened = await openCurrentServer(env, known(undefined)).catch((error: unknown) => {
@@ -21,16 +26,20 @@ export async function runScheduledUpkeep(env: Env): Promise<void> {
 
 /** The run is logged afterwards, since a full database has no room for the entry until then. */
 export async function runUpkeepNow(server: Server, admin: Admin): Promise<UpkeepReport> {
-  const report = await runTasks(server);
+  const before = await server.db.run(readDatabaseBytes());
+  const outcomes = await runTasks(server);
   await server.db
     .run(logAction(admin, { action: "Ran upkeep" }))
     .catch((error: unknown) => logFailure("logging upkeep failed", error));
-  return report;
+  return {
+    ...outcomes,
+    databaseBytes: { before, after: await server.db.run(readDatabaseBytes()) },
+  };
 }
 
 /** Runs every task, one at a time. One that fails is logged, and tried again by the next run. */
-async function runTasks(server: Server): Promise<UpkeepReport> {
-  const report: UpkeepReport = { done: [], unfinished: [], failed: [] };
+async function runTasks(server: Server): Promise<Outcomes> {
+  const report: Outcomes = { done: [], unfinished: [], failed: [] };
   for (const [name, task] of Object.entries(TASKS)) {
     try {
       report[await repeat(server, task)].push(name);

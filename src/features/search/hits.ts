@@ -17,8 +17,8 @@ import {
   viewFirstMessages,
   type Viewer,
 } from "../../store/timeline/event-views.ts";
+import { searchDatabase } from "./open-index.ts";
 import { searchableText, type SearchKey } from "./text.ts";
-import { searchDatabase } from "./update-index.ts";
 
 export interface Search {
   viewer: Viewer;

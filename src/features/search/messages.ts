@@ -14,8 +14,8 @@ import { type ContextRequest, presentResults, streamRoomStates } from "./context
 import type { Search } from "./hits.ts";
 import { type Order, readPage } from "./pages.ts";
 import { searchableText, type SearchKey } from "./text.ts";
-import { matchUnindexed } from "./unindexed.ts";
-import { updateIndex } from "./update-index.ts";
+import { matchUnindexed, stillIndexing } from "./unindexed.ts";
+import { updateBeforeSearch } from "./update-index.ts";
 
 const MAX_RESULTS_PER_PAGE = 100;
 
@@ -64,16 +64,19 @@ export async function searchMessages(
   criteria: Criteria,
   token: string | undefined,
 ): Promise<JsonStream> {
-  const [scope, reached] = await Promise.all([
+  const [scope, progress] = await Promise.all([
     prepare(server, viewer, criteria),
-    updateIndex(server),
+    updateBeforeSearch(server),
   ]);
-  const search = { ...scope, unindexed: await matchUnindexed(server, scope, reached) };
+  const search = { ...scope, unindexed: await matchUnindexed(server, scope, progress) };
   const { results, count, next } = await readPage(server, search, {
     order: criteria.order_by ?? "rank",
     limit: Math.min(criteria.filter?.limit ?? 10, MAX_RESULTS_PER_PAGE),
     token,
   });
+  // A rebuild that has not reached the oldest history cannot say that there is nothing more.
+  const isEmpty = results.length === 0 && !next && (count === 0 || token !== undefined);
+  if (isEmpty && progress.cursor.older?.takesMessages) throw stillIndexing();
   const events = results.map(({ seen }) => seen);
   const shown = await presentResults(server, search, events, criteria.event_context);
   const groupKeys = criteria.groupings?.group_by?.flatMap(({ key }) => key ?? []);

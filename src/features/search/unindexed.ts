@@ -1,13 +1,14 @@
 // While the index is behind, a search reads the events that it lacks, so that none is passed over.
 import type { Server } from "../../core/server/server.ts";
 import { SEARCH_LIMITS as LIMITS } from "../../platform/limits/search.ts";
-import { unavailable } from "../../protocol/errors.ts";
+import { type MatrixError, unavailable } from "../../protocol/errors.ts";
 import { scoreOf } from "../../protocol/words.ts";
+import { isInRooms, listIndexable, listNewSegments } from "../../store/search/indexable.ts";
 import type { IndexedMatch } from "../../store/search/search-index.ts";
-import { listIndexable } from "../../store/search/search-views.ts";
+import { searchTimeOf } from "./entries.ts";
 import type { Search } from "./hits.ts";
 import { searchableText } from "./text.ts";
-import { searchTimeOf } from "./update-index.ts";
+import type { Progress } from "./update-index.ts";
 
 /** The unindexed events that a search reads in each of up to `stepsPerRequest` steps. */
 const UNINDEXED_EVENTS_PER_STEP = 2000;
@@ -20,23 +21,31 @@ const STEP = {
   bytes: LIMITS.bytesIndexedPerStep,
 };
 
-/** The matches after the event key `reached`. Refuses the search if there is too much to read. */
+export const stillIndexing = (): MatrixError =>
+  unavailable("Messages are still being indexed. Search again later", RETRY_AFTER_MS);
+
+/** The matches after the index's cursor. Refuses the search if there is too much to read. */
 export async function matchUnindexed(
   { db }: Server,
   { terms, rooms }: Pick<Search, "terms" | "rooms">,
-  reached: number | undefined,
+  { cursor, isBehind }: Progress,
 ): Promise<IndexedMatch[]> {
-  if (reached === undefined || terms.length === 0 || rooms.length === 0) return [];
-  const roomKeys = rooms.map(({ roomKey }) => roomKey);
+  if (!isBehind || terms.length === 0 || rooms.length === 0) return [];
+  const wanted = isInRooms(rooms.map(({ roomKey }) => roomKey));
   const matches: IndexedMatch[] = [];
-  for (let steps = 0, after = reached; steps < LIMITS.stepsPerRequest; steps++) {
-    const { events, upTo, hasMore } = await db.run(listIndexable(after, STEP, roomKeys));
+  for (let steps = 0, from = cursor.eventKey; steps < LIMITS.stepsPerRequest; steps++) {
+    const [{ events, upTo, hasMore }, moved] = await db.batch([
+      listIndexable({ ...STEP, from, wanted }),
+      listNewSegments({ eventKey: from, segmentKey: cursor.segmentKey }, 1),
+    ]);
+    // Some of the backlog is in segments.
+    if (moved.hasMore) break;
     for (const event of events.filter((each) => scoreOf(terms, searchableText(each)) > 0)) {
       const { key, roomKey, position, visibility } = event;
       matches.push({ key, roomKey, position, visibility, sentAt: searchTimeOf(event) });
     }
     if (!hasMore) return matches;
-    after = upTo;
+    from = upTo;
   }
-  throw unavailable("Messages are still being indexed. Search again later", RETRY_AFTER_MS);
+  throw stillIndexing();
 }

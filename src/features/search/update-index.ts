@@ -1,148 +1,182 @@
-// The index follows the events table with one cursor, so that sending an event does no work for it.
+// The index follows the events and the segments with a cursor, so that sending an event does no work
+// for it. A rebuild also works backwards, from the latest history to the oldest that there is room for.
 import { defineJob } from "../../core/jobs/job.ts";
+import { isDatabaseFull } from "../../core/server/failures.ts";
 import type { Server } from "../../core/server/server.ts";
 import { SEARCH_LIMITS as LIMITS } from "../../platform/limits/search.ts";
-import { randomToken } from "../../platform/random.ts";
-import { isUserId, serverNameOf } from "../../protocol/identifiers.ts";
-import { textOrNothing } from "../../protocol/json.ts";
-import { tokensOf } from "../../protocol/words.ts";
-import { Database, DatabaseError, violates } from "../../store/database/database.ts";
+import { DatabaseError } from "../../store/database/database.ts";
+import { known, type Query, together } from "../../store/database/sql.ts";
 import { deleteSearchRemovals } from "../../store/room/search-removals.ts";
-import {
-  advanceIndex,
-  findIndexCursor,
-  type IndexCursor,
-  type IndexEntry,
-  mergeIndex,
-  resetIndex,
-} from "../../store/search/search-index.ts";
+import { type IndexCursor, readIndex } from "../../store/search/index-cursor.ts";
 import {
   type IndexableEvent,
+  type IndexableSegment,
+  IS_MEMBER,
   listIndexable,
+  listNewSegments,
+  listOlderSegments,
   listRemovals,
-} from "../../store/search/search-views.ts";
+} from "../../store/search/indexable.ts";
 import { type Admin, logAction } from "../../store/server/admin-log.ts";
-import { searchableText } from "./text.ts";
+import { changeIndex } from "./change-index.ts";
+import { readMovedMessages, searchTimeOf } from "./entries.ts";
+import { type Index, openIndex, searchDatabase, startAfresh, targetBytes } from "./open-index.ts";
+import { findUnused, needsTrimming, trimIndex } from "./trim-index.ts";
 
 export const indexEventsJob = defineJob("index-events");
 
-const EVENTS_INDEXED_PER_STEP = 200;
+const STEP = { scan: LIMITS.eventsScannedPerStep, limit: 200, bytes: LIMITS.bytesIndexedPerStep };
+const SEGMENTS_PER_STEP = 4;
 const REMOVALS_PER_STEP = 500;
 const STEPS_PER_ALARM = 20;
+/** A rebuild stops at this share of the target, so that it indexes nothing only to let it go. */
+const REBUILT_SHARE = 0.9;
 
-/** Raise this when the index's tables or tokens change. Every server then rebuilds its own. */
-const INDEX_FORMAT = 1;
-
-export const searchDatabase = ({ env }: Server): Database => new Database(env.SEARCH);
-
-/**
- * The index is rebuilt for each epoch, since after a rollback other events may reuse the same keys.
- */
-const generationOf = ({ epoch }: Server): string => `${INDEX_FORMAT} ${epoch}`;
-
-async function startAfresh(server: Server): Promise<IndexCursor> {
-  const cursor = { generation: generationOf(server), revision: randomToken(9), eventKey: 0 };
-  await searchDatabase(server).run(resetIndex(cursor));
-  return cursor;
+/** What a step takes from one end of the history, and how that moves the cursor. */
+interface Intake {
+  events: IndexableEvent[];
+  segments: IndexableSegment[];
+  moves: Partial<IndexCursor>;
 }
 
-async function openCursor(server: Server): Promise<IndexCursor> {
-  const cursor = await searchDatabase(server)
-    .run(findIndexCursor())
-    .catch((error: unknown) => {
-      // A new index has no tables yet.
-      if (error instanceof DatabaseError && error.isMissingSchema) return undefined;
-      throw error;
-    });
-  return cursor?.generation === generationOf(server) ? cursor : startAfresh(server);
-}
+const NOTHING: Intake = { events: [], segments: [], moves: {} };
 
-/** The text to index for a remote user's join. Local users are found by their profiles instead. */
-function memberText({ name }: Server, { type, stateKey, content }: IndexableEvent): string {
-  const isJoin = type === "m.room.member" && content.membership === "join" && isUserId(stateKey);
-  if (!isJoin || serverNameOf(stateKey) === name) return "";
-  return `${stateKey} ${textOrNothing(content.displayname) ?? ""}`;
-}
-
-/** The timestamp is capped at now, or a future date would keep a message on top of every search. */
-export const searchTimeOf = ({ sentAt }: IndexableEvent): number =>
-  Math.max(Math.min(sentAt, Date.now()), 0);
-
-const entriesOf = (
-  events: readonly IndexableEvent[],
-  textOf: (event: IndexableEvent) => string,
-): IndexEntry[] =>
-  events
-    .map((event) => ({
-      ...event,
-      sentAt: searchTimeOf(event),
-      tokens: tokensOf(textOf(event)),
-    }))
-    .filter(({ tokens }) => tokens.length > 0);
-
-/**
- * Returns the cursor to go on from, or nothing if the index is up to date. Events and removals are
- * read together, and after the cursor: a step that read an event before its redaction either commits
- * before the step that removes it, or fails.
- */
-async function step(server: Server, from: IndexCursor): Promise<IndexCursor | undefined> {
-  const [{ events: fresh, upTo, hasMore }, removals] = await server.db.batch([
-    listIndexable(from.eventKey, {
-      scan: LIMITS.eventsScannedPerStep,
-      limit: EVENTS_INDEXED_PER_STEP,
-      bytes: LIMITS.bytesIndexedPerStep,
-    }),
-    listRemovals({ limit: REMOVALS_PER_STEP, bytes: LIMITS.bytesIndexedPerStep }),
-  ]);
-  const { keys: removed, filledIn } = removals;
-  if (upTo === from.eventKey && removed.length === 0) return undefined;
-  const events = [...filledIn.filter(({ key }) => key <= from.eventKey), ...fresh];
-  const to = { ...from, revision: randomToken(9), eventKey: upTo };
-  const messages = entriesOf(events, (event) => searchableText(event));
-  const members = entriesOf(events, (event) => memberText(server, event));
-  try {
-    await searchDatabase(server).run(advanceIndex({ from, to, messages, members, removed }));
-  } catch (error) {
-    if (violates(error, "stale")) return openCursor(server);
-    throw error;
+/** The next of the history that a rebuild has not reached: first what is in D1, then the segments. */
+function listOlder(server: Server, index: Index): Query<Intake> {
+  const { older, reach } = index.cursor;
+  const isFull = index.bytes >= REBUILT_SHARE * targetBytes(server);
+  // Trimming will make room.
+  if (!older || (isFull && findUnused(index))) return known(NOTHING);
+  const takesMessages = older.takesMessages && !isFull;
+  if (older.eventKey === 0) {
+    if (!takesMessages) return known({ ...NOTHING, moves: { older: undefined } });
+    return listOlderSegments(older.segmentKey, SEGMENTS_PER_STEP).map(
+      ({ segments, upTo, hasMore }) => ({
+        events: [],
+        segments,
+        moves: hasMore
+          ? {
+              older: { ...older, segmentKey: upTo - 1 },
+              reach: latestOf(segments.map(({ latestAt }) => latestAt)) ?? reach,
+            }
+          : { older: undefined, reach: undefined },
+      }),
+    );
   }
-  await server.db.run(
-    deleteSearchRemovals(
-      removed,
-      filledIn.map(({ key }) => key),
-    ),
-  );
-  await freePages(server, removed.length);
-  return hasMore || removals.hasMore ? to : undefined;
+  const wanted = takesMessages ? undefined : IS_MEMBER;
+  return together([
+    listIndexable({ ...STEP, from: older.eventKey + 1, backwards: true, wanted }),
+    listOlderSegments(older.segmentKey, 1),
+  ]).map(([{ events, upTo, hasMore }, { segments }]) => {
+    // A backfilled event is older than the others that arrived with it.
+    const live = events.filter(({ key, position }) => position >= key);
+    const times = [
+      ...live.map(({ sentAt }) => sentAt),
+      ...segments.map(({ latestAt }) => latestAt),
+    ];
+    return {
+      events,
+      segments: [],
+      moves: {
+        older: { ...older, takesMessages, eventKey: hasMore ? upTo - 1 : 0 },
+        reach: takesMessages && live.length > 0 ? latestOf(times) : reach,
+      },
+    };
+  });
 }
 
-/** Merges in proportion to what was removed, so the index is rewritten no faster than it empties. */
-async function freePages(server: Server, removals: number): Promise<void> {
-  if (removals === 0) return;
-  const index = searchDatabase(server);
-  if (!(await index.run(mergeIndex(removals)))) await index.run(mergeIndex(-removals));
+const latestOf = (times: readonly number[]): number | undefined =>
+  times.length === 0 ? undefined : searchTimeOf({ sentAt: Math.max(...times) });
+
+/** Where a step left the index. */
+export interface Progress {
+  cursor: IndexCursor;
+  /** Whether there may be events or segments after the cursor, or words to remove. */
+  isBehind: boolean;
 }
 
-/** Returns the key of the last event that the index has reached, or nothing if it is up to date. */
-async function advance(server: Server, steps: number): Promise<number | undefined> {
-  let cursor: IndexCursor | undefined = await openCursor(server);
-  for (let taken = 0; cursor && taken < steps; taken++) cursor = await step(server, cursor);
-  return cursor?.eventKey;
+/**
+ * All that a step reads of D1 is read together, and after the cursor. So a step that read an event
+ * before its redaction either commits before the step that removes it, or fails. And neither end of
+ * the cursor passes a key whose event has moved, without the step taking in that event's segment.
+ */
+async function step(server: Server, index: Index): Promise<Progress> {
+  const from = index.cursor;
+  const [fresh, moved, removals, earlier] = await server.db.batch([
+    listIndexable({ ...STEP, from: from.eventKey }),
+    listNewSegments(from, SEGMENTS_PER_STEP),
+    listRemovals({ limit: REMOVALS_PER_STEP, bytes: LIMITS.bytesIndexedPerStep }),
+    listOlder(server, index),
+  ]);
+  const { events, upTo } = moved.hasMore ? { events: [], upTo: from.eventKey } : fresh;
+  const older = moved.hasMore || fresh.hasMore ? NOTHING : earlier;
+  const to = { ...from, ...older.moves, eventKey: upTo, segmentKey: moved.upTo };
+  const hasMoved = upTo > from.eventKey || moved.upTo > from.segmentKey || older !== NOTHING;
+  if (!hasMoved && removals.keys.length === 0) return { cursor: from, isBehind: false };
+
+  const removed = await changeIndex(server, {
+    from,
+    to,
+    removals: removals.keys,
+    filledIn: removals.filledIn,
+    newer: [...events, ...(await readMovedMessages(server, moved.segments))],
+    older: [...older.events, ...(await readMovedMessages(server, older.segments))],
+  });
+  if (!removed) return { cursor: from, isBehind: true };
+  const indexedAgain = removals.filledIn.map(({ key }) => key);
+  await server.db.run(deleteSearchRemovals(removed, indexedAgain));
+  const hasRemovals = removals.hasMore || removed.length < removals.keys.length;
+  return { cursor: to, isBehind: fresh.hasMore || moved.hasMore || hasRemovals };
 }
 
-/** Runs before each search, and by cron. Returns where the backlog begins, if it left one to a job. */
-export async function updateIndex(server: Server): Promise<number | undefined> {
-  const reached = await advance(server, LIMITS.stepsPerRequest);
-  if (reached !== undefined) await indexEventsJob.start(server);
-  return reached;
+/** A step that another has overtaken may find that a volume has been dropped. */
+const tryStep = (server: Server, index: Index): Promise<Progress> =>
+  step(server, index).catch(async (error: unknown) => {
+    if (!(error instanceof DatabaseError && error.isMissingSchema)) throw error;
+    const { cursor } = await openIndex(server);
+    if (cursor.revision === index.cursor.revision) throw error;
+    return { cursor, isBehind: true };
+  });
+
+/** Catches up, and leaves all long work to the job. */
+export async function updateIndex(server: Server): Promise<Progress> {
+  let index = await openIndex(server);
+  const hasLongWork = needsTrimming(server, index) || index.cursor.older !== undefined;
+  // The job starts first, since only trimming helps an index that is too full to take a step.
+  if (hasLongWork) await indexEventsJob.start(server);
+  let progress = await tryStep(server, index);
+  for (let steps = 1; progress.isBehind && steps < LIMITS.stepsPerRequest; steps++) {
+    index = await openIndex(server);
+    progress = await tryStep(server, index);
+  }
+  if (progress.isBehind && !hasLongWork) await indexEventsJob.start(server);
+  return progress;
 }
+
+/** An index that is too full to catch up can still be searched, as one that is behind. */
+export const updateBeforeSearch = (server: Server): Promise<Progress> =>
+  updateIndex(server).catch(async (error: unknown) => {
+    if (!isDatabaseFull(error)) throw error;
+    return { cursor: (await openIndex(server)).cursor, isBehind: true };
+  });
 
 export async function rebuildIndex(server: Server, admin: Admin): Promise<void> {
   await indexEventsJob.start(server);
-  await startAfresh(server);
+  for (let isEmptied = false; !isEmptied;)
+    isEmptied = await startAfresh(server, await readIndex(searchDatabase(server)));
   await server.db.run(logAction(admin, { action: "Rebuilt the search index" }));
 }
 
 /** One step of the indexing job. It returns no progress of its own, since the index has a cursor. */
-export const indexEvents = async (server: Server): Promise<object | undefined> =>
-  (await advance(server, STEPS_PER_ALARM)) === undefined ? undefined : {};
+export async function indexEvents(server: Server): Promise<object | undefined> {
+  let isBehind = true;
+  for (let steps = 0; steps < STEPS_PER_ALARM; steps++) {
+    let index = await openIndex(server);
+    if (needsTrimming(server, index)) {
+      await trimIndex(server, index);
+      index = await openIndex(server);
+    } else if (!isBehind && !index.cursor.older) return undefined;
+    ({ isBehind } = await tryStep(server, index));
+  }
+  return {};
+}

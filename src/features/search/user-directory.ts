@@ -14,7 +14,8 @@ import {
   scanLocalCandidates,
 } from "../../store/search/user-directory.ts";
 import type { Viewer } from "../../store/timeline/event-views.ts";
-import { searchDatabase, updateIndex } from "./update-index.ts";
+import { searchDatabase } from "./open-index.ts";
+import { updateBeforeSearch } from "./update-index.ts";
 
 /** How many of the best matching local users are checked for whether the searcher may find them. */
 const LOCAL_USERS_CHECKED = 1000;
@@ -82,7 +83,7 @@ export async function searchUsers(
 ): Promise<{ results: Entry[]; limited: boolean }> {
   const terms = parseTerms(search, { maxTokens: SEARCH_LIMITS.tokens, shortestPrefix: 1 });
   if (terms.length === 0) return { results: [], limited: false };
-  const isIndexBehind = (await updateIndex(server)) !== undefined;
+  const { cursor, isBehind } = await updateBeforeSearch(server);
   const found = await Promise.all([
     findLocal(server, viewer, terms),
     findRemote(server, viewer, terms),
@@ -103,7 +104,7 @@ export async function searchUsers(
     );
   return {
     results: ranked.slice(0, limit).map(({ entry }) => entry),
-    limited: ranked.length > limit || isIndexBehind,
+    limited: ranked.length > limit || isBehind || cursor.older !== undefined,
   };
 }
 

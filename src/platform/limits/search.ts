@@ -17,6 +17,8 @@ export const SEARCH_LIMITS = {
   bytesIndexedPerStep: 500_000,
   /** A longer backlog is left to a job. */
   stepsPerRequest: 10,
+  /** A full index is about this many volumes, and lets its messages go a volume at a time. */
+  volumes: 20,
 } as const;
 
 /** docs/contributing/directories.md lists these. */

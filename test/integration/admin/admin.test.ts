@@ -425,7 +425,7 @@ describe("the console", () => {
   });
 
   test("the overview measures the search index, and does without it", async () => {
-    expect((await browser.open("/admin")).html).toMatch(/search index has .* and takes \d/);
+    expect((await browser.open("/admin")).html).toMatch(/\d kB. Search reaches back to the first/);
     await server.meter.fault({ binding: "SEARCH", effect: "fail-before" });
     expect((await browser.open("/admin")).html).toContain("The search index does not answer");
   });
@@ -483,8 +483,18 @@ describe("the console", () => {
     await server.runScheduled();
     expect(await today()).toBe(before + 2);
 
-    // As if it had grown by a gigabyte since yesterday.
-    await server.query("INSERT INTO activity SELECT min(day) - 1, 0, 0, -1e9 FROM activity");
-    expect((await browser.open("/admin")).html).toMatch(/will be full in about \d+ days/);
+    // As if a million messages had added a gigabyte since yesterday. That leaves 4 days until the
+    // target, and then 6 GB for 80 MB a day.
+    await server.query("INSERT INTO activity SELECT min(day) - 1, 1e6, 0, -1e9 FROM activity");
+    const { html } = await browser.open("/admin");
+    expect(html).toContain("will be full in about 78 days");
+    expect(html).toContain("About 2 months, at the present rate");
+    await server.query("UPDATE activity SET messages = 1e5 WHERE database_bytes < 0");
+    expect(await ok(admin.get("/_myelin/admin/v1/overview"))).toMatchObject({
+      database: { target_bytes: 4e9, limit_bytes: 10e9, months_left: 24 },
+      moved_history: { segments: 0, events: 0, bytes: 0 },
+      search: { reaches_back_to: null, rebuilding: false },
+      warnings: [],
+    });
   });
 });

@@ -7,6 +7,7 @@ import { DatabaseCopy } from "../../../cli/backup/copy-database.ts";
 import { progressBar } from "../../../cli/backup/transfer.ts";
 import { BACKUP_LIMITS } from "../../../src/platform/limits/backup.ts";
 import { type Json, ok, path, startPeer, type User, useServer } from "../../support/index.ts";
+import { countIndexed } from "../search/stored-index.ts";
 import { Listener } from "../../support/peer/listener.ts";
 import { MockBridge } from "../appservices/bridge.ts";
 import { ALGORITHM, claim, oneTimeKeys, publishDevice } from "../e2ee/keys.ts";
@@ -237,9 +238,7 @@ test("queues, jobs and delayed events carry on, from an archive of an earlier re
   await expect.poll(pushed).toEqual([queued, owed]);
   expect(await target.object("DelayObject", alice.userId).alarmTime()).toBeGreaterThan(0);
   // Nobody has searched, and no cron trigger has fired.
-  const index = await target.miniflare.getD1Database("SEARCH");
-  const found = () => index.prepare("SELECT 1 FROM messages('queued')").all();
-  await expect.poll(async () => (await found()).results).toHaveLength(1);
+  await expect.poll(() => countIndexed(target, "queued")).toBe(1);
   // This applies the migration again.
   await server.restart();
 });

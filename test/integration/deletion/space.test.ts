@@ -3,6 +3,7 @@ import { expect, test } from "vitest";
 import { ok, path, type Server, startServer } from "../../support/index.ts";
 import { ADMIN, ageBy, purge, registerAdmin, storeSetting } from "../moderation/admin.ts";
 import { redact } from "../receipts/reading.ts";
+import { countIndexed } from "../search/stored-index.ts";
 import { bytesInUse } from "./pages.ts";
 
 const MESSAGES = 4000;
@@ -46,12 +47,8 @@ async function fill(roomCount: number) {
 const countWhole = async (server: Server): Promise<number> =>
   (await server.query("SELECT count(*) AS n FROM event_json WHERE instr(json, ?)", BODY))[0].n;
 
-const countIndexed = async (server: Server): Promise<number> =>
-  (await server.meter.command("query", "SEARCH", "SELECT count(*) AS n FROM messages", []))[0].n;
-
 test("retention frees the pages that expired messages took, in both databases", async () => {
-  const { server, alice, rooms } = await fill(1);
-  const [roomId = ""] = rooms;
+  const { server } = await fill(1);
   await ageBy(server, 31);
   await expect.poll(() => countIndexed(server), PATIENTLY).toBe(MESSAGES + 1);
   const [main, search] = [await bytesInUse(server), await bytesInUse(server, "SEARCH")];
@@ -62,11 +59,9 @@ test("retention frees the pages that expired messages took, in both databases", 
   await expect.poll(() => bytesInUse(server)).toBeLessThan(main - TEXT_BYTES);
   await server.runScheduled();
   await expect.poll(() => countIndexed(server), PATIENTLY).toBe(0);
-  // The index is merged as it changes, and so needs something new to merge its old words with.
-  await alice.send(roomId, "Recent");
-  await redact(alice, roomId, await alice.send(roomId, "Oops"));
-  await server.runScheduled();
-  await expect.poll(() => bytesInUse(server, "SEARCH")).toBeLessThan(search / 20);
+  // The empty tables take 13 pages.
+  expect(search).toBeGreaterThan(900_000);
+  await expect.poll(() => bytesInUse(server, "SEARCH")).toBeLessThan(60_000);
 }, 90_000);
 
 test.for(["history", "room"])(

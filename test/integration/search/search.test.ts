@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { ok, path, slow, type User, useServer } from "../../support/index.ts";
 import { publicRoom, redact, useCast } from "../rooms/requests.ts";
+import { countIndexed, inIndex, isStored, listVolumes } from "./stored-index.ts";
 
 const server = useServer();
 let alice: User, bob: User, carol: User;
@@ -14,15 +15,6 @@ const search = async (user: User, search_term: string, criteria = {}, token?: st
 
 type Results = { results: { result: { content: { body: string } } }[] };
 const bodiesOf = ({ results }: Results) => results.map(({ result }) => result.content.body);
-
-const inIndex = (sql: string) => server.meter.command("query", "SEARCH", sql, []);
-
-/** Whether a word is anywhere in the index's own pages, which outlast a plain delete. */
-const isStored = async (word: string) =>
-  (
-    await inIndex(`SELECT 1 FROM messages_data WHERE instr(block, CAST('${word}' AS BLOB))
-      UNION ALL SELECT 1 FROM messages WHERE instr(words, '${word}')`)
-  ).length > 0;
 
 test("words are found in any script, case or accent, and nothing typed is syntax", async () => {
   const roomId = await alice.createRoom();
@@ -122,20 +114,20 @@ test("redacted words leave the index, even if a step had read them already", asy
   const roomId = await alice.createRoom();
   const first = await alice.send(roomId, "zyxqua");
   await server.runScheduled();
-  expect(await isStored("zyxqua")).toBe(true);
+  expect(await isStored(server, "zyxqua")).toBe(true);
   await ok(redact(alice, roomId, first));
   await server.runScheduled();
-  expect(await isStored("zyxqua")).toBe(false);
+  expect(await isStored(server, "zyxqua")).toBe(false);
 
   const second = await alice.send(roomId, "xwvqub");
-  const fault = await server.meter.fault({ sql: /INSERT INTO messages/, effect: "hold" });
+  const fault = await server.meter.fault({ sql: /INSERT INTO "words_/, effect: "hold" });
   const delayed = search(alice, "xwvqub");
   await fault.untilHit();
   await ok(redact(alice, roomId, second));
   expect((await search(alice, "xwvqub")).count).toBe(0);
   await fault.release();
   expect((await delayed).count).toBe(0);
-  expect(await isStored("xwvqub")).toBe(false);
+  expect(await isStored(server, "xwvqub")).toBe(false);
   expect(await server.query("SELECT * FROM search_removals")).toEqual([]);
 });
 
@@ -143,11 +135,11 @@ test("a purged room's words leave the index", async () => {
   const roomId = await alice.createRoom();
   await alice.send(roomId, "wvuquc");
   expect((await search(alice, "wvuquc")).count).toBe(1);
-  expect(await isStored("wvuquc")).toBe(true);
+  expect(await isStored(server, "wvuquc")).toBe(true);
   await server.query("UPDATE users SET admin = 1 WHERE user_id = ?", alice.userId);
   await ok(alice.delete(path`/_synapse/admin/v1/rooms/${roomId}`, { purge: true }));
   expect((await search(alice, "wvuquc")).count).toBe(0);
-  expect(await isStored("wvuquc")).toBe(false);
+  expect(await isStored(server, "wvuquc")).toBe(false);
 });
 
 test("pages follow rank or time, with context and groups, across an upgrade", async () => {
@@ -197,7 +189,7 @@ test("long messages are indexed a few at a time, however they unfold", slow, asy
   const { log, parameterBytes } = await server.meter.measure(async () =>
     expect((await search(alice, "egret", { filter: { limit: 1 } })).count).toBe(10),
   );
-  expect(log.filter(({ sql }) => /INSERT INTO messages/.test(String(sql)))).toHaveLength(2);
+  expect(log.filter(({ sql }) => /INSERT INTO "words_/.test(String(sql)))).toHaveLength(2);
   expect(parameterBytes).toBeLessThan(1_500_000);
 });
 
@@ -221,9 +213,7 @@ test("sending does no work for the index, and a long backlog is left to a job", 
 
   const first = await search(alice, "ibis", { filter: { limit: 100 } });
   expect([first.count, first.results.length]).toEqual([500, 100]);
-  await expect
-    .poll(() => inIndex("SELECT count(*) AS n FROM messages WHERE messages MATCH 'ibis'"))
-    .toEqual([{ n: 2101 }]);
+  await expect.poll(() => countIndexed(server, "ibis")).toBe(2101);
 
   // So many hidden matches would fill a page's allowance, and its token would show that they exist.
   await bob.join(roomId);
@@ -240,13 +230,14 @@ test(
     const count = async () => (await search(alice, "narwhal")).count;
     const lose = async () => {
       expect(await count()).toBe(1);
-      await inIndex("DELETE FROM messages WHERE messages MATCH 'narwhal'");
+      const [{ rest }] = await inIndex(server, "SELECT rest FROM progress");
+      for (const { id } of JSON.parse(rest).volumes)
+        await inIndex(server, `DELETE FROM entries_${id}`);
       expect(await count()).toBe(0);
     };
 
     await lose();
-    // The cursor goes last, or an earlier test's job could rebuild the index between two of these.
-    for (const table of ["messages", "members", "progress"]) await inIndex(`DROP TABLE ${table}`);
+    await inIndex(server, "DROP TABLE progress");
     await lose();
     await server.query("UPDATE server SET epoch = 'renewed'");
     await lose();
@@ -255,5 +246,6 @@ test(
     await server.query("UPDATE users SET admin = 1 WHERE user_id = ?", carol.userId);
     await ok(rebuild());
     expect(await count()).toBe(1);
+    await expect.poll(() => listVolumes(server)).toHaveLength(1);
   },
 );

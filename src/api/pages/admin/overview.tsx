@@ -1,18 +1,17 @@
 import type { JSX } from "hono/jsx/jsx-runtime";
-import {
-  type Overview,
-  readOverview,
-  type Storage,
-} from "../../../features/operations/overview.ts";
+import { type Overview, readOverview } from "../../../features/operations/overview.ts";
+import { monthsLeft, type Storage } from "../../../features/operations/storage-outlook.ts";
+import { runUpkeepNow, type UpkeepReport } from "../../../features/operations/upkeep.ts";
 import { ADMIN_LIMITS } from "../../../platform/limits/operations.ts";
 import { Notice } from "../../html/components.tsx";
 import { page } from "../../html/page.tsx";
 import { consoleView, inConsole } from "./frame.tsx";
-import { formatBytes, formatCount, Stats } from "./parts.tsx";
+import { Action, Facts, formatBytes, formatCount, plural, Stats } from "./parts.tsx";
 
-/** The console warns once the database is this full, or on course to fill within these days. */
-const WARNING_SHARE = 0.7;
-const WARNING_DAYS = 90;
+const UPKEEP_PATH = "/admin/upkeep";
+const TARGET_URL = "/admin/setting?name=DATABASE_TARGET_MB";
+/** A forecast of more than a century says no more than this one. */
+const MOST_MONTHS = 1200;
 
 const { databaseBytes } = ADMIN_LIMITS;
 
@@ -60,31 +59,109 @@ function ActivityChart({ days }: Pick<Overview, "days">): JSX.Element {
   );
 }
 
-function storageWarning({ bytes, daysLeft }: Storage): string | undefined {
-  if (daysLeft !== undefined && daysLeft <= WARNING_DAYS) {
-    return `At its present growth, the database will be full in about ${Math.max(2, daysLeft)} days.`;
+function Remedy({ bytes, targetBytes, warnings }: Storage): JSX.Element {
+  if (warnings.includes("nothing_movable")) {
+    return (
+      <>
+        It is above its <a href={TARGET_URL}>target</a> of {formatBytes(targetBytes)}, and no more
+        history can move to R2. See <a href="/admin/storage">who stores the most</a>, or{" "}
+        <a href="/admin/rooms">purge large rooms</a>.
+      </>
+    );
   }
-  const share = bytes / databaseBytes;
-  return share >= WARNING_SHARE ? `The database is ${Math.floor(share * 100)}% full.` : undefined;
+  return bytes > targetBytes ? (
+    <>
+      Old history is moving to R2. If the database does not shrink, run upkeep below to see whether
+      that fails.
+    </>
+  ) : (
+    <>
+      <a href={TARGET_URL}>Lower its target</a>, so that old history moves to R2 sooner.
+    </>
+  );
+}
+
+function StorageWarning(storage: Storage): JSX.Element {
+  const { bytes, daysLeft = 0, warnings } = storage;
+  const isGrave = warnings[0] !== "nothing_movable";
+  const state =
+    warnings[0] === "filling"
+      ? `At its present growth, the database will be full in about ${Math.max(2, daysLeft)} days.`
+      : `The database is ${Math.floor((100 * bytes) / databaseBytes)}% full.`;
+  return (
+    <Notice kind={isGrave ? "error" : "warning"}>
+      {isGrave
+        ? `${state} A full database takes no more messages.`
+        : `The database takes ${formatBytes(bytes)}.`}{" "}
+      <Remedy {...storage} />
+    </Notice>
+  );
+}
+
+function describeRoom(storage: Storage): string {
+  const months = monthsLeft(storage);
+  if (months === undefined) return "No end in sight: the database is not growing";
+  if (months === 0) return "Less than a month, at the present rate";
+  const amount =
+    months > MOST_MONTHS
+      ? `Over ${plural(MOST_MONTHS, "month")}`
+      : `About ${plural(months, "month")}`;
+  return `${amount}, at the present rate`;
+}
+
+function describeSearch({ search }: Storage): string {
+  if (!search) return "The search index does not answer";
+  const size = formatBytes(search.bytes);
+  if (search.reach === undefined) return `${size}. Search reaches back to the first message`;
+  const date = new Date(search.reach).toLocaleDateString("en-GB", {
+    dateStyle: "long",
+    timeZone: "UTC",
+  });
+  return search.isRebuilding
+    ? `${size}, and being rebuilt. So far search reaches back to ${date}`
+    : `${size}. Search reaches back to ${date}`;
+}
+
+function Stores(storage: Storage): JSX.Element {
+  const { bytes, targetBytes, moved } = storage;
+  return (
+    <section>
+      <h2>Storage</h2>
+      <progress value={bytes} max={databaseBytes} aria-label="Database in use" />
+      <Facts
+        of={{
+          Database: `${formatBytes(bytes)} of the ${formatBytes(databaseBytes)} that D1 allows`,
+          "History in R2":
+            moved.events === 0
+              ? "None yet"
+              : `${formatBytes(moved.bytes)}, for ${plural(moved.events, "event")}`,
+          "Room left": describeRoom(storage),
+          "Search index": describeSearch(storage),
+        }}
+      />
+      <p class="muted">
+        Above a <a href={TARGET_URL}>target</a> of {formatBytes(targetBytes)}, the hourly upkeep
+        moves the oldest history to R2, where it stays readable. See{" "}
+        <a href="/admin/storage">who stores the most</a>. <a href="/admin/media">Media</a> is
+        counted apart.
+      </p>
+      <div class="buttons">
+        <Action url={UPKEEP_PATH} label="Run upkeep now" />
+      </div>
+    </section>
+  );
+}
+
+function describeUpkeep({ unfinished, databaseBytes: { before, after } }: UpkeepReport): string {
+  const freed = after < before ? `, and freed ${formatBytes(before - after)}` : "";
+  const left = unfinished.length > 0 ? ` There is more to do for: ${unfinished.join(", ")}.` : "";
+  return `Upkeep has run${freed}.${left}`;
 }
 
 function Warnings({ storage, reports }: Overview): JSX.Element {
-  const warning = storageWarning(storage);
-  const searchShare = (storage.searchBytes ?? 0) / databaseBytes;
   return (
     <>
-      {warning && (
-        <Notice kind="error">
-          {warning} Then it will take no more messages. <a href="/admin/rooms">Purge large rooms</a>
-          , or <a href="/admin/setting?name=MESSAGE_RETENTION_DAYS">erase old messages</a>.
-        </Notice>
-      )}
-      {searchShare >= WARNING_SHARE && (
-        <Notice kind="warning">
-          The search index is {Math.floor(searchShare * 100)}% full. Purging rooms and erasing old
-          messages make space in it.
-        </Notice>
-      )}
+      {storage.warnings.length > 0 && <StorageWarning {...storage} />}
       {reports > 0 && (
         <Notice kind="warning">
           <a href="/admin/reports">
@@ -122,18 +199,32 @@ export const overviewPages = [
             <h2>Messages per day</h2>
             <ActivityChart days={days} />
           </section>
-          <section>
-            <h2>Database</h2>
-            <progress value={storage.bytes} max={databaseBytes} aria-label="Database in use" />
-            <p class="muted">
-              {formatBytes(storage.bytes)} of the {formatBytes(databaseBytes)} that D1 allows. See{" "}
-              <a href="/admin/storage">who stores the most</a>. <a href="/admin/media">Media</a> is
-              kept apart, and does not count.{" "}
-              {storage.searchBytes === undefined
-                ? "The search index does not answer."
-                : `The search index has the same limit to itself, and takes ${formatBytes(storage.searchBytes)}.`}
-            </p>
-          </section>
+          <Stores {...storage} />
+        </>,
+      );
+    },
+  }),
+
+  page({
+    method: "POST",
+    path: UPKEEP_PATH,
+    ...inConsole("Overview"),
+    async handle({ server, session }) {
+      const report = await runUpkeepNow(server, session);
+      if (report.failed.length === 0) return { redirect: "/admin", done: describeUpkeep(report) };
+      return consoleView(
+        "Overview",
+        "Upkeep",
+        <>
+          <Notice kind="error">
+            These tasks failed, and the server’s logs say why: {report.failed.join(", ")}. The
+            others have run.
+          </Notice>
+          <div class="buttons">
+            <a class="button quiet" href="/admin">
+              Back to Overview
+            </a>
+          </div>
         </>,
       );
     },
