@@ -97,6 +97,13 @@ function commands({ env, exports, runScheduled }: Access) {
       return (await database.prepare("SELECT 1").all()).meta.size_after;
     },
 
+    /** Runs statements on the main database in one transaction, and returns each one's rows. */
+    async batch(statements: string[]) {
+      const database = Reflect.get(env, "DB") as D1Database;
+      const results = await database.batch(statements.map((sql) => database.prepare(sql)));
+      return results.map((each) => each.results);
+    },
+
     /** An object of the bucket in base64, or null if there is none. */
     async readR2(key: string) {
       const object = await (Reflect.get(env, "MEDIA") as R2Bucket).get(key);

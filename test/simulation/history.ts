@@ -66,7 +66,8 @@ export interface StoredEvent {
   type: string;
   sender: string;
   sentAt: number;
-  isState: number;
+  /** Its type and state key, if it is a state event. */
+  piece: string | null;
   /** It follows a gap, or was backfilled into one. */
   atGap: number;
   visibility: string;
@@ -81,7 +82,7 @@ export interface StoredRoom {
   key: number;
   events: StoredEvent[];
   /** For how long each event was part of the state. `own` is set for the user's member events. */
-  state: { since: number; until: number; own: string | null }[];
+  state: { key: number; since: number; until: number; own: string | null }[];
 }
 
 export interface Viewer {
@@ -132,11 +133,11 @@ export class History {
       SELECT room_id AS id, room_key AS key,
         (SELECT user_key FROM users WHERE user_id = ${userId}) AS userKey,
         (SELECT json_group_array(json_object('id', event_id, 'key', event_key, 'position', position,
-            'type', type, 'sender', sender, 'sentAt', sent_at, 'isState', state_key IS NOT NULL,
+            'type', type, 'sender', sender, 'sentAt', sent_at, 'piece', type || ' ' || state_key,
             'atGap', follows_gap OR backfill_offset < 0, 'visibility', visibility,
             'membership', ${membershipBefore(sql`${userId}`)}, 'redactedAt', redacted_by))
           FROM stored AS e WHERE e.room_key = rooms.room_key AND e.position IS NOT NULL) AS events,
-        (SELECT json_group_array(json_object('since', since, 'until', until,
+        (SELECT json_group_array(json_object('key', event_key, 'since', since, 'until', until,
             'own', iif(state_key = ${userId}, membership, NULL)))
           FROM room_state WHERE room_key = rooms.room_key) AS state
         FROM rooms WHERE room_id IN (SELECT value FROM json_each(${JSON.stringify(roomIds)}))`,

@@ -150,7 +150,7 @@ export class ReplyCheck {
     const unread = { after: Math.max(after, this.#next.head), upTo };
     const changes = [
       ...room.state.flatMap(({ since, until }) => [since, until]),
-      ...room.events.flatMap((event) => (event.isState || event.atGap ? event.position : [])),
+      ...room.events.flatMap((event) => (event.piece || event.atGap ? event.position : [])),
       ...room.events.flatMap(({ redactedAt }) => redactedAt ?? []),
     ];
     const passed = changes.find((position) => isWithin(unread, position));
@@ -209,13 +209,28 @@ export class ReplyCheck {
     return this.#ignoreLists(this.#madeAfter, this.#next.head).every((list) => list.has(userId));
   }
 
+  /**
+   * Without `state_after`, a client would take a state event that lost resolution for the current
+   * state. So a `limited` timeline may begin after one, unless the winner follows it.
+   */
+  #afterLostState({ room, upTo, told }: Range, events: StoredEvent[]): StoredEvent[] {
+    if (this.#exchange.asked.dialect !== "state" || !told.limited) return events;
+    const isInForce = (event: StoredEvent) =>
+      room.state.some(({ key, since, until }) => key === event.key && since <= upTo && upTo < until);
+    const hasLost = ({ piece }: StoredEvent, index: number) =>
+      piece && !events.slice(index).some((later) => later.piece === piece && isInForce(later));
+    const first = events.findIndex(({ id }) => told.events.some(({ event_id }) => event_id === id));
+    const before = first < 0 ? events : events.slice(0, first);
+    return events.slice(before.findLastIndex(hasLost) + 1);
+  }
+
   *#checkTimeline(range: Range): Violations {
     const { room, told } = range;
     const events = room.events.filter(({ position }) => isWithin(range, position));
     if (events.some(({ atGap }) => atGap)) return;
-    const latest = events.slice(-this.#exchange.asked.timelineLimit);
+    const latest = this.#afterLostState(range, events.slice(-this.#exchange.asked.timelineLimit));
     const isOwed = (event: StoredEvent) =>
-      !event.isState && isVisible(event) && !this.#mayHide(event.sender, event.sentAt);
+      !event.piece && isVisible(event) && !this.#mayHide(event.sender, event.sentAt);
     const shown = told.events.filter(({ state_key }) => state_key === undefined);
     const ids = shown.map(({ event_id }) => event_id);
     const due = latest.filter(

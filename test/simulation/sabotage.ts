@@ -29,7 +29,7 @@ export const SAFEGUARDS = {
   "move-guard": [
     { find: /guard\(sql`\(SELECT last_segment_key FROM history_mover\) = .*/g, put: "" },
     { find: /guardSegments\(oldSegments\),/g, put: "" },
-    { find: /\.\.\.moves\.map\(guardMove\),/g, put: "" },
+    { find: /\.\.\.moves\d*\.map\(guardMove\),/g, put: "" },
   ],
   /** A logout, a refresh or a lock does not wake its user's syncs. Account data still does. */
   "pushed-revocation": [

@@ -34,7 +34,9 @@ export class Meter {
     ...args: Parameters<Commands[Name]>
   ): Promise<Awaited<ReturnType<Commands[Name]>>> {
     const url = this.#origin() + CONTROL_PATH + name;
-    const response = await fetch(url, { method: "POST", body: JSON.stringify(args) });
+    // The gateway would otherwise read each reply to see whether it is worth compressing.
+    const headers = { "accept-encoding": "identity" };
+    const response = await fetch(url, { method: "POST", headers, body: JSON.stringify(args) });
     const { result, error }: Json = await response.json();
     if (error !== undefined) throw new Error(error);
     return result;

@@ -68,21 +68,21 @@ export const epochOf = async (server: Server): Promise<string> =>
 
 /** Every row of every table as SQL literals, read with none of the code that makes an archive. */
 export async function dump(server: Server) {
-  const db = await server.miniflare.getD1Database("DB");
   const tables = await server.query(`
     SELECT name, (SELECT json_group_array(c.name) FROM pragma_table_info(t.name) AS c) AS columns
     FROM sqlite_master AS t WHERE type = 'table' AND name NOT GLOB '_cf_*'
       AND name != 'snapshot_changes' ORDER BY name = 'sqlite_sequence', name`);
   const literal = (name: string) =>
     `iif(typeof("${name}") = 'text', 'CAST(x''' || hex("${name}") || ''' AS TEXT)', quote("${name}"))`;
-  const results = await db.batch(
+  const results = await server.meter.command(
+    "batch",
     tables.map(({ name, columns }) => {
       const row = JSON.parse(columns).map(literal).join(" || ',' || ");
-      return db.prepare(`SELECT ${row} AS row FROM "${name}" ORDER BY 1`);
+      return `SELECT ${row} AS row FROM "${name}" ORDER BY 1`;
     }),
   );
   return Object.fromEntries(
-    tables.map(({ name }, index) => [name, results[index].results.map(({ row }: Json) => row)]),
+    tables.map(({ name }, index) => [name, results[index].map(({ row }: Json) => row)]),
   ) as Record<string, string[]>;
 }
 
@@ -91,7 +91,6 @@ const STATEMENT_LENGTH = 30_000;
 
 /** What Time Travel does: D1 goes back in one transaction, and nothing else is told. */
 export async function rollBack(server: Server, earlier: Record<string, string[]>): Promise<void> {
-  const db = await server.miniflare.getD1Database("DB");
   const { sqlite_sequence: counters, ...tables } = earlier;
   function refill(table: string, rows: string[]): string[] {
     let length = 0;
@@ -110,7 +109,7 @@ export async function rollBack(server: Server, earlier: Record<string, string[]>
     "DELETE FROM sqlite_sequence",
     ...refill("sqlite_sequence", counters),
   ];
-  await db.batch(statements.map((statement) => db.prepare(statement)));
+  await server.meter.command("batch", statements);
 }
 
 /** Gives the database the schema that it had after a migration, with what that has room for. */
