@@ -216,7 +216,9 @@ export class ReplyCheck {
   #afterLostState({ room, upTo, told }: Range, events: StoredEvent[]): StoredEvent[] {
     if (this.#exchange.asked.dialect !== "state" || !told.limited) return events;
     const isInForce = (event: StoredEvent) =>
-      room.state.some(({ key, since, until }) => key === event.key && since <= upTo && upTo < until);
+      room.state.some(
+        ({ key, since, until }) => key === event.key && since <= upTo && upTo < until,
+      );
     const hasLost = ({ piece }: StoredEvent, index: number) =>
       piece && !events.slice(index).some((later) => later.piece === piece && isInForce(later));
     const first = events.findIndex(({ id }) => told.events.some(({ event_id }) => event_id === id));
