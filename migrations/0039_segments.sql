@@ -21,8 +21,11 @@ CREATE TABLE segments (
   searchable INTEGER NOT NULL,
   -- How many are messages in the timeline that have not been redacted.
   unredacted INTEGER NOT NULL,
-  -- The object's size.
+  -- The object's size, and its MD5 in hexadecimal, which R2 lists as its etag.
   bytes INTEGER NOT NULL,
+  md5 TEXT NOT NULL,
+  -- What upkeep last found wrong with the object.
+  problem TEXT CHECK (problem IN ('missing', 'damaged')),
   -- Retention has dealt with its events up to this key.
   expired_to INTEGER NOT NULL DEFAULT 0
 ) STRICT;
@@ -32,6 +35,8 @@ CREATE INDEX segments_in_history ON segments (room_key, last_position, last_offs
 CREATE INDEX segments_by_earliest ON segments (room_key, earliest_at);
 
 CREATE INDEX segments_by_latest ON segments (room_key, latest_at);
+
+CREATE INDEX unreadable_segments ON segments (problem) WHERE problem IS NOT NULL;
 
 CREATE INDEX segments_to_expire ON segments (max(first_key, expired_to + 1))
   WHERE expired_to < last_key;
@@ -66,6 +71,8 @@ CREATE TABLE history_mover (
   last_segment_key INTEGER NOT NULL DEFAULT 0,
   -- The event key after which the search for the oldest movable event continues.
   scanned_to INTEGER NOT NULL DEFAULT 0,
+  -- The event key up to which the rows that stayed have been packed into full pages.
+  packed_to INTEGER NOT NULL DEFAULT 0,
   -- The last search went through every event, and left the database above its target.
   exhausted INTEGER NOT NULL DEFAULT 0,
   -- No search starts until upkeep clears this.

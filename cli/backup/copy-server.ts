@@ -27,7 +27,11 @@ export interface BackupOptions {
   signal?: AbortSignal;
 }
 
-type Content = { sha256: string; folder: string };
+/** A media file, which has a hash, or a segment of moved history. */
+type Content = { sha256?: string; folder: string };
+
+/** The folders that the archive's rows use, with the hashes of those that hold media. */
+type Wanted = Map<string, string | undefined>;
 
 export async function copyServer(
   connection: Connection,
@@ -64,8 +68,9 @@ class ServerCopy {
   }
 
   /**
-   * Media files never change, so they are copied first. Durable Objects are copied last, since they
-   * hold what is still undelivered.
+   * Media files never change, so they are copied first. Segments follow the rows, so that the archive
+   * has only the versions that those use. Durable Objects are copied last, since they hold what is
+   * still undelivered.
    */
   async take(scratch: FileHandle): Promise<BackupOutcome> {
     const { server_name, migrations, tables } = this.#start;
@@ -95,16 +100,20 @@ class ServerCopy {
   async #copyListedFiles(): Promise<void> {
     for (let after: string | undefined = ""; after !== undefined;) {
       const { files }: { files: Content[] } = await this.#step("files", { after });
-      for (const content of files) await this.#copyFile(content);
+      for (const content of files) {
+        await this.#copyFile(content);
+        this.#options.progress("Media", this.#fileBytes, this.#start.totals.file_bytes);
+      }
       after = files.at(-1)?.sha256;
     }
   }
 
-  /** Copies the files that were uploaded during the backup. Returns the folders that R2 has lost. */
-  async #copyRemainingFiles(wanted: Map<string, string>): Promise<string[]> {
+  /** Copies the segments, and the files that were uploaded meanwhile. Returns those that R2 has lost. */
+  async #copyRemainingFiles(wanted: Wanted): Promise<string[]> {
     const missing: string[] = [];
-    for (const [folder, sha256] of wanted) {
-      if (this.#copied.has(folder)) continue;
+    const remaining = [...wanted].filter(([folder]) => !this.#copied.has(folder));
+    for (const [index, [folder, sha256]] of remaining.entries()) {
+      this.#options.progress("Files", index, remaining.length);
       const outcome = await this.#copyFile({ sha256, folder });
       if (outcome === "missing") missing.push(folder);
       if (outcome === "deleted") throw new Error("A file was deleted before its turn. Try again");
@@ -126,25 +135,24 @@ class ServerCopy {
       return error.status === 410 ? "deleted" : "missing";
     }
     this.#copied.add(folder);
-    this.#options.progress("Media", this.#fileBytes, this.#start.totals.file_bytes);
     return "copied";
   }
 
-  /** Returns the number of rows in each table, and the hash of each file by its folder. */
+  /** Returns the number of rows in each table, and the files that they use. */
   async #writeRows(
     database: DatabaseCopy,
-  ): Promise<{ rows: Record<string, number>; wanted: Map<string, string> }> {
+  ): Promise<{ rows: Record<string, number>; wanted: Wanted }> {
     const counts: Record<string, number> = {};
-    const wanted = new Map<string, string>();
+    const wanted: Wanted = new Map();
     const { tables } = this.#start;
     for await (const { table, rows } of database.finalRows()) {
       this.#options.signal?.throwIfAborted();
       await this.#archive.addJson("rows", { table: table.name, rows });
       counts[table.name] = (counts[table.name] ?? 0) + rows.length;
       this.#options.progress("Writing", tables.indexOf(table), tables.length);
-      if (table.name !== "media_content") continue;
+      if (table.name !== "media_content" && table.name !== "segments") continue;
       const [folder, sha256] = [table.columns.indexOf("folder"), table.columns.indexOf("sha256")];
-      for (const row of rows) wanted.set(String(row[folder]), String(row[sha256]));
+      for (const row of rows) wanted.set(String(row[folder]), row[sha256]?.toString());
     }
     return { rows: counts, wanted };
   }

@@ -41,6 +41,7 @@ const step = <Body>(
   });
 
 const afterName = z.string().default("");
+const storedFile = z.object({ sha256: z.string().optional(), folder: z.string() });
 const afterChange = z.object({ after: z.int().nonnegative() });
 
 export const backupRoutes: Route[] = [
@@ -55,7 +56,7 @@ export const backupRoutes: Route[] = [
     files: await runInBackup(backup, listFiles(after, namesPerPage)),
   })),
 
-  step("file", z.object({ sha256: z.string(), folder: z.string() }), async (backup, content) => {
+  step("file", storedFile, async (backup, content) => {
     const { body, size } = await readFile(backup, content);
     return new Response(body, {
       headers: {

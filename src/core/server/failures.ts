@@ -17,8 +17,7 @@ const INSUFFICIENT_STORAGE = 507;
 export const isDatabaseFull = (error: unknown): boolean =>
   error instanceof MatrixError
     ? error.refusal.status === INSUFFICIENT_STORAGE
-    : error instanceof DatabaseError &&
-      /SQLITE_FULL|maximum (DB size|account storage)/i.test(error.message);
+    : error instanceof DatabaseError && error.isFull;
 
 /** Whether a retry would fail in the same way. An internal error is always worth a retry. */
 export const isPermanent = (error: unknown): boolean =>

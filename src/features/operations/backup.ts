@@ -10,6 +10,7 @@ import { type Query, together } from "../../store/database/sql.ts";
 import { findFile, ORIGINAL, type StoredFile } from "../../store/media/media-bucket.ts";
 import { readDatabaseBytes } from "../../store/operations/activity.ts";
 import { isFileListed, measureFiles } from "../../store/operations/backup-files.ts";
+import { isSegmentKnown } from "../../store/operations/segment-audit.ts";
 import {
   abandonSnapshot,
   beginSnapshot,
@@ -103,16 +104,20 @@ export async function beginBackup({ db, name }: Server, admin: Admin): Promise<B
   return { backup_id: id, server_name: name, migrations, tables: tables.map(shapeOf), totals };
 }
 
-/** Opens a file. Throws 410 if it has been deleted, and 404 if D1 lists it but R2 lacks it. */
+/**
+ * Opens a media file or, with no hash, a segment. Throws 410 if it has been deleted, and 404 if D1
+ * lists it but R2 lacks it.
+ */
 export async function readFile(
   backup: Backup,
-  { sha256, folder }: { sha256: string; folder: string },
+  { sha256, folder }: { sha256?: string; folder: string },
 ): Promise<StoredFile> {
+  const isListed = sha256 === undefined ? isSegmentKnown(folder) : isFileListed(sha256, folder);
   const deleted = matrixError(410, "M_NOT_FOUND", "The file has been deleted");
-  if (!(await runInBackup(backup, isFileListed(sha256, folder)))) throw deleted;
+  if (!(await runInBackup(backup, isListed))) throw deleted;
   const file = await findFile(backup.server.env.MEDIA, folder, ORIGINAL);
   if (file) return file;
-  if (!(await runInBackup(backup, isFileListed(sha256, folder)))) throw deleted;
+  if (!(await runInBackup(backup, isListed))) throw deleted;
   throw notFound("The file is missing from storage");
 }
 

@@ -6,6 +6,7 @@ export const CHECKS = {
   server: "The server",
   bindings: "Bindings",
   migrations: "Migrations",
+  history: "Moved history",
   client_discovery: "Discovery by apps",
   server_discovery: "Discovery by servers",
   keys: "Signing keys",

@@ -21,6 +21,7 @@ import {
   listFederatedRooms,
   listRoomPositions,
 } from "../../store/operations/recovery.ts";
+import { postponeDeletions } from "../../store/operations/segment-audit.ts";
 import { wakeEverybody } from "../../store/server/due-wakes.ts";
 import { changeDeviceLists } from "../e2ee/device-lists.ts";
 import { deleteFiles } from "../media/remove.ts";
@@ -123,6 +124,15 @@ const rebuildSearch: Stage = async (server) => {
   return undefined;
 };
 
+/**
+ * Keeps retired segments for the whole of Time Travel's reach again. The database may have used any of
+ * them since it was retired here, in a time that an earlier rollback undid.
+ */
+const keepRetiredSegments: Stage = async ({ db }, after) => {
+  const time = Number(after) || Date.now();
+  return (await db.run(postponeDeletions(time, FILES_PER_STEP))) ? String(time) : undefined;
+};
+
 const STAGES = [
   restartJobs,
   resumeOutboxes,
@@ -132,6 +142,7 @@ const STAGES = [
   catchUpRooms,
   forgetLostFiles,
   releaseStrayFiles,
+  keepRetiredSegments,
 ];
 
 export async function recover(

@@ -14,6 +14,7 @@ import { resumeHistoryPurges } from "../moderation/purge-history.ts";
 import { forgetOldPurges, resumePurges } from "../moderation/start-purge.ts";
 import { rearmDelays } from "../rooms/delayed-event-alarm.ts";
 import { updateIndex } from "../search/update-index.ts";
+import { auditSegments, deleteRetiredSegments } from "./audit-segments.ts";
 import { endAbandonedBackup } from "./backup.ts";
 import { resumeErasures } from "./finish-erasures.ts";
 import { startIndexingFiles } from "./index-files.ts";
@@ -55,6 +56,8 @@ export const TASKS: Record<string, Task> = {
   "remote media retention": expireRemoteMedia,
   "message retention": startExpiryIfDue,
   "old history": moveSomeHistory,
+  "retired segments": deleteRetiredSegments,
+  "segment audit": auditSegments,
   "unfinished purges": resumePurges,
   "unfinished history purges": resumeHistoryPurges,
   "unfinished erasures": resumeErasures,

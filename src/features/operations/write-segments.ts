@@ -1,5 +1,6 @@
 // Prepares a move: reads its events, writes their segments to R2, and reads those back. Nothing in
 // D1 changes until the caller applies it.
+import { createHash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import type { Server } from "../../core/server/server.ts";
 import { SEGMENT_LIMITS } from "../../platform/limits/segments.ts";
@@ -66,7 +67,7 @@ function cut(placed: readonly { event: MovedEvent; place: Place }[]): Part[] {
 
 async function writeSegment(
   { env }: Mover,
-  segment: Omit<NewSegment, "folder" | "bytes">,
+  segment: Omit<NewSegment, "folder" | "bytes" | "md5">,
 ): Promise<NewSegment> {
   const folder = newFolder(segment.key);
   const bytes = encodeSegment(folder, segment.events);
@@ -74,7 +75,12 @@ async function writeSegment(
   const readBack = await readSegment(env.MEDIA, { folder }).catch(ignoreUnreadable);
   if (!isDeepStrictEqual(readBack, segment.events))
     throw new Error("A segment did not read back as it was written");
-  return { ...segment, folder, bytes: bytes.length };
+  return {
+    ...segment,
+    folder,
+    bytes: bytes.length,
+    md5: createHash("md5").update(bytes).digest("hex"),
+  };
 }
 
 /** Merges a segment, its recalled events and events that are new to it. Any may be absent. */

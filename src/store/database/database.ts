@@ -11,6 +11,10 @@ export class DatabaseError extends Error {
     return /SQLITE_(CONSTRAINT|ERROR|TOOBIG|MISMATCH|AUTH|FULL)|D1_TYPE_ERROR/.test(this.message);
   }
 
+  get isFull(): boolean {
+    return /SQLITE_FULL|maximum (DB size|account storage)/i.test(this.message);
+  }
+
   get isMissingSchema(): boolean {
     return /no such (table|column)|has no column/.test(this.message);
   }

@@ -126,16 +126,37 @@ async function listApplied(db: Database): Promise<{ name: string }[]> {
   return [];
 }
 
+/** What a migration may delete for space: this many rows, up to so many times. */
+const SPACE = { rows: 2000, attempts: 10 };
+
+/**
+ * Frees some pages, and says whether it could. A full database must be migrated before its history
+ * can move, so it gives up what is missed least: old transaction IDs, and then unread counts.
+ */
+async function makeSpace(db: Database): Promise<boolean> {
+  for (const table of [sql`transactions`, sql`notifications`]) {
+    const deletion = sql`DELETE FROM ${table} LIMIT ${SPACE.rows}`;
+    if ((await db.run(deletion.changes())) > 0) return true;
+  }
+  return false;
+}
+
+async function applyOnce(db: Database, name: string, attempt = 1): Promise<void> {
+  try {
+    await db.run(applyMigration(name));
+  } catch (error) {
+    // Another isolate recorded the migration first, and its batch applied the whole file.
+    if (violates(error, "d1_migrations.name")) return;
+    const mayRetry = error instanceof DatabaseError && error.isFull && attempt <= SPACE.attempts;
+    if (!mayRetry || !(await makeSpace(db))) throw error;
+    await applyOnce(db, name, attempt + 1);
+  }
+}
+
 /** Applies what is pending, and records it where `wrangler d1 migrations` would. */
 export async function migrate(db: Database): Promise<void> {
   const applied = await listApplied(db);
   for (const name of MIGRATION_NAMES) {
-    if (applied.some((row) => row.name === name)) continue;
-    try {
-      await db.run(applyMigration(name));
-    } catch (error) {
-      // Another isolate recorded the migration first, and its batch applied the whole file.
-      if (!violates(error, "d1_migrations.name")) throw error;
-    }
+    if (!applied.some((row) => row.name === name)) await applyOnce(db, name);
   }
 }

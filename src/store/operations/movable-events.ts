@@ -15,6 +15,7 @@ const ROWS_PER_RUN = 3000;
 
 export interface MoverState {
   scannedTo: number;
+  packedTo: number;
   isExhausted: number;
   isResting: number;
   lastSegmentKey: number;
@@ -22,7 +23,7 @@ export interface MoverState {
 
 export const readMoverState = (): Query<MoverState> =>
   sql`SELECT scanned_to AS scannedTo, exhausted AS isExhausted, resting AS isResting,
-        last_segment_key AS lastSegmentKey FROM history_mover`
+        packed_to AS packedTo, last_segment_key AS lastSegmentKey FROM history_mover`
     .first<MoverState>()
     .map((row) => row as MoverState);
 

@@ -3,7 +3,7 @@ import { randomToken } from "../../platform/random.ts";
 import { each, guard, inChunks, type Query, type Sql, sql, together } from "../database/sql.ts";
 import { isCountedMessage } from "../moderation/message-counts.ts";
 import { ANY_KIND, KINDS, NOTIFICATIONS_EXAMINED } from "../push/notifications.ts";
-import { deleteEventJson } from "../room/event-json.ts";
+import { deleteEventJson, repack } from "../room/event-json.ts";
 import type { MovedEvent } from "../segments/format.ts";
 import {
   deleteLocators,
@@ -17,11 +17,13 @@ import { FINGERPRINT, HAS_TIMELINE, type ReadEvent, recalledFrom } from "./movab
 
 /** More than one move leaves behind. */
 const NOTIFICATIONS_PER_MOVE = 1000;
+const ROWS_PACKED_PER_STEP = 500;
 
 /** A segment whose object is in R2, and which is not yet in use. */
 export interface NewSegment extends Omit<Segment, "events" | "messages"> {
   events: MovedEvent[];
   bytes: number;
+  md5: string;
 }
 
 /** A change to one room's segments. */
@@ -95,13 +97,14 @@ const putSegments = (segments: readonly NewSegment[]): Query<unknown> =>
   sql`REPLACE INTO segments (segment_key, room_key, folder,
         first_position, first_offset, last_position, last_offset,
         first_key, last_key, earliest_at, latest_at,
-        events, messages, searchable, unredacted, bytes, expired_to)
+        events, messages, searchable, unredacted, bytes, md5, expired_to)
       SELECT value ->> 'key', value ->> 'roomKey', value ->> 'folder',
         value ->> '$.first.position', value ->> '$.first.offset',
         value ->> '$.last.position', value ->> '$.last.offset',
         value ->> 'firstKey', value ->> 'lastKey', value ->> 'earliestAt', value ->> 'latestAt',
         value ->> 'events', value ->> 'messages', value ->> 'searchable', value ->> 'unredacted',
         value ->> 'bytes',
+        value ->> 'md5',
         coalesce((SELECT expired_to FROM segments WHERE segment_key = value ->> 'key'), 0)
       FROM ${each(segments.map(rowOf))}`.changes();
 
@@ -149,10 +152,16 @@ export function applyMoves(moves: readonly Move[], lastSegmentKey: number): Quer
 }
 
 /**
- * Deletes the notifications of a room's moved events that no unread count will examine again, up to
- * a key, and the stubs that were kept only for them.
+ * Follows a move. It deletes the notifications of the room's moved events that no unread count will
+ * examine again, and their stubs. Upkeep deletes notifications too, so it also checks the stubs that
+ * the room's last moves left.
  */
-export function deleteBuriedStubs(roomKey: number, upTo: number): Query<unknown> {
+export function deleteSpareStubs({ roomKey, taken }: Move): Query<unknown> {
+  const keys = taken.map(({ event }) => event.event_key);
+  const upTo = Math.max(...keys);
+  const previous = sql`SELECT event_key FROM events INDEXED BY events_in_history
+    WHERE room_key = ${roomKey} AND position < ${Math.min(...keys)}
+    ORDER BY position DESC, backfill_offset DESC LIMIT ${2 * NOTIFICATIONS_EXAMINED}`;
   const ofKind = (row: Sql): Sql => sql`${row}.room_key = ${roomKey}
     AND ${row}.in_thread = kind.in_thread AND ${row}.highlights_anyone = kind.highlights_anyone`;
   const buried = sql`
@@ -165,5 +174,20 @@ export function deleteBuriedStubs(roomKey: number, upTo: number): Query<unknown>
     sql`DELETE FROM events AS e WHERE event_key IN (${buried}) AND NOT ${NEEDS_STUB}`.changes(),
     sql`DELETE FROM notifications AS n
         WHERE n.room_key = ${roomKey} AND ${ANY_KIND} AND n.position IN (${buried})`.changes(),
+    sql`DELETE FROM events AS e WHERE event_key IN (${previous})
+          AND NOT (${hasJson(sql`e.event_key`)} OR ${NOTIFIES} OR ${NEEDS_STUB})`.changes(),
+  ]);
+}
+
+/** Packs the next rows that moves have left in pages that are half empty, up to a key. */
+export function packRemainingRows(after: number, upTo: number): Query<unknown> {
+  const end = sql`coalesce((
+    SELECT event_key FROM events WHERE event_key > ${after} AND event_key <= ${upTo}
+    ORDER BY event_key LIMIT 1 OFFSET ${ROWS_PACKED_PER_STEP}), ${upTo})`;
+  const isNext = sql`event_key > ${after} AND event_key <= (SELECT packed_to FROM history_mover)`;
+  return together([
+    sql`UPDATE history_mover SET packed_to = ${end}`.changes(),
+    repack(sql`events`, isNext),
+    repack(sql`event_json`, isNext),
   ]);
 }

@@ -4,7 +4,7 @@ import { EDU_LIMITS } from "../../platform/limits/federation.ts";
 import { UPKEEP_LIMITS } from "../../platform/limits/operations.ts";
 import type { Database } from "../database/database.ts";
 import { deleteSome } from "../database/expired-rows.ts";
-import { joined, named, type Query, type Sql, sql } from "../database/sql.ts";
+import { joined, known, named, type Query, type Sql, sql } from "../database/sql.ts";
 import { positionAt } from "../database/stream-marks.ts";
 import { type Cursor, readSlice, type Table } from "../database/table-scans.ts";
 import { isIdleClient } from "../oauth/oauth-clients.ts";
@@ -70,18 +70,29 @@ export const SWEEPS: Record<string, Sweep> = {
   },
 };
 
+/** Where a sweep stopped, unless it last reached its end. */
+export const readSweep = (name: string): Query<Cursor | undefined> =>
+  sql`SELECT after FROM sweeps WHERE name = ${name}`
+    .first<{ after: string }>()
+    .map((row) => row && (JSON.parse(row.after) as Cursor));
+
+/** A sweep that covers everything in one pass writes nothing. */
+export function saveSweep(
+  name: string,
+  previous: Cursor | undefined,
+  next: Cursor | undefined,
+): Query<unknown> {
+  if (next) return sql`REPLACE INTO sweeps VALUES (${name}, ${JSON.stringify(next)})`.changes();
+  return previous ? sql`DELETE FROM sweeps WHERE name = ${name}`.changes() : known(undefined);
+}
+
 /** Sweeps the next slice, and returns true unless it was the table's last. */
 export async function sweep(db: Database, name: string, { table, clear }: Sweep): Promise<boolean> {
-  const saved = await db.run(
-    sql`SELECT after FROM sweeps WHERE name = ${name}`.first<{ after: string }>(),
-  );
-  const after = saved && (JSON.parse(saved.after) as Cursor);
+  const after = await db.run(readSweep(name));
   const { next, result: hasMore } = await db.run(
     readSlice(table, after, (slice) => clear(slice, Date.now())),
   );
   if (hasMore) return true;
-  if (next)
-    await db.run(sql`REPLACE INTO sweeps VALUES (${name}, ${JSON.stringify(next)})`.changes());
-  else if (saved) await db.run(sql`DELETE FROM sweeps WHERE name = ${name}`.changes());
+  await db.run(saveSweep(name, after, next));
   return next !== undefined;
 }

@@ -1,5 +1,4 @@
-// Event JSON is most of the database. It is reached only by key and only through this module, so
-// that it can move to other storage.
+// Event JSON is most of the database, and is reached only by key. A moved event has none here.
 import { each, inChunks, type Query, type Sql, sql, together } from "../database/sql.ts";
 import { type Slot, slot } from "./commit.ts";
 
@@ -75,18 +74,27 @@ const LOOSE_BLOCKS = sql`
 const ASIDE = sql`(1 << 53)`;
 
 /**
- * Packs the rows of some blocks into full pages, and says whether other blocks are waiting.
+ * Packs the chosen rows of a table that is keyed by `event_key` into full pages.
  *
  * SQLite keeps a page until it is two thirds empty, and new events go at the table's end, so the
  * room that a shrunken or deleted row leaves in a page would never be used. Moving the rows to other
  * keys frees their pages, and moving them back in ascending order fills as few as possible.
  */
+export const repack = (table: Sql, chosen: Sql): Query<unknown> =>
+  together([
+    sql`UPDATE ${table} SET event_key = event_key - ${ASIDE} WHERE ${chosen}`.changes(),
+    sql`UPDATE ${table} SET event_key = event_key + ${ASIDE} WHERE event_key < 0`.changes(),
+  ]);
+
+/** Packs the rows of some blocks, and says whether other blocks are waiting. */
 export const packEventJson = (): Query<boolean> =>
   together([
-    sql`UPDATE event_json SET event_key = event_key - ${ASIDE} WHERE event_key IN (
-          SELECT event_key FROM (${LOOSE_BLOCKS}) CROSS JOIN event_json
-            ON event_key BETWEEN block << 8 AND (block << 8) + 255)`.changes(),
-    sql`UPDATE event_json SET event_key = event_key + ${ASIDE} WHERE event_key < 0`.changes(),
+    repack(
+      sql`event_json`,
+      sql`event_key IN (
+        SELECT event_key FROM (${LOOSE_BLOCKS}) CROSS JOIN event_json
+          ON event_key BETWEEN block << 8 AND (block << 8) + 255)`,
+    ),
     sql`DELETE FROM page_slack WHERE block IN (${LOOSE_BLOCKS})`.changes(),
     LOOSE_BLOCKS.exists(),
-  ]).map(([, , , more]) => more);
+  ]).map(([, , more]) => more);

@@ -73,7 +73,7 @@ test("a user's objects have only the tables that `backUp` was written for", asyn
   ]);
 });
 
-test("only uploads, thumbnails and restores write to R2, since a backup copies only the first", () => {
+test("only uploads, segments, thumbnails and restores write to R2, since a backup copies only the first two", () => {
   const writes =
     /\b(putFile|putOriginal|startParts|startAssembly)\(|MEDIA\.(put|createMultipartUpload)/;
   const sources = fs.globSync("src/**/*.{ts,tsx}", { cwd: projectRoot });
@@ -82,6 +82,7 @@ test("only uploads, thumbnails and restores write to R2, since a backup copies o
     "src/features/media/store.ts",
     "src/features/media/thumbnails.ts",
     "src/features/operations/restore.ts",
+    "src/features/operations/write-segments.ts",
     "src/store/media/media-bucket.ts",
   ]);
 });

@@ -1,7 +1,7 @@
 // Looks at events in D1 and R2 directly, without the server's readers.
 import { expect } from "vitest";
 import { decodeSegment, locatorsOf } from "../../../src/store/segments/format.ts";
-import type { Json, Server } from "../../support/index.ts";
+import type { Json, Server, User } from "../../support/index.ts";
 
 export async function readObject(server: Server, folder: string): Promise<Json[]> {
   const object = await (await server.r2()).get(`${folder}/original`);
@@ -19,9 +19,23 @@ export const listSegments = (server: Server): Promise<Json[]> =>
 
 /** Every event's row and JSON, wherever it is. It also checks the segments' ranges and locators. */
 export async function readAllEvents(server: Server): Promise<Json[]> {
+  // One batch, since the mover may be at work.
+  const db = await server.miniflare.getD1Database("DB");
+  const results = await db.batch(
+    [
+      "SELECT * FROM segments",
+      "SELECT locator || ' ' || segment_key AS name FROM segment_locators",
+      "SELECT * FROM events LEFT JOIN event_json USING (event_key)",
+      `SELECT a.folder FROM segments AS a JOIN segments AS b
+         ON a.room_key = b.room_key AND a.segment_key != b.segment_key
+       WHERE (a.first_position, a.first_offset)
+         BETWEEN (b.first_position, b.first_offset) AND (b.last_position, b.last_offset)`,
+    ].map((statement) => db.prepare(statement)),
+  );
+  const [segments, stored, rows, overlaps]: Json[][] = results.map((each: Json) => each.results);
   const events = new Map<number, Json>();
   const locators: string[] = [];
-  for (const segment of await listSegments(server)) {
+  for (const segment of segments) {
     const held = await readObject(server, segment.folder);
     expect(held).toHaveLength(segment.events);
     for (const event of held) {
@@ -30,20 +44,9 @@ export async function readAllEvents(server: Server): Promise<Json[]> {
       locators.push(...locatorsOf(event).map((locator) => `${locator} ${segment.segment_key}`));
     }
   }
-  const stored = await server.query(
-    "SELECT locator || ' ' || segment_key AS name FROM segment_locators",
-  );
-  expect(stored.map(({ name }) => name).sort()).toEqual(locators.sort());
-  const overlaps = await server.query(
-    `SELECT a.folder FROM segments AS a JOIN segments AS b
-       ON a.room_key = b.room_key AND a.segment_key != b.segment_key
-     WHERE (a.first_position, a.first_offset)
-       BETWEEN (b.first_position, b.first_offset) AND (b.last_position, b.last_offset)`,
-  );
+  expect(stored.map(({ name }): string => name).sort()).toEqual(locators.sort());
   expect(overlaps).toEqual([]);
-  for (const row of await server.query(
-    "SELECT * FROM events LEFT JOIN event_json USING (event_key)",
-  ))
+  for (const row of rows)
     events.set(row.event_key, { ...row, json: row.json ?? events.get(row.event_key)?.json });
   return [...events.values()].sort((a, b) => a.event_key - b.event_key);
 }
@@ -67,4 +70,34 @@ export async function copyMessages(server: Server, models: string[], count: numb
     JSON.stringify(models),
   );
   await server.query("UPDATE stream SET position = ?", last);
+}
+
+/** A room whose first messages can move. Its latest, which cannot, is not among `ids`. */
+export async function roomWithMessages(user: User, texts = ["One", "Two", "Three"]) {
+  const roomId = await user.createRoom();
+  const ids: string[] = [];
+  for (const text of texts) ids.push(await user.send(roomId, text));
+  await user.send(roomId, "Latest");
+  return { roomId, ids };
+}
+
+export const segmentsOf = (server: Server, roomId: string): Promise<Json[]> =>
+  server.query(
+    `SELECT segments.* FROM segments JOIN rooms USING (room_key) WHERE room_id = ?
+     ORDER BY last_position, last_offset`,
+    roomId,
+  );
+
+/** Whether any object in R2, in use or not, holds this text. */
+export async function isInBucket(server: Server, text: string): Promise<boolean> {
+  const objects = await Promise.all(
+    (await listFolders(server)).map((folder) => readObject(server, folder)),
+  );
+  return JSON.stringify(objects).includes(text);
+}
+
+/** Runs upkeep as if the objects that are out of use had been so for this much longer. */
+export async function ageObjects(server: Server, days: number): Promise<void> {
+  await server.query("UPDATE retired_segments SET retired_at = retired_at - ?", days * 86_400_000);
+  await server.runScheduled();
 }

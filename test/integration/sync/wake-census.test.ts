@@ -29,6 +29,7 @@ const EXCUSED: Record<string, string> = {
   "It changes nothing that a sync has yet to send": `endRecovery ensureAuthEdges fenceRoom
     fillInContent markAnnounced markDeviceSeen moveToReplacement putPusher renewPresence
     renewUnchangedPresence setPasswordHash setPublished stageDelta writeRateOverride`,
+  "It changes only where history is kept": `applyMoves deleteSpareStubs recallEvents`,
   "An application service's syncs always read D1": `renewVersion`,
   "A room's commit runs it, or else `moveFullyRead` sends it as news": `saveFullyRead`,
   "Its tables are an object's, and not D1's": `OneTimeKeyStore`,

@@ -1,0 +1,79 @@
+// Compares the segments in D1 with the objects in R2, and finds the objects that may be deleted.
+import { each, type Query, type Sql, sql } from "../database/sql.ts";
+import { segmentKeyOf } from "../segments/objects.ts";
+
+export type Problem = "missing" | "damaged";
+
+export interface AuditedSegment {
+  key: number;
+  folder: string;
+  md5: string;
+  problem: Problem | null;
+}
+
+const AUDITED = sql`SELECT segment_key AS key, folder, md5, problem FROM segments`;
+
+export const listSegmentsFrom = (key: number, limit: number): Query<AuditedSegment[]> =>
+  sql`${AUDITED} WHERE segment_key >= ${key} ORDER BY segment_key LIMIT ${limit}`.all();
+
+export const listUnreadableSegments = (limit: number): Query<AuditedSegment[]> =>
+  sql`${AUDITED} INDEXED BY unreadable_segments WHERE problem IS NOT NULL LIMIT ${limit}`.all();
+
+export const markProblem = ({ key, folder, problem }: AuditedSegment): Query<unknown> =>
+  sql`UPDATE segments SET problem = ${problem}
+      WHERE segment_key = ${key} AND folder = ${folder}`.changes();
+
+export interface SegmentContents {
+  roomId: string;
+  events: number;
+  earliestAt: number;
+  latestAt: number;
+}
+
+export const describeSegment = (key: number): Query<SegmentContents | undefined> =>
+  sql`SELECT room_id AS roomId, events, earliest_at AS earliestAt, latest_at AS latestAt
+      FROM segments CROSS JOIN rooms USING (room_key) WHERE segment_key = ${key}`.first();
+
+/** These folders as a table, and whether a segment uses each. */
+const withUse = (folders: readonly string[]): Sql => sql`(
+  SELECT value ->> 'folder' AS folder, EXISTS (
+    SELECT 1 FROM segments WHERE segment_key = value ->> 'key' AND folder = value ->> 'folder') AS isUsed
+  FROM ${each(folders.map((folder) => ({ folder, key: segmentKeyOf(folder) })))}) AS listed`;
+
+const IS_RETIRED = sql`EXISTS (SELECT 1 FROM retired_segments WHERE folder = listed.folder)`;
+
+const listWhere = (folders: readonly string[], condition: Sql): Query<string[]> =>
+  sql`SELECT folder FROM ${withUse(folders)} WHERE ${condition}`
+    .all<{ folder: string }>()
+    .map((rows) => rows.map(({ folder }) => folder));
+
+export const listUnused = (folders: readonly string[]): Query<string[]> =>
+  listWhere(folders, sql`NOT isUsed`);
+
+/** Those of these objects that D1 knows nothing of, as after a failed move or a rollback. */
+export const listStrays = (folders: readonly string[]): Query<string[]> =>
+  listWhere(folders, sql`NOT isUsed AND NOT ${IS_RETIRED}`);
+
+export const isSegmentKnown = (folder: string): Query<boolean> =>
+  listStrays([folder]).map((strays) => strays.length === 0);
+
+/** None is listed during a backup, nor until a recovery has renewed the times. */
+export const listRetiredBefore = (time: number, limit: number): Query<string[]> =>
+  sql`SELECT folder FROM retired_segments INDEXED BY retired_segments_by_age
+      WHERE retired_at < ${time} AND NOT EXISTS (SELECT 1 FROM snapshot)
+        AND NOT (SELECT recovering FROM server) LIMIT ${limit}`
+    .all<{ folder: string }>()
+    .map((rows) => rows.map(({ folder }) => folder));
+
+/** One that has been retired again since it was listed keeps its row. */
+export const forgetRetired = (folders: readonly string[], time: number): Query<unknown> =>
+  sql`DELETE FROM retired_segments
+      WHERE folder IN (SELECT value FROM ${each(folders)}) AND +retired_at < ${time}`.changes();
+
+/** Counts some retired objects as retired at this time, and says whether there may be more. */
+export const postponeDeletions = (time: number, limit: number): Query<boolean> =>
+  sql`UPDATE retired_segments SET retired_at = ${time} WHERE folder IN (
+        SELECT folder FROM retired_segments INDEXED BY retired_segments_by_age
+        WHERE retired_at < ${time} LIMIT ${limit}) RETURNING 1`
+    .all()
+    .map((rows) => rows.length === limit);

@@ -1,0 +1,90 @@
+import { beforeAll, expect, test } from "vitest";
+import { movedAmong, moveEverything, TINY_TARGET } from "../../support/history.ts";
+import { type Json, ok, path, slow, type User, useServer } from "../../support/index.ts";
+import { registerAdmin } from "../moderation/admin.ts";
+import { ageObjects, listFolders, roomWithMessages, segmentsOf } from "./stores.ts";
+
+const server = useServer({ vars: TINY_TARGET });
+let admin: User;
+
+beforeAll(async () => void (admin = await registerAdmin(server)));
+
+async function examine(): Promise<Json> {
+  const { findings } = await ok(admin.get("/_myelin/admin/v1/doctor"));
+  return findings.find(({ check }: Json) => check === "history");
+}
+
+test.for(["missing", "damaged"])(
+  "a %s segment is named, and spoils nothing else",
+  async (problem) => {
+    const [lost, sound] = [await roomWithMessages(admin), await roomWithMessages(admin)];
+    await moveEverything(server);
+    expect(await examine()).toMatchObject({ status: "ok" });
+    const [{ folder }] = await segmentsOf(server, lost.roomId);
+    const [bucket, key] = [await server.r2(), `${folder}/original`];
+    const bytes = new Uint8Array(await (await bucket.get(key))!.arrayBuffer());
+    if (problem === "missing") await bucket.delete(key);
+    else await bucket.put(key, bytes.with(40, bytes[40] ^ 1));
+
+    const { status, detail } = await examine();
+    expect(status).toBe("failed");
+    expect(detail).toContain(`${folder} is ${problem}: 3 events of ${lost.roomId}`);
+    const read = ({ roomId, ids }: typeof lost) =>
+      admin.get(path`/rooms/${roomId}/event/${ids[0]}`);
+    expect(await read(lost)).toBeRefused(502, "M_UNKNOWN");
+    await ok(read(sound));
+
+    const later = await admin.send(lost.roomId, "Later");
+    await admin.send(lost.roomId, "Latest");
+    await moveEverything(server);
+    expect(await movedAmong(server, [later])).toEqual([later]);
+    expect(await segmentsOf(server, lost.roomId)).toMatchObject([{ problem }, { problem: null }]);
+
+    await bucket.put(key, bytes);
+    expect(await examine()).toMatchObject({ status: "ok" });
+    await server.runScheduled();
+    expect(await segmentsOf(server, lost.roomId)).toMatchObject([{ problem: null }, {}]);
+  },
+);
+
+test("another deployment's objects are left alone", async () => {
+  const folder = "history/0000000001/theirs";
+  await (await server.r2()).put(`${folder}/original`, "", { customMetadata: { deployment: "b" } });
+  await server.runScheduled();
+  await ageObjects(server, 31);
+  expect(await listFolders(server)).toContain(folder);
+});
+
+test("the audit goes on past a page of objects, and past a page of rows", slow, async () => {
+  const { roomId } = await roomWithMessages(admin);
+  await moveEverything(server);
+  const [model] = await segmentsOf(server, roomId);
+  const bucket = await server.r2();
+  const { customMetadata } = (await bucket.head(`${model.folder}/original`))!;
+  const folderOf = (key: number) => `history/${String(key).padStart(10, "0")}/copy`;
+  for (let key = 1000; key < 2100; key++)
+    await bucket.put(`${folderOf(key)}/original`, "", { customMetadata });
+  const { etag } = (await bucket.head(`${folderOf(1000)}/original`))!;
+  // Each object but the last has a row, and the last row has no object.
+  const rows = [...Array.from({ length: 1099 }, (_, index) => 1000 + index), 2500].map((key) => ({
+    ...model,
+    segment_key: key,
+    room_key: 0,
+    folder: folderOf(key),
+    md5: etag,
+  }));
+  const values = Object.keys(model).map((column) => `value ->> '${column}'`);
+  await server.query(
+    `INSERT INTO segments SELECT ${values.join()} FROM json_each(?)`,
+    JSON.stringify(rows),
+  );
+
+  expect((await examine()).detail).toBe(`${folderOf(2500)} is missing.`);
+  await server.runScheduled();
+  expect(await server.query("SELECT segment_key FROM segments WHERE problem IS NOT NULL")).toEqual([
+    { segment_key: 2500 },
+  ]);
+  expect(
+    await server.query("SELECT folder FROM retired_segments WHERE folder LIKE '%copy'"),
+  ).toEqual([{ folder: folderOf(2099) }]);
+});
