@@ -13,6 +13,7 @@ import {
   viewLatest,
   viewLatestSenders,
   viewLatestThatFit,
+  viewSendersOf,
 } from "../../store/timeline/latest-events.ts";
 import type { StateView } from "../../store/timeline/state-views.ts";
 import { type RoomPlan, sinceIn } from "./plan.ts";
@@ -52,11 +53,17 @@ export function readLatestRows(
   }).andThen(async ({ senders, ...found }, db) => {
     if (found.stops.some(({ after }) => after > 0)) throw new TooMuch();
     const followed = [...found.moved].filter(([, { after }]) => after.position > 0);
-    // D1 cannot tell who sent the events that have moved.
-    if (wanted.withSenders && followed.length > 0) throw new TooMuch();
     const { events, cut } = await addMovedToLatest(db, viewer, latest, found);
     if (followed.some(([roomId]) => cut.has(roomId))) throw new TooMuch();
-    return { events, senders, cut };
+    const sent = (wanted.withSenders ? followed : []).flatMap(([roomId, { after }]) =>
+      (events.get(roomId) ?? []).map((view) => ({
+        roomId,
+        after: after.position,
+        sender: see(view, viewer.userId).pdu.sender,
+      })),
+    );
+    const ofMoved = byRoom(await db.run(viewSendersOf(viewer, sent)));
+    return { events, senders: new Map([...senders, ...ofMoved]), cut };
   });
 }
 

@@ -140,8 +140,8 @@ export async function addMovedToLatest(
   };
 }
 
-/** Reads the member events that the senders of `viewLatest`'s events had when each window began. */
-export function viewLatestSenders(viewer: Viewer, latest: LatestQuery): Query<StateView[]> {
+/** `sent` selects a room_key, a sender, and the position `after` at which to read their member event. */
+function viewSenders(viewer: Viewer, sent: Sql): Query<StateView[]> {
   const member = inForce({
     roomKey: sql`sent.room_key`,
     type: sql`'m.room.member'`,
@@ -149,10 +149,27 @@ export function viewLatestSenders(viewer: Viewer, latest: LatestQuery): Query<St
     at: sql`sent.after`,
   });
   return viewAllOrNone(
-    sql`SELECT s.event_key, s.since, s.until
-        FROM (SELECT DISTINCT w.room_key, w.after, recent.sender FROM ${latestEvents(latest)}
-              WHERE w.after > 0) AS sent
-        CROSS JOIN room_state AS s ON ${member}`,
+    sql`SELECT s.event_key, s.since, s.until FROM (${sent}) AS sent CROSS JOIN room_state AS s ON ${member}`,
     stateColumns(viewer),
   );
 }
+
+/** Reads the member events that the senders of `viewLatest`'s events had when each window began. */
+export const viewLatestSenders = (viewer: Viewer, latest: LatestQuery): Query<StateView[]> =>
+  viewSenders(
+    viewer,
+    sql`SELECT DISTINCT w.room_key, w.after, recent.sender FROM ${latestEvents(latest)} WHERE w.after > 0`,
+  );
+
+/** The same for events that have been read, since D1 cannot tell who sent those that have moved. */
+export const viewSendersOf = (
+  viewer: Viewer,
+  sent: readonly { roomId: string; after: number; sender: string }[],
+): Query<StateView[]> =>
+  sent.length === 0
+    ? known([])
+    : viewSenders(
+        viewer,
+        sql`SELECT DISTINCT room_key, value ->> 'after' AS after, value ->> 'sender' AS sender
+            FROM ${each(sent)} CROSS JOIN rooms ON room_id = value ->> 'roomId'`,
+      );

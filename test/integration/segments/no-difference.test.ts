@@ -18,7 +18,8 @@ test.for(SEEDS)(
     const onBoth = <Result>(step: (history: History) => Promise<Result>) =>
       Promise.all([step(moving), step(still)]);
 
-    const gaveEvents: Record<string, boolean> = {};
+    /** For each route, whether any of its replies held a message. */
+    const gaveEvents = new Map<string, boolean>();
     async function compare(stage: string): Promise<void> {
       const [ours, theirs] = await onBoth(async (history) => {
         await readAsUsers(history);
@@ -28,9 +29,9 @@ test.for(SEEDS)(
       for (const [index, entry] of theirs.entries())
         expect(ours[index], `${stage}: step ${index}, ${entry[0]}`).toEqual(entry);
       expect(ours).toHaveLength(theirs.length);
-      for (const [name, outcome] of ours) {
-        const route = name.split(" ")[0];
-        gaveEvents[route] ||= /"sent \d+"|mxc:/.test(JSON.stringify(outcome) ?? "");
+      for (const [name, outcome] of ours.filter(([name]) => name.includes(" for "))) {
+        const [route] = name.split(" ");
+        gaveEvents.set(route, gaveEvents.get(route) || /"sent \d+"/.test(JSON.stringify(outcome)));
       }
     }
 
@@ -60,7 +61,7 @@ test.for(SEEDS)(
     });
     await compare("some has been erased");
 
-    console.log(gaveEvents);
+    expect([...gaveEvents].filter(([, gave]) => !gave)).toEqual([]);
     const ids = moving.sent.map(({ id }) => id);
     expect((await movedAmong(moving.server, ids)).length).toBeGreaterThanOrEqual(ids.length - moving.rooms.length);
     const [{ segments, stubs }] = await moving.server.query(
