@@ -9,7 +9,7 @@ import type { MovedEvent } from "../segments/format.ts";
 import { readLocated } from "../segments/read.ts";
 import { locateIds } from "../segments/segments.ts";
 import { type Window, windowTable } from "../timeline/latest-events.ts";
-import { findMovedEvents, listOverlaps } from "../timeline/moved-ranges.ts";
+import { findMovedEvents, listOverlaps, shareOfSegments } from "../timeline/moved-ranges.ts";
 
 /** An event to send: one from a room's timeline, or one of the viewer's own member events. */
 export interface StreamEvent {
@@ -24,8 +24,6 @@ export interface Earliest {
   events: StreamEvent[];
   completeTo: number;
 }
-
-const SEGMENTS_PER_WINDOW = 2;
 
 /** Keeps the first of some events, as far as they are complete. */
 export function keepEarliest({ events, completeTo }: Earliest, limit: number): Earliest {
@@ -51,7 +49,8 @@ export async function listEarliest(
   windows: readonly Window[],
   limit: number,
 ): Promise<Earliest> {
-  const choices = { direction: "f", limit, segments: SEGMENTS_PER_WINDOW } as const;
+  const choices = { direction: "f", limit, segments: shareOfSegments(windows.length) } as const;
+  const windowsPerRead = Math.floor(PAGE_LIMITS.segmentsPerRead / choices.segments);
   let earliest: Earliest = { events: [], completeTo: FOREVER };
   let failure: { at: number; error: Error } | undefined;
   for (const some of pagesOf(windows, Math.floor(PAGE_LIMITS.rowsScanned / limit))) {
@@ -64,10 +63,7 @@ export async function listEarliest(
       listOverlaps(ranges, choices),
     ]);
     earliest = keepEarliest({ ...earliest, events: [...earliest.events, ...stored] }, limit);
-    for (const group of pagesOf(
-      [...overlaps.values()],
-      PAGE_LIMITS.segmentsPerRead / SEGMENTS_PER_WINDOW,
-    )) {
+    for (const group of pagesOf([...overlaps.values()], windowsPerRead)) {
       const horizon = { position: earliest.completeTo, offset: 0 };
       const found = group.map((overlap) => ({ events: [], stop: horizon, overlap }));
       for (const { events, stop, error } of await findMovedEvents(db, found, choices)) {

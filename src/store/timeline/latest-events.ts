@@ -112,7 +112,8 @@ export function listMovedWindows(latest: LatestQuery): Query<Map<string, Overlap
   const ranges = sql`(
     SELECT ${ROOM_OF_WINDOW} AS name, w.room_key, w.after, 0 AS after_offset, w.up_to,
       0 AS up_to_offset
-    FROM (SELECT 1 FROM segments LIMIT 1) CROSS JOIN ${latest.windows} AS w
+    FROM (SELECT 1 FROM segments WHERE segment_key > 0 LIMIT 1)
+    CROSS JOIN ${latest.windows} AS w
     WHERE EXISTS (SELECT 1 FROM segments WHERE room_key = w.room_key AND last_position > ${reach})
     LIMIT -1)`;
   return listOverlaps(ranges, choicesOf(latest));

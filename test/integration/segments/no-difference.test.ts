@@ -63,7 +63,9 @@ test.for(SEEDS)(
 
     expect([...gaveEvents].filter(([, gave]) => !gave)).toEqual([]);
     const ids = moving.sent.map(({ id }) => id);
-    expect((await movedAmong(moving.server, ids)).length).toBeGreaterThanOrEqual(ids.length - moving.rooms.length);
+    expect((await movedAmong(moving.server, ids)).length).toBeGreaterThanOrEqual(
+      ids.length - moving.rooms.length,
+    );
     const [{ segments, stubs }] = await moving.server.query(
       `SELECT (SELECT count(*) FROM segments) AS segments, count(*) AS stubs FROM events
        WHERE event_key NOT IN (SELECT event_key FROM event_json)`,

@@ -46,7 +46,8 @@ export class History {
 
   async begin(): Promise<void> {
     this.admin = await registerAdmin(this.server);
-    for (const name of ["ann", "ben", "cat", "dan"]) this.users.push(await this.server.register(name));
+    for (const name of ["ann", "ben", "cat", "dan"])
+      this.users.push(await this.server.register(name));
     for (const room_version of ["10", "12"]) {
       const roomId = await this.users[0].createRoom({ preset: "public_chat", room_version });
       this.rooms.push(roomId);
@@ -67,13 +68,15 @@ export class History {
       const reply = await action(this.pick(this.users), this.pick(this.rooms));
       this.transcript.push([name, reply?.status]);
     }
-    for (const user of this.users) this.tokens.push({ user, since: (await user.sync()).next_batch });
+    for (const user of this.users)
+      this.tokens.push({ user, since: (await user.sync()).next_batch });
   }
 
   async #send(user: User, roomId: string, type: string, content: object): Promise<Reply> {
     const txnId = `t${++this.#transactions}`;
     const reply = await user.put(path`/rooms/${roomId}/send/${type}/${txnId}`, content);
-    if (reply.status === 200) this.sent.push({ id: reply.body.event_id, roomId, sender: user, type });
+    if (reply.status === 200)
+      this.sent.push({ id: reply.body.event_id, roomId, sender: user, type });
     return reply;
   }
 
@@ -92,7 +95,9 @@ export class History {
       this.#send(user, roomId, "m.room.message", { ...this.#text(), ...extra });
     /** Acts on an earlier event: any, one of the latest, or one of the first, which so gather children. */
     const on = (action: (target: Sent, user: User) => Promise<Reply>) => (user: User) => {
-      const target = pick(pick([this.sent, this.sent, this.sent.slice(-5), this.sent.slice(20, 26)]));
+      const target = pick(
+        pick([this.sent, this.sent, this.sent.slice(-5), this.sent.slice(20, 26)]),
+      );
       return target && action(target, user);
     };
     const to = ({ id }: Sent, rel_type: string, key?: string) => ({
@@ -104,27 +109,83 @@ export class History {
     const [owner] = this.users;
     return {
       say: [24, say],
-      encrypted: [4, (user, roomId) => this.#send(user, roomId, "m.room.encrypted", { ciphertext: "x" })],
+      encrypted: [
+        4,
+        (user, roomId) => this.#send(user, roomId, "m.room.encrypted", { ciphertext: "x" }),
+      ],
       custom: [3, (user, roomId) => this.#send(user, roomId, "org.example.ping", {})],
-      mention: [2, (user, roomId) => say(user, roomId, { "m.mentions": { user_ids: [pick(this.users).userId] } })],
+      mention: [
+        2,
+        (user, roomId) =>
+          say(user, roomId, { "m.mentions": { user_ids: [pick(this.users).userId] } }),
+      ],
       file: [3, (user, roomId) => say(user, roomId, { url: mxc() })],
       inline: [2, (user, roomId) => say(user, roomId, { formatted_body: `<img src="${mxc()}">` })],
       reply: [8, on((target, user) => say(user, target.roomId, to(target, "m.thread")))],
       refer: [2, on((target, user) => say(user, target.roomId, to(target, "m.reference")))],
-      edit: [5, on((target) => edit(target, this.users.includes(target.sender) ? target.sender : owner))],
+      edit: [
+        5,
+        on((target) => edit(target, this.users.includes(target.sender) ? target.sender : owner)),
+      ],
       forge: [1, on(edit)],
-      react: [5, on((target, user) => this.#send(user, target.roomId, "m.reaction", to(target, "m.annotation", "+")))],
-      redact: [4, on(({ roomId, id }) => owner.put(path`/rooms/${roomId}/redact/${id}/${`t${++this.#transactions}`}`, { reason: "No" }))],
-      receipt: [3, on(({ roomId, id }, user) => user.post(path`/rooms/${roomId}/receipt/m.read/${id}`, pick([{}, { thread_id: "main" }])))],
-      report: [2, on(({ roomId, id }, user) => user.post(path`/rooms/${roomId}/report/${id}`, { reason: "Rude" }))],
+      react: [
+        5,
+        on((target, user) =>
+          this.#send(user, target.roomId, "m.reaction", to(target, "m.annotation", "+")),
+        ),
+      ],
+      redact: [
+        4,
+        on(({ roomId, id }) =>
+          owner.put(path`/rooms/${roomId}/redact/${id}/${`t${++this.#transactions}`}`, {
+            reason: "No",
+          }),
+        ),
+      ],
+      receipt: [
+        3,
+        on(({ roomId, id }, user) =>
+          user.post(path`/rooms/${roomId}/receipt/m.read/${id}`, pick([{}, { thread_id: "main" }])),
+        ),
+      ],
+      report: [
+        2,
+        on(({ roomId, id }, user) =>
+          user.post(path`/rooms/${roomId}/report/${id}`, { reason: "Rude" }),
+        ),
+      ],
       join: [4, (user, roomId) => user.post(path`/join/${roomId}`, {})],
-      leave: [1, (user, roomId) => (user === owner ? undefined : user.post(path`/rooms/${roomId}/leave`, {}))],
-      invite: [1, (user, roomId) => owner.post(path`/rooms/${roomId}/invite`, { user_id: user.userId })],
-      rename: [1, (user, roomId) => user.put(path`/rooms/${roomId}/state/m.room.member/${user.userId}`, { membership: "join", displayname: pick(WORDS) })],
-      visibility: [2, (_, roomId) => owner.put(path`/rooms/${roomId}/state/m.room.history_visibility/`, { history_visibility: pick(VISIBILITIES) })],
-      ignore: [1, (user) => user.put(path`/user/${user.userId}/account_data/m.ignored_user_list`, {
-        ignored_users: { [pick(this.users.filter((other) => other !== user)).userId]: {} },
-      })],
+      leave: [
+        1,
+        (user, roomId) =>
+          user === owner ? undefined : user.post(path`/rooms/${roomId}/leave`, {}),
+      ],
+      invite: [
+        1,
+        (user, roomId) => owner.post(path`/rooms/${roomId}/invite`, { user_id: user.userId }),
+      ],
+      rename: [
+        1,
+        (user, roomId) =>
+          user.put(path`/rooms/${roomId}/state/m.room.member/${user.userId}`, {
+            membership: "join",
+            displayname: pick(WORDS),
+          }),
+      ],
+      visibility: [
+        2,
+        (_, roomId) =>
+          owner.put(path`/rooms/${roomId}/state/m.room.history_visibility/`, {
+            history_visibility: pick(VISIBILITIES),
+          }),
+      ],
+      ignore: [
+        1,
+        (user) =>
+          user.put(path`/user/${user.userId}/account_data/m.ignored_user_list`, {
+            ignored_users: { [pick(this.users.filter((other) => other !== user)).userId]: {} },
+          }),
+      ],
     };
   }
 
@@ -144,7 +205,8 @@ export class History {
     const started = await this.admin.post(ADMIN + path`/v1/purge_history/${roomId}`, body);
     this.transcript.push(["purge", started.status]);
     if (started.status !== 200) return;
-    const status = () => ok(this.admin.get(`${ADMIN}/v1/purge_history_status/${started.body.purge_id}`));
+    const status = () =>
+      ok(this.admin.get(`${ADMIN}/v1/purge_history_status/${started.body.purge_id}`));
     await expect.poll(status, PATIENTLY).toEqual({ status: "complete" });
   }
 
@@ -155,7 +217,11 @@ export class History {
   async expire(position: number): Promise<void> {
     const { server } = this;
     await server.query("DELETE FROM stream_marks");
-    await server.query("INSERT INTO stream_marks VALUES (?, ?)", Date.now() - 31 * 86_400_000, position);
+    await server.query(
+      "INSERT INTO stream_marks VALUES (?, ?)",
+      Date.now() - 31 * 86_400_000,
+      position,
+    );
     const undo = await storeSetting(server, "MESSAGE_RETENTION_DAYS", "30");
     await server.runScheduled();
     const listDue = () =>
@@ -179,7 +245,8 @@ export class History {
          WHERE room_id = ? AND (state_key IS NOT NULL OR type = 'm.room.redaction') ORDER BY event_key`,
         roomId,
       );
-      for (const [index, { event_id }] of unmoved.entries()) names.set(event_id, `${index} of room ${room}`);
+      for (const [index, { event_id }] of unmoved.entries())
+        names.set(event_id, `${index} of room ${room}`);
     }
     const text = JSON.stringify(this.transcript, (key, value) =>
       value !== undefined && (UNEQUAL.has(key) || value === PADDING) ? "…" : value,

@@ -42,7 +42,10 @@ function readersOf(history: History, user: User): Record<string, () => Promise<J
   const pageOn = async (from: string, way: string, target = room) =>
     outcomeOf(await user.get(`${target}/messages`, { dir: way, from, limit: 3 }));
   const listing = (target: string, choices: object) =>
-    allPages((from) => user.get(V1 + room + target, { ...choices, from }), (body) => body.next_batch);
+    allPages(
+      (from) => user.get(V1 + room + target, { ...choices, from }),
+      (body) => body.next_batch,
+    );
   const { since } = pick(history.tokens.filter((token) => token.user === user));
 
   /** The pages before a sync's timelines show where their `prev_batch` points. */
@@ -66,14 +69,30 @@ function readersOf(history: History, user: User): Record<string, () => Promise<J
   }
 
   return {
-    messages: () => allPages((from) => user.get(`${room}/messages`, { ...query, from }), (body) => body.end),
+    messages: () =>
+      allPages(
+        (from) => user.get(`${room}/messages`, { ...query, from }),
+        (body) => body.end,
+      ),
     event: async () => outcomeOf(await user.get(room + path`/event/${id}`)),
     oldEvent: async () => outcomeOf(await user.get(path`/events/${id}`)),
     async context() {
-      const { status, body } = await user.get(room + path`/context/${id}`, { ...query, dir: undefined });
+      const { status, body } = await user.get(room + path`/context/${id}`, {
+        ...query,
+        dir: undefined,
+      });
       if (status !== 200) return status;
-      const between = await user.get(`${room}/messages`, { dir: "f", from: body.start, to: body.end, limit: 100 });
-      const around = [await pageOn(body.start, "b"), await pageOn(body.end, "f"), outcomeOf(between)];
+      const between = await user.get(`${room}/messages`, {
+        dir: "f",
+        from: body.start,
+        to: body.end,
+        limit: 100,
+      });
+      const around = [
+        await pageOn(body.start, "b"),
+        await pageOn(body.end, "f"),
+        outcomeOf(between),
+      ];
       return { ...body, state: sorted(body.state), around };
     },
     relations: () =>
@@ -86,7 +105,12 @@ function readersOf(history: History, user: User): Record<string, () => Promise<J
     async jump() {
       const { body } = await users[0].get(room + path`/event/${id}`);
       const ts = body.origin_server_ts ?? (dir === "f" ? 0 : Date.now());
-      return outcomeOf(await user.get(`${V1}${room}/timestamp_to_event`, { dir, ts: ts + pick([0, dir === "f" ? 1 : -1]) }));
+      return outcomeOf(
+        await user.get(`${V1}${room}/timestamp_to_event`, {
+          dir,
+          ts: ts + pick([0, dir === "f" ? 1 : -1]),
+        }),
+      );
     },
     search() {
       const room_events = {
@@ -96,7 +120,8 @@ function readersOf(history: History, user: User): Record<string, () => Promise<J
         event_context: { before_limit: 2, after_limit: 3, include_profile: true },
       };
       return allPages(
-        (next_batch) => user.post("/search", { search_categories: { room_events } }, { query: { next_batch } }),
+        (next_batch) =>
+          user.post("/search", { search_categories: { room_events } }, { query: { next_batch } }),
         (body) => body.search_categories.room_events.next_batch,
       );
     },
@@ -108,15 +133,24 @@ function readersOf(history: History, user: User): Record<string, () => Promise<J
     firstSync: () => sync(),
     laterSync: () => sync(since),
     async slidingSync() {
-      const lists = { all: { ranges: [[0, 9]], timeline_limit: limit, required_state: [["m.room.member", "$LAZY"]] } };
+      const lists = {
+        all: {
+          ranges: [[0, 9]],
+          timeline_limit: limit,
+          required_state: [["m.room.member", "$LAZY"]],
+        },
+      };
       const { rooms: found = {} } = await ok(user.post(SLIDING, { lists }));
-      for (const entry of Object.values<Json>(found)) entry.required_state = sorted(entry.required_state);
+      for (const entry of Object.values<Json>(found))
+        entry.required_state = sorted(entry.required_state);
       return withEarlier(found, (entry) => entry.prev_batch);
     },
     async initialSync() {
       const { status, body } = await user.get(`${room}/initialSync`, { limit });
       const all = await ok(user.get("/initialSync", { limit, archived: true }));
-      const ofRooms = rooms.map((each) => all.rooms.find(({ room_id }) => room_id === each)?.messages);
+      const ofRooms = rooms.map(
+        (each) => all.rooms.find(({ room_id }) => room_id === each)?.messages,
+      );
       return { status, messages: body.messages, ofRooms };
     },
     events: () =>
@@ -131,7 +165,10 @@ function readersOf(history: History, user: User): Record<string, () => Promise<J
 export async function readAsUsers(history: History): Promise<void> {
   for (const user of history.users) {
     for (const name of Object.keys(readersOf(history, user)))
-      history.transcript.push([`${name} for ${user.userId}`, await readersOf(history, user)[name]()]);
+      history.transcript.push([
+        `${name} for ${user.userId}`,
+        await readersOf(history, user)[name](),
+      ]);
   }
 }
 

@@ -37,7 +37,7 @@ async function roomWith(alice: User, copies: number) {
 /** Pages until a page fails or the history ends. */
 async function pageOn(user: User, roomId: string, query: object) {
   const ids: string[] = [];
-  for (let from: string | undefined; ; ) {
+  for (let from: string | undefined; ;) {
     const reply = await user.get(path`/rooms/${roomId}/messages`, { ...query, from });
     ids.push(...idsOf(reply.body.chunk ?? []));
     from = reply.body.end;
@@ -69,18 +69,22 @@ test("a page from D1 takes two calls, and one from segments five, and neither wr
   expect(cold.meter).toMatchObject({ sequence: 5, rowsWritten: 0 });
 });
 
-test("a filter that matches nothing reads a bounded number of segments for each page", slow, async () => {
-  const alice = await server.register("alice");
-  const { roomId, ids } = await roomWith(alice, 20 * 128);
-  const filter = JSON.stringify({ types: ["m.room.create"] });
+test(
+  "a filter that matches nothing reads a bounded number of segments for each page",
+  slow,
+  async () => {
+    const alice = await server.register("alice");
+    const { roomId, ids } = await roomWith(alice, 20 * 128);
+    const filter = JSON.stringify({ types: ["m.room.create"] });
 
-  const first = await alice.get(path`/rooms/${roomId}/messages`, { dir: "b", filter });
-  const reads = (await first.meter.log()).filter(({ binding }) => binding === "MEDIA");
-  expect([reads.length, first.body.chunk]).toEqual([PAGE_LIMITS.segmentsPerRead / 2, []]);
-  const rest = await alice.messages(roomId, { filter, from: first.body.end });
-  expect(rest.chunk).toMatchObject([{ type: "m.room.create" }]);
-  expect(idsOf((await alice.messages(roomId, { limit: 1000 })).chunk)).toEqual(ids);
-});
+    const first = await alice.get(path`/rooms/${roomId}/messages`, { dir: "b", filter });
+    const reads = (await first.meter.log()).filter(({ binding }) => binding === "MEDIA");
+    expect([reads.length, first.body.chunk]).toEqual([PAGE_LIMITS.segmentsPerRead / 2, []]);
+    const rest = await alice.messages(roomId, { filter, from: first.body.end });
+    expect(rest.chunk).toMatchObject([{ type: "m.room.create" }]);
+    expect(idsOf((await alice.messages(roomId, { limit: 1000 })).chunk)).toEqual(ids);
+  },
+);
 
 test("the console counts moved messages once each", async () => {
   const alice = await server.register("alice");
@@ -130,7 +134,10 @@ describe.for(["missing", "damaged"])("a segment that is %s", (problem) => {
 
     for (const query of [{}, { since }]) {
       const { join } = (await alice.sync(query)).rooms;
-      expect(join[roomId].timeline).toMatchObject({ events: [{ event_id: latest }], limited: true });
+      expect(join[roomId].timeline).toMatchObject({
+        events: [{ event_id: latest }],
+        limited: true,
+      });
       expect(idsOf(join[sound.roomId].timeline.events)).toContain(sound.reply);
       const from = join[roomId].timeline.prev_batch;
       expectError(await alice.get(path`/rooms/${roomId}/messages`, { dir: "b", from }));
