@@ -117,6 +117,8 @@ export async function history({ events }: { events: number }): Promise<Findings>
   const vars = { DATABASE_TARGET_MB: String(TARGET_MB) };
   await using small = await Deployment.start("metered", vars);
   await using large = await Deployment.start("metered", vars);
+  // The first request makes the tables.
+  await large.register();
   const empty = await readStores(large);
   const [few, many] = [await gatherCommunity(small), await gatherCommunity(large)];
   await grow(small, few, FEW_EVENTS);
