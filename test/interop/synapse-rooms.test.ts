@@ -182,7 +182,7 @@ const countInDatabase = (ids: string[]) =>
   });
 
 test("Synapse joins a room, and backfills all of its moved history", async () => {
-  const [alice, bob] = await Promise.all([pair.myelin, pair.synapse].map(Account.register));
+  const [alice, bob] = [await Account.register(pair.myelin), await Account.register(pair.synapse)];
   // State never moves, so this keeps the database above its target.
   const ballast = await alice.createRoom({});
   for (let part = 0; part < 18; part++)
