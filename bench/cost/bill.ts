@@ -1,14 +1,12 @@
 // Prices a day's counts for a month of the Workers Paid plan. docs/measurements/cost.md explains the assumptions.
 import type { Count, Tally } from "../../test/meter/timed/records.ts";
 import type { Part } from "./day.ts";
+import { type Growth, historyIn } from "./history.ts";
 
 export const PLAN_DOLLARS = 5;
 const DAYS = 30;
-/** Storage is priced as it stands after this many months. */
-const MONTHS_OF_HISTORY = 12;
 const OBJECT_GB = 0.128;
 const M = 1e6;
-const D1_LIMIT_GB = 10;
 
 /** What local workerd cannot count. */
 export interface Assumptions {
@@ -25,6 +23,8 @@ export interface Assumptions {
   preflights: boolean;
   /** A preflight is answered before any routing or storage. */
   preflightCpuMs: number;
+  /** Which month of the server's life is billed. That decides how much it stores and moves. */
+  month: number;
 }
 
 export const ASSUMED: Assumptions = {
@@ -35,6 +35,7 @@ export const ASSUMED: Assumptions = {
   socketEventsPerRequest: 20,
   preflights: false,
   preflightCpuMs: 1,
+  month: 12,
 };
 
 export interface Line {
@@ -65,11 +66,10 @@ const sum = (numbers: number[]): number => numbers.reduce((one, other) => one + 
 const monthly = (parts: readonly Part[], field: "heldMs" | "d1BytesAdded" | "preflights"): number =>
   DAYS * sum(parts.map(({ sample, timesADay }) => sample[field] * timesADay));
 
-/** By how much the databases grow in a month, and how long D1's limit lasts at that rate. */
-export function growth(parts: readonly Part[]): { gb: number; months: number } {
-  const gb = monthly(parts, "d1BytesAdded") / 1e9;
-  return { gb, months: D1_LIMIT_GB / gb };
-}
+export const growthOf = (parts: readonly Part[]): Growth => ({
+  events: DAYS * sum(parts.map(({ events = 0, timesADay }) => events * timesADay)),
+  bytes: monthly(parts, "d1BytesAdded"),
+});
 
 /** What an object uses beyond the plan is rounded up to a whole `unit`. */
 type Row = [name: string, amount: number, included: number, dollarsEach: number, unit?: number];
@@ -93,7 +93,7 @@ export function bill(parts: readonly Part[], assumed: Assumptions): Line[] {
     total("object waits") * assumed.callMs +
     total("object fetches") * assumed.fetchMs +
     monthly(parts, "heldMs");
-  const d1Gb = heldGb("d1Bytes") + growth(parts).gb * MONTHS_OF_HISTORY;
+  const history = historyIn(assumed.month, growthOf(parts));
 
   const rows: Row[] = [
     ["Worker requests", total("Worker requests") + preflights, 10 * M, 0.3 / M],
@@ -101,15 +101,16 @@ export function bill(parts: readonly Part[], assumed: Assumptions): Line[] {
     ["Object requests", objectRequests, M, 0.15 / M, M],
     ["Object duration, GB-s", (awakeMs / 1000) * OBJECT_GB, 400_000, 12.5 / M, M],
     ["D1 rows read", total("D1 rows read"), 25_000 * M, 0.001 / M],
-    ["D1 rows written", total("D1 rows written"), 50 * M, 1 / M],
+    ["D1 rows written", total("D1 rows written") + history.rowsWritten, 50 * M, 1 / M],
     ["Object rows read", total("object rows read"), 25_000 * M, 0.001 / M, M],
     ["Object rows written", total("object rows written"), 50 * M, 1 / M, M],
-    ["D1 after a year or when full, GB", Math.min(d1Gb, D1_LIMIT_GB), 5, 0.75],
+    ["D1 storage, GB", heldGb("d1Bytes") + history.d1Gb, 5, 0.75],
     ["Object storage, GB", heldGb("objectBytes"), 5, 0.2, 1],
     ["KV reads", total("KV reads"), 10 * M, 0.5 / M],
     ["KV writes", total("KV writes"), M, 5 / M],
-    ["R2 reads", total("R2 reads"), 10 * M, 0.36 / M],
-    ["R2 writes", total("R2 writes"), M, 4.5 / M],
+    ["R2 storage, GB", history.r2Gb, 10, 0.015],
+    ["R2 reads", total("R2 reads") + history.segments, 10 * M, 0.36 / M],
+    ["R2 writes", total("R2 writes") + history.segments, M, 4.5 / M],
     ["Log lines", total("log lines"), 20 * M, 0.6 / M],
   ];
   return rows.map(([name, amount, included, each, unit]) => {

@@ -12,6 +12,8 @@ export interface Part {
   name: string;
   sample: Sample;
   timesADay: number;
+  /** The events that the sample adds to rooms. */
+  events?: number;
   /** Set if this part would cost the same for any number of people. */
   isFixed?: boolean;
 }

@@ -3,17 +3,20 @@ import {
   type Assumptions,
   bill,
   chargeOf,
-  growth,
+  growthOf,
   listPriceOf,
   PLAN_DOLLARS,
   tallyMonth,
 } from "./bill.ts";
 import type { Part } from "./day.ts";
+import { historyIn, monthsUntil } from "./history.ts";
 
 const HANDLERS_SHOWN = 20;
+const FIFTH_YEAR = 60;
 
 const VARIATIONS: Record<string, Partial<Assumptions>> = {
   "browsers' preflights": { preflights: true },
+  "five years of history": { month: FIFTH_YEAR },
   "half the CPU": { cpuMs: ASSUMED.cpuMs / 2 },
   "twice the CPU": { cpuMs: ASSUMED.cpuMs * 2 },
   "objects awake three times as long": {
@@ -32,6 +35,18 @@ const quantity = (amount: number): string =>
 const table = (head: string[], rows: string[][]): string =>
   [head, head.map(() => "---"), ...rows].map((cells) => `| ${cells.join(" | ")} |`).join("\n");
 
+function describeGrowth(parts: readonly Part[]): string {
+  const growth = growthOf(parts);
+  if (growth.events === 0) return "No history is added.";
+  const { moving, full } = monthsUntil(growth);
+  const { d1Gb, r2Gb } = historyIn(FIFTH_YEAR, growth);
+  return [
+    `D1 grows by ${quantity(growth.bytes / 1e9)} GB a month, and history starts to move after ${quantity(moving)} months.`,
+    `After five years D1 holds ${quantity(d1Gb)} GB, and R2 ${quantity(r2Gb)} GB.`,
+    `D1 is full after ${quantity(full / 12)} years.`,
+  ].join(" ");
+}
+
 /** A month's bill, and how it moves with the assumptions, as Markdown. */
 export function report(title: string, parts: readonly Part[]): string {
   const lines = bill(parts, ASSUMED);
@@ -39,7 +54,6 @@ export function report(title: string, parts: readonly Part[]): string {
     const varied = bill(some, { ...ASSUMED, ...change });
     return [name, dollars(listPriceOf(varied)), dollars(chargeOf(varied))];
   };
-  const { gb, months } = growth(parts);
   return [
     `## ${title}`,
     table(
@@ -63,9 +77,7 @@ export function report(title: string, parts: readonly Part[]): string {
         ...parts.map((part) => totals(`only ${part.name}`, [part])),
       ],
     ),
-    gb > 0
-      ? `D1 grows by ${quantity(gb)} GB a month, and is full after ${quantity(months)} months.`
-      : "D1 does not grow.",
+    describeGrowth(parts),
   ].join("\n\n");
 }
 

@@ -62,7 +62,12 @@ export async function team(world: World, size = TEAM_SIZE): Promise<Part[]> {
   const commute = await sampleCommute(world, desktops);
   leave(desktops);
   return [
-    { name: "working hours", sample, timesADay: (size * MESSAGES_A_DAY_EACH) / times },
+    {
+      name: "working hours",
+      sample,
+      events: times,
+      timesADay: (size * MESSAGES_A_DAY_EACH) / times,
+    },
     commute,
     await sampleUpkeep(world, (size * MESSAGES_A_DAY_EACH) / (times + rooms.length)),
     await sampleCron(world),

@@ -103,6 +103,15 @@ export class Deployment implements AsyncDisposable {
     throw new Error(`No database has the table ${table}`);
   }
 
+  /** The bytes of each table, with its indexes, in the database that `openDatabase` opens. */
+  measureTables(table?: string): Map<string, number> {
+    using database = this.openDatabase(table);
+    const sizes = database.prepare(
+      "SELECT tbl_name AS name, sum(pgsize) AS bytes FROM dbstat JOIN sqlite_master USING (name) GROUP BY 1",
+    );
+    return new Map(sizes.all().map(({ name, bytes }) => [name as string, bytes as number]));
+  }
+
   async [Symbol.asyncDispose](): Promise<void> {
     await this.#runtime.miniflare.dispose();
     rmSync(this.dataDir, { recursive: true, force: true });

@@ -31,6 +31,7 @@ interface Stores {
 interface Effort {
   ms: number;
   calls: number;
+  rowsWritten: number;
 }
 
 async function readStores(deployment: Deployment): Promise<Stores> {
@@ -43,7 +44,8 @@ async function readStores(deployment: Deployment): Promise<Stores> {
 
 /** Runs upkeep once, and waits for the job that it starts. The meter holds both to production's limits. */
 async function move(deployment: Deployment, targetMb: number, effort: Effort): Promise<void> {
-  const [start, { calls }] = [performance.now(), await deployment.settle()];
+  const before = await deployment.settle();
+  const start = performance.now();
   await deployment.command("runScheduled", "0 * * * *");
   for (let polls = 0; ; polls++, await sleep(1000)) {
     const { databaseBytes, isExhausted, moved } = await readStores(deployment);
@@ -52,11 +54,13 @@ async function move(deployment: Deployment, targetMb: number, effort: Effort): P
     if (databaseBytes <= targetMb * 1e6 || isExhausted) break;
   }
   effort.ms += performance.now() - start;
-  effort.calls += (await deployment.settle()).calls - calls;
+  const after = await deployment.settle();
+  effort.calls += after.calls - before.calls;
+  effort.rowsWritten += after.rowsWritten - before.rowsWritten;
 }
 
 async function grow(deployment: Deployment, community: Community, events: number): Promise<Effort> {
-  const effort = { ms: 0, calls: 0 };
+  const effort = { ms: 0, calls: 0, rowsWritten: 0 };
   let stretch: Stretch | undefined;
   for (let added = 0; added < events; added += EVENTS_AT_ONCE) {
     await deployment.restart("metered", () => {
@@ -138,9 +142,12 @@ export async function history({ events }: { events: number }): Promise<Findings>
   // Once all that can move has moved, what is left in D1 is what moving leaves behind.
   large.vars.DATABASE_TARGET_MB = "1";
   await large.restart("metered");
-  await move(large, 1, { ms: 0, calls: 0 });
+  await move(large, 1, { ms: 0, calls: 0, rowsWritten: 0 });
   const { databaseBytes, moved, segments, segmentBytes } = await readStores(large);
   const bytesLeft = (databaseBytes - empty.databaseBytes) / moved;
+  let tables = new Map<string, number>();
+  await large.restart("plain", () => (tables = large.measureTables()));
+  const largest = [...tables].toSorted(([, a], [, b]) => b - a).slice(0, 6);
   const daysEach = (effort.ms + effort.calls * PRODUCTION_CALL_MS) / atTarget.moved / 86_400_000;
 
   const targets: [miss: string, isMet: boolean][] = [
@@ -161,10 +168,12 @@ export async function history({ events }: { events: number }): Promise<Findings>
         [
           [`Events that moved to reach ${TARGET_MB} MB`, whole(atTarget.moved)],
           ["Bytes left in D1 for each moved event", figure(bytesLeft)],
+          ...largest.map(([name, bytes]) => [`Of those, in \`${name}\``, figure(bytes / moved)]),
           ["Bytes in R2 for each", figure(segmentBytes / moved)],
           ["Events in a segment", figure(moved / segments)],
           [`Calls in sequence for a cold page of ${PAGE}, at most`, whole(cold.calls)],
           ["Its time, behind the meter", `${figure(cold.ms)} ms`],
+          ["Rows written to move an event", figure(effort.rowsWritten / atTarget.moved)],
           ["Events moved in a second", whole((atTarget.moved / effort.ms) * 1000)],
           ["Calls for each 1,000 of them", figure((effort.calls / atTarget.moved) * 1000)],
           [
