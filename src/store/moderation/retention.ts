@@ -71,7 +71,7 @@ export function eraseMessages(
     forgetInSearch(sql`SELECT value FROM ${each(keys)}`),
     sql`UPDATE events SET position = NULL, backfill_offset = NULL, contains_url = 0
         WHERE event_key IN (SELECT value FROM ${each(keys)})`.changes(),
-    wakeRooms(sql`SELECT room_id FROM rooms WHERE position = ${HEAD}`),
+    wakeRooms(sql`SELECT room_id FROM rooms WHERE position >= ${HEAD} AND changed_at = ${HEAD}`),
   ]).map(([hadAny, position]) => ({
     recounted: rooms.filter((_, index) => hadAny[index]).map(([roomId]) => roomId),
     position,
