@@ -36,6 +36,13 @@ const COMMANDS = new Map<string, { summary: string; load: () => Promise<Command>
   ],
   ["import", { summary: "", load: () => import("./commands/import.ts") }],
   [
+    "keys",
+    {
+      summary: "Export or import the signing key, as Synapse's key file",
+      load: () => import("./commands/keys.ts"),
+    },
+  ],
+  [
     "user",
     { summary: "List, create and change accounts", load: () => import("./commands/user.ts") },
   ],

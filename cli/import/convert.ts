@@ -1,20 +1,34 @@
 // Turns a snapshot of Synapse into an archive. docs/contributing/import.md explains the steps.
+import { eventKeyOf } from "../../src/core/timeline/synapse-tokens.ts";
 import { MEGABYTE } from "../../src/platform/limits/media.ts";
 import { SETTINGS } from "../../src/platform/settings.ts";
-import { eventKeyOf } from "../../src/core/timeline/synapse-tokens.ts";
 import type { ArchiveWriter } from "../backup/archive.ts";
 import type { Progress } from "../backup/transfer.ts";
-import { compareCounts } from "./compare.ts";
+import { compareCounts, compareState } from "./compare.ts";
 import type { Sources } from "./databases.ts";
+import { filters } from "./filters.ts";
 import type { SynapseConfig } from "./frame/config.ts";
 import type { Converter, Import } from "./frame/converter.ts";
 import { Draft } from "./frame/draft.ts";
 import { Report } from "./frame/report.ts";
 import type { Source } from "./frame/source.ts";
+import { settings } from "./settings.ts";
 import { signingKeys } from "./signing-keys.ts";
 
 /** Each may use the rows of those before it. */
-const CONVERTERS: Converter[] = [signingKeys];
+const CONVERTERS: Converter[] = [signingKeys, settings, filters];
+
+/** Options that name what the import reads, or that are only about running Synapse's own process. */
+const SPENT_OPTIONS =
+  `server_name database databases database_path media_store_path pid_file log_config
+  report_stats macaroon_secret_key macaroon_secret_key_path form_secret form_secret_path
+  suppress_key_server_warning`.split(/\s+/);
+
+function noteUnreadOptions({ options }: SynapseConfig, report: Report): void {
+  const read = new Set([...SPENT_OPTIONS, ...CONVERTERS.flatMap((one) => one.options ?? [])]);
+  const unread = Object.keys(options).filter((name) => !read.has(name) && options[name] !== null);
+  if (unread.length > 0) report.note(`These options were not carried over: ${unread.join(" ")}`);
+}
 
 export interface ConvertOptions {
   /** An empty folder for scratch files. */
@@ -31,11 +45,11 @@ export interface Outcome extends Pick<Report, "moved" | "omissions"> {
   fileBytes: number;
 }
 
-/** The stream position above which no event has its key. */
-async function findLastEventKey(source: Source): Promise<number> {
+/** A stream position above the key of every event, and above every token of Synapse's. */
+async function findFirstFreePosition(source: Source): Promise<number> {
   const oldest = await source.count("SELECT min(stream_ordering) FROM events");
   const newest = await source.count("SELECT max(stream_ordering) FROM events");
-  return Math.max(eventKeyOf(oldest), eventKeyOf(newest));
+  return Math.max(eventKeyOf(oldest), eventKeyOf(newest + 1));
 }
 
 export async function convert(
@@ -52,12 +66,16 @@ export async function convert(
     return { config, ...sources, draft, report, databaseTargetBytes, progress: showing };
   };
   try {
-    draft.run("UPDATE stream SET position = ?", await findLastEventKey(sources.source));
+    draft.run("UPDATE stream SET position = ?", await findFirstFreePosition(sources.source));
+    if (databaseTargetMb)
+      draft.insert("settings", { name: "DATABASE_TARGET_MB", value: String(databaseTargetMb) });
     for (const converter of CONVERTERS) await converter.convert(during(converter.name));
     await compareCounts(
       during("Comparing"),
       CONVERTERS.flatMap(({ counts = [] }) => counts),
     );
+    await compareState(during("Comparing"));
+    noteUnreadOptions(config, report);
     await draft.finish(config.serverName, during("Writing").progress);
     const { moved, omissions, notes } = report;
     return {

@@ -1,15 +1,11 @@
 // Finds Synapse's databases in its configuration, and checks that an import can read them.
-import fs from "node:fs";
-import type { ClientConfig } from "pg";
-import { readText, type Section, sectionOf, type SynapseConfig } from "./frame/config.ts";
+import { type Section, sectionOf, type SynapseConfig } from "./frame/config.ts";
 import { type DatabasePlace, openSource } from "./frame/open-source.ts";
+import { postgresConnection } from "./frame/postgres-options.ts";
 import type { Source } from "./frame/source.ts";
 
 /** The schemas from Synapse 1.100 to 1.163. */
 const SCHEMAS = { oldest: 84, newest: 94 };
-
-/** Where Debian's libpq, and then everybody else's, looks for a socket when no host is given. */
-const SOCKET_FOLDERS = ["/var/run/postgresql", "/tmp"];
 
 export interface Sources {
   source: Source;
@@ -27,60 +23,6 @@ function findOptions({ options }: SynapseConfig, store: "main" | "state"): Secti
   throw new Error(
     "The configuration names no database. Name every file and folder that Synapse is started with",
   );
-}
-
-/** https://www.postgresql.org/docs/current/libpq-connect.html#LIBPQ-CONNSTRING */
-function parseDsn(dsn: string): Record<string, string> {
-  const url =
-    /^postgres(?:ql)?:\/\/(?:([^:@/]*)(?::([^@/]*))?@)?(\[.*?\]|[^:/?]*)(?::(\d*))?\/?([^?]*)\??(.*)$/;
-  const [isUrl, user, password, host, port, dbname, query = ""] = url.exec(dsn) ?? [];
-  if (!isUrl) {
-    const pairs = dsn.matchAll(/(\w+)\s*=\s*(?:'((?:\\.|[^'\\])*)'|((?:\\.|\S)*))/g);
-    return Object.fromEntries(
-      pairs.map(([, name, quoted, bare = ""]) => [
-        name,
-        (quoted ?? bare).replaceAll(/\\(.)/g, "$1"),
-      ]),
-    );
-  }
-  const parts = [
-    ...Object.entries({ user, password, host: host?.replaceAll(/^\[|\]$/g, ""), port, dbname }),
-    ...query.split("&").map((pair) => pair.split(/=(.*)/)),
-  ];
-  return Object.fromEntries(
-    parts.flatMap(([name, value]) => (value ? [[name, decodeURIComponent(value)]] : [])),
-  );
-}
-
-/** Turns libpq's parameters into the `pg` package's. */
-export function postgresConnection(config: SynapseConfig, args: Section): ClientConfig {
-  const given = Object.entries(args).filter(([, value]) => value !== null && value !== "");
-  const { host, hostaddr, port, user, password, dbname, database, sslmode, options, ...rest } = {
-    ...(typeof args.dsn === "string" && parseDsn(args.dsn)),
-    ...Object.fromEntries(given.map(([name, value]) => [name, String(value)])),
-  } as Record<string, string | undefined>;
-  const read = (name: string): string | undefined =>
-    rest[name] && rest[name] !== "system" ? readText(config.require(name, rest[name])) : undefined;
-  const socketFolder = SOCKET_FOLDERS.find((folder) =>
-    fs.existsSync(`${folder}/.s.PGSQL.${port ?? process.env.PGPORT ?? 5432}`),
-  );
-  const [ca, cert, key] = ["sslrootcert", "sslcert", "sslkey"].map(read);
-  const ssl = {
-    ca,
-    cert,
-    key,
-    rejectUnauthorized: sslmode !== "require" || ca !== undefined,
-    ...(sslmode !== "verify-full" && { checkServerIdentity: () => undefined }),
-  };
-  return {
-    host: host ?? hostaddr ?? process.env.PGHOST ?? socketFolder,
-    port: port ? Number(port) : undefined,
-    user,
-    password,
-    database: database ?? dbname,
-    options,
-    ssl: /^(require|verify-)/.test(sslmode ?? "") ? ssl : undefined,
-  };
 }
 
 export function findDatabase(config: SynapseConfig, store: "main" | "state"): DatabasePlace {

@@ -69,8 +69,10 @@ export async function checkSynapse(
 
 async function requireStopped(source: Source): Promise<void> {
   if (!(await source.isInUse())) return;
+  const ifKilled =
+    source.engine === "sqlite" ? ". If it was killed, start it and stop it again" : "";
   throw new Error(
-    `Synapse is still using ${source.label}, and what it wrote from now on would be lost. Stop it and its workers, and close any other program that has the database open`,
+    `Synapse is still using ${source.label}, and what it wrote from now on would be lost. Stop it and its workers, and close any other program that has the database open${ifKilled}`,
   );
 }
 

@@ -7,6 +7,7 @@ import { noticeRoutes } from "./admin/notices.ts";
 import { purgeRoutes } from "./admin/purges.ts";
 import { rateOverrideRoutes } from "./admin/rate-overrides.ts";
 import { recoveryRoutes } from "./admin/recovery.ts";
+import { signingKeyRoutes } from "./admin/signing-key.ts";
 import { redactionRoutes } from "./admin/redaction.ts";
 import { registrationTokenRoutes } from "./admin/registration-tokens.ts";
 import { reportRoutes } from "./admin/reports.ts";
@@ -194,6 +195,7 @@ export const ROUTES: readonly Route[] = [
   ...purgeRoutes,
   ...rateOverrideRoutes,
   ...recoveryRoutes,
+  ...signingKeyRoutes,
   ...redactionRoutes,
   ...registrationTokenRoutes,
   ...reportRoutes,

@@ -91,3 +91,10 @@ export interface LoadedPart {
   upload_id: string;
   etag: string;
 }
+
+/** What `myelin keys export` is given. */
+export interface KeyExport {
+  key_id: string;
+  seed: string;
+  old_verify_keys: Record<string, { key: string; expired_ts: number }>;
+}

@@ -30,6 +30,8 @@ export interface Count {
 export interface Converter {
   /** Labels the progress bar. */
   name: string;
+  /** The top-level options of Synapse's that it reads. The report lists those that none does. */
+  options?: string[];
   convert(run: Import): Promise<void>;
   counts?: Count[];
 }

@@ -3,7 +3,7 @@ import { buildKeyDocument, type ServerKey } from "../../protocol/server-keys.ts"
 import { signingKeyFromSeed } from "../../protocol/signing.ts";
 import { type Query, together } from "../../store/database/sql.ts";
 import { findFirstKeyTime, findServerKeys } from "../../store/federation/server-keys.ts";
-import { listExpiredSigningKeys } from "../../store/server/server.ts";
+import { listExpiredSigningKeys, listOldVerifyKeys } from "../../store/server/server.ts";
 import type { Server } from "../server/server.ts";
 
 /** How far ahead our key document's `valid_until_ts` lies. */
@@ -17,13 +17,15 @@ export const currentOwnKey = ({ signingKey: { keyId, publicKey } }: Server): Ser
 });
 
 export const readRetiredOwnKeys = ({ name }: Server): Query<ServerKey[]> =>
-  listExpiredSigningKeys().map((rows) =>
-    rows.map(({ keyId, seed, expiredAt }) => ({
-      keyId,
-      publicKey: signingKeyFromSeed(name, keyId, seed).publicKey,
-      validUntil: expiredAt,
-      retired: true,
-    })),
+  together([listExpiredSigningKeys(), listOldVerifyKeys()]).map(([expired, imported]) =>
+    expired
+      .map(({ keyId, seed, expiredAt }) => ({
+        keyId,
+        publicKey: signingKeyFromSeed(name, keyId, seed).publicKey,
+        expiredAt,
+      }))
+      .concat(imported)
+      .map(({ expiredAt, ...key }) => ({ ...key, validUntil: expiredAt, retired: true })),
   );
 
 /** What notaries have told us of the keys of a former server that had this one's name. */

@@ -8,6 +8,12 @@ import {
 } from "../../store/database/room-positions.ts";
 import type { HistoryPoint } from "../../store/timeline/timelines.ts";
 import type { UpdatePositions } from "../notifier/user-updates.ts";
+import {
+  eventKeyOf,
+  isSynapseToDeviceToken,
+  parseSynapseToken,
+  SYNAPSE_EPOCH,
+} from "./synapse-tokens.ts";
 
 export interface SyncToken {
   epoch: string;
@@ -38,7 +44,19 @@ export function formatSyncToken(token: SyncToken): string {
   return ["s1", epoch, ...numbers].join("_") + formatRoomPositions(roomPositions);
 }
 
+/** A token of Synapse's is one of another epoch: it acknowledges nothing, and gets a full sync. */
+const FROM_SYNAPSE: SyncToken = {
+  epoch: SYNAPSE_EPOCH,
+  position: 0,
+  roomPositions: NO_ROOM_POSITIONS,
+  deviceKey: 0,
+  updates: { toDevice: 0, typing: 0, keyCounts: 0 },
+};
+
 export function parseSyncToken(text: string): SyncToken {
+  const ordering = parseSynapseToken(text);
+  if (ordering !== undefined)
+    return { ...FROM_SYNAPSE, position: eventKeyOf(Math.max(ordering, 0)) };
   const [, epoch, numbers = "", rooms = ""] = SYNC_TOKEN.exec(text) ?? [];
   if (!epoch) throw invalidParam("That is not a token from this server");
   const [, position = 0, deviceKey = 0, toDevice = 0, typing = 0, keyCounts = 0] = numbers
@@ -105,6 +123,7 @@ export const formatToDeviceToken = ({ epoch, deviceKey, position }: ToDeviceToke
   `d1_${epoch}_${deviceKey}_${position}`;
 
 export function parseToDeviceToken(text: string): ToDeviceToken {
+  if (isSynapseToDeviceToken(text)) return FROM_SYNAPSE;
   const [, epoch, deviceKey, position] = TO_DEVICE_TOKEN.exec(text) ?? [];
   if (!epoch) throw invalidParam("That is not a to-device token from this server");
   return { epoch, deviceKey: Number(deviceKey), position: Number(position) };

@@ -38,6 +38,7 @@ import pagingIndexes from "../../../migrations/0037_paging_indexes.sql";
 import dueWakes from "../../../migrations/0038_due_wakes.sql";
 import segments from "../../../migrations/0039_segments.sql";
 import headroom from "../../../migrations/0040_headroom.sql";
+import oldVerifyKeys from "../../../migrations/0041_old_verify_keys.sql";
 import { type Database, DatabaseError, violates } from "./database.ts";
 import { type Query, Sql, sql, together } from "./sql.ts";
 
@@ -82,6 +83,7 @@ export const MIGRATIONS: Record<string, string> = {
   "0038_due_wakes.sql": dueWakes,
   "0039_segments.sql": segments,
   "0040_headroom.sql": headroom,
+  "0041_old_verify_keys.sql": oldVerifyKeys,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

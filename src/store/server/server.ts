@@ -31,6 +31,23 @@ export const listExpiredSigningKeys = (): Query<(SigningKeyRow & { expiredAt: nu
   sql`SELECT key_id AS keyId, seed, expired_at AS expiredAt FROM signing_keys
       WHERE expired_at IS NOT NULL`.all();
 
+export const listOldVerifyKeys = (): Query<
+  { keyId: string; publicKey: string; expiredAt: number }[]
+> =>
+  sql`SELECT key_id AS keyId, public_key AS publicKey, expired_at AS expiredAt
+      FROM old_verify_keys`.all();
+
+/** An isolate may sign with the old key until it has read the change, so that key expires a little later. */
+const KEY_HANDOVER_MS = 60_000;
+
+export const replaceSigningKey = ({ keyId, seed }: SigningKeyRow): Query<unknown> =>
+  together([
+    sql`UPDATE signing_keys SET expired_at = ${Date.now() + KEY_HANDOVER_MS}
+        WHERE expired_at IS NULL`.changes(),
+    sql`INSERT INTO signing_keys (key_id, seed, created_at)
+        VALUES (${keyId}, ${seed}, ${Date.now()})`.changes(),
+  ]);
+
 export const listStoredSettings = (): Query<Record<string, string>> =>
   sql`SELECT name, value FROM settings`
     .all<{ name: string; value: string }>()

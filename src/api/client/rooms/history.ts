@@ -1,6 +1,7 @@
 // https://spec.matrix.org/v1.19/client-server-api/#getting-events-for-a-room
 import * as z from "zod";
 import { readContext, readEvent, readMessages } from "../../../features/rooms/history.ts";
+import { withOwnTokens } from "../../../features/rooms/synapse-pages.ts";
 import { LIMITS } from "../../../platform/limits/requests.ts";
 import { roomEventFilter } from "../../../protocol/filters.ts";
 import { parseJsonInput } from "../../http/input.ts";
@@ -27,8 +28,11 @@ export const historyRoutes: Route[] = [
       from: z.string().optional(),
       to: z.string().optional(),
     }),
-    handle: ({ server, requester, params, query }) =>
-      readMessages(server, requester, params.roomId, query),
+    async handle({ server, requester, params: { roomId }, query }) {
+      const request = await withOwnTokens(server, roomId, query);
+      const messages = await readMessages(server, requester, roomId, request);
+      return { ...messages, start: query.from || messages.start };
+    },
   }),
   route({
     method: "GET",

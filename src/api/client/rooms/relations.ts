@@ -1,6 +1,7 @@
 // https://spec.matrix.org/v1.19/client-server-api/#relationships-api
 import * as z from "zod";
 import { readChildren } from "../../../features/rooms/relations.ts";
+import { withOwnTokens } from "../../../features/rooms/synapse-pages.ts";
 import { readThreads } from "../../../features/rooms/threads.ts";
 import { LIMITS } from "../../../platform/limits/requests.ts";
 import { type Route, route } from "../../http/route.ts";
@@ -29,8 +30,8 @@ export const relationRoutes: Route[] = [
     ],
     access: "user",
     query: childrenPage,
-    handle: ({ server, requester, params, query }) =>
-      readChildren(server, requester, params, query),
+    handle: async ({ server, requester, params, query }) =>
+      readChildren(server, requester, params, await withOwnTokens(server, params.roomId, query)),
   }),
   route({
     method: "GET",

@@ -1,0 +1,131 @@
+import fs from "node:fs";
+import { dirname, join } from "node:path";
+import { expect, test } from "vitest";
+import { findDatabase } from "../../../cli/import/databases.ts";
+import { readConfig } from "../../../cli/import/frame/config.ts";
+import { convertSettings } from "../../../cli/import/settings.ts";
+import { newFolder } from "../backup/archives.ts";
+
+const NAME = "server_name: localhost\n";
+
+async function folderWith(files: Record<string, string>): Promise<string> {
+  const folder = fs.realpathSync(await newFolder());
+  for (const [name, text] of Object.entries(files)) {
+    fs.mkdirSync(dirname(join(folder, name)), { recursive: true });
+    fs.writeFileSync(join(folder, name), text);
+  }
+  return folder;
+}
+
+const configOf = async (yaml: string, files = {}) =>
+  readConfig(["homeserver.yaml"], await folderWith({ "homeserver.yaml": NAME + yaml, ...files }));
+
+test("later files replace whole options, and a folder gives only its .yaml files, in order", async () => {
+  const folder = await folderWith({
+    "homeserver.yaml": "server_name: first\npresence: {enabled: true, other: 1}",
+    "conf.d/b.yaml": NAME,
+    "conf.d/a.yaml": "server_name: second\npresence: {enabled: no}",
+    "conf.d/c.yml": "server_name: ignored",
+    "conf.d/d.yaml/e.yaml": "server_name: ignored",
+    "conf.d/empty.yaml": "# nothing\n",
+  });
+  expect(readConfig(["homeserver.yaml", "conf.d"], folder).options).toEqual({
+    server_name: "localhost",
+    presence: { enabled: false },
+  });
+});
+
+test.for([
+  ["a: [", /homeserver.yaml is not valid YAML: .* at line 1/],
+  ["secret: hunter2: x", /^(?![^]*hunter2).*not valid YAML/],
+  ["report_stats: no", /no valid server_name/],
+] as const)("%s is refused with its cause", async ([yaml, message]) => {
+  const folder = await folderWith({ "homeserver.yaml": yaml });
+  expect(() => readConfig(["homeserver.yaml"], folder)).toThrow(message);
+  expect(() => readConfig(["absent.yaml"], folder)).toThrow(/Cannot read .*absent.yaml: ENOENT/);
+});
+
+test("a path is found beside the configuration, in the working folder, or outside its container", async () => {
+  const folder = await folderWith({ "etc/h.yaml": NAME, "etc/a": "", b: "", "etc/c": "", c: "" });
+  const config = readConfig(["etc/h.yaml"], folder);
+  expect(config.find("./a")).toBe(join(folder, "etc/a"));
+  expect(config.find("b")).toBe(join(folder, "b"));
+  expect(config.find("/in-a-container/data/a")).toBe(join(folder, "etc/a"));
+  expect(() => config.find("c")).toThrow(/c could be .* or /);
+  expect(() => config.require("some_path", "d")).toThrow("some_path names d, which is not there");
+});
+
+test.for([
+  "database: {name: sqlite3, args: {database: h.db}}",
+  "database: {args: {database: h.db}}",
+  "database_path: h.db",
+  "base: &base {database: h.db}\ndatabase: {args: {<<: *base}}",
+  "databases: {a: {data_stores: [state], args: {database: x}}, b: {data_stores: [main], args: {database: h.db}}}",
+])("SQLite is found from %s", async (yaml) => {
+  expect(findDatabase(await configOf(yaml, { "h.db": "" }), "main")).toEqual({
+    engine: "sqlite",
+    file: expect.stringMatching(/\/h\.db$/),
+  });
+});
+
+test.for([
+  `{host: localhost, port: 5433, user: u, password: "p' @", database: d, cp_min: 5}`,
+  `{host: localhost, port: "5433", user: u, password: "p' @", dbname: d, sslmode: disable}`,
+  String.raw`{dsn: "host=localhost port = 5433 user=other password='p\\' @' dbname=d", user: u}`,
+  `{dsn: "postgresql://u:p'%20%40@localhost:5433/d"}`,
+  `{dsn: "postgres:///d?host=localhost&port=5433&user=u&password=p'%20@"}`,
+])("Postgres is found from %s", async (args) => {
+  expect(findDatabase(await configOf(`database: {name: psycopg2, args: ${args}}`), "main")).toEqual(
+    {
+      engine: "postgres",
+      connection: { host: "localhost", port: 5433, user: "u", password: "p' @", database: "d" },
+    },
+  );
+});
+
+const OPEN = "enable_registration: yes\nenable_registration_without_verification: true";
+
+test.for([
+  ["", "REGISTRATION", "closed"],
+  [OPEN, "REGISTRATION", "open"],
+  [`${OPEN}\nenable_registration: "False"`, "REGISTRATION", "closed"],
+  [`${OPEN}\ndisable_registration: true`, "REGISTRATION", "closed"],
+  [`${OPEN}\nregistration_requires_token: true`, "REGISTRATION", "token"],
+  [`${OPEN}\nenable_registration_captcha: true`, "REGISTRATION", "token"],
+  [`${OPEN}\nregistrations_require_3pid: [email]`, "REGISTRATION", "token"],
+  ["registration_shared_secret_path: secret", "REGISTRATION_SHARED_SECRET", "from a file"],
+  ["", "ROOM_PUBLISHERS", "admins"],
+  ["room_list_publication_rules: [{action: allow, user_id: '*'}]", "ROOM_PUBLISHERS", "users"],
+  ["room_list_publication_rules: [{action: allow, user_id: '@a:*'}]", "ROOM_PUBLISHERS", "admins"],
+  ["allow_public_rooms_over_federation: true", "ROOM_DIRECTORY", "local"],
+  [
+    "federation_domain_whitelist: [a.example, b.example]",
+    "FEDERATION_ALLOW_LIST",
+    "a.example,b.example",
+  ],
+  ["federation_domain_whitelist: []", "FEDERATION_DENY_LIST", "*"],
+  ["listeners: [{resources: [{names: [client]}]}]", "FEDERATION_DENY_LIST", "*"],
+  ["listeners: [{resources: [{names: [client, federation]}]}]", "FEDERATION_DENY_LIST", undefined],
+  ["trusted_key_servers: []", "TRUSTED_KEY_SERVERS", ""],
+  ["url_preview_enabled: on", "URL_PREVIEWS", "true"],
+  ["url_preview_enabled: on\nurl_preview_url_blacklist: [{netloc: a}]", "URL_PREVIEWS", "false"],
+  ["max_upload_size: 50M", "MAX_UPLOAD_MB", "53"],
+  ["max_upload_size: 2_000_000", "MAX_UPLOAD_MB", "2"],
+  ["media_retention: {remote_media_lifetime: 2w}", "REMOTE_MEDIA_RETENTION_DAYS", "14"],
+  ["default_room_version: 10", "DEFAULT_ROOM_VERSION", "10"],
+  ["use_presence: false", "PRESENCE", "off"],
+  ["presence: {enabled: untracked}", "PRESENCE", "off"],
+] as const)("%j sets %s to %j", async ([yaml, name, value]) => {
+  const { values, refused } = convertSettings(await configOf(yaml, { secret: "from a file\n" }));
+  expect([values.get(name), refused]).toEqual([value, []]);
+});
+
+test("a value that Myelin cannot take is reported, or refused if the default would be laxer", async () => {
+  const { values, refused } = convertSettings(
+    await configOf("public_baseurl: https://localhost/matrix/"),
+  );
+  expect(values.has("PUBLIC_URL")).toBe(false);
+  expect(refused).toEqual([expect.stringMatching(/^public_baseurl was not carried over.*no path/)]);
+  const config = await configOf("federation_domain_whitelist: ['https://localhost']");
+  expect(() => convertSettings(config)).toThrow("Correct federation_domain_whitelist");
+});
