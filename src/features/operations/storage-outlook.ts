@@ -55,7 +55,7 @@ function daysUntilFull(
   const daysFor = (room: number, growth: number): number =>
     room <= 0 ? 0 : room / Math.max(0, growth);
   // A server's first day shows no growth yet, so the room below the ceiling is not counted.
-  const below = days > 0 ? daysFor(ceiling - bytes, growthAbove(0)) : 0;
+  const below = days > 0 ? daysFor(ceiling - bytes, growthAbove(-Infinity)) : 0;
   const leftBehind = (messages * BYTES_LEFT_BY_MESSAGE) / Math.max(1, days);
   const above = daysFor(
     LIMIT - Math.max(bytes, ceiling),

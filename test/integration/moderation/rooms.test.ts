@@ -1,7 +1,7 @@
 import { beforeAll, describe, expect, test } from "vitest";
 import { ok, path, slow, startPeer, useServer } from "../../support/index.ts";
 import { signIn } from "../oauth/browser.ts";
-import { countIndexed } from "../search/stored-index.ts";
+import { countIndexed as countInIndex } from "../search/stored-index.ts";
 import { connect, oneList } from "../sliding-sync/connection.ts";
 import {
   ADMIN,
@@ -34,7 +34,7 @@ const bodiesIn = async (user, roomId) =>
 /** How many entries of the search index have a word, once upkeep has brought it up to date. */
 async function countIndexed(word: string): Promise<number> {
   await server.runScheduled();
-  return countIndexed(server, word);
+  return countInIndex(server, word);
 }
 
 /** The names of each table's columns. */
