@@ -6,7 +6,7 @@ import { readSlice, type Table } from "../database/table-scans.ts";
 import { bytesOf, jsonOf } from "../room/event-json.ts";
 import { IS_WHOLE } from "../room/search-removals.ts";
 import { EVENT_COLUMNS, type MovedEvent } from "../segments/format.ts";
-import { hasJson, type Place, type Segment, selectSegments } from "../segments/segments.ts";
+import { hasJson, type Place, type Segment, segmentReaching, selectSegments } from "../segments/segments.ts";
 
 /** Each event of a slice may take a look at its room's latest events. */
 const EVENTS_SEARCHED = 600;
@@ -66,6 +66,13 @@ export interface OldestEvent extends Place {
   roomId: RoomId;
 }
 
+const PLACE = sql`coalesce(e.position, e.event_key), coalesce(e.backfill_offset, 0)`;
+
+/** Holds for a row `e` that could only join an unreadable segment. It must not hold up its room. */
+const IS_STRANDED = sql`EXISTS (
+  SELECT 1 FROM segments WHERE segment_key = (${segmentReaching(sql`e.room_key`, PLACE)})
+    AND problem IS NOT NULL AND (first_position, first_offset) <= (${PLACE}))`;
+
 const EVENTS_WITH_JSON: Table = {
   from: sql`event_json`,
   key: ["event_key"],
@@ -84,7 +91,7 @@ export const listOldestEvents = (
           (SELECT room_id FROM rooms WHERE room_key = e.room_key) AS roomId
         FROM ${slice} CROSS JOIN events AS e USING (event_key)
         WHERE e.room_key NOT IN (SELECT value FROM ${each(skippedRooms)})
-          AND ${isMovable(sql`e.room_key`, kept)}
+          AND ${isMovable(sql`e.room_key`, kept)} AND NOT ${IS_STRANDED}
         LIMIT ${limit}`.all<OldestEvent>(),
   ).map(({ result, next }) => ({ events: result, next: next && Number(next[0]) }));
 

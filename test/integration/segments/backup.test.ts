@@ -92,7 +92,7 @@ test("a rollback finds the segments that it had, and the later ones go after 30 
   expect(await isInBucket(server, "Lost")).toBe(true);
   await ageObjects(server, 2);
   expect(await listFolders(server)).toEqual(
-    (await listSegments(server)).map(({ folder }) => folder).sort(),
+    (await listSegments(server)).map(({ folder }): string => folder).sort(),
   );
   expect(await readAllEvents(server)).toEqual(events);
 });

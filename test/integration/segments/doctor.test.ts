@@ -47,6 +47,32 @@ test.for(["missing", "damaged"])(
   },
 );
 
+test("a message in the range of a lost segment stays, and its room's later ones move", async () => {
+  const { roomId } = await roomWithMessages(admin);
+  await moveEverything(server);
+  const [{ folder }] = await segmentsOf(server, roomId);
+  const [inside, later] = [await admin.send(roomId, "Inside"), await admin.send(roomId, "Later")];
+  await admin.send(roomId, "Latest");
+  // Backfill is what really puts events into a segment's range.
+  await server.query(
+    `UPDATE segments SET last_position = (SELECT position FROM events WHERE event_id = ?)
+     WHERE folder = ?`,
+    inside,
+    folder,
+  );
+  const [bucket, key] = [await server.r2(), `${folder}/original`];
+  const bytes = await (await bucket.get(key))!.arrayBuffer();
+  await bucket.delete(key);
+  await server.runScheduled();
+  await moveEverything(server);
+  expect(await movedAmong(server, [inside, later])).toEqual([later]);
+
+  await bucket.put(key, bytes);
+  await server.runScheduled();
+  await moveEverything(server);
+  expect(await movedAmong(server, [inside])).toEqual([inside]);
+});
+
 test("another deployment's objects are left alone", async () => {
   const folder = "history/0000000001/theirs";
   await (await server.r2()).put(`${folder}/original`, "", { customMetadata: { deployment: "b" } });

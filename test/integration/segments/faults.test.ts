@@ -55,7 +55,7 @@ test.for([
   await ageObjects(server, 31);
   expect(await readAllEvents(server)).toEqual(before);
   expect(await listFolders(server)).toEqual(
-    (await listSegments(server)).map(({ folder }) => folder).sort(),
+    (await listSegments(server)).map(({ folder }): string => folder).sort(),
   );
 });
 
