@@ -6,7 +6,13 @@ import { readSlice, type Table } from "../database/table-scans.ts";
 import { bytesOf, jsonOf } from "../room/event-json.ts";
 import { IS_WHOLE } from "../room/search-removals.ts";
 import { EVENT_COLUMNS, type MovedEvent } from "../segments/format.ts";
-import { hasJson, type Place, type Segment, segmentReaching, selectSegments } from "../segments/segments.ts";
+import {
+  hasJson,
+  type Place,
+  type Segment,
+  segmentReaching,
+  selectSegments,
+} from "../segments/segments.ts";
 
 /** Each event of a slice may take a look at its room's latest events. */
 const EVENTS_SEARCHED = 600;

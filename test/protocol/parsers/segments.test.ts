@@ -1,6 +1,10 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { decodeSegment, encodeSegment, type MovedEvent } from "../../../src/store/segments/format.ts";
+import {
+  decodeSegment,
+  encodeSegment,
+  type MovedEvent,
+} from "../../../src/store/segments/format.ts";
 import { holds } from "./inputs.ts";
 
 const FOLDER = "history/0000000001/a";
@@ -29,5 +33,7 @@ test("a segment that is cut short or has a wrong bit never gives other events", 
     const at = place % bytes.length;
     expect(tryDecoding(bytes.subarray(0, at))).toBeUndefined();
     // Some bits of gzip's header mean nothing.
-    expect([undefined, written]).toContainEqual(tryDecoding(bytes.with(at, bytes[at] ^ (1 << bit))));
+    expect([undefined, written]).toContainEqual(
+      tryDecoding(bytes.with(at, bytes[at] ^ (1 << bit))),
+    );
   }));
