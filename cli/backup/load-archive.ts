@@ -1,7 +1,7 @@
 /** Takes a server through the steps of a restore, from wherever an earlier attempt stopped. */
 import type { Counted, LoadedPart, RestoreStart } from "../../src/platform/archive.ts";
 import { BACKUP_LIMITS } from "../../src/platform/limits/backup.ts";
-import { Connection } from "../client/connection.ts";
+import { Connection, ServerError } from "../client/connection.ts";
 import type { ArchiveReader, ArchiveRecord, Span, VerifiedArchive } from "./archive.ts";
 import { withRetries, type Progress } from "./transfer.ts";
 
@@ -11,6 +11,13 @@ export interface LoadOptions {
   progress: Progress;
   startOver?: boolean;
   deferRecovery?: boolean;
+}
+
+/** Throws unless the token may begin a restore. The server checks that before it refuses the empty plan. */
+export async function checkAccess(connection: Connection): Promise<void> {
+  await connection.json("POST", `${RESTORE}/begin`, {}).catch((error: unknown) => {
+    if (!(error instanceof ServerError && error.body.errcode === "M_BAD_JSON")) throw error;
+  });
 }
 
 export async function loadArchive(

@@ -5,6 +5,7 @@ import path from "node:path";
 import manifest from "../../package.json" with { type: "json" };
 import { ArchiveWriter } from "../backup/archive.ts";
 import { type Destination, loadFile } from "../backup/destination.ts";
+import { checkAccess } from "../backup/load-archive.ts";
 import type { Progress } from "../backup/transfer.ts";
 import { lockDataFolder } from "../launcher/data-folder.ts";
 import { convert, type Outcome } from "./convert.ts";
@@ -53,7 +54,7 @@ async function inOwnFolder<Result>(
 }
 
 const folderFor = (work: string, config: SynapseConfig, { scratch }: ImportOptions): string =>
-  path.join(scratch, `myelin-${work}-${hashOf(config.options).slice(0, 12)}`);
+  path.join(scratch, `myelin-${work}-${hashOf([config.serverName, config.files]).slice(0, 12)}`);
 
 export async function checkSynapse(
   config: SynapseConfig,
@@ -84,7 +85,12 @@ async function makeArchive(
 ): Promise<Outcome> {
   const takeFingerprint = async (): Promise<string> => {
     await requireStopped(sources.source);
-    return hashOf([manifest.version, options.databaseTargetMb, await sources.source.fingerprint()]);
+    return hashOf([
+      manifest.version,
+      config.options,
+      options.databaseTargetMb,
+      await sources.source.fingerprint(),
+    ]);
   };
   const [fingerprint, record] = [await takeFingerprint(), `${file}.json`];
   const earlier = await fs.readFile(record, "utf8").then(
@@ -123,6 +129,7 @@ export async function importSynapse(
   destination: Destination,
   options: ImportOptions,
 ): Promise<Outcome> {
+  if (typeof destination !== "string") await checkAccess(destination);
   const folder = folderFor("import", config, options);
   const file = path.join(folder, "archive");
   const outcome = await inOwnFolder(folder, async (drafts) => {

@@ -13,12 +13,16 @@ const STOP_TIMEOUT_MS = 10_000;
 
 export interface Homeserver {
   url: string;
+  /** Holds its configuration and its data. */
+  directory: string;
   /** What the process has printed so far. */
   log(): Promise<string>;
   /** Ends the process as a power cut would, and keeps its data. */
   kill(): Promise<void>;
-  /** Runs a killed server again, on the same data and ports. */
-  restart(): Promise<void>;
+  /** Ends the process as its operator would, and keeps its data. */
+  shutDown(): Promise<void>;
+  /** Runs the server again on the same data and ports, with another program if it is upgraded. */
+  restart(upgraded?: string): Promise<void>;
   /** Ends the process and deletes its data. */
   stop(): Promise<void>;
 }
@@ -47,10 +51,10 @@ export async function freePort(): Promise<number> {
 /** Runs a homeserver on an empty temporary directory, and returns once it answers on `port`. */
 export async function startHomeserver(
   port: number,
-  prepare: (directory: string) => Promise<{ program: string; args: string[] }>,
+  prepare: (directory: string) => Promise<{ program: string; args: string[]; env?: object }>,
 ): Promise<Homeserver> {
   const directory = await mkdtemp(join(tmpdir(), "homeserver-"));
-  const { program, args } = await prepare(directory);
+  const { program, args, env } = await prepare(directory);
   const logPath = join(directory, "output.log");
   let child: ChildProcess | undefined;
   let closed: Promise<unknown> | undefined;
@@ -62,14 +66,24 @@ export async function startHomeserver(
 
   const server: Homeserver = {
     url: `http://127.0.0.1:${port}`,
+    directory,
     log: () => readFile(logPath, "utf8"),
     async kill() {
       child?.kill("SIGKILL");
       await closed;
     },
-    async restart() {
+    async shutDown() {
+      child?.kill();
+      const force = setTimeout(() => child?.kill("SIGKILL"), STOP_TIMEOUT_MS);
+      await closed;
+      clearTimeout(force);
+    },
+    async restart(upgraded) {
       await using output = await open(logPath, "a");
-      const started = spawn(program, args, { stdio: ["ignore", output.fd, output.fd] });
+      const started = spawn(upgraded ?? program, args, {
+        env: { ...process.env, ...env },
+        stdio: ["ignore", output.fd, output.fd],
+      });
       child = started;
       closed = new Promise((resolve) => started.once("close", resolve));
       await once(started, "spawn");
@@ -83,10 +97,7 @@ export async function startHomeserver(
     },
     async stop() {
       process.off("exit", abandon);
-      child?.kill();
-      const force = setTimeout(() => child?.kill("SIGKILL"), STOP_TIMEOUT_MS);
-      await closed;
-      clearTimeout(force);
+      await server.shutDown();
       await rm(directory, { recursive: true, force: true });
     },
   };

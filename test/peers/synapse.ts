@@ -3,22 +3,30 @@ import { randomBytes } from "node:crypto";
 import { writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { promisify } from "node:util";
+import type { Postgres } from "./postgres.ts";
 import { freePort, type Homeserver, startHomeserver } from "./process.ts";
 import { pythonWith } from "./python.ts";
 
 const VERSION = "1.163.2";
+const PSYCOPG2_VERSION = "2.9.11";
 const run = promisify(execFile);
 
 export interface SynapseOptions {
   /** `localhost` by default. */
   serverName?: string;
+  /** Keeps its data here, and not in SQLite. */
+  postgres?: Postgres;
+  /** A Python with another release of Synapse. */
+  python?: string;
   /** Top-level keys of homeserver.yaml. Each replaces ours, but `listeners` adds to them. */
   config?: { listeners?: object[]; [key: string]: unknown };
 }
 
-/** Starts an empty Synapse on loopback: SQLite, open registration and no rate limits. */
+/** Starts an empty Synapse on loopback, with open registration and no rate limits. */
 export async function startSynapse(options: SynapseOptions = {}): Promise<Homeserver> {
-  const program = await requirePython();
+  const { postgres } = options;
+  const program = options.python ?? (await requirePython());
+  const env = postgres && { PYTHONPATH: await findPostgresDriver() };
   const port = await freePort();
   return startHomeserver(port, async (directory) => {
     const configPath = join(directory, "homeserver.yaml");
@@ -27,7 +35,9 @@ export async function startSynapse(options: SynapseOptions = {}): Promise<Homese
       server_name: options.serverName ?? "localhost",
       signing_key: `ed25519 test ${randomBytes(32).toString("base64")}`,
       macaroon_secret_key: randomBytes(32).toString("hex"),
-      database: { name: "sqlite3", args: { database: join(directory, "homeserver.db") } },
+      database: postgres
+        ? { name: "psycopg2", args: postgres.connection }
+        : { name: "sqlite3", args: { database: join(directory, "homeserver.db") } },
       media_store_path: join(directory, "media"),
       log_config: logConfigPath,
       enable_registration: true,
@@ -49,8 +59,15 @@ export async function startSynapse(options: SynapseOptions = {}): Promise<Homese
     // JSON is valid YAML.
     await writeFile(configPath, JSON.stringify(config));
     await writeFile(logConfigPath, JSON.stringify(WARNINGS_ONLY));
-    return { program, args: ["-m", "synapse.app.homeserver", "--config-path", configPath] };
+    return { program, env, args: ["-m", "synapse.app.homeserver", "--config-path", configPath] };
   });
+}
+
+/** The folder that holds psycopg2, which Synapse comes without. */
+async function findPostgresDriver(): Promise<string> {
+  const python = await pythonWith("psycopg2-binary", PSYCOPG2_VERSION);
+  const { stdout } = await run(python, ["-c", "import site; print(site.getsitepackages()[0])"]);
+  return stdout.trim();
 }
 
 /** The version that `startSynapse` runs, which SYNAPSE_VENV may change. */

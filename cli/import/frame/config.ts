@@ -1,7 +1,7 @@
 // Reads Synapse's configuration as Synapse does, and finds the files that it names.
 import fs from "node:fs";
 import path from "node:path";
-import { parse } from "yaml";
+import { parseDocument, type Scalar, visit } from "yaml";
 import { isServerName } from "../../../src/protocol/identifiers.ts";
 
 export type Section = Record<string, unknown>;
@@ -22,13 +22,30 @@ export function readText(file: string): string {
   }
 }
 
+/** The numbers that Python's YAML reader knows. To it, `0089` and `12e34` are text. */
+const PYTHON_NUMBER =
+  /^[-+]?(0[0-7_]*|0b[01_]+|0x[\da-fA-F_]+|[1-9][\d_:]*|[\d_:]*\.[\d_]*([eE][-+]\d+)?)$/;
+
+/** Whether a value must stay as it is written, so that an unquoted secret is the one that Synapse has. */
+function isText({ value, source = "" }: Scalar): boolean {
+  if (typeof value === "boolean") return source.length === 1;
+  return typeof value === "number" && !(PYTHON_NUMBER.test(source) && Math.abs(value) < 2 ** 53);
+}
+
 /** Synapse reads YAML 1.1, in which `yes` is true, and the last of two equal keys wins. */
 export function readYaml(file: string): unknown {
-  const text = readText(file);
+  const text = readText(file).replaceAll(/\r\n?/g, "\n");
   try {
-    // An error's excerpt of the file could show a secret.
-    return parse(text, { version: "1.1", uniqueKeys: false, logLevel: "error" });
+    const document = parseDocument(text, { version: "1.1", uniqueKeys: false });
+    if (document.errors[0]) throw document.errors[0];
+    visit(document, {
+      Scalar(_, scalar) {
+        if (isText(scalar)) scalar.value = scalar.source;
+      },
+    });
+    return document.toJS();
   } catch (cause) {
+    // The excerpt of the file that follows could show a secret.
     const [reason = ""] = (cause as Error).message.split(":\n");
     throw new Error(`${file} is not valid YAML: ${reason}`, { cause });
   }
@@ -36,6 +53,7 @@ export function readYaml(file: string): unknown {
 
 export class SynapseConfig {
   readonly serverName: string;
+  readonly files: string[];
   /** Every top-level option. A later file's option replaces an earlier file's whole. */
   readonly options: Section;
   readonly #workingDir: string;
@@ -44,14 +62,19 @@ export class SynapseConfig {
 
   constructor(files: string[], workingDir: string) {
     this.options = Object.assign({}, ...files.map((file) => sectionOf(readYaml(file)))) as Section;
+    this.files = files;
     this.#workingDir = workingDir;
     this.#folders = [...new Set(files.toReversed().map((file) => path.dirname(file)))];
     const name = this.options.server_name;
-    if (typeof name !== "string" || !isServerName(name)) {
+    if (typeof name !== "string") {
       throw new Error(
-        "The configuration has no valid server_name. Name every file and folder that Synapse is started with, such as homeserver.yaml conf.d",
+        "The configuration has no server_name. Name every file and folder that Synapse is started with, such as homeserver.yaml conf.d",
       );
     }
+    if (!isServerName(name))
+      throw new Error(
+        `The server_name ${JSON.stringify(name)} is not a host name with an optional port`,
+      );
     this.serverName = name;
   }
 

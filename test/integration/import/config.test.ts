@@ -35,10 +35,19 @@ test("later files replace whole options, and a folder gives only its .yaml files
   });
 });
 
+test("a value without quotes is what Python makes of it, with any line ending", async () => {
+  const { options } = await configOf(
+    "a: [y, 0089, 12e34, 12345678901234567890]\rb: [Off, 010, 1_0, 1.5]",
+  );
+  expect(options.a).toEqual(["y", "0089", "12e34", "12345678901234567890"]);
+  expect(options.b).toEqual([false, 8, 10, 1.5]);
+});
+
 test.for([
   ["a: [", /homeserver.yaml is not valid YAML: .* at line 1/],
   ["secret: hunter2: x", /^(?![^]*hunter2).*not valid YAML/],
-  ["report_stats: no", /no valid server_name/],
+  ["report_stats: no", /no server_name/],
+  ["server_name: https://localhost", /is not a host name/],
 ] as const)("%s is refused with its cause", async ([yaml, message]) => {
   const folder = await folderWith({ "homeserver.yaml": yaml });
   expect(() => readConfig(["homeserver.yaml"], folder)).toThrow(message);
