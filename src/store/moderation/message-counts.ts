@@ -6,8 +6,8 @@ import { keyOfRoom } from "../room/commit.ts";
 import type { MovedEvent } from "../segments/format.ts";
 import { hasJson } from "../segments/segments.ts";
 
-/** The most events that are read to count the messages that a purge or retention would erase. */
-const MAX_EVENTS_COUNTED = 20_000;
+/** The most events and segments that a count examines. Each event costs four rows read. */
+const MAX_EVENTS_COUNTED = 8000;
 const MAX_SEGMENTS_COUNTED = 4000;
 
 const MESSAGE_TYPES = ["m.room.message", "m.room.encrypted", "m.sticker"];

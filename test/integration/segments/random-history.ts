@@ -32,6 +32,8 @@ export class History {
   users: User[] = [];
   readonly rooms: string[] = [];
   readonly sent: Sent[] = [];
+  /** The events that others have tried to relate to, once for each try. */
+  readonly parents: Sent[] = [];
   /** A sync token of each user from time to time. */
   readonly tokens: { user: User; since: string }[] = [];
   /** What was done or read, and its outcome. */
@@ -100,9 +102,10 @@ export class History {
       );
       return target && action(target, user);
     };
-    const to = ({ id }: Sent, rel_type: string, key?: string) => ({
-      "m.relates_to": { rel_type, event_id: id, key },
-    });
+    const to = (parent: Sent, rel_type: string, key?: string) => {
+      this.parents.push(parent);
+      return { "m.relates_to": { rel_type, event_id: parent.id, key } };
+    };
     const edit = (target: Sent, user: User) =>
       say(user, target.roomId, { "m.new_content": this.#text(), ...to(target, "m.replace") });
     const mxc = () => `mxc://localhost/file${this.#transactions}`;

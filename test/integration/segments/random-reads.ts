@@ -95,12 +95,15 @@ function readersOf(history: History, user: User): Record<string, () => Promise<J
       ];
       return { ...body, state: sorted(body.state), around };
     },
-    relations: () =>
-      listing(path`/relations/${id}` + pick(["", "", "/m.thread", "/m.replace/m.room.message"]), {
-        dir,
-        limit: 2,
-        recurse: pick([true, false]),
-      }),
+    async relations() {
+      const listings: Json[] = [];
+      for (const kind of ["", "", "/m.thread", "/m.replace/m.room.message"]) {
+        const parent = pick(history.parents.filter((event) => event.roomId === roomId));
+        const choices = { dir, limit: 2, recurse: pick([true, false]) };
+        listings.push(await listing(path`/relations/${parent.id}` + kind, choices));
+      }
+      return listings;
+    },
     threads: () => listing("/threads", { limit: 4, include: pick(["all", "participated"]) }),
     async jump() {
       const { body } = await users[0].get(room + path`/event/${id}`);

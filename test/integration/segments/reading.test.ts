@@ -2,7 +2,15 @@
 import { describe, expect, test } from "vitest";
 import { PAGE_LIMITS } from "../../../src/platform/limits/pages.ts";
 import { moveEverything, TINY_TARGET } from "../../support/history.ts";
-import { type Json, ok, path, slow, type User, useServer } from "../../support/index.ts";
+import {
+  type Json,
+  ok,
+  path,
+  slow,
+  startServer,
+  type User,
+  useServer,
+} from "../../support/index.ts";
 import { ADMIN, registerAdmin } from "../moderation/admin.ts";
 import { signIn } from "../oauth/browser.ts";
 import { firstSync } from "../sliding-sync/connection.ts";
@@ -176,4 +184,14 @@ test("a message that is redacted and moves again while its page is read does not
   await fault.release();
   expect((await reading).chunk[1]).toMatchObject({ event_id: secret });
   expect((await reading).chunk[1].content).toEqual({});
+});
+
+test("the console's count of a long history stays within one call's rows", slow, async () => {
+  const roomy = await startServer();
+  const admin = await registerAdmin(roomy);
+  const roomId = await admin.createRoom();
+  await copyMessages(roomy, [await admin.send(roomId, "Again")], 13_000);
+  const browser = await signIn(roomy, admin);
+  const { html } = await browser.open(`/admin/room/purge?room_id=${encodeURIComponent(roomId)}`);
+  expect(/at least [\d,]+ messages/.exec(html)?.[0]).toMatch(/ 7,99\d /);
 });
