@@ -2,7 +2,7 @@
 import { expect, onTestFinished, test } from "vitest";
 import { type Json, ok, path, startPeer, type User, useServer } from "../../support/index.ts";
 import { ageBy, storeSetting } from "../moderation/admin.ts";
-import { ignore, mentions, redact, relatesTo, roomOfTwo, text } from "../receipts/reading.ts";
+import { ignore, mentions, read, redact, relatesTo, roomOfTwo, text } from "../receipts/reading.ts";
 import { idsOf, visibility } from "../rooms/requests.ts";
 import { connect, oneList } from "../sliding-sync/connection.ts";
 import { addPusher } from "./gateway.ts";
@@ -129,13 +129,26 @@ test("clients and the badge are told when unread messages expire", async () => {
   const { badge } = await addPusher(bob);
   const eventId = await alice.send(roomId, text("Bob", mentions(bob)));
   await expect.poll(badge).toBe(1);
-  const next = await follow(bob, roomId);
+  // A receipt sets the room's indexed position ahead of the stream.
+  await read(alice, roomId, eventId);
 
   await ageBy(server, 31);
   onTestFinished(await storeSetting(server, "MESSAGE_RETENTION_DAYS", "30"));
-  await server.runScheduled();
+  await server.meter.settle();
+  const next = await follow(bob, roomId);
+  const { next_batch: since } = await bob.sync();
+  const waiting = ok(bob.get("/sync", { since, timeout: 100_000, filter: { presence: { types: [] } } }));
+  await server.meter.untilWaiting(bob.userId);
+  // The wake that the erasure records must reach the sync without the room's help.
+  const resume = await server.meter.fault({ binding: "ROOMS", method: "resume", effect: "hold" });
+  const upkeep = server.runScheduled();
+  await resume.untilHit();
+  const woken = await waiting;
+  await resume.release();
+  await upkeep;
   const status = async () => (await bob.get(path`/rooms/${roomId}/event/${eventId}`)).status;
   await expect.poll(status).toBe(404);
+  expect(pair(woken.rooms.join[roomId]?.unread_notifications)).toEqual([0, 0]);
   expect(await next()).toEqual(both([0, 0]));
   await expect.poll(badge).toBe(0);
 });
