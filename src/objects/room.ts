@@ -127,7 +127,7 @@ export class RoomObject extends DurableObject<Env> {
       this.#alarm.ifNotifierWaits(() => this.#notifier.onAlarm(dueAt, () => this.#queue.busy)),
       this.#typists.onAlarm(),
     ]);
-    await reportPosition(this.env);
+    await reportPosition(this.env, this.#notifier.positionToReport);
   }
 
   /** Holds an outcome back until it is in force for every sync, or says that it is not yet. */

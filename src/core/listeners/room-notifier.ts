@@ -4,7 +4,7 @@ import { logFailure } from "../../platform/log.ts";
 import { randomToken } from "../../platform/random.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { known, type Query } from "../../store/database/sql.ts";
-import { notePosition, readHead } from "../../store/database/stream.ts";
+import { highestPosition, notePosition, readHead } from "../../store/database/stream.ts";
 import { isRoomBehind } from "../../store/operations/recovery.ts";
 import { fenceRoom } from "../../store/room/rooms.ts";
 import { Outboxes } from "../outbox/outboxes.ts";
@@ -88,6 +88,8 @@ export class RoomNotifier {
    * this instance has seen. It is infinite while that is in doubt.
    */
   stateChangedAt = 0;
+  /** The stream position that the alarm must see reported. It is infinite while that is in doubt. */
+  positionToReport = Infinity;
   readonly #host: Host;
   readonly #outboxes: Outboxes;
   readonly #planner: CallPlanner;
@@ -152,6 +154,7 @@ export class RoomNotifier {
     if (position !== undefined) this.#reached = { epoch, position };
     // The room's own alarm reports the position, so no notifier need set one for it.
     takeUnreportedPosition();
+    this.positionToReport = position === undefined ? Infinity : highestPosition();
     if (membersChanged) this.#planner.forgetAudiences();
     if (position === undefined) void this.#host.alarm.ringWithin(0);
     else void this.#notify(new Set(isHeld ? readers : []));

@@ -3,6 +3,7 @@
 // that no request waits for it.
 import type { Env, Placement } from "../../platform/bindings.ts";
 import { deploymentStub } from "../../platform/deployment.ts";
+import { BACKUP_LIMITS } from "../../platform/limits/backup.ts";
 import { logFailure } from "../../platform/log.ts";
 import { highestPosition, notePosition } from "../../store/database/stream.ts";
 
@@ -17,14 +18,20 @@ export async function exchangePosition(placement: Placement): Promise<void> {
 }
 
 /**
- * Reports the position if it has advanced. A failure is only logged, since the next report covers
- * it.
+ * Reports the position if it has advanced, unless an earlier report covered `needed`. A failure is
+ * only logged, since the next report covers it.
  */
-export async function reportPosition(env: Env): Promise<void> {
-  if (highestPosition() <= reported) return;
+export async function reportPosition(env: Env, needed = Infinity): Promise<void> {
+  if (Math.min(needed, highestPosition()) <= reported) return;
   await exchangePosition({ env, region: undefined }).catch((error: unknown) =>
     logFailure("reporting the stream's position failed", error),
   );
+}
+
+/** Reports a position as late as an alarm would, by when another report has often covered it. */
+export async function reportPositionLater(env: Env, position: number): Promise<void> {
+  await scheduler.wait(BACKUP_LIMITS.reportPositionMs);
+  await reportPosition(env, position);
 }
 
 /**

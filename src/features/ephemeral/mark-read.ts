@@ -8,7 +8,7 @@ import { checkIfRecalled, guardCaller } from "../../core/requester/check-caller.
 import { requireAllowed } from "../../core/room/receipts.ts";
 import { submitWriteFor } from "../../core/room/submit.ts";
 import { type Server, syncStampOf } from "../../core/server/server.ts";
-import { reportPosition } from "../../core/server/stream-head.ts";
+import { reportPositionLater } from "../../core/server/stream-head.ts";
 import { invalidParam, unavailable } from "../../protocol/errors.ts";
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
 import { FULLY_READ, MARKER_TYPES, type ReadMarker } from "../../protocol/receipts.ts";
@@ -79,7 +79,7 @@ function sendAsNews(
   { position, eventId }: { position: number; eventId: EventId },
 ): Promise<boolean> {
   // No alarm follows this write to report its position, and setting one would cost more than the call.
-  waitUntil(reportPosition(server.env));
+  waitUntil(reportPositionLater(server.env, position));
   const user = { userId, userKey };
   const news: CommitNews = {
     stamp: syncStampOf(server),

@@ -205,7 +205,10 @@ test("a cold isolate notices a rollback that lost only a fully read marker", asy
   for (const { className, name } of await server.meter.command("objects"))
     if (["RoomObject", "NotifierObject"].includes(className)) await letAlarmRing(className, name);
   const [earlier, epoch] = [await dump(server), await epochOf(server)];
+  const report = await server.meter.fault({ method: "notePosition", effect: "hold-reply" });
   await ok(user.post(path`/rooms/${roomId}/read_markers`, { "m.fully_read": eventId }));
+  await report.untilHit();
+  await report.release();
   await server.meter.settle();
   await rollBack(server, earlier);
   await server.restart();

@@ -137,7 +137,9 @@ test("clients and the badge are told when unread messages expire", async () => {
   await server.meter.settle();
   const next = await follow(bob, roomId);
   const { next_batch: since } = await bob.sync();
-  const waiting = ok(bob.get("/sync", { since, timeout: 100_000, filter: { presence: { types: [] } } }));
+  const waiting = ok(
+    bob.get("/sync", { since, timeout: 100_000, filter: { presence: { types: [] } } }),
+  );
   await server.meter.untilWaiting(bob.userId);
   // The wake that the erasure records must reach the sync without the room's help.
   const resume = await server.meter.fault({ binding: "ROOMS", method: "resume", effect: "hold" });
