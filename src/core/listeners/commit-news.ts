@@ -32,9 +32,9 @@ const READERS_COUNTED = 50;
 /**
  * In a room with more than two online, a receipt reaches the others when it is this old, or with
  * anything that they are sent before. It is just over the shortest window, so that one reply brings
- * the receipts from both ends of that.
+ * the receipts from both ends of that. The rest of two seconds is for the clients' networks.
  */
-const RECEIPT_AGE_MS = 1900;
+const RECEIPT_AGE_MS = 1700;
 
 /** What a plain commit changed, for all of the viewers that it was read for. */
 export interface CommitNews {
@@ -44,6 +44,8 @@ export interface CommitNews {
   messages: SharedMessage[];
   senders: SharedMember[];
   receipts: NewReceipt[];
+  /** When the room made the commit. No receipt is newer, whatever another server's clock says. */
+  madeAt?: number;
   fullyRead: NewFullyRead[];
   /** The counts of the viewers who sent a receipt, by user key. */
   unread: Map<number, UnreadCount[]>;
@@ -68,6 +70,7 @@ export function readCommitNews(
   };
   const receipts = markers.filter(({ type }) => type !== FULLY_READ);
   const fullyRead = markers.filter(({ type }) => type === FULLY_READ);
+  const madeAt = Date.now();
   return together({
     range: readCommitRange(roomId, slots),
     sent: viewNewMessages(
@@ -79,7 +82,7 @@ export function readCommitNews(
     fullyRead: listNewFullyRead(roomId, viewersWith(fullyRead)),
     unread: countUnreadOf(roomId, viewersWith(receipts).slice(0, READERS_COUNTED)),
   }).map(({ range, sent, ...others }) => {
-    const news = { ...sent, ...others };
+    const news = { ...sent, ...others, madeAt };
     const isExact =
       news.senders.length === senders.size &&
       news.messages.every(({ hasChildren, view }) => !hasChildren && !view.originalDeleted) &&
@@ -144,7 +147,7 @@ export function newsFor(
     .findLast((one) => one.userKey === userKey);
   const events = commits.flatMap(({ messages }) => messages.map((one) => messageFor(viewer, one)));
   const canWait = events.length === 0 && !marker && !ownRead && last.viewers.size > 2;
-  const age = Math.max(0, ...receipts.map(({ ts }) => Date.now() - ts));
+  const sentAt = Math.min(Date.now(), first.madeAt ?? 0, ...receipts.map(({ ts }) => ts));
   return {
     stamp: last.stamp,
     roomId,
@@ -157,7 +160,7 @@ export function newsFor(
     receipts: latestBy(receipts, (one) => `${one.type} ${one.threadId} ${one.userId}`),
     fullyRead: marker && { position: marker.position, eventId: marker.eventId },
     unread: ownRead && counts && { position: ownRead.upTo, counts },
-    canWaitMs: canWait ? RECEIPT_AGE_MS - age : undefined,
+    canWaitMs: canWait ? sentAt + RECEIPT_AGE_MS - Date.now() : undefined,
   };
 }
 

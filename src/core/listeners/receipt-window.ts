@@ -1,7 +1,9 @@
 import { NEWS_LIMITS } from "./commit-news.ts";
 
+/** A room with no more users online than this has the shortest window. */
+const FEW_ONLINE = 10;
 /** The window grows with the users who are online. It leaves time to deliver within 2 to 10 s. */
-const WINDOW_MS = { perUserOnline: 180, shortest: 1800, longest: 9000 };
+const WINDOW_MS = { shortest: 1500, perFurtherUser: 200, longest: 9000 };
 /** A window ends early once it holds this many receipts, while they still fit in one wake. */
 const RECEIPTS_HELD = NEWS_LIMITS.receipts * 0.8;
 
@@ -34,9 +36,10 @@ export class ReceiptWindow {
 
   /** Releases what was held, and opens the next window. */
   reopen(online: number): void {
-    const { perUserOnline, shortest, longest } = WINDOW_MS;
+    const { shortest, perFurtherUser, longest } = WINDOW_MS;
+    const further = Math.max(0, online - FEW_ONLINE);
     this.close();
-    this.#endsAt = Date.now() + Math.min(longest, Math.max(shortest, online * perUserOnline));
+    this.#endsAt = Date.now() + Math.min(longest, shortest + further * perFurtherUser);
   }
 
   /** Releases what was held, and lets the next receipt through at once. */

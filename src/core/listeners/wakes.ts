@@ -10,8 +10,9 @@ import { Leaseholders } from "./leaseholders.ts";
 import type { Pass, PendingRange } from "./stream-cursor.ts";
 
 /**
- * Wakes the syncs of a room's members, with one call to each of their notifiers. A wake carries the news if every commit that the member has
- * yet to hear of was plain, and is still in memory. Any other wake makes their syncs read D1.
+ * Wakes the syncs of a room's members, with one call to each of their notifiers. A wake carries the
+ * news if every commit that the member has yet to hear of was plain, and is still in memory. Any
+ * other wake makes their syncs read D1.
  */
 export class Wakes {
   readonly #roomId: RoomId;

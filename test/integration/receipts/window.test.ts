@@ -71,7 +71,7 @@ test("a small room tells the others within two seconds", async () => {
   const woken = await wakesOf(() => read(bob, roomId, eventId));
   // On a slow machine the window may have ended already.
   const dueAt = woken.includes(`deliverNews ${alice.userId}`) ? 0 : await room.alarmTime();
-  expect(dueAt ?? 0).toBeLessThanOrEqual(Date.now() + 2000);
+  expect(dueAt ?? 0).toBeLessThanOrEqual(Date.now() + 1500);
   await heard;
 });
 
