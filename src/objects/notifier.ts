@@ -4,6 +4,7 @@ import { Handoffs } from "../core/notifier/handoffs.ts";
 import { subscriptionOf } from "../core/notifier/listener.ts";
 import {
   type DeviceWake,
+  ECHO,
   type Handoff,
   type TypingMessage,
   WAKE,
@@ -19,6 +20,11 @@ import type { LocalUser } from "../store/room/sync-leases.ts";
 
 /** With this many for each of its users, an object is still within Cloudflare's 32,768 sockets. */
 const SOCKETS_PER_USER = 120;
+/**
+ * News is replaced by a plain wake if its copies for one user's sockets would be longer than this.
+ * So no room or user can make one call fill the memory that all of the object's users share.
+ */
+const NEWS_CHARACTERS_PER_USER = 64_000;
 /** How long a sync delays the news that typing stopped, to send it with the typed message. */
 const TYPING_STOP_WAIT_MS = 500;
 
@@ -44,6 +50,11 @@ export class NotifierObject extends DurableObject<Env> {
   readonly #alarm = new Alarm(this.ctx.storage);
   readonly #typing = new TypingLists(this.ctx.storage.kv);
   readonly #handoffs = new Handoffs();
+
+  constructor(ctx: DurableObjectState, env: Env) {
+    super(ctx, env);
+    ctx.setWebSocketAutoResponse(new WebSocketRequestResponsePair(ECHO, ECHO));
+  }
 
   /** Opens a socket for a sync, and sends it the typing and the handoff that are waiting. */
   override fetch(request: Request): Response {
@@ -91,7 +102,11 @@ export class NotifierObject extends DurableObject<Env> {
   /** Gives each user's syncs their own news of a room's plain commits, so that they need not read D1. */
   deliverNews(users: readonly LocalUser[], roomId: RoomId, commits: readonly CommitNews[]): void {
     for (const user of users)
-      this.#sendWake(user.userId, () => JSON.stringify(newsFor(user, roomId, commits)));
+      this.#sendWake(user.userId, () => {
+        const news = JSON.stringify(newsFor(user, roomId, commits));
+        const copies = Math.max(1, this.#openSockets(user.userId).length);
+        return news.length * copies <= NEWS_CHARACTERS_PER_USER ? news : WAKE;
+      });
   }
 
   /** Makes these devices' syncs read their user's sync object. */

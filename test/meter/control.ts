@@ -30,6 +30,7 @@ function commands({ env, exports, runScheduled }: Access) {
     releaseFault,
     runScheduled,
     delay: (ms: number) => void (latency.ms = ms),
+    stallSockets: () => void (ledger.socketsAreStalled = true),
     limitD1: (callMs: number) => void (d1Thread.callMs = callMs),
     d1Thread: () => d1Thread,
     setRoutes,
@@ -44,6 +45,7 @@ function commands({ env, exports, runScheduled }: Access) {
       latency.ms = 0;
       d1Thread.callMs = 0;
       ledger.span = undefined;
+      ledger.socketsAreStalled = false;
       ledger.inFlight.clear();
       ledger.requests.clear();
       return ledger.problems.splice(0);

@@ -41,6 +41,8 @@ export const ledger = {
   /** The Worker's requests that have not replied yet. */
   requests: new Set<Invocation>(),
   problems: [] as string[],
+  /** While this is set, what objects send on their sockets never reaches the Worker. */
+  socketsAreStalled: false,
   /** Set while a test measures a span. */
   span: undefined as symbol | undefined,
 };

@@ -1,5 +1,6 @@
 // The caller's side of a call to an object. objects.ts is the other.
-import { type Invocation, isIdle, newInvocation, sizeOf } from "./ledger.ts";
+import { ECHO } from "../../src/core/notifier/messages.ts";
+import { type Invocation, isIdle, ledger, newInvocation, sizeOf } from "./ledger.ts";
 import { enforce } from "./limits.ts";
 import { roundTrip } from "./round-trip.ts";
 
@@ -15,9 +16,10 @@ interface MeteredStub extends DurableObjectStub {
 function watchSocket(socket: WebSocket, caller: Invocation, name: string): void {
   caller.sockets.add(name);
   socket.addEventListener("close", () => caller.sockets.delete(name));
-  socket.addEventListener("message", () => {
-    // A message that arrives during a call wakes nobody.
-    if (isIdle(caller)) caller.clockAtWake = caller.clock;
+  socket.addEventListener("message", (event) => {
+    if (ledger.socketsAreStalled) return event.stopImmediatePropagation();
+    // A message that arrives during a call wakes nobody, and nor does an echo.
+    if (isIdle(caller) && event.data !== ECHO) caller.clockAtWake = caller.clock;
   });
 }
 

@@ -9,7 +9,7 @@ import { type Handoff, type Resumed, type Subscription, WAKE } from "./messages.
 const HANDOFFS_PER_USER = 16;
 /** A backlog that would pass either limit is replaced by a plain wake. */
 const BACKLOG = { wakes: 32, characters: 128_000 };
-/** Beyond this, a notifier forgets the users who synced longest ago. */
+/** Beyond this, a notifier forgets the user for whom it keeps most, so nobody can crowd others out. */
 const CHARACTERS_IN_ALL = 8_000_000;
 
 /** A wake of any kind, as it is sent on a socket. */
@@ -32,7 +32,6 @@ function withWake(wakes: readonly Wake[], wake: Wake): Wake[] {
 }
 
 export class Handoffs {
-  /** In order of their last sync. */
   readonly #users = new Map<UserId, Own>();
   #characters = 0;
 
@@ -49,7 +48,7 @@ export class Handoffs {
     const held = handoff && this.#users.get(userId)?.held.get(handoff.slot);
     if (!held || held.key !== handoff.key) return undefined;
     this.#users.get(userId)?.held.delete(handoff.slot);
-    this.#change(userId, ({ sent }) => sent.set(socket, held.backlog), { isSyncing: true });
+    this.#change(userId, ({ sent }) => sent.set(socket, held.backlog));
     return { state: held.state, backlog: held.backlog };
   }
 
@@ -71,9 +70,7 @@ export class Handoffs {
     const remembered = this.#users.get(userId)?.sent.get(socket) ?? [];
     const start = remembered.length - (count - consumed);
     const backlog = start >= 0 && consumed <= count ? remembered.slice(start) : [WAKE];
-    this.#change(userId, ({ held }) => held.set(slot, { key, state, backlog }), {
-      isSyncing: true,
-    });
+    this.#change(userId, ({ held }) => held.set(slot, { key, state, backlog }));
   }
 
   forgetSocket(userId: UserId, socket: WebSocket): void {
@@ -81,7 +78,7 @@ export class Handoffs {
   }
 
   /** Changes what is kept for a user, and then keeps the total within its bound. */
-  #change(userId: UserId, change: (own: Own) => void, { isSyncing = false } = {}): void {
+  #change(userId: UserId, change: (own: Own) => void): void {
     const own: Own = this.#users.get(userId) ?? {
       held: new BoundedMap(HANDOFFS_PER_USER),
       sent: new Map(),
@@ -92,12 +89,16 @@ export class Handoffs {
     const characters = lengthOf([...held, ...[...own.sent.values()].flat()]);
     this.#characters += characters - own.characters;
     own.characters = characters;
-    if (isSyncing || characters === 0) this.#users.delete(userId);
     if (characters > 0) this.#users.set(userId, own);
-    for (const [oldest, theirs] of this.#users) {
-      if (this.#characters <= CHARACTERS_IN_ALL) break;
-      this.#characters -= theirs.characters;
-      this.#users.delete(oldest);
-    }
+    else this.#users.delete(userId);
+    while (this.#characters > CHARACTERS_IN_ALL) this.#forgetLargest();
+  }
+
+  #forgetLargest(): void {
+    const [userId, { characters }] = [...this.#users].reduce((largest, next) =>
+      next[1].characters > largest[1].characters ? next : largest,
+    );
+    this.#characters -= characters;
+    this.#users.delete(userId);
   }
 }

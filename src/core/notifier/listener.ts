@@ -7,6 +7,7 @@ import type { Server } from "../server/server.ts";
 import { holdLease } from "./leases.ts";
 import {
   type DeviceWake,
+  ECHO,
   type Handoff,
   type Subscription,
   type TypingMessage,
@@ -25,6 +26,8 @@ const SUBSCRIPTION_HEADER = "Subscription";
  * out only if something broke.
  */
 const FIRST_MESSAGE_MS = 10_000;
+/** A socket that takes longer than this over an echo may be holding a wake. */
+const ECHO_MS = 1000;
 /** When to try again, for a user who has too many requests waiting. */
 const TOO_MANY_RETRY_MS = 5000;
 
@@ -60,6 +63,7 @@ export class Listener {
   #closed = false;
   readonly #dropped = Promise.withResolvers<void>();
   #onWake: (() => void) | undefined;
+  #onEcho: (() => void) | undefined;
   /** When the first of the changes since the last wait is due to be sent. */
   #dueAt = Infinity;
 
@@ -107,6 +111,7 @@ export class Listener {
       this.#closed = true;
       this.#news = this.#devices = undefined;
       this.#dropped.resolve();
+      this.#onEcho?.();
       this.#wake();
     };
     socket.addEventListener("message", ({ data }) => this.#receive(data as string));
@@ -123,9 +128,14 @@ export class Listener {
     return [...(this.#typing?.values() ?? [])];
   }
 
-  /** Whether a plain wake has come since `takeDeviceWake` was last called. */
-  get hasPlainWake(): boolean {
-    return !this.#devices;
+  /** Whether a plain wake has come since `takeDeviceWake` was last called, or may be on its way. */
+  async mayHavePlainWake(): Promise<boolean> {
+    if (!this.#devices || this.#socket?.readyState !== WebSocket.OPEN) return true;
+    const { promise, resolve } = Promise.withResolvers<boolean>();
+    const timer = setTimeout(() => resolve(true), ECHO_MS);
+    this.#onEcho = () => resolve(!this.#devices);
+    this.#socket.send(ECHO);
+    return promise.finally(() => clearTimeout(timer));
   }
 
   /** Says whether a device's messages or key counts may have changed since the last call. */
@@ -172,6 +182,7 @@ export class Listener {
   }
 
   #receive(data: string): void {
+    if (data === ECHO) return this.#onEcho?.();
     const message =
       data === WAKE ? undefined : (JSON.parse(data) as RoomNews | DeviceWake | TypingMessage);
     if (message && "typing" in message) return this.#receiveTyping(message);

@@ -46,3 +46,6 @@ export interface DeviceWake {
  * changed, the caller's access token included.
  */
 export const WAKE = "wake";
+
+/** A sync sends this, and gets it back behind every wake that the notifier has sent so far. */
+export const ECHO = "echo";

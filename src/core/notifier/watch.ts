@@ -131,7 +131,7 @@ export class Watch<Kept> {
     if (this.#listener.takeDeviceWake(viewer.deviceKey)) this.#device.forget();
     const updates = await this.#device.read();
     // A wake during that call may be for a revocation, and the messages may have been sent after it.
-    if (updates.toDevice.events.length > 0 && this.#listener.hasPlainWake)
+    if (updates.toDevice.events.length > 0 && (await this.#listener.mayHavePlainWake()))
       await server.db.run(checkCaller(server, viewer));
     return { ...updates, typing };
   }

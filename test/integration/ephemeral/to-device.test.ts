@@ -139,19 +139,24 @@ test("a message that comes between two polls, or during a sync's read, is not mi
   expect(contents(await waiting)).toEqual([{ n: 2 }]);
 });
 
-test("a sync that is reading when it is logged out gets no message sent since", async () => {
-  const [alice, bob] = await pair();
-  await bob.sync();
-  const waiting = bob.get("/sync", { since: bob.nextBatch, timeout: 60_000 });
-  await server.meter.untilWaiting(bob.userId);
-  const read = await server.meter.fault({ method: "readDevice", effect: "hold" });
-  await server.meter.fault({ method: "forgetDevices", effect: "hold" });
-  await tell(alice, bob, { n: 1 });
-  await read.untilHit();
-  await ok(bob.post("/logout", {}));
-  await read.release();
-  expect(await waiting).toBeRefused(401, "M_UNKNOWN_TOKEN");
-});
+test.for([false, true])(
+  "a sync that is reading when it is logged out gets no message sent since (wake stalled: %s)",
+  async (isStalled) => {
+    const [alice, bob] = await pair();
+    await bob.sync();
+    await server.meter.settle();
+    const waiting = bob.get("/sync", { since: bob.nextBatch, timeout: 60_000 });
+    await server.meter.untilWaiting(bob.userId);
+    const read = await server.meter.fault({ method: "readDevice", effect: "hold" });
+    await server.meter.fault({ method: "forgetDevices", effect: "hold" });
+    await tell(alice, bob, { n: 1 });
+    await read.untilHit();
+    if (isStalled) await server.meter.command("stallSockets");
+    await ok(bob.post("/logout", {}));
+    await read.release();
+    expect(await waiting).toBeRefused(401, "M_UNKNOWN_TOKEN");
+  },
+);
 
 test("a long queue comes a hundred at a time", slow, async () => {
   const [alice, bob] = await pair();

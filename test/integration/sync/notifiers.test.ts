@@ -76,6 +76,22 @@ test("a wake for everybody reaches every notifier, and is repeated for one that 
   await server.query("UPDATE users SET locked = 0");
 });
 
+test("a user whose many syncs would each be sent long news reads D1, and the others do not", async () => {
+  await server.untilWoken();
+  await server.meter.settle();
+  await Promise.all([alice, bob].map((user) => user.sync({ set_presence: "offline" })));
+  const polls = [alice, bob, bob, bob, bob].map(poll);
+  await server.meter.untilWaiting(alice.userId);
+  await server.meter.untilWaiting(bob.userId, 4);
+  const text = "x".repeat(20_000);
+  await carol.send(roomId, text);
+  const replies = await Promise.all(polls);
+  for (const { body } of replies)
+    expect(bodiesOf(body.rooms.join[roomId].timeline.events)).toEqual([text]);
+  const readD1 = replies.map(({ meter }) => Boolean(meter.sequenceAfterWake));
+  expect(readD1).toEqual([false, true, true, true, true]);
+});
+
 test("a user may have 120 syncs waiting, and takes no other's place", async () => {
   const first = await wait(bob);
   const others = Array.from({ length: 119 }, () => poll(bob));
