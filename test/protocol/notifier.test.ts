@@ -15,9 +15,18 @@ const newSocket = () => ({}) as WebSocket;
 describe("handoffs", () => {
   const place = { slot: "slot", key: "key" };
   const keep = (handoffs: Handoffs, user: number, state: string) =>
-    handoffs.keep(newSocket(), { userId: userId(user), count: 0 }, { ...place, consumed: 0, state });
+    handoffs.keep(
+      newSocket(),
+      { userId: userId(user), count: 0 },
+      { ...place, consumed: 0, state },
+    );
   const take = (handoffs: Handoffs, user: number) =>
-    handoffs.take(newSocket(), { userId: userId(user), userKey: user, typingAfter: 0, handoff: place });
+    handoffs.take(newSocket(), {
+      userId: userId(user),
+      userKey: user,
+      typingAfter: 0,
+      handoff: place,
+    });
 
   test("take up 8 million characters at most", () => {
     const handoffs = new Handoffs();
@@ -30,9 +39,14 @@ describe("handoffs", () => {
     for (const user of range(255)) keep(handoffs, user, "state");
     const sockets = range(120).map(newSocket);
     handoffs.add(userId(255), sockets, "x".repeat(100_000));
-    handoffs.keep(sockets[0]!, { userId: userId(255), count: 1 }, { ...place, consumed: 0, state: "own" });
+    handoffs.keep(
+      sockets[0]!,
+      { userId: userId(255), count: 1 },
+      { ...place, consumed: 0, state: "own" },
+    );
 
-    for (const user of range(255)) expect(take(handoffs, user)).toEqual({ state: "state", backlog: [] });
+    for (const user of range(255))
+      expect(take(handoffs, user)).toEqual({ state: "state", backlog: [] });
     expect(take(handoffs, 255)).toEqual({ state: "own", backlog: [WAKE] });
   });
 });
@@ -43,7 +57,10 @@ test("a notifier stores the typing of the 4,000 rooms that changed last, and giv
   const open = () => new TypingLists(storage as unknown as SyncKvStorage);
   const type = (lists: TypingLists, room: number, revision: number) =>
     lists.set({ roomId: roomId(room), userIds: [], revision, membersAt: 0 }, [room < 3 ? 1 : 2]);
-  const roomsOf = (userKey: number) => open().read(userKey, 0).map((change) => change.roomId);
+  const roomsOf = (userKey: number) =>
+    open()
+      .read(userKey, 0)
+      .map((change) => change.roomId);
 
   const lists = open();
   for (const room of range(4000)) type(lists, room, 1);
@@ -75,7 +92,12 @@ describe("a receipt leaves 300 ms of its two or ten seconds for the network", ()
     ["comes from a server whose clock is ahead", 60_000, 200],
   ] as const)("after the window, a sync holds little longer one that %s", ([, offset, ms]) => {
     vi.spyOn(Date, "now").mockReturnValue(NOW);
-    const receipt = { userId: userId(2), type: "m.read", eventId: "$read" as EventId, ts: NOW + offset };
+    const receipt = {
+      userId: userId(2),
+      type: "m.read",
+      eventId: "$read" as EventId,
+      ts: NOW + offset,
+    };
     const commit: CommitNews = {
       stamp: "",
       after: 1,
