@@ -21,8 +21,6 @@ export interface Copy {
   outcome: string;
   /** It reached the timeline as news, and not by backfill. */
   live: boolean;
-  /** A message's text, unless the copy is redacted. */
-  body: string | undefined;
 }
 
 const FRONTIERS = "SELECT frontier FROM rooms JOIN gaps USING (room_key) WHERE room_id = ?";
@@ -57,8 +55,8 @@ export class Graph {
       const copies = new Map<string, Copy>();
       const stored = await readStoredEvents(server, [roomId]);
       for (const { event_id: id, outcome, backfill_offset, json } of stored) {
+        copies.set(id, { outcome, live: backfill_offset === 0 });
         const pdu = JSON.parse(json);
-        copies.set(id, { outcome, live: backfill_offset === 0, body: pdu.content.body });
         // Only its own server is sure to have an event unredacted.
         const isBetter = !found.has(id) || pdu.sender.endsWith(`:${server.name}`);
         if (outcome !== "out-of-band" && isBetter) found.set(id, { id, roomId, pdu });
@@ -148,24 +146,6 @@ export class Graph {
   liesInGap({ id }: GraphEvent, server: Server): boolean {
     const leadsBack = (edge: string) => edge === id || this.events.get(edge)?.ancestors.has(id);
     return this.#frontiers.get(server)!.some(leadsBack);
-  }
-
-  /** Whether a server backfilled a message redacted, as a server that may not see it passes it on. */
-  wasPassedOnRedacted(event: GraphEvent, server: Server): boolean {
-    const isRedacted = (copy?: Copy) => copy !== undefined && copy.body === undefined;
-    const hadMember = ({ name }: Server) =>
-      event.before.values().some((id) => {
-        const { state_key, content } = this.events.get(id)!.pdu;
-        return content.membership === "join" && state_key.endsWith(`:${name}`);
-      });
-    const own = this.copies.get(server)!.get(event.id);
-    if (!isRedacted(own) || own!.live) return false;
-    return this.copies
-      .entries()
-      .some(
-        ([other, copies]) =>
-          other !== server && isRedacted(copies.get(event.id)) && !hadMember(other),
-      );
   }
 
   /** One line for each event, with what each server made of it. */

@@ -126,11 +126,7 @@ export function* readable(
     const outcome = graph.copies.get(server)?.get(event.id)?.outcome ?? "missing";
     if (!copy && !REFUSED.includes(outcome))
       yield `Unreadable: the history of ${userId} lacks ${short(event.id)}, which is ${outcome} there`;
-    if (
-      copy &&
-      copy.content.body !== event.pdu.content.body &&
-      !graph.wasPassedOnRedacted(event, server)
-    )
+    if (copy && copy.content.body !== event.pdu.content.body)
       yield `Unreadable: ${userId} is shown ${short(event.id)} without its text`;
   }
 }

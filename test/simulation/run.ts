@@ -426,12 +426,6 @@ export class Run {
       [...each].filter(([id, { outcome }]) => claims.has(id) && outcome === "accepted"),
     );
     this.#count("copies accepted on a false claim of state", onItsWord.length);
-    const blanks = [...graph.copies.keys()].flatMap((server) =>
-      [...graph.events.values()].filter(
-        (event) => event.pdu.content.body && graph.wasPassedOnRedacted(event, server),
-      ),
-    );
-    this.#count("copies backfilled redacted, which a third server may not see", blanks.length);
     const merges = [...graph.events.values()].filter(({ pdu }) => pdu.prev_events.length > 1);
     this.#count("events that merge branches", merges.length);
     // A server cannot always apply a ban that was made before its join had been heard of.

@@ -7,7 +7,8 @@ import { ROOM_FEDERATION_LIMITS as LIMITS } from "../../platform/limits/federati
 import { sortTopologically } from "../../protocol/event-order.ts";
 import { authEventIds, prevEventIds } from "../../protocol/events.ts";
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
-import type { UnverifiedEvent } from "../../protocol/pdu-checks.ts";
+import { matchesContentHash, type UnverifiedEvent } from "../../protocol/pdu-checks.ts";
+import { redactionTarget } from "../../protocol/redaction.ts";
 import { findRoomRules } from "../../protocol/room-versions.ts";
 import { ignoreRemoteError } from "../../remote/errors.ts";
 import { fetchBackfill } from "../../remote/rooms.ts";
@@ -16,6 +17,7 @@ import { listUnknownEvents, listEventsLackingState } from "../../store/room/even
 import { findClosure } from "../../store/room/room-closures.ts";
 import { listRoomServers } from "../../store/room/room-servers.ts";
 import { findRoomHead } from "../../store/room/rooms.ts";
+import { findWaitingRedactions } from "../../store/room/waiting-redactions.ts";
 import {
   findGap,
   findServerAfterGap,
@@ -75,8 +77,10 @@ export async function backfill(server: Server, roomId: RoomId, gap: Gap): Promis
     listSources(server, roomId, gap.position),
     findGap(roomId, gap.position - 1),
   ]);
-  for (const source of sources)
-    if (await backfillFrom(source, gap, earlier).catch(ignoreRemoteError)) return true;
+  for (const [index, source] of sources.entries()) {
+    const others = sources.slice(index + 1);
+    if (await backfillFrom(source, { gap, earlier, others }).catch(ignoreRemoteError)) return true;
+  }
   return false;
 }
 
@@ -138,14 +142,58 @@ async function fetchEdgeStates(
   return claims;
 }
 
-async function backfillFrom(source: Source, gap: Gap, earlier: Gap | undefined): Promise<boolean> {
+/**
+ * The messages of a page that came without their content, though we know of no redaction. What was
+ * hidden before we first joined is hidden from us by every server.
+ */
+async function listWithheld(
+  { server, roomId, rules, isBeforeFirstJoin }: Source,
+  page: readonly UnverifiedEvent[],
+): Promise<Set<EventId>> {
+  if (isBeforeFirstJoin) return new Set();
+  const blank = page.filter(({ pdu }) => pdu.state_key === undefined && !matchesContentHash(pdu));
+  const ids = blank.map(({ id }) => id);
+  const waiting = await server.db.run(findWaitingRedactions(roomId, ids));
+  const redacted = [
+    ...waiting.map(({ targetId }) => targetId),
+    ...page.map(({ pdu }) => redactionTarget(pdu, rules)),
+  ];
+  return new Set(ids).difference(new Set(redacted));
+}
+
+/** A server that may not see a message holds it redacted, so the other servers are asked for it. */
+async function fetchWithheld(
+  others: readonly Source[],
+  from: readonly EventId[],
+  withheld: Set<EventId>,
+): Promise<void> {
+  for (const source of others) {
+    if (withheld.size === 0) return;
+    const page = parseForRoom(
+      source,
+      (await fetchBackfill(source, from).catch(ignoreRemoteError)) ?? [],
+    );
+    const whole = page.filter(({ id, pdu }) => withheld.has(id) && matchesContentHash(pdu));
+    const verified = await verifyForRoom(source, whole);
+    await storeOutliers(source, verified);
+    for (const { id } of verified) withheld.delete(id);
+  }
+}
+
+async function backfillFrom(
+  source: Source,
+  { gap, earlier, others }: { gap: Gap; earlier: Gap | undefined; others: readonly Source[] },
+): Promise<boolean> {
   const { server, roomId } = source;
-  const fetched = await fetchPage(source, gap.frontier.slice(0, MAX_START_EVENTS));
+  const from = gap.frontier.slice(0, MAX_START_EVENTS);
+  const fetched = await fetchPage(source, from);
   const inside = fetched.filter((event) => !predates(event, earlier));
   const older = fetched.filter((event) => predates(event, earlier)).map(({ id }) => id);
   const page = inside.map(({ id, pdu }) => ({ id, parents: prevEventIds(pdu) }));
   const claims = await fetchEdgeStates(source, page);
+  const withheld = await listWithheld(source, inside);
   await verifyAndStore(source, inside);
+  await fetchWithheld(others, from, withheld);
   return submitWrite(server, roomId, {
     kind: "backfill",
     position: gap.position,

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { ok, path, refuse, useServer } from "../../../support/index.ts";
+import { ok, path, refuse, startPeer, useServer } from "../../../support/index.ts";
 import { bodiesOf, idsOf, scrollBack, useScenes } from "./scene.ts";
 
 const server = useServer({ federate: true });
@@ -57,6 +57,35 @@ test("backfill fills in a message that came redacted as the parent of another", 
   );
   await push(room.say("New"));
   expect(bodiesOf(await scrollBack(alice, room.id))).toEqual(["Missed", "Kept", "New"]);
+});
+
+test.each([
+  ["withheld", 1, ["Missed", "Kept", "New"]],
+  ["redacted", 0, ["Kept", "New"]],
+])("backfill asks a second server for a %s message %i times", async (why, times, bodies) => {
+  const { alice, peer, room, push, member } = await joined();
+  const second = await startPeer();
+  await member("bob");
+  await push(room.setMembership(second.userId("carol"), "join", { key: second.key }));
+  const [missed, between] = [room.say("Missed"), room.add({ type: "m.ping", content: {} })];
+  const kept = room.say("Kept");
+  let asked = 0;
+  peer.on("POST", "/v1/get_missing_events/:roomId", () => ({ events: [kept.pdu] }));
+  peer.on("GET", "/v1/backfill/:roomId", ({ query }) => ({
+    pdus: room
+      .history(query.getAll("v"))
+      .map((each) => (each === missed ? emptied(each) : each.pdu)),
+  }));
+  second.on("GET", "/v1/backfill/:roomId", () => {
+    asked++;
+    return { pdus: [between.pdu, missed.pdu] };
+  });
+  await push(room.say("New"));
+  if (why === "redacted")
+    await push(room.add({ type: "m.room.redaction", content: { redacts: missed.id } }));
+
+  expect(bodiesOf(await scrollBack(alice, room.id))).toEqual(bodies);
+  expect(asked).toBe(times);
 });
 
 test("a whole copy fills in a state event, and a sync brings it again", async () => {
