@@ -24,14 +24,6 @@ export function relationOf({ content }: Pick<Pdu, "content">): Relation | undefi
   return { parentId, relType, key: hasKey ? key : undefined };
 }
 
-/** The root of the thread that an event replies in, or the message that it edits, if either. */
-export function rootOrOriginalOf(pdu: Pick<Pdu, "content">): EventId[] {
-  const relation = relationOf(pdu);
-  return relation && ["m.thread", "m.replace"].includes(relation.relType)
-    ? [relation.parentId]
-    : [];
-}
-
 /**
  * The rules for an edit that do not involve its original. An encrypted edit hides its new content.
  * https://spec.matrix.org/v1.19/client-server-api/#validity-of-replacement-events

@@ -4,7 +4,7 @@ import { forbidden } from "../../protocol/errors.ts";
 import type { SignedEvent } from "../../protocol/event-signing.ts";
 import { prevEventIds } from "../../protocol/events.ts";
 import type { EventId } from "../../protocol/identifiers.ts";
-import { rootOrOriginalOf } from "../../protocol/relations.ts";
+import { relationOf } from "../../protocol/relations.ts";
 import type { GraphEvent } from "../../store/room/event-graph.ts";
 import type { Outcome, StoredEvent } from "../../store/room/events.ts";
 import { beginAdoption, isAdopting } from "./adoption.ts";
@@ -45,7 +45,7 @@ export const idsReadFor = (room: WorkingRoom, event: SignedEvent): EventId[] => 
   event.id,
   ...prevEventIds(event.pdu),
   ...room.authIdsOf(event),
-  ...(room.hasSegments ? rootOrOriginalOf(event.pdu) : []),
+  ...(room.hasSegments ? [relationOf(event.pdu)?.parentId ?? []].flat() : []),
 ];
 
 /**

@@ -3,12 +3,7 @@ import type { CommitHook } from "../../core/room/commit-hook.ts";
 import type { WorkingRoom } from "../../core/room/working-room.ts";
 import { matrixError } from "../../protocol/errors.ts";
 import type { Pdu, RoomEvent } from "../../protocol/events.ts";
-import {
-  isWellFormedEdit,
-  type Relation,
-  relationOf,
-  rootOrOriginalOf,
-} from "../../protocol/relations.ts";
+import { isWellFormedEdit, type Relation, relationOf } from "../../protocol/relations.ts";
 import type { Slot } from "../../store/room/commit.ts";
 import type { StoredEvent } from "../../store/room/events.ts";
 import {
@@ -61,17 +56,19 @@ function asChild({ key, pdu }: StoredEvent): Child | [] {
 }
 
 /**
- * SQL finds a thread's root, and the deleted original of an edit, only in D1. One that has moved is
- * therefore recalled, and keeps its row when it moves again. A child of a lost event is still stored.
+ * SQL finds a thread's root, the deleted original of an edit, and a reaction with children, only in D1.
+ * One that has moved is therefore recalled, and keeps its row when it moves again.
+ * A child of a lost event is still stored.
  */
 async function recallParents(room: WorkingRoom, events: readonly StoredEvent[]): Promise<void> {
-  await room.graph.load(events.flatMap(({ pdu }) => rootOrOriginalOf(pdu)));
+  await room.graph.load(events.flatMap(({ pdu }) => relationOf(pdu)?.parentId ?? []));
   for (const { pdu } of events) {
-    const [id] = rootOrOriginalOf(pdu);
+    const { parentId: id, relType } = relationOf(pdu) ?? {};
     const moved = id && !room.graph.isLost(id) && room.graph.find(id)?.moved;
     if (!moved || moved.isStub) continue;
     const isDeleted = moved.event.redacted_by !== null || moved.event.position === null;
-    if (isDeleted || relationOf(pdu)?.relType === "m.thread") room.recall(id);
+    const needsRow = relType === "m.thread" || (relType === "m.replace" && isDeleted);
+    if (needsRow || moved.event.type === "m.reaction") room.recall(id);
   }
 }
 

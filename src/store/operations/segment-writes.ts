@@ -40,9 +40,20 @@ const hasChild = (relType: string): Sql => sql`EXISTS (
   SELECT 1 FROM relations INDEXED BY relations_by_parent
   WHERE room_key = e.room_key AND parent_id = e.event_id AND rel_type = ${relType})`;
 
+/**
+ * Holds for a row `e` and its relation `own` if no chain of relations has the reaction and more than
+ * its parent. A parent that is still to come out of a gap may turn out to be a child.
+ */
+const IS_LONE_REACTION = sql`(e.type = 'm.reaction' AND own.rel_type = 'm.annotation'
+  AND NOT EXISTS (SELECT 1 FROM relations WHERE room_key = e.room_key AND parent_id = e.event_id)
+  AND NOT EXISTS (
+    SELECT 1 FROM events AS parent CROSS JOIN relations USING (event_key)
+    WHERE parent.event_id = own.parent_id)
+  AND NOT EXISTS (SELECT 1 FROM gaps WHERE room_key = e.room_key AND position <= e.position))`;
+
 /** Holds for a row `e` of the events table that queries must find in D1, notifications apart. */
 const NEEDS_STUB = sql`(e.contains_url OR e.follows_gap
-  OR EXISTS (SELECT 1 FROM relations WHERE event_key = e.event_key)
+  OR EXISTS (SELECT 1 FROM relations AS own WHERE event_key = e.event_key AND NOT ${IS_LONE_REACTION})
   OR ${hasChild("m.thread")}
   OR (e.redacted_by IS NOT NULL OR e.position IS NULL) AND ${hasChild("m.replace")}
   OR EXISTS (SELECT 1 FROM reports WHERE event_key = e.event_key))`;

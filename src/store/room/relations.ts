@@ -66,7 +66,10 @@ export const childrenOf = (parent: { roomKey: Sql; id: Sql }, relType: string): 
   rows: PAGE_LIMITS.rowsScanned,
 });
 
-/** The keys of the events by which a sender has already made this annotation. */
+/**
+ * The keys of the events by which a sender has already made this annotation. A child with no row in
+ * `events` is a reaction that has moved.
+ */
 export async function findAnnotations(
   db: Database,
   roomId: RoomId,
@@ -77,8 +80,9 @@ export async function findAnnotations(
     db,
     childrenOf({ roomKey: keyOfRoom(roomId), id: sql`${parentId}` }, "m.annotation"),
     (slice) => sql`
-      SELECT event_key AS key FROM ${slice} AS r CROSS JOIN events AS e USING (event_key)
-      WHERE annotation_key = ${key} AND r.sender = ${sender} AND e.type = ${type}`,
+      SELECT event_key AS key FROM ${slice} AS r LEFT JOIN events AS e USING (event_key)
+      WHERE annotation_key = ${key} AND r.sender = ${sender}
+        AND coalesce(e.type, 'm.reaction') = ${type}`,
   );
   return rows.map((row) => row.key);
 }

@@ -151,7 +151,10 @@ export async function findMovedEvents(
 }
 
 /** Joins readings of one range. The events are complete only as far as the first stop. */
-function merge(readings: readonly Reading[], { direction, limit }: Choices): Reading {
+export function merge(
+  readings: readonly Reading[],
+  { direction, limit }: Pick<Choices, "direction" | "limit">,
+): Reading {
   const order = inOrderOf(direction);
   const [{ stop, error } = {}] = readings
     .flatMap(({ stop, error }) => (stop ? { stop, error } : []))

@@ -1,7 +1,16 @@
 // Pages of an event's descendants, and of a room's threads.
 import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
 import type { EventId } from "../../protocol/identifiers.ts";
-import { each, joined, named, type Query, type Sql, sql } from "../database/sql.ts";
+import {
+  each,
+  joined,
+  known,
+  named,
+  type Query,
+  type Sql,
+  sql,
+  together,
+} from "../database/sql.ts";
 import type { Reader } from "./child-groups.ts";
 import type { Viewer } from "./event-views.ts";
 import {
@@ -12,6 +21,8 @@ import {
   scanPage,
   viewPageRows,
 } from "./history-pages.ts";
+import { merge, type Reading } from "./moved-ranges.ts";
+import { viewMovedReactions } from "./moved-reactions.ts";
 import { isOnPage, orderOf, type Page } from "./timelines.ts";
 
 /** The most descendants at one depth that are sorted for a page. With more, history is scanned. */
@@ -44,7 +55,7 @@ function levelsOf(roomKey: number, query: RelationQuery): { tables: Sql; levels:
       SELECT r.event_key, r.position, r.backfill_offset, e.event_id AS id,
         ${isFollowed(query, sql`r`, sql`e`)} AND e.event_id != ${parentId} AS followed
       FROM ${levels[index - 1] ?? sql`(SELECT ${parentId} AS id, TRUE AS followed)`} AS p
-      CROSS JOIN relations AS r CROSS JOIN events AS e ON e.event_key = r.event_key
+      CROSS JOIN relations AS r LEFT JOIN events AS e ON e.event_key = r.event_key
       WHERE p.followed AND r.room_key = ${roomKey} AND r.parent_id = p.id
         AND ${relType === undefined ? sql`TRUE` : sql`r.rel_type = ${relType}`}
       LIMIT ${DESCENDANTS_SORTED})`,
@@ -83,9 +94,10 @@ function descendantScan(roomKey: number, query: RelationQuery): Scan {
 }
 
 /**
- * Reads a page of an event's descendants: by sorting them all if they are few, or else by a scan.
+ * Reads a page of the descendants that have rows in D1: by sorting them all if they are few, or else
+ * by a scan.
  */
-export function viewDescendants(
+function viewStoredDescendants(
   viewer: Viewer,
   roomKey: number,
   query: RelationQuery,
@@ -105,6 +117,33 @@ export function viewDescendants(
   const scanned = scanPage(descendantScan(roomKey, query), page);
   const candidates = sql`WITH ${tables} ${either(areFew, sorted, scanned)}`;
   return viewPageRows(viewer, sql`${roomKey}`, candidates, page);
+}
+
+/** Reads a page of an event's descendants. */
+export function viewDescendants(
+  viewer: Viewer,
+  roomKey: number,
+  query: RelationQuery,
+  page: Page,
+): Query<PageRows> {
+  const { parentId, relType = "m.annotation", eventType = "m.reaction" } = query;
+  return together([
+    viewStoredDescendants(viewer, roomKey, query, page),
+    relType === "m.annotation" && eventType === "m.reaction"
+      ? viewMovedReactions(viewer, { roomKey, parentId, rows: DESCENDANTS_SORTED }, page)
+      : known<Reading>({ events: [] }),
+  ]).map(([{ rows, stop }, reactions]) => {
+    const read = merge([{ events: rows, stop }, reactions], { ...page, limit: page.limit + 1 });
+    if (read.error && read.events.length === 0) throw read.error;
+    return {
+      rows: read.events.map((view) => ({
+        ...view,
+        sortPosition: view.position,
+        sortOffset: view.offset,
+      })),
+      stop: read.stop,
+    };
+  });
 }
 
 /** How many of a thread's later replies are examined for one that the user does not ignore. */
