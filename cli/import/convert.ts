@@ -4,6 +4,7 @@ import { MEGABYTE } from "../../src/platform/limits/media.ts";
 import { SETTINGS } from "../../src/platform/settings.ts";
 import type { ArchiveWriter } from "../backup/archive.ts";
 import type { Progress } from "../backup/transfer.ts";
+import { ACCOUNT_CONVERTERS } from "./accounts/converters.ts";
 import { compareCounts, compareState } from "./compare.ts";
 import type { Sources } from "./databases.ts";
 import { filters } from "./filters.ts";
@@ -16,7 +17,7 @@ import { settings } from "./settings.ts";
 import { signingKeys } from "./signing-keys.ts";
 
 /** Each may use the rows of those before it. */
-const CONVERTERS: Converter[] = [signingKeys, settings, filters];
+const CONVERTERS: Converter[] = [signingKeys, settings, ...ACCOUNT_CONVERTERS, filters];
 
 /** Options that name what the import reads, or that are only about running Synapse's own process. */
 const SPENT_OPTIONS =

@@ -16,7 +16,11 @@ const PREFIXES = { lasting: "mya_", expiring: "mye_", refresh: "myr_" };
 export const isExpiring = (accessToken: string): boolean =>
   !accessToken.startsWith(PREFIXES.lasting);
 
-export const isLegacyRefreshToken = (token: string): boolean => token.startsWith(PREFIXES.refresh);
+/** An import brings those of Synapse and of matrix-authentication-service. */
+const LEGACY_REFRESH_PREFIXES = [PREFIXES.refresh, "syr_", "mcr_"];
+
+export const isLegacyRefreshToken = (token: string): boolean =>
+  LEGACY_REFRESH_PREFIXES.some((prefix) => token.startsWith(prefix));
 
 /** New tokens, as the client gets them and as the database keeps them. */
 export function mintTokens(kind: "lasting" | "expiring"): { tokens: Tokens; stored: StoredTokens } {
