@@ -132,3 +132,17 @@ export async function verifyByEmoji(fresh: Device, old: Device) {
   expect(screens[0].sas.emoji).toEqual(screens[1].sas.emoji);
   await Promise.all([finished, ...screens.map((screen) => screen.confirm())]);
 }
+
+export async function shareEncryptedRoom(host: Device, guest: Device) {
+  const { room_id: roomId } = await host.client.createRoom({
+    invite: [guest.userId],
+    initial_state: [{ type: "m.room.encryption", content: { algorithm: "m.megolm.v1.aes-sha2" } }],
+  });
+  await eventually(() => guest.client.getRoom(roomId)?.getMyMembership()).toBe("invite");
+  await guest.client.joinRoom(roomId);
+  for (const { client, crypto } of [host, guest]) {
+    await eventually(() => client.getRoom(roomId)?.getJoinedMemberCount()).toBe(2);
+    await eventually(() => crypto.isEncryptionEnabledInRoom(roomId)).toBe(true);
+  }
+  return roomId;
+}

@@ -4,7 +4,7 @@ import path from "node:path";
 import { EventType, Method } from "matrix-js-sdk";
 import { expect, test } from "vitest";
 import { ServerProcess } from "../launcher/process.ts";
-import { Device, eventually, verifyByEmoji } from "./encrypted-device.ts";
+import { Device, eventually, shareEncryptedRoom, verifyByEmoji } from "./encrypted-device.ts";
 
 const QUESTION = "Where did you hide the biscuits?";
 const ANSWER = "Behind the encyclopaedias";
@@ -20,20 +20,6 @@ function storesHolding(dataDir: string, text: string) {
     .filter((file) => fs.readFileSync(file).includes(text))
     .map((file) => /\/(d1|do|kv|r2)\//.exec(file.slice(dataDir.length))?.[1] ?? file);
   return [...new Set(stores)].sort();
-}
-
-async function shareEncryptedRoom(host: Device, guest: Device) {
-  const { room_id: roomId } = await host.client.createRoom({
-    invite: [guest.userId],
-    initial_state: [{ type: "m.room.encryption", content: { algorithm: "m.megolm.v1.aes-sha2" } }],
-  });
-  await eventually(() => guest.client.getRoom(roomId)?.getMyMembership()).toBe("invite");
-  await guest.client.joinRoom(roomId);
-  for (const { client, crypto } of [host, guest]) {
-    await eventually(() => client.getRoom(roomId)?.getJoinedMemberCount()).toBe(2);
-    await eventually(() => crypto.isEncryptionEnabledInRoom(roomId)).toBe(true);
-  }
-  return roomId;
 }
 
 test("encrypted history follows a user across devices, and the server never holds it", async () => {

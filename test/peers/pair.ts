@@ -24,11 +24,11 @@ export const DIRECTIONS = [
 ] as const;
 
 /** How Synapse words it when it will not take an event as it was sent. */
-const SYNAPSE_COMPLAINT =
+export const SYNAPSE_COMPLAINT =
   /reject|denying|tampered|redacting|soft.fail|signature check failed|invalid (event|pdu)|dropping|failed to handle pdu/i;
 
 /** By default Synapse leaves a server that was down alone for ten minutes. Milliseconds. */
-const QUICK_RETRIES = {
+export const QUICK_RETRIES = {
   destination_min_retry_interval: 100,
   destination_max_retry_interval: 100,
   max_short_retry_delay: 200,

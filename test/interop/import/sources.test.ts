@@ -3,9 +3,9 @@ import fs from "node:fs";
 import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { type DatabasePlace, openSource } from "../../cli/import/frame/open-source.ts";
-import { newFolder } from "../integration/backup/archives.ts";
-import { startPostgres } from "../peers/postgres.ts";
+import { type DatabasePlace, openSource } from "../../../cli/import/frame/open-source.ts";
+import { newFolder } from "../../integration/backup/archives.ts";
+import { startPostgres } from "../../peers/postgres.ts";
 
 interface Engine {
   place: DatabasePlace;
