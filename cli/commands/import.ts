@@ -20,6 +20,7 @@ changed. If the loading is interrupted, the same command goes on from where it s
   --data DIR               A data folder, which need not exist or have a server running on it
   --url URL                A deployed server, with the next flag (or set MYELIN_URL)
   --setup-token TOKEN      Its SETUP_TOKEN (or set MYELIN_SETUP_TOKEN)
+  --mas-config FILE        The configuration of matrix-authentication-service, if Synapse uses it. Repeatable
   --start-over             Discard what an unfinished import has loaded
   --scratch DIR            Where to keep a copy of everything meanwhile, instead of Myelin's cache
   --database-target-mb N   The database's size above which the oldest history goes to R2
@@ -30,6 +31,7 @@ const OPTIONS = {
   ...connectionOptions,
   check: { type: "boolean" },
   "start-over": { type: "boolean" },
+  "mas-config": { type: "string", multiple: true },
   scratch: { type: "string" },
   "database-target-mb": { type: "string" },
 } as const;
@@ -51,7 +53,7 @@ export async function run(args: string[], workingDir: string): Promise<void> {
     progress,
   };
   const destination = values.check ? undefined : findDestination(values, workingDir);
-  const config = readConfig(positionals, workingDir);
+  const config = readConfig(positionals, workingDir, values["mas-config"]);
   const outcome = await (
     destination ? importSynapse(config, destination, options) : checkSynapse(config, options)
   ).finally(progress.clear);

@@ -13,11 +13,12 @@ import type { Converter, Import } from "./frame/converter.ts";
 import { Draft } from "./frame/draft.ts";
 import { Report } from "./frame/report.ts";
 import type { Source } from "./frame/source.ts";
+import { serverKeys } from "./server-keys.ts";
 import { settings } from "./settings.ts";
 import { signingKeys } from "./signing-keys.ts";
 
 /** Each may use the rows of those before it. */
-const CONVERTERS: Converter[] = [signingKeys, settings, ...ACCOUNT_CONVERTERS, filters];
+const CONVERTERS: Converter[] = [signingKeys, settings, ...ACCOUNT_CONVERTERS, filters, serverKeys];
 
 /** Options that name what the import reads, or that are only about running Synapse's own process. */
 const SPENT_OPTIONS =

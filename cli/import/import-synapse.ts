@@ -10,7 +10,7 @@ import type { Progress } from "../backup/transfer.ts";
 import { lockDataFolder } from "../launcher/data-folder.ts";
 import { convert, type Outcome } from "./convert.ts";
 import { type Sources, withSources } from "./databases.ts";
-import type { SynapseConfig } from "./frame/config.ts";
+import { readText, type SynapseConfig } from "./frame/config.ts";
 import type { Source } from "./frame/source.ts";
 
 export interface ImportOptions {
@@ -88,6 +88,7 @@ async function makeArchive(
     return hashOf([
       manifest.version,
       config.options,
+      config.masFiles.map(readText),
       options.databaseTargetMb,
       await sources.source.fingerprint(),
     ]);

@@ -54,15 +54,18 @@ export function readYaml(file: string): unknown {
 export class SynapseConfig {
   readonly serverName: string;
   readonly files: string[];
+  /** The configuration of matrix-authentication-service, if the operator named it. */
+  readonly masFiles: string[];
   /** Every top-level option. A later file's option replaces an earlier file's whole. */
   readonly options: Section;
   readonly #workingDir: string;
   /** The folder of each configuration file, the last file's first. */
   readonly #folders: string[];
 
-  constructor(files: string[], workingDir: string) {
+  constructor(files: string[], workingDir: string, masFiles: string[]) {
     this.options = Object.assign({}, ...files.map((file) => sectionOf(readYaml(file)))) as Section;
     this.files = files;
+    this.masFiles = masFiles;
     this.#workingDir = workingDir;
     this.#folders = [...new Set(files.toReversed().map((file) => path.dirname(file)))];
     const name = this.options.server_name;
@@ -116,7 +119,11 @@ export class SynapseConfig {
 }
 
 /** Each name is a file, or a folder whose `.yaml` files count in the order of their names. */
-export function readConfig(names: string[], workingDir: string): SynapseConfig {
+export function readConfig(
+  names: string[],
+  workingDir: string,
+  masNames: string[] = [],
+): SynapseConfig {
   const files = names.flatMap((name) => {
     const place = path.resolve(workingDir, name);
     if (!fs.statSync(place, { throwIfNoEntry: false })?.isDirectory()) return place;
@@ -128,5 +135,6 @@ export function readConfig(names: string[], workingDir: string): SynapseConfig {
         (file) => file.endsWith(".yaml") && fs.statSync(file, { throwIfNoEntry: false })?.isFile(),
       );
   });
-  return new SynapseConfig(files, workingDir);
+  const masFiles = masNames.map((name) => path.resolve(workingDir, name));
+  return new SynapseConfig(files, workingDir, masFiles);
 }

@@ -9,12 +9,27 @@ const mapValues = async (record: Json = {}, convert: (value: Json, key: string) 
 };
 
 const byType = (events: Json[] = []) =>
-  Object.fromEntries(events.flatMap(({ type, content }) => (type === "m.push_rules" ? [] : [[type, content]])));
+  Object.fromEntries(
+    events.flatMap(({ type, content }) => (type === "m.push_rules" ? [] : [[type, content]])),
+  );
 
-function describeEvent({ event_id, type, sender, state_key, content, origin_server_ts, unsigned }: Json) {
+function describeEvent({
+  event_id,
+  type,
+  sender,
+  state_key,
+  content,
+  origin_server_ts,
+  unsigned,
+}: Json) {
   const { "m.thread": thread, "m.replace": edit } = unsigned?.["m.relations"] ?? {};
   return {
-    ...{ event_id, type, sender, state_key, content, origin_server_ts },
+    event_id,
+    type,
+    sender,
+    state_key,
+    content,
+    origin_server_ts,
     redactedBy: unsigned?.redacted_because?.event_id,
     thread: thread && [thread.count, thread.latest_event.event_id],
     edit: edit?.event_id,
@@ -27,7 +42,9 @@ const receiptsIn = (events: Json[] = []): string[] =>
     .flatMap(({ content }) => Object.entries<Json>(content))
     .flatMap(([eventId, types]) =>
       Object.entries<Json>(types).flatMap(([type, users]) =>
-        Object.entries<Json>(users).map(([user, { ts, thread_id }]) => [eventId, type, user, ts, thread_id].join()),
+        Object.entries<Json>(users).map(([user, { ts, thread_id }]) =>
+          [eventId, type, user, ts, thread_id].join(),
+        ),
       ),
     )
     .toSorted();
@@ -48,14 +65,20 @@ export async function readEverything(user: Account) {
       ...(await readRoom(room, roomId)),
       accountData: byType(room.account_data?.events),
       receipts: receiptsIn(room.ephemeral?.events),
-      unread: [room.unread_notifications.notification_count, room.unread_notifications.highlight_count],
+      unread: [
+        room.unread_notifications.notification_count,
+        room.unread_notifications.highlight_count,
+      ],
       aliases: (await user.inRoom("GET", roomId, "/aliases")).aliases.toSorted(),
     })),
     left: await mapValues(rooms.leave, readRoom),
     invited: await mapValues(rooms.invite, (room) => nameIn(room.invite_state.events)),
     knocked: await mapValues(rooms.knock, (room) => nameIn(room.knock_state.events)),
     accountData: byType(account_data?.events),
-    ownRules: Object.values<Json[]>(global).flat().filter((rule) => !rule.default).toSorted((a, b) => a.rule_id.localeCompare(b.rule_id)),
+    ownRules: Object.values<Json[]>(global)
+      .flat()
+      .filter((rule) => !rule.default)
+      .toSorted((a, b) => a.rule_id.localeCompare(b.rule_id)),
     profile: await user.call("GET", `/profile/${escape(user.userId)}`),
     devices: devices.map(({ device_id }: Json) => device_id).toSorted(),
     directory: (await user.call("GET", "/publicRooms")).chunk.map(({ room_id }: Json) => room_id),

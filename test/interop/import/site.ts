@@ -20,7 +20,9 @@ export async function newAuthority(): Promise<string> {
 }
 
 export async function startSite(authority: string, options: SynapseOptions = {}) {
-  const [ca, cert, key] = ["ca.crt", "server.crt", "server.key"].map((name) => join(authority, name));
+  const [ca, cert, key] = ["ca.crt", "server.crt", "server.key"].map((name) =>
+    join(authority, name),
+  );
   const port = await freePort();
   const link = await Link.to(port);
   onTestFinished(() => link.close());
