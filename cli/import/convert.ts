@@ -14,11 +14,19 @@ import { Draft } from "./frame/draft.ts";
 import { Report } from "./frame/report.ts";
 import type { Source } from "./frame/source.ts";
 import { serverKeys } from "./server-keys.ts";
+import { ROOM_CONVERTERS } from "./rooms/converters.ts";
 import { settings } from "./settings.ts";
 import { signingKeys } from "./signing-keys.ts";
 
 /** Each may use the rows of those before it. */
-const CONVERTERS: Converter[] = [signingKeys, settings, ...ACCOUNT_CONVERTERS, filters, serverKeys];
+const CONVERTERS: Converter[] = [
+  signingKeys,
+  settings,
+  ...ACCOUNT_CONVERTERS,
+  filters,
+  serverKeys,
+  ...ROOM_CONVERTERS,
+];
 
 /** Options that name what the import reads, or that are only about running Synapse's own process. */
 const SPENT_OPTIONS =

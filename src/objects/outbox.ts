@@ -5,17 +5,13 @@ import { findPusherOfOutbox } from "../core/outbox/pusher-outbox-name.ts";
 import { type Channel, OutboxSender, type Outage } from "../core/outbox/sender.ts";
 import { openServer } from "../core/server/server.ts";
 import { AppserviceChannel } from "../features/appservices/channel.ts";
-import {
-  type AppserviceStatus,
-  findAppserviceOfOutbox,
-  type PingFailure,
-} from "../features/appservices/outbox.ts";
+import { type AppserviceStatus, type PingFailure } from "../features/appservices/outbox.ts";
 import { ServerChannel } from "../features/federation/channel.ts";
 import { registerOutbox } from "../features/operations/register-outbox.ts";
 import { PusherChannel } from "../features/push/channel.ts";
 import type { Env } from "../platform/bindings.ts";
 import type { FederationRequest } from "../remote/federation.ts";
-import type { AppserviceItem } from "../store/appservices/queue.ts";
+import { type AppserviceItem, findAppserviceOfOutbox } from "../store/appservices/queue.ts";
 import {
   loadStorage,
   readStorage,

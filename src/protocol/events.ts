@@ -60,6 +60,9 @@ export const stateKeyIdOf = ({ pdu }: { pdu: Pick<Pdu, "type" | "state_key"> }):
 
 export type StateLookup = (type: string, stateKey: string) => RoomEvent | undefined;
 
+/** The type of an empty event that merges a room's branches. Synapse hides it from its clients. */
+export const DUMMY_EVENT = "org.matrix.dummy_event";
+
 export const MEMBERSHIPS = ["join", "invite", "knock", "leave", "ban"] as const;
 
 export type Membership = (typeof MEMBERSHIPS)[number];

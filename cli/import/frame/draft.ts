@@ -58,7 +58,7 @@ export class Draft {
       batch: async (statements: Sql[]) =>
         statements.map(({ text, values }) => ({
           results: this.all(text, ...values),
-          meta: this.get("SELECT changes() AS changes"),
+          meta: { changes: this.count("SELECT changes()"), size_after: this.bytes },
         })),
     };
     this.db = new Database(d1 as unknown as D1Database);

@@ -7,6 +7,7 @@ import {
   findGap,
   type Gap,
   insertUnverified,
+  LONGEST_FRONTIER,
   putGap,
 } from "../../store/timeline/gaps.ts";
 import type { HistoryPoint } from "../../store/timeline/timelines.ts";
@@ -18,9 +19,6 @@ import { lacksState, stateAfterAll, unclaimed, parentsLackingState } from "./sta
 import { type RoomState, States } from "./states.ts";
 import { summariseStateBefore, type WorkingRoom } from "./working-room.ts";
 import type { BackfillWrite, ReverifiedWrite } from "./writes.ts";
-
-/** Bounds a gap's row. A sound graph never has this many branches open at once. */
-const LONGEST_FRONTIER = 200;
 
 /**
  * Puts a page of backfilled events into a gap in the timeline, before those that earlier pages

@@ -1,8 +1,9 @@
 // Keeps the room's forward extremities when its graph forks, and resolves their states into one.
-import { prevEventIds, type RoomEvent } from "../../protocol/events.ts";
+import { DUMMY_EVENT, prevEventIds, type RoomEvent } from "../../protocol/events.ts";
 import { type EventId, serverNameOf } from "../../protocol/identifiers.ts";
 import { readPowerLevels } from "../../protocol/power-levels.ts";
 import { sampleLocalMembers } from "../../store/room/memberships.ts";
+import { MOST_EXTREMITIES } from "../../store/room/rooms.ts";
 import { buildEvent } from "./build.ts";
 import { resolve } from "./resolve.ts";
 import type { RoomState, States } from "./states.ts";
@@ -10,8 +11,6 @@ import type { WorkingRoom } from "./working-room.ts";
 
 /** Beyond this many, a forward extremity is dropped if another has the same state. */
 const FEW_EXTREMITIES = 9;
-/** The most `prev_events` that an event may have. Our next event must be able to cite them all. */
-const MOST_EXTREMITIES = 20;
 const LONGEST_WALK = 50;
 /** A forward extremity is stale at this `lag`. Until then, other servers have time to merge it. */
 const STALE_LAG = 10;
@@ -173,9 +172,6 @@ export async function resolveExtremities(
   return resolved;
 }
 
-/** The type that Synapse uses for the same purpose, and hides from its clients. */
-const MERGE_TYPE = "org.matrix.dummy_event";
-
 /**
  * Merges the branches with an empty event that follows them all, if there is no room for another or
  * one has grown costly, and if a local user may send one. Says whether it did. The room's create
@@ -186,8 +182,8 @@ export async function mergeIfNeeded(room: WorkingRoom): Promise<boolean> {
   if (room.extremities.length < MOST_EXTREMITIES && !isCostly) return false;
   const power = readPowerLevels(room.state, room.rules);
   const members = await room.server.db.run(sampleLocalMembers(room.id, power.namedUsers()));
-  const sender = members.find((member) => power.user(member) >= power.toSend(MERGE_TYPE, false));
+  const sender = members.find((member) => power.user(member) >= power.toSend(DUMMY_EVENT, false));
   if (!sender) return false;
-  room.append(await buildEvent(room, { type: MERGE_TYPE, sender, content: {} }));
+  room.append(await buildEvent(room, { type: DUMMY_EVENT, sender, content: {} }));
   return true;
 }

@@ -2,7 +2,7 @@ import type { Outage } from "../../core/outbox/sender.ts";
 import { type Server, stampOf } from "../../core/server/server.ts";
 import { objectStub } from "../../platform/bindings.ts";
 import type { Appservice } from "../../protocol/appservices/appservice.ts";
-import type { AppserviceItem } from "../../store/appservices/queue.ts";
+import { type AppserviceItem, outboxNameOf } from "../../store/appservices/queue.ts";
 
 export type PingFailure = Pick<Outage, "lastError" | "failedAt">;
 
@@ -14,17 +14,6 @@ export interface AppserviceStatus {
   /** How the latest ping failed, unless the appservice has answered since. */
   pingFailure: PingFailure | undefined;
 }
-
-/**
- * The start of the name of an application service's outbox. The space keeps it apart from server
- * names.
- */
-const PREFIX = "bridge ";
-
-export const outboxNameOf = (appserviceId: string): string => PREFIX + appserviceId;
-
-export const findAppserviceOfOutbox = (name: string): string | undefined =>
-  name.startsWith(PREFIX) ? name.slice(PREFIX.length) : undefined;
 
 export const outboxOf = (
   server: Server,

@@ -6,6 +6,7 @@ import { DAY_MS } from "../../platform/durations.ts";
 import type { Appservice } from "../../protocol/appservices/appservice.ts";
 import type { RoomAlias, RoomId, UserId } from "../../protocol/identifiers.ts";
 import { receiptEvent } from "../../protocol/receipts.ts";
+import { outboxNameOf } from "../../store/appservices/queue.ts";
 import {
   listMembersSince,
   listMemberJoinedRanges,
@@ -19,7 +20,6 @@ import type { Remainder } from "../../store/database/table-scans.ts";
 import { findCurrentState } from "../../store/room/room-state.ts";
 import { listAliases } from "../../store/rooms/aliases.ts";
 import { whoseSharingChanges } from "./device-lists.ts";
-import { outboxNameOf } from "./outbox.ts";
 
 const RECEIPT_LIFETIME_MS = DAY_MS;
 

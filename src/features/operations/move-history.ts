@@ -4,6 +4,7 @@ import { moveHistoryJob } from "../../core/segments/move-job.ts";
 import { type Server, stampOf } from "../../core/server/server.ts";
 import { objectStub } from "../../platform/bindings.ts";
 import { violates } from "../../store/database/database.ts";
+import { putOriginal } from "../../store/media/media-bucket.ts";
 import {
   endRest,
   type OldestEvent,
@@ -36,7 +37,8 @@ export const moveHistory = (
   takeMoveStep(
     {
       db: server.db,
-      env: server.env,
+      bucket: server.env.MEDIA,
+      putObject: (folder, bytes) => putOriginal(server.env, folder, bytes),
       targetMegabytes: server.settings.DATABASE_TARGET_MB,
       readNotifiedPosition: (oldest) => readNotifiedPosition(server, oldest),
     },

@@ -1,8 +1,7 @@
-// One step of moving history. It reaches no Durable Object, so Node can run it on a SQLite file.
-import { isDatabaseFull } from "../../core/server/failures.ts";
-import type { Server } from "../../core/server/server.ts";
+// One step of moving history. It needs no bindings, so an import runs it in Node on a SQLite file.
 import { MEGABYTE } from "../../platform/limits/media.ts";
 import { SEGMENT_LIMITS } from "../../platform/limits/segments.ts";
+import { DatabaseError } from "../../store/database/database.ts";
 import { readDatabaseBytes } from "../../store/operations/activity.ts";
 import {
   findStaleSegment,
@@ -22,7 +21,7 @@ import {
 } from "../../store/operations/segment-writes.ts";
 import { isTracking } from "../../store/operations/snapshot.ts";
 import type { Segment } from "../../store/segments/segments.ts";
-import { type Mover, prepareMove, prepareRewrite } from "./write-segments.ts";
+import { type Mover, prepareMove, prepareRewrite, type Storage } from "./write-segments.ts";
 
 /**
  * One room's events share their pages with other rooms', so moving them may free no page, and a full
@@ -33,7 +32,7 @@ const WHEN_FULL = { steps: 10, events: 100, rooms: 24 };
 /** How far the search gets ahead before the rows that it has left behind are packed. */
 const KEYS_BEFORE_PACKING = 2000;
 
-export interface Host extends Pick<Server, "db" | "env"> {
+export interface Host extends Storage {
   targetMegabytes: number;
   /** The position up to which the event's room has told its listeners of everything. */
   readNotifiedPosition: (oldest: OldestEvent) => Promise<number>;
@@ -49,8 +48,8 @@ export interface Progress {
   fullSteps: number;
 }
 
-function moverFor({ db, env }: Host, { lastSegmentKey }: MoverState): Mover {
-  return { db, env, takeSegmentKey: () => ++lastSegmentKey };
+function moverFor(host: Host, { lastSegmentKey }: MoverState): Mover {
+  return { ...host, takeSegmentKey: () => ++lastSegmentKey };
 }
 
 /** A tiny target has no room for many of each room's latest events. */
@@ -161,7 +160,7 @@ export async function takeMoveStep(
     if (isAboveTarget(host, bytes))
       return state.isResting ? undefined : await moveOldest(host, state, progress);
   } catch (error) {
-    if (!isDatabaseFull(error) || progress.fullSteps > 0) throw error;
+    if (!(error instanceof DatabaseError && error.isFull) || progress.fullSteps > 0) throw error;
     return { ...progress, fullSteps: WHEN_FULL.steps };
   }
   if (state.isExhausted) await host.db.run(markUnderTarget());

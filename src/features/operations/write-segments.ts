@@ -2,10 +2,9 @@
 // D1 changes until the caller applies it.
 import { createHash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import type { Server } from "../../core/server/server.ts";
 import { SEGMENT_LIMITS } from "../../platform/limits/segments.ts";
+import type { Database } from "../../store/database/database.ts";
 import { FOREVER } from "../../store/database/stream.ts";
-import { putOriginal } from "../../store/media/media-bucket.ts";
 import {
   findNeighbours,
   type ReadEvent,
@@ -19,7 +18,13 @@ import { newFolder } from "../../store/segments/objects.ts";
 import { ignoreUnreadable, readSegment } from "../../store/segments/read.ts";
 import type { Place, Segment } from "../../store/segments/segments.ts";
 
-export interface Mover extends Pick<Server, "db" | "env"> {
+export interface Storage {
+  db: Database;
+  bucket: R2Bucket;
+  putObject: (folder: string, bytes: Uint8Array) => Promise<unknown>;
+}
+
+export interface Mover extends Storage {
   takeSegmentKey: () => number;
 }
 
@@ -66,13 +71,13 @@ function cut(placed: readonly { event: MovedEvent; place: Place }[]): Part[] {
 }
 
 async function writeSegment(
-  { env }: Mover,
+  { bucket, putObject }: Mover,
   segment: Omit<NewSegment, "folder" | "bytes" | "md5">,
 ): Promise<NewSegment> {
   const folder = newFolder(segment.key);
   const bytes = encodeSegment(folder, segment.events);
-  await putOriginal(env, folder, bytes);
-  const readBack = await readSegment(env.MEDIA, { folder }).catch(ignoreUnreadable);
+  await putObject(folder, bytes);
+  const readBack = await readSegment(bucket, { folder }).catch(ignoreUnreadable);
   if (!isDeepStrictEqual(readBack, segment.events))
     throw new Error("A segment did not read back as it was written");
   return {
@@ -113,8 +118,8 @@ async function merge(
   return { roomKey, taken: [...returning, ...added], replaced, written };
 }
 
-async function readBase({ env }: Mover, segment: Segment): Promise<Base | undefined> {
-  const events = await readSegment(env.MEDIA, segment).catch(ignoreUnreadable);
+async function readBase({ bucket }: Mover, segment: Segment): Promise<Base | undefined> {
+  const events = await readSegment(bucket, segment).catch(ignoreUnreadable);
   return events && { segment, events };
 }
 

@@ -1,5 +1,16 @@
 // These tables are in an OutboxObject's own SQLite, and not in D1.
 
+/**
+ * The start of the name of an application service's outbox. The space keeps it apart from server
+ * names.
+ */
+const PREFIX = "bridge ";
+
+export const outboxNameOf = (appserviceId: string): string => PREFIX + appserviceId;
+
+export const findAppserviceOfOutbox = (name: string): string | undefined =>
+  name.startsWith(PREFIX) ? name.slice(PREFIX.length) : undefined;
+
 /** The most items in one transaction. */
 const TRANSACTION_ITEMS = 100;
 /**
@@ -10,7 +21,7 @@ const QUEUED_TO_DEVICE_MESSAGES = 100_000;
 /** How many to-device messages an outbox remembers, to deduplicate a sender's retries. */
 const REMEMBERED_MESSAGES = 10_000;
 
-const SCHEMA = `
+export const SCHEMA = `
   CREATE TABLE IF NOT EXISTS items (
     place INTEGER PRIMARY KEY AUTOINCREMENT,
     kind TEXT NOT NULL,

@@ -6,7 +6,7 @@ import type { EventId, RoomId, UserId } from "../../protocol/identifiers.ts";
 const MAX_QUEUED_PDUS_PER_ROOM = 500;
 const MAX_QUEUED_EDUS = 20_000;
 
-const SCHEMA = `
+export const SCHEMA = `
   CREATE TABLE IF NOT EXISTS pdus (
     place INTEGER PRIMARY KEY AUTOINCREMENT,
     room_id TEXT NOT NULL,

@@ -6,6 +6,9 @@ import { HEAD } from "../database/stream.ts";
 import { type Slot, slot } from "./commit.ts";
 import { localJoined } from "./room-servers.ts";
 
+/** The most `prev_events` that an event may have. Our next event must be able to cite them all. */
+export const MOST_EXTREMITIES = 20;
+
 export interface Extremity {
   id: EventId;
   depth: number;

@@ -9,6 +9,9 @@ import { FOREVER } from "../database/stream.ts";
 import { keyOfRoom, slot, type Slot } from "../room/commit.ts";
 import { type HistoryPoint, isOnPage, orderOf, type Page } from "./timelines.ts";
 
+/** Bounds a gap's row. A sound graph never has this many branches open at once. */
+export const LONGEST_FRONTIER = 200;
+
 /** History that is missing from just before a stream position. */
 export interface Gap {
   position: Slot;

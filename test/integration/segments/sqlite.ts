@@ -7,6 +7,7 @@ import { DatabaseSync } from "node:sqlite";
 import { projectRoot } from "../../../cli/toolchain/places.js";
 import { type Host, takeMoveStep } from "../../../src/features/operations/move-step.ts";
 import { Database } from "../../../src/store/database/database.ts";
+import { objectKeyOf } from "../../../src/store/segments/objects.ts";
 import type { Json } from "../../support/index.ts";
 
 const PAGE_BYTES = 4096;
@@ -135,12 +136,12 @@ export class SqliteServer {
       batch: async (statements: Json) => this.#batch(statements),
     };
     const bucket: Json = {
-      put: async (key: string, bytes: Uint8Array) => this.objects.set(key, bytes),
       get: async (key: string) => ({ bytes: async () => this.objects.get(key) }),
     };
     const host: Host = {
       db: new Database(d1),
-      env: { MEDIA: bucket, DEPLOYMENT: { idFromName: () => "" } } as Json,
+      bucket,
+      putObject: async (folder, bytes) => this.objects.set(objectKeyOf(folder), bytes),
       targetMegabytes,
       readNotifiedPosition: async () => Infinity,
     };
