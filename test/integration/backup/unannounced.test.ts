@@ -291,12 +291,20 @@ test("a write that is on its way when D1 goes back is refused, and its repeat is
   const earlier = await dump(server);
   for (const n of [11, 12]) await setData(alice, n);
   await alice.sync();
+  // An alarm could notice the rollback first, and the write would then land in the new epoch.
+  const alarms = await server.meter.fault({
+    binding: "DB",
+    from: "alarm$",
+    effect: "hold",
+    times: "always",
+  });
   const fault = await server.meter.fault({ sql: /INTO account_data/, effect: "hold" });
   const writing = alice.put(path`/user/${alice.userId}/account_data/m.test`, { n: 13 });
   await fault.untilHit();
   await rollBack(server, earlier);
   await fault.release();
   expect(await writing).toBeRefused(503, "M_UNKNOWN");
+  await alarms.release();
 
   await setData(alice, 13);
   const { account_data } = await alice.sync({ since: alice.nextBatch });
