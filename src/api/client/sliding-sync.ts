@@ -136,7 +136,7 @@ export const slidingSyncRoutes: Route[] = [
   route({
     method: "POST",
     path: "/_matrix/client/unstable/org.matrix.simplified_msc3575/sync",
-    rate: "slidingSync",
+    rate: "sync",
     access: "user",
     recallsCaller: "to read",
     whileSuspended: true,

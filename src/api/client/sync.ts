@@ -26,6 +26,7 @@ export const syncRoutes: Route[] = [
     path: "/_matrix/client/v3/sync",
     access: "user",
     guests: true,
+    rate: "sync",
     recallsCaller: "to read",
     query: z.object({
       since: z.string().optional(),

@@ -31,8 +31,8 @@ export const RATES = {
   write: { burst: 300, perSecond: 30 },
   /** A GET from somebody who is not signed in, per address, unless its route names another rate. */
   anonymousRead: { burst: 600, perSecond: 20 },
-  /** Sliding sync is a POST but only reads, so it must not count against a user's writes. */
-  slidingSync: { burst: 300, perSecond: 50 },
+  /** Syncs of both kinds, so that one user cannot keep the notifier that they share busy. */
+  sync: { burst: 300, perSecond: 50 },
   /** The pages of a backup, which one command asks for as fast as it can. */
   backup: { burst: 2000, perSecond: 1000 },
   createRoom: { burst: 30, perSecond: 0.5 },

@@ -35,6 +35,17 @@ test("a flood with no token at a route where one is optional is refused before D
   await ok(alice.get("/publicRooms"));
 });
 
+test("a flood of syncs is refused, and another user's is answered", async () => {
+  const [carol, dave] = [await server.register("carol"), await server.register("dave")];
+  // A malformed sync counts too, and is quick enough to outrun the rate on a slow machine.
+  const send = async () => (await carol.get("/sync", { timeout: "soon" })).status;
+  const statuses = new Set<number>();
+  for (let round = 0; round < 40 && !statuses.has(429); round++)
+    for (const status of await Promise.all(Array.from({ length: 50 }, send))) statuses.add(status);
+  expect([...statuses]).toEqual([400, 429]);
+  await dave.sync();
+});
+
 test("a request that is unsigned or wrongly signed makes no call, and the real server is answered", async () => {
   const [peer, bob] = [await startPeer(), await server.register("bob")];
   const uri = `/_matrix/federation/v1/query/profile?user_id=${encodeURIComponent(bob.userId)}`;
