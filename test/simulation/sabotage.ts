@@ -36,8 +36,11 @@ export const SAFEGUARDS = {
     { find: /var wakeUsers = /g, put: "$& () => known(0); var wakeForAccountData = " },
     { find: /(var saveAccountData = [^;]*)wakeUsers\(/g, put: "$1wakeForAccountData(" },
   ],
-  /** A kick or a redaction returns without waiting for its wakes. */
-  "awaited-wakes": [{ find: /async untilWoken\(\) \{/g, put: "$& return true;" }],
+  /** A kick or a redaction returns without waiting for its wakes, which take a second. */
+  "awaited-wakes": [
+    { find: /async untilWoken\(\) \{/g, put: "$& return true;" },
+    { find: /: (wakeGroup\(\w+, group\d*\));/g, put: ": scheduler.wait(1000).then(() => $1);" },
+  ],
   /** Every signature is taken to be right. */
   signatures: [{ find: /function verifyBytes\(.*\) \{/g, put: "$& return true;" }],
   /** Neither an isolate nor a room remembers how far the stream has got. */
