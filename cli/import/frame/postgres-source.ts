@@ -69,18 +69,27 @@ export class PostgresSource extends Source {
 
   /** Sequences stand outside transactions, and Synapse takes a number from one for nearly every change. */
   async fingerprint(): Promise<string> {
-    const row = await this.first<{ total: string }>(
-      "SELECT CAST(sum(abs(last_value)) AS TEXT) AS total FROM pg_sequences",
+    const row = await this.first<{ total: string; hidden: number }>(
+      `SELECT CAST(sum(abs(last_value)) AS TEXT) AS total, count(*) FILTER (
+         WHERE NOT has_sequence_privilege(format('%I.%I', schemaname, sequencename), 'SELECT')) AS hidden
+       FROM pg_sequences WHERE schemaname = ANY(current_schemas(false))`,
     );
+    if (row?.hidden)
+      throw new Error(
+        `This user may not read the sequences in ${this.label}. Grant it SELECT on them`,
+      );
     return `${this.label} ${row?.total}`;
   }
 
+  /** Synapse connects as the owner of its tables, who may not be the user that is reading them. */
   async isInUse(): Promise<boolean> {
     await this.all("SELECT pg_stat_clear_snapshot()");
     const others = await this.count(
       `SELECT count(*) FROM pg_stat_activity
-       WHERE datname = current_database() AND usename = current_user
-         AND backend_type = 'client backend' AND application_name != ?`,
+       WHERE datname = current_database() AND application_name != ?
+         AND coalesce(backend_type, 'client backend') = 'client backend'
+         AND (usename = current_user OR usename IN (
+           SELECT tableowner FROM pg_tables WHERE schemaname = ANY(current_schemas(false))))`,
       APPLICATION,
     );
     return others > 0;

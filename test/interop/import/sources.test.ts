@@ -95,3 +95,15 @@ describe.for(Object.keys(ENGINES))("%s", (engine) => {
     expect(await source.fingerprint()).not.toBe(before);
   });
 });
+
+test("a Postgres user who may only read still notices the tables' owner, or is refused", async () => {
+  const { place, write, hold } = await ENGINES.postgres();
+  await write("CREATE TABLE t (n BIGINT); CREATE USER reader; GRANT SELECT ON t TO reader");
+  const connection = { ...(place.engine === "postgres" && place.connection), user: "reader" };
+  const source = await openSource({ engine: "postgres", connection });
+  onTestFinished(() => source.close());
+  await expect(source.fingerprint()).rejects.toThrow("Grant it SELECT");
+  await expect.poll(() => source.isInUse()).toBe(false);
+  await hold();
+  await expect.poll(() => source.isInUse()).toBe(true);
+});
