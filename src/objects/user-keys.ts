@@ -61,6 +61,17 @@ export class UserKeysObject extends DurableObject<Env> {
     this.#keys.restoreFallbackKeys(keys);
   }
 
+  /** Adds an import's keys, and returns the counts that their devices' syncs must be given. */
+  restoreOneTimeKeys(keys: readonly FallbackKey[]): ReturnType<OneTimeKeyStore["listUnreported"]> {
+    const byDevice = Map.groupBy(keys, ({ deviceKey }) => deviceKey);
+    for (const [deviceKey, oneTime] of byDevice)
+      this.#keys.add(deviceKey, { oneTime, fallback: [] });
+    const reports = this.#keys.listUnreported();
+    for (const { deviceKey, counts } of reports)
+      this.#keys.markReported(deviceKey, counts.revision);
+    return reports;
+  }
+
   override async alarm(): Promise<void> {
     this.#alarm.rang();
     if (!(await this.#reportCounts())) await this.#alarm.ringWithin(RETRY_AFTER_MS);

@@ -97,9 +97,16 @@ export class UserSyncObject extends DurableObject<Env> {
   }
 
   /** Restores a page of to-device messages from a backup. The first page empties the object. */
-  restore(messages: readonly QueuedMessage[], { first }: { first: boolean }): void {
+  restore(
+    messages: readonly QueuedMessage[],
+    {
+      first,
+      keyCounts = [],
+    }: { first: boolean; keyCounts?: { deviceKey: number; counts: KeyCounts }[] },
+  ): void {
     if (first) emptyStorage(this.ctx.storage);
     this.#toDevice.restore(messages);
+    for (const { deviceKey, counts } of keyCounts) this.#keyCounts.set(deviceKey, counts);
   }
 
   override async alarm(): Promise<void> {

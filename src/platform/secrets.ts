@@ -1,4 +1,5 @@
 import crypto, { createHash, randomBytes, timingSafeEqual } from "node:crypto";
+import { hashWith, importedHash, type PasswordScheme } from "./password-schemes.ts";
 
 /** A fixed-length stand-in for a token, or for any other text that should not be stored. */
 export const digest = (text: string): string =>
@@ -20,8 +21,28 @@ const derive = (password: string, salt: string): string =>
 export const hashPassword = (password: string): string =>
   derive(password, randomBytes(16).toString("base64url"));
 
-/** Does the same work when there is no hash, so that timing does not reveal who has an account. */
-export function verifyPassword(password: string, hash = ""): boolean {
+/** A salt that every scheme can read. */
+const DECOY_SALT = "A".repeat(22);
+
+/**
+ * If the password is right, returns the hash to keep, which is a new one in place of an imported
+ * one. It has the same salt, so that two logins at once agree on it.
+ *
+ * A wrong password goes through every scheme, whatever the hash is or if there is none, so that
+ * timing does not reveal who has an account.
+ */
+export function verifyPassword(
+  password: string,
+  hash = "",
+  imported: readonly PasswordScheme[] = [],
+): string | undefined {
   const [, salt = ""] = hash.split("$");
-  return isSameSecret(derive(password, salt), hash);
+  const own = derive(password, salt);
+  if (isSameSecret(own, hash)) return own;
+  const isRight = imported.some((scheme, place) => {
+    const isItsHash = hash.startsWith(importedHash(place, salt, ""));
+    const output = hashWith(scheme, password, isItsHash ? salt : DECOY_SALT);
+    return isSameSecret(importedHash(place, salt, output), hash);
+  });
+  return isRight ? own : undefined;
 }

@@ -3,6 +3,7 @@ import { invalidParam } from "../protocol/errors.ts";
 import { isServerName, isUserId } from "../protocol/identifiers.ts";
 import { ROOM_VERSIONS } from "../protocol/room-versions.ts";
 import { isServerPattern } from "../protocol/server-patterns.ts";
+import { passwordSchemes } from "./password-schemes.ts";
 import { providerList } from "./provider-settings.ts";
 import { listOf, splitList } from "./setting-lists.ts";
 
@@ -179,6 +180,11 @@ export const SETTINGS = z.object({
   }),
   OIDC_PROVIDERS: providerList.default([]).meta({
     description: "The OpenID Connect providers that users may sign in with, as a JSON list.",
+    secret: true,
+  }),
+  IMPORTED_PASSWORDS: passwordSchemes.default([]).meta({
+    description:
+      "How the passwords that an import brought were hashed. With [], those not used since stop working.",
     secret: true,
   }),
   TURN_URIS: turnUris

@@ -1,5 +1,6 @@
 import type { Converter } from "../frame/converter.ts";
-import { findActiveOwner } from "./owners.ts";
+import { parseObject, parseOrLeaveOut, rowCount, tally, tallyCount } from "./counting.ts";
+import { findActiveOwner, findDevice } from "./owners.ts";
 
 interface DeviceRow {
   user_id: string;
@@ -26,15 +27,31 @@ export const devices: Converter = {
         last_seen_at: row.last_seen,
         last_seen_address: row.ip || null,
       });
+      tally(run, "devices");
     }
-    // Sessions that had no device are given one later, and those are not Synapse's.
-    draft.run("CREATE TABLE work.device_total AS SELECT count(*) FROM devices");
   },
-  counts: [
-    {
-      subject: "devices",
-      source: `SELECT count(*) FROM ${DEVICES}`,
-      draft: "SELECT * FROM work.device_total",
-    },
-  ],
+  counts: [tallyCount("devices", DEVICES)],
+};
+
+const DEHYDRATED = "dehydrated devices";
+
+export const dehydratedDevices: Converter = {
+  name: "Dehydrated devices",
+  async convert(run) {
+    const { source, draft } = run;
+    const rows = source.rows<Record<"user_id" | "device_id" | "device_data", string>>(
+      "SELECT * FROM dehydrated_devices",
+    );
+    for await (const row of rows) {
+      const deviceKey = findDevice(run, DEHYDRATED, row);
+      const which = { subject: DEHYDRATED, example: row.user_id };
+      if (!deviceKey || !parseOrLeaveOut(run, which, () => parseObject(row.device_data))) continue;
+      draft.insert("dehydrated_devices", {
+        device_key: deviceKey,
+        user_key: draft.userKey(row.user_id),
+        device_data: row.device_data,
+      });
+    }
+  },
+  counts: [rowCount(DEHYDRATED, "dehydrated_devices", "dehydrated_devices")],
 };

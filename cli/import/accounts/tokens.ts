@@ -2,7 +2,10 @@
 import { randomLetters } from "../../../src/platform/random.ts";
 import { digest } from "../../../src/platform/secrets.ts";
 import type { Converter, Import } from "../frame/converter.ts";
-import { findActiveOwner } from "./owners.ts";
+import { tally, tallyCount } from "./counting.ts";
+import { guestMacaroon } from "./guest-macaroon.ts";
+import { delegatesSignIn, REPLACED_BY_MAS } from "./mas-config.ts";
+import { findActiveOwner, findActiveUser } from "./owners.ts";
 
 /** An access token, with the refresh token that was issued beside it. */
 export interface Session {
@@ -74,7 +77,7 @@ function addToken(run: Import, row: TokenRow): void {
   const userKey = findActiveOwner(run, SUBJECT, row.puppets_user_id ?? row.user_id);
   if (!userKey) return;
   const adminKey = draft.count(
-    "SELECT user_key FROM users WHERE user_id = ? AND admin AND NOT locked AND NOT suspended",
+    "SELECT user_key FROM users WHERE user_id = ? AND admin",
     row.user_id,
   );
   if (row.puppets_user_id && !adminKey)
@@ -89,19 +92,40 @@ function addToken(run: Import, row: TokenRow): void {
     refreshToken: findRefreshToken(run, row),
     replaces: row.replaces,
   });
+  tally(run, SUBJECT);
+}
+
+/** Synapse stores no token for a guest, but checks a macaroon that follows from the guest's ID. */
+async function addGuestTokens(run: Import): Promise<void> {
+  const { config, source, report } = run;
+  const secret =
+    config.secret("macaroon_secret_key") || config.secret("registration_shared_secret");
+  const guests = "SELECT name FROM users WHERE is_guest = 1";
+  for await (const { name } of source.rows<{ name: string }>(guests)) {
+    if (!secret)
+      return report.note("Guests are signed out, since there is no macaroon_secret_key.");
+    const userKey = findActiveUser(run, name);
+    if (!userKey) continue;
+    addSession(run, {
+      deviceKey: ensureDevice(run, userKey, "guest_device"),
+      accessToken: guestMacaroon(config.serverName, secret, name),
+      expiresAt: null,
+      refreshToken: null,
+      replaces: null,
+    });
+  }
 }
 
 export const tokens: Converter = {
   name: "Sessions",
   async convert(run) {
-    for await (const row of run.source.rows<TokenRow>(TOKENS)) addToken(run, row);
-    run.draft.run("CREATE TABLE work.token_total AS SELECT count(*) FROM access_tokens");
+    const { config, source, report } = run;
+    if (delegatesSignIn(config)) {
+      const total = await source.count("SELECT count(*) FROM access_tokens");
+      return report.leaveOut(SUBJECT, REPLACED_BY_MAS, undefined, total);
+    }
+    for await (const row of source.rows<TokenRow>(TOKENS)) addToken(run, row);
+    await addGuestTokens(run);
   },
-  counts: [
-    {
-      subject: SUBJECT,
-      source: "SELECT count(*) FROM access_tokens",
-      draft: "SELECT * FROM work.token_total",
-    },
-  ],
+  counts: [tallyCount(SUBJECT, "access_tokens")],
 };

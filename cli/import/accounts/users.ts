@@ -1,7 +1,10 @@
+import { canonicalJson } from "../../../src/protocol/canonical-json.ts";
 import { isUserId, serverNameOf } from "../../../src/protocol/identifiers.ts";
 import { parseJsonObject } from "../../../src/protocol/json.ts";
 import { sectionOf } from "../frame/config.ts";
 import type { Converter, Import } from "../frame/converter.ts";
+import type { Draft } from "../frame/draft.ts";
+import { tally, tallyCount } from "./counting.ts";
 import { findOwner } from "./owners.ts";
 
 interface UserRow {
@@ -47,27 +50,47 @@ function addUser(run: Import, user: UserRow): void {
     deactivated_at: isClosed ? Date.now() : null,
     erased_position: user.erased ? draft.nextPosition() : null,
   });
+  tally(run, "accounts");
+}
+
+/** Synapse lets a bridge's own user and the sender of server notices act without an account. */
+const UNREGISTERED = `SELECT user_id FROM (
+    SELECT user_id FROM local_current_membership WHERE membership = 'join'
+    UNION SELECT user_id FROM local_media_repository
+    UNION SELECT user_id FROM devices
+  ) AS actors WHERE NOT EXISTS (SELECT 1 FROM users WHERE name = user_id)`;
+
+/** Synapse may have stopped before it took these users out of their rooms. */
+async function resumeDeactivations({ source, draft }: Import): Promise<void> {
+  const pending = "SELECT user_id FROM users_pending_deactivation";
+  for await (const { user_id: userId } of source.rows<{ user_id: string }>(pending)) {
+    const userKey = draft.userKey(userId);
+    if (userKey) leaveAllRooms(draft, { userId, userKey });
+  }
+}
+
+/** Lists the job that ends a deactivation. The recovery after the restore starts it. */
+export function leaveAllRooms(draft: Draft, user: { userId: string; userKey: number }): void {
+  draft.insert("jobs", { name: canonicalJson({ kind: "leave-all-rooms", ...user }) }, "IGNORE");
 }
 
 export const users: Converter = {
   name: "Accounts",
   async convert(run) {
-    const { config, source, report } = run;
+    const { config, source, draft, report } = run;
+    const isLocal = (id: string): boolean => isUserId(id) && serverNameOf(id) === config.serverName;
     const rows = source.rows<UserRow>(`SELECT users.*, expiration_ts_ms AS expires_at,
         EXISTS (SELECT 1 FROM erased_users WHERE user_id = name) AS erased
       FROM users LEFT JOIN account_validity ON user_id = name ORDER BY creation_ts, name`);
     for await (const user of rows) {
-      if (isUserId(user.name) && serverNameOf(user.name) === config.serverName) addUser(run, user);
+      if (isLocal(user.name)) addUser(run, user);
       else report.leaveOut("accounts", "their IDs are not user IDs of this server", user.name);
     }
+    for await (const { user_id } of source.rows<{ user_id: string }>(UNREGISTERED))
+      if (isLocal(user_id)) draft.insert("users", { user_id, created_at: Date.now() });
+    await resumeDeactivations(run);
   },
-  counts: [
-    {
-      subject: "accounts",
-      source: "SELECT count(*) FROM users",
-      draft: "SELECT count(*) FROM users",
-    },
-  ],
+  counts: [tallyCount("accounts", "users")],
 };
 
 interface ProfileRow {
@@ -90,10 +113,12 @@ export const profiles: Converter = {
         displayname: row.displayname || undefined,
         avatar_url: row.avatar_url || undefined,
       });
-      draft.insert("profiles", { user_key: userKey, fields });
+      draft.insert("profiles", { user_key: userKey, fields }, "REPLACE");
+      tally(run, "profiles");
     }
     // Synapse makes some profiles only when they are first written to.
     draft.run(`INSERT OR IGNORE INTO profiles (user_key, fields)
       SELECT user_key, '{}' FROM users WHERE erased_position IS NULL`);
   },
+  counts: [tallyCount("profiles", "profiles")],
 };

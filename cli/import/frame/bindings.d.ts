@@ -6,3 +6,4 @@ type R2Bucket = import("@cloudflare/workers-types/index.ts").R2Bucket;
 type SqlStorage = import("@cloudflare/workers-types/index.ts").SqlStorage;
 type DurableObjectStorage = import("@cloudflare/workers-types/index.ts").DurableObjectStorage;
 declare const scheduler: { wait(milliseconds: number): Promise<void> };
+type SqlStorageValue = import("@cloudflare/workers-types/index.ts").SqlStorageValue;

@@ -23,7 +23,7 @@ import {
 } from "../../store/auth/browser-sessions.ts";
 import { known, type Query } from "../../store/database/sql.ts";
 import { type PasswordLogin, withPassword } from "./login.ts";
-import { parseLoginName } from "./usernames.ts";
+import { isNameOf } from "./usernames.ts";
 
 export const notSignedIn = (): MatrixError => matrixError(401, "M_UNAUTHORIZED", "Sign in first");
 
@@ -92,7 +92,7 @@ export function signInBrowser(
   login: PasswordLogin,
   current: BrowserSession | undefined,
 ): Promise<string> {
-  const isAgain = current !== undefined && parseLoginName(server, login.name) === current.userId;
+  const isAgain = current !== undefined && isNameOf(server, login.name, current.userId);
   return withPassword(server, isAgain ? "confirmation" : "login", login, (userId, unchanged) =>
     openBrowserSession(server, userId, current, unchanged),
   );

@@ -13,7 +13,7 @@ import { deleteLinksOf, type EmailLink, spendLinks } from "../../store/auth/emai
 import { violates } from "../../store/database/database.ts";
 import { type Query, together } from "../../store/database/sql.ts";
 import { addressInUse } from "./email-links.ts";
-import { parseLoginName } from "./usernames.ts";
+import { findLoginName } from "./usernames.ts";
 
 /**
  * Uses up a validation link and adds its address to a user. Fails the batch if the link is already
@@ -61,4 +61,4 @@ export const resolveLoginName = async (
 ): Promise<UserId | undefined> =>
   isEmailAddress(typed)
     ? (await server.db.run(findAddressOwner(canonicalEmail(typed))))?.userId
-    : parseLoginName(server, typed);
+    : findLoginName(server, typed);

@@ -7,7 +7,7 @@ import { forbidden, type MatrixError } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import { violates } from "../../store/database/database.ts";
 import type { Query } from "../../store/database/sql.ts";
-import { findUser, guardPassword } from "../../store/users/users.ts";
+import { findUser, guardPassword, rehashPassword } from "../../store/users/users.ts";
 import { type Credentials, type DeviceRequest, signInDevice } from "./devices.ts";
 import { resolveLoginName } from "./email-addresses.ts";
 
@@ -27,8 +27,9 @@ const wrongLogin = (): MatrixError =>
   forbidden("Wrong username or password. If both are right, the account may be deactivated");
 
 /**
- * Returns the hash that the password matched. Each purpose has its own allowance of guesses, so a
- * stranger at the login page cannot stop a signed-in user from securing their account.
+ * Returns the user's hash if the password is right, having replaced an imported one. Each purpose
+ * has its own allowance of guesses, so a stranger at the login page cannot stop a signed-in user
+ * from securing their account.
  */
 export async function checkPassword(
   server: Server,
@@ -36,13 +37,17 @@ export async function checkPassword(
   { userId, password, address = "" }: { userId: UserId; password: string; address?: string },
 ): Promise<string | undefined> {
   const hash = (await server.db.run(findUser(userId)))?.passwordHash ?? undefined;
-  const check = (): string | undefined => (verifyPassword(password, hash) ? hash : undefined);
+  const check = (): string | undefined =>
+    verifyPassword(password, hash, server.settings.IMPORTED_PASSWORDS);
   // Guesses count against the password that they were aimed at, so a new one starts with none.
   const subject = `${purpose} ${userId} ${hash}`;
-  if (purpose === "confirmation") return throttled(server, subject, check);
-  return throttled(server, `${subject} ${networkOf(address)}`, () =>
-    throttled(server, subject, check, RATES.wrongGuessAtAccount),
-  );
+  const kept = await (purpose === "confirmation"
+    ? throttled(server, subject, check)
+    : throttled(server, `${subject} ${networkOf(address)}`, () =>
+        throttled(server, subject, check, RATES.wrongGuessAtAccount),
+      ));
+  if (hash && kept && kept !== hash) await server.db.run(rehashPassword(userId, hash, kept));
+  return kept;
 }
 
 /**

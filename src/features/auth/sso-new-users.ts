@@ -17,7 +17,7 @@ import {
 import { spendRegistrationToken } from "../../store/auth/registration-tokens.ts";
 import { violates } from "../../store/database/database.ts";
 import { together } from "../../store/database/sql.ts";
-import { findUser } from "../../store/users/users.ts";
+import { isNameTaken } from "../../store/users/users.ts";
 import { openBrowserSession } from "./browser-sessions.ts";
 import { createAccount, requireRegistrationToken } from "./register.ts";
 import { BrowserStep, type StepRef } from "./sso-browser-steps.ts";
@@ -68,8 +68,8 @@ async function suggestUsername(server: Server, claims: Claims): Promise<string> 
   if (!stem) return generateUsername();
   const numbered = Array.from({ length: NUMBERED_SUGGESTIONS }, (_, index) => stem + (index + 2));
   const userIds = [stem, ...numbered].map((name) => parseNewUsername(server, name));
-  const holders = await server.db.batch(userIds.map((userId) => findUser(userId)));
-  const free = userIds.find((_, index) => !holders[index]);
+  const taken = await server.db.batch(userIds.map((userId) => isNameTaken(userId)));
+  const free = userIds.find((_, index) => !taken[index]);
   return free ? localpartOf(free) : generateUsername();
 }
 

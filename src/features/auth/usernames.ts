@@ -4,7 +4,7 @@ import type { Server } from "../../core/server/server.ts";
 import { randomLetters } from "../../platform/random.ts";
 import { type MatrixError, matrixError } from "../../protocol/errors.ts";
 import { isNewLocalpart, isUserId, type UserId } from "../../protocol/identifiers.ts";
-import { findUser } from "../../store/users/users.ts";
+import { findPasswordHolder, isNameTaken } from "../../store/users/users.ts";
 
 // `toLowerCase` alone would also turn the Kelvin sign into a "k".
 const foldCase = (text: string): string =>
@@ -25,6 +25,20 @@ export function parseLoginName({ name }: Server, typed: string): UserId | undefi
   return !localpart.includes(":") && isUserId(userId) ? userId : undefined;
 }
 
+/** Whether a person could mean this user, whose ID may have capitals. */
+export function isNameOf(server: Server, typed: string, userId: UserId): boolean {
+  const meant = parseLoginName(server, typed);
+  return meant !== undefined && meant === parseLoginName(server, userId);
+}
+
+/** Like `parseLoginName`, but it also finds an imported account whose ID has capitals. */
+export async function findLoginName(server: Server, typed: string): Promise<UserId | undefined> {
+  const userId = parseLoginName(server, typed);
+  if (!userId) return undefined;
+  const asTyped = `@${typed.replace(/^@/, "").split(":", 1)[0]}:${server.name}`;
+  return (await server.db.run(findPasswordHolder(userId, asTyped))) ?? userId;
+}
+
 /** https://spec.matrix.org/v1.19/appendices/#user-identifiers */
 export function parseNewUsername({ name }: Pick<Server, "name">, username: string): UserId {
   const localpart = foldCase(username);
@@ -41,5 +55,5 @@ export function parseNewUsername({ name }: Pick<Server, "name">, username: strin
 export async function requireFreeUsername(server: Server, username: string): Promise<void> {
   const userId = parseNewUsername(server, username);
   checkNamespace(server, userId);
-  if (await server.db.run(findUser(userId))) throw userInUse();
+  if (await server.db.run(isNameTaken(userId))) throw userInUse();
 }

@@ -28,7 +28,8 @@ import { listDeviceKeys, saveDeviceKeys } from "../../store/e2ee/device-keys.ts"
 import { recordChanges, recordDeletions } from "../../store/e2ee/device-list-changes.ts";
 import { deleteDevices, findDevice, upsertDevice } from "../../store/users/devices.ts";
 import { changeDeviceList } from "./device-lists.ts";
-import { parseKeyUpload, storeOneTimeKeys } from "./one-time-keys.ts";
+import { storeOneTimeKeys } from "./one-time-keys.ts";
+import { parseKeyUpload } from "./parse-key-upload.ts";
 import { checkKeySize } from "./upload-keys.ts";
 
 /** The largest `device_data`, as JSON. */

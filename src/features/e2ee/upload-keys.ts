@@ -11,7 +11,8 @@ import { together } from "../../store/database/sql.ts";
 import { listDeviceKeys, saveDeviceKeys } from "../../store/e2ee/device-keys.ts";
 import { recordChanges } from "../../store/e2ee/device-list-changes.ts";
 import { changeDeviceList } from "./device-lists.ts";
-import { parseKeyUpload, storeOneTimeKeys } from "./one-time-keys.ts";
+import { storeOneTimeKeys } from "./one-time-keys.ts";
+import { parseKeyUpload } from "./parse-key-upload.ts";
 
 /** Returns the device's counts of one-time keys. Every refusal comes before the first write. */
 export async function uploadKeys(

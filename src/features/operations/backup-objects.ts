@@ -17,6 +17,8 @@ interface UserPage {
   messages: QueuedMessage[];
   /** Only on the first page. */
   fallbackKeys?: FallbackKey[];
+  /** Only from an import, whose source has stopped for good and so gives none out again. */
+  oneTimeKeys?: FallbackKey[];
 }
 
 const COPIERS: Record<ObjectKind, Copier> = {
@@ -47,9 +49,14 @@ const COPIERS: Record<ObjectKind, Copier> = {
       };
     },
     async load(placement, { name, from, data }) {
-      const { messages, fallbackKeys } = data as UserPage;
-      if (fallbackKeys) await objectStub(placement, "USER_KEYS", name).restore(fallbackKeys);
-      await objectStub(placement, "USER_SYNCS", name).restore(messages, { first: !from });
+      const { messages, fallbackKeys, oneTimeKeys } = data as UserPage;
+      const keys = objectStub(placement, "USER_KEYS", name);
+      if (fallbackKeys) await keys.restore(fallbackKeys);
+      const keyCounts = oneTimeKeys && (await keys.restoreOneTimeKeys(oneTimeKeys));
+      await objectStub(placement, "USER_SYNCS", name).restore(messages, {
+        first: !from,
+        keyCounts,
+      });
     },
   },
 };

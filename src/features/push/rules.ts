@@ -4,6 +4,7 @@ import { tooLarge } from "../../protocol/errors.ts";
 import {
   type Adjustment,
   adjustRule,
+  contentPatternsOf,
   putRule,
   removeRule,
   requireRule,
@@ -11,7 +12,7 @@ import {
   type RuleName,
   rulesetOf,
 } from "../../protocol/push/rule-changes.ts";
-import type { PushRule, Ruleset } from "../../protocol/push/rules.ts";
+import type { Ruleset } from "../../protocol/push/rules.ts";
 import { CONTENT_PATTERN_CHARACTERS } from "../../store/push/push-settings.ts";
 import { findAccountData } from "../../store/users/account-data.ts";
 import { editAccountData, type LocalUser, PUSH_RULES } from "../users/account-data.ts";
@@ -20,17 +21,6 @@ export async function readRuleset({ db }: Server, user: LocalUser): Promise<Rule
   const changes = await db.run(findAccountData(user.userKey, PUSH_RULES));
   return rulesetOf(user.userId, changes?.content ?? {});
 }
-
-/**
- * A rule's patterns on event content. They have a limit, because the room's writer matches them
- * against every event, and content can be long.
- */
-const contentPatternsOf = ({ pattern = "", conditions = [] }: PushRule): string[] => [
-  pattern,
-  ...conditions.flatMap(({ key, pattern: glob }) =>
-    typeof key === "string" && key.startsWith("content.") && typeof glob === "string" ? glob : [],
-  ),
-];
 
 export const putPushRule = (server: Server, user: LocalUser, draft: RuleDraft): Promise<void> =>
   editAccountData(server, user, PUSH_RULES, (changes) => {

@@ -109,6 +109,17 @@ export function copyRoomRules(
   return result;
 }
 
+/**
+ * A rule's patterns on event content. They have a limit, because the room's writer matches them
+ * against every event, and content can be long.
+ */
+export const contentPatternsOf = ({ pattern = "", conditions = [] }: PushRule): string[] => [
+  pattern,
+  ...conditions.flatMap(({ key, pattern: glob }) =>
+    typeof key === "string" && key.startsWith("content.") && typeof glob === "string" ? glob : [],
+  ),
+];
+
 const withAdded = (changes: RuleChanges, kind: RuleKind, rules: PushRule[]): RuleChanges => ({
   ...changes,
   added: { ...changes.added, [kind]: rules },

@@ -1,8 +1,8 @@
 // These tables are in a UserSyncObject's own SQLite, and not in D1.
 import { EPHEMERAL_LIMITS } from "../../platform/limits/sync.ts";
 
-const TO_DEVICE_MESSAGES_PER_DEVICE = 10_000;
-const TO_DEVICE_BYTES_PER_DEVICE = 20_000_000;
+export const TO_DEVICE_MESSAGES_PER_DEVICE = 10_000;
+export const TO_DEVICE_BYTES_PER_DEVICE = 20_000_000;
 const TO_DEVICE_BYTES_PER_SYNC = 1_000_000;
 /** A recipient deduplicates transactions for this long, and remembers only this many. */
 const TO_DEVICE_TRANSACTION_MS = 86_400_000;

@@ -7,7 +7,7 @@ import { advanceStream, HEAD } from "../database/stream.ts";
 import type { Remainder } from "../database/table-scans.ts";
 import { wakeUsers } from "../server/due-wakes.ts";
 
-const ACCOUNT_DATA_BYTES_PER_USER = 8_000_000;
+export const ACCOUNT_DATA_BYTES_PER_USER = 8_000_000;
 
 export interface AccountDataKey {
   /** Undefined for global data. */

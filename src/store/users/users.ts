@@ -42,6 +42,22 @@ export const findUser = (userId: UserId): Query<User | undefined> =>
         },
     );
 
+/** The users whose IDs differ from this one at most by case. It must have no capital in its localpart. */
+const namesakes = (userId: UserId): Sql => sql`(
+  SELECT user_id, password_hash FROM users WHERE user_id = ${userId}
+  UNION ALL SELECT user_id, password_hash FROM users
+  WHERE lower(user_id) = lower(${userId}) AND user_id != lower(user_id))`;
+
+export const isNameTaken = (userId: UserId): Query<boolean> =>
+  sql`SELECT 1 FROM ${namesakes(userId)}`.exists();
+
+/** Of the namesakes who have a password: the one spelt as typed, or else the one in lower case, or any. */
+export const findPasswordHolder = (userId: UserId, asTyped: string): Query<UserId | undefined> =>
+  sql`SELECT user_id FROM ${namesakes(userId)} WHERE password_hash IS NOT NULL
+      ORDER BY user_id = ${asTyped} DESC, user_id = ${userId} DESC, user_id LIMIT 1`
+    .first<{ user_id: UserId }>()
+    .map((row) => row?.user_id);
+
 /** The users, among these, who exist here and are not deactivated. */
 export const listActiveUsers = (userIds: UserId[]): Query<UserId[]> =>
   sql`SELECT user_id AS userId FROM users
@@ -64,6 +80,11 @@ export const guardPassword = (userId: UserId, passwordHash: string | undefined):
 export const setPasswordHash = (userKey: number, passwordHash: string): Query<number> =>
   sql`UPDATE users SET password_hash = ${passwordHash}
       WHERE user_key = ${userKey} AND deactivated_at IS NULL`.changes();
+
+/** Does nothing if the password has changed since it was checked. */
+export const rehashPassword = (userId: UserId, from: string, to: string): Query<number> =>
+  sql`UPDATE users SET password_hash = ${to}
+      WHERE user_id = ${userId} AND password_hash = ${from}`.changes();
 
 export const markDeactivated = (userKey: number, { erase }: { erase: boolean }): Query<unknown> =>
   together([

@@ -5,7 +5,7 @@ import { parseInGroups, splitTransaction } from "../../../src/api/federation/tra
 import { parseJsonInput } from "../../../src/api/http/input.ts";
 import { parseToDeviceMessages } from "../../../src/features/appservices/to-device-messages.ts";
 import { parseCrossSigningKeys } from "../../../src/features/e2ee/cross-signing.ts";
-import { parseKeyUpload } from "../../../src/features/e2ee/one-time-keys.ts";
+import { parseKeyUpload } from "../../../src/features/e2ee/parse-key-upload.ts";
 import * as remote from "../../../src/features/e2ee/remote-keys.ts";
 import { parseListedAliases } from "../../../src/features/rooms/aliases.ts";
 import { searchableText } from "../../../src/features/search/text.ts";

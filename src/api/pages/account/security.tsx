@@ -3,7 +3,7 @@ import * as z from "zod";
 import { changePassword } from "../../../features/auth/change-password.ts";
 import { deactivate } from "../../../features/auth/deactivate.ts";
 import { isBoundToProvider, requireUnbound } from "../../../features/auth/sso-binding.ts";
-import { parseLoginName } from "../../../features/auth/usernames.ts";
+import { isNameOf } from "../../../features/auth/usernames.ts";
 import { approveReset } from "../../../features/oauth/reset-approval.ts";
 import { OAUTH_LIMITS } from "../../../platform/limits/accounts.ts";
 import { invalidParam } from "../../../protocol/errors.ts";
@@ -181,7 +181,7 @@ export const securityPages = [
     form: z.object({ confirm: z.string().trim().default(""), erase: flag.default(false) }),
     handle: ({ server, session, form }) =>
       attempt(deactivationView(session), async () => {
-        if (parseLoginName(server, form.confirm) !== session.userId) {
+        if (!isNameOf(server, form.confirm, session.userId)) {
           throw invalidParam("That is not your username");
         }
         await deactivate(server, session, { erase: form.erase });

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { signInBrowser, signOutBrowser } from "../../../features/auth/browser-sessions.ts";
-import { parseLoginName } from "../../../features/auth/usernames.ts";
+import { isNameOf, parseLoginName } from "../../../features/auth/usernames.ts";
 import { localpartOf } from "../../../protocol/identifiers.ts";
 import { Field, Form } from "../../html/components.tsx";
 import type { View } from "../../html/layout.tsx";
@@ -21,8 +21,8 @@ function signInView(
   { server, session, query: { next, user, unsent } }: Visit,
   typed?: string,
 ): View {
-  const expected = parseLoginName(server, user);
-  const isAgain = session !== undefined && session.userId === expected;
+  const isAgain = session !== undefined && isNameOf(server, user, session.userId);
+  const expected = isAgain ? session.userId : parseLoginName(server, user);
   const username = typed ?? (user && expected ? localpartOf(expected) : "");
   return {
     title: isAgain ? "Confirm that it’s you" : "Sign in",
