@@ -150,7 +150,8 @@ test("a failing index stops neither sends nor moving, and later takes in what ha
   expect(await isStored(server, "zyxqua")).toBe(false);
   await ok(admin.post(`${MYELIN}/search/rebuild`));
   expect(await find(admin, "heron")).toEqual(["Heron"]);
-  expect(await isStored(server, "zyxqua")).toBe(false);
+  // Looking throws if the rebuild's job drops the old volume meanwhile.
+  expect(await vi.waitFor(() => isStored(server, "zyxqua"), 10_000)).toBe(false);
 });
 
 test("a rebuild goes back through every segment, and past a missing one", slow, async () => {
