@@ -16,7 +16,7 @@ export interface LoadOptions {
 /** Throws unless the token may begin a restore. The server checks that before it refuses the empty plan. */
 export async function checkAccess(connection: Connection): Promise<void> {
   await connection.json("POST", `${RESTORE}/begin`, {}).catch((error: unknown) => {
-    if (!(error instanceof ServerError && error.body.errcode === "M_BAD_JSON")) throw error;
+    if (!(error instanceof ServerError && error.status === 400)) throw error;
   });
 }
 

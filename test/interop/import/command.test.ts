@@ -1,0 +1,130 @@
+// What `myelin import` refuses, what it leaves alone, and how it resumes.
+import { createHash } from "node:crypto";
+import fs from "node:fs";
+import { join } from "node:path";
+import { DatabaseSync } from "node:sqlite";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { Connection } from "../../../cli/client/connection.ts";
+import { readConfig } from "../../../cli/import/frame/config.ts";
+import { importSynapse } from "../../../cli/import/import-synapse.ts";
+import { bearerOfSetUpToken } from "../../../src/platform/operator-tokens.ts";
+import { newFolder } from "../../integration/backup/archives.ts";
+import { myelin, refusal } from "../../launcher/command.ts";
+import { ServerProcess } from "../../launcher/process.ts";
+import { Account, bodiesOf } from "../../peers/account.ts";
+import type { Homeserver } from "../../peers/process.ts";
+import { startSynapse } from "../../peers/synapse.ts";
+
+const SETUP_TOKEN = "5c0f1b7e9a3d4c62b8e1";
+
+let synapse: Homeserver;
+let alice: Account;
+let roomId: string;
+
+beforeAll(async () => {
+  synapse = await startSynapse({ config: { auto_join_rooms: [] } });
+  alice = await Account.register({ name: "localhost", url: synapse.url });
+  roomId = await alice.createRoom({});
+  await alice.say(roomId, "hello");
+});
+afterAll(() => synapse?.stop());
+
+const hashesIn = (folder: string) =>
+  fs
+    .readdirSync(folder, { recursive: true, withFileTypes: true })
+    .filter((entry) => entry.isFile())
+    .map((entry) => join(entry.parentPath, entry.name))
+    .map((file) => `${file} ${createHash("sha256").update(fs.readFileSync(file)).digest("hex")}`);
+
+/** A copy of the stopped Synapse, which a test may change. */
+async function copySynapse() {
+  await synapse.shutDown();
+  const folder = await newFolder();
+  fs.cpSync(synapse.directory, folder, { recursive: true });
+  const file = join(folder, "homeserver.yaml");
+  fs.writeFileSync(file, fs.readFileSync(file, "utf8").replaceAll(synapse.directory, "."));
+  function change(sql: string, ...values: string[]) {
+    using sqlite = new DatabaseSync(join(folder, "homeserver.db"));
+    sqlite.prepare(sql).run(...values);
+  }
+  return { folder, file, change };
+}
+
+async function run(file: string, ...flags: string[]) {
+  const scratch = await newFolder();
+  return myelin(["import", file, `--scratch=${scratch}`, ...flags]);
+}
+
+test("a Synapse that is running can be checked, but not imported", async () => {
+  const [file, data] = [
+    join(synapse.directory, "homeserver.yaml"),
+    join(await newFolder(), "data"),
+  ];
+  const { status, stdout } = await run(file, "--check");
+  expect(status).toBe(0);
+  expect(stdout).toMatch(/^Would move:\n[^]* 1 accounts\n[^]* 1 rooms\n/);
+  expect(stdout).toMatch(/not carried over: .*auto_join_rooms/);
+  expect(stdout).toMatch(/[\d.]+ MB in D1[^]*adds \$0\.00 a month/);
+  expect(await run(file, `--data=${data}`)).toEqual(refusal("Synapse is still using .* Stop it"));
+  expect(fs.existsSync(data)).toBe(false);
+});
+
+test("an unknown schema and a missing file are refused with the fix", async () => {
+  const { folder, file, change } = await copySynapse();
+  change("UPDATE schema_version SET version = 999");
+  expect(await run(file, "--check")).toEqual(refusal("has schema 999.* Upgrade Myelin"));
+  change("UPDATE schema_version SET version = 60");
+  expect(await run(file, "--check")).toEqual(refusal("has schema 60.* Upgrade Synapse"));
+  fs.writeFileSync(join(folder, "homeserver.db"), "not a database".repeat(100));
+  expect(await run(file, "--check")).toEqual(refusal("Cannot read .*homeserver.db"));
+  fs.rmSync(join(folder, "homeserver.db"));
+  expect(await run(file, "--check")).toEqual(
+    refusal("database names ./homeserver.db, which is not there"),
+  );
+});
+
+test("an import into a deployed server resumes, unless Synapse has changed, and writes nothing of Synapse's", async () => {
+  const [{ folder, file, change }, scratch] = [await copySynapse(), await newFolder()];
+  await using server = await ServerProcess.start([`--var=SETUP_TOKEN=${SETUP_TOKEN}`]);
+  const flags = [file, `--scratch=${scratch}`, `--url=${server.url}`];
+  expect(
+    await myelin(["import", ...flags, "--setup-token=a-wrong-token-of-some-length"]),
+  ).toMatchObject({ status: 1 });
+  expect(fs.readdirSync(scratch)).toEqual([]);
+
+  /** Returns whether Synapse was converted. */
+  async function interrupt(startOver = false): Promise<boolean> {
+    const stages: string[] = [];
+    function progress(stage: string) {
+      stages.push(stage);
+      if (stages.filter((one) => one === "Loading").length === 5) throw new Error("Cut off");
+    }
+    const connection = new Connection(server.url, bearerOfSetUpToken(SETUP_TOKEN));
+    const options = { scratch, startOver, progress };
+    await expect(importSynapse(readConfig([file], folder), connection, options)).rejects.toThrow(
+      /Run the same command again[^]*is kept in/,
+    );
+    return stages.includes("Writing");
+  }
+  expect(await interrupt()).toBe(true);
+  expect(await interrupt()).toBe(false);
+  change("UPDATE profiles SET displayname = 'Changed since'");
+  expect(await myelin(["import", ...flags, `--setup-token=${SETUP_TOKEN}`])).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining("--start-over"),
+  });
+  expect(await interrupt(true)).toBe(true);
+
+  const before = hashesIn(folder);
+  expect(await myelin(["import", ...flags, `--setup-token=${SETUP_TOKEN}`])).toMatchObject({
+    status: 0,
+    stdout: expect.stringContaining("Imported localhost."),
+  });
+  expect(hashesIn(folder)).toEqual(before);
+  expect(fs.readdirSync(scratch)).toEqual([]);
+  alice.home.url = server.url;
+  expect(bodiesOf(await alice.history(roomId))).toEqual(["hello"]);
+  expect(await alice.call("GET", `/profile/${alice.userId}`)).toEqual({
+    displayname: "Changed since",
+  });
+});
