@@ -34,6 +34,13 @@ const COMMANDS = new Map<string, { summary: string; load: () => Promise<Command>
       load: () => import("./commands/recover.ts"),
     },
   ],
+  [
+    "history",
+    {
+      summary: "List old history that R2 has lost, and put it back or give it up",
+      load: () => import("./commands/history.ts"),
+    },
+  ],
   ["import", { summary: "", load: () => import("./commands/import.ts") }],
   [
     "keys",

@@ -10,6 +10,7 @@ import type {
   PauseEnd,
   Row,
   TableShape,
+  Tracking,
 } from "../../src/platform/archive.ts";
 import { BACKUP_LIMITS } from "../../src/platform/limits/backup.ts";
 import { ArchiveReader, ArchiveWriter } from "./archive.ts";
@@ -37,7 +38,9 @@ export class DatabaseCopy {
   }
 
   async take(progress: Progress): Promise<PauseEnd> {
-    const { tables } = await this.#step<{ tables: string[] }>("track", {});
+    let tracking: Tracking = { after: 0 };
+    while ("after" in tracking) tracking = await this.#step<Tracking>("track", tracking);
+    const { tables } = tracking;
     let bytes = 0;
     for (const { name: table, keys } of this.#start.tables) {
       if (!tables.includes(table)) continue;

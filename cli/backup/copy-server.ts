@@ -1,5 +1,7 @@
 /** Takes a server through the steps of a backup, and writes what they give to an archive. */
+import { createHash } from "node:crypto";
 import type { FileHandle } from "node:fs/promises";
+import { pMapIterable } from "p-map";
 import {
   type BackupStart,
   OBJECT_KINDS,
@@ -18,7 +20,7 @@ export interface BackupOutcome {
   serverName: string;
   bytes: number;
   pausedMs: number;
-  /** Files that D1 lists and R2 does not have. */
+  /** Files that D1 lists and R2 does not have, and segments that are damaged there. */
   missingFiles: string[];
 }
 
@@ -27,11 +29,19 @@ export interface BackupOptions {
   signal?: AbortSignal;
 }
 
-/** A media file, which has a hash, or a segment of moved history. */
-type Content = { sha256?: string; folder: string };
+/** A media file, which has a SHA-256, or a segment of moved history, which has an MD5. */
+type Content = { folder: string; sha256?: string; md5?: string };
 
-/** The folders that the archive's rows use, with the hashes of those that hold media. */
-type Wanted = Map<string, string | undefined>;
+/** What the archive's rows use, by folder. */
+type Wanted = Map<string, Content>;
+
+/** Why a file is not in the archive. A damaged segment counts as missing. */
+type Absence = "deleted" | "missing";
+
+function absenceOf(error: unknown): Absence {
+  if (!(error instanceof ServerError) || error.body.errcode !== "M_NOT_FOUND") throw error;
+  return error.status === 410 ? "deleted" : "missing";
+}
 
 export async function copyServer(
   connection: Connection,
@@ -108,34 +118,47 @@ class ServerCopy {
     }
   }
 
-  /** Copies the segments, and the files that were uploaded meanwhile. Returns those that R2 has lost. */
+  /** Copies the files that were uploaded meanwhile, and the segments. Returns those that R2 has lost. */
   async #copyRemainingFiles(wanted: Wanted): Promise<string[]> {
+    const remaining = [...wanted.values()].filter(({ folder }) => !this.#copied.has(folder));
     const missing: string[] = [];
-    const remaining = [...wanted].filter(([folder]) => !this.#copied.has(folder));
-    for (const [index, [folder, sha256]] of remaining.entries()) {
-      this.#options.progress("Files", index, remaining.length);
-      const outcome = await this.#copyFile({ sha256, folder });
-      if (outcome === "missing") missing.push(folder);
-      if (outcome === "deleted") throw new Error("A file was deleted before its turn. Try again");
+    let done = 0;
+    const note = (folder: string, absence: Absence | undefined): void => {
+      if (absence === "deleted") throw new Error("A file was deleted before its turn. Try again");
+      if (absence === "missing") missing.push(folder);
+      this.#options.progress("Files", ++done, remaining.length);
+    };
+    for (const content of remaining.filter(({ md5 }) => md5 === undefined))
+      note(content.folder, await this.#copyFile(content));
+    const segments = pMapIterable(
+      remaining.filter(({ md5 }) => md5 !== undefined),
+      async (content) => [content.folder, await this.#fetchSegment(content)] as const,
+      { concurrency: BACKUP_LIMITS.segmentsAtOnce },
+    );
+    for await (const [folder, bytes] of segments) {
+      const isAbsent = typeof bytes === "string";
+      if (!isAbsent) await this.#archive.add({ type: "file", folder }, bytes.length, [bytes]);
+      note(folder, isAbsent ? bytes : undefined);
     }
     return missing;
   }
 
-  async #copyFile(content: Content): Promise<"copied" | "deleted" | "missing"> {
-    const { folder } = content;
-    try {
-      await withRetries(async () => {
-        const { headers, body } = await this.#post("file", content);
-        const bytes = Number(headers.get("Content-Length"));
-        await this.#archive.add({ type: "file", folder }, bytes, body ?? []);
-        this.#fileBytes += bytes;
-      });
-    } catch (error) {
-      if (!(error instanceof ServerError) || error.body.errcode !== "M_NOT_FOUND") throw error;
-      return error.status === 410 ? "deleted" : "missing";
-    }
-    this.#copied.add(folder);
-    return "copied";
+  #copyFile({ folder, sha256 }: Content): Promise<Absence | undefined> {
+    return withRetries(async () => {
+      const { headers, body } = await this.#post("file", { folder, sha256 });
+      const bytes = Number(headers.get("Content-Length"));
+      await this.#archive.add({ type: "file", folder }, bytes, body ?? []);
+      this.#fileBytes += bytes;
+      this.#copied.add(folder);
+      return undefined;
+    }).catch(absenceOf);
+  }
+
+  #fetchSegment({ folder, md5 }: Content): Promise<Uint8Array | Absence> {
+    return withRetries(async (): Promise<Uint8Array | Absence> => {
+      const bytes = await (await this.#post("file", { folder })).bytes();
+      return createHash("md5").update(bytes).digest("hex") === md5 ? bytes : "missing";
+    }).catch(absenceOf);
   }
 
   /** Returns the number of rows in each table, and the files that they use. */
@@ -151,8 +174,12 @@ class ServerCopy {
       counts[table.name] = (counts[table.name] ?? 0) + rows.length;
       this.#options.progress("Writing", tables.indexOf(table), tables.length);
       if (table.name !== "media_content" && table.name !== "segments") continue;
-      const [folder, sha256] = [table.columns.indexOf("folder"), table.columns.indexOf("sha256")];
-      for (const row of rows) wanted.set(String(row[folder]), row[sha256]?.toString());
+      for (const row of rows) {
+        const [folder = "", sha256, md5] = ["folder", "sha256", "md5"].map((column) =>
+          row[table.columns.indexOf(column)]?.toString(),
+        );
+        wanted.set(folder, { folder, sha256, md5 });
+      }
     }
     return { rows: counts, wanted };
   }

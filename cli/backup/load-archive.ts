@@ -1,6 +1,7 @@
 /** Takes a server through the steps of a restore, from wherever an earlier attempt stopped. */
 import type { Counted, LoadedPart, RestoreStart } from "../../src/platform/archive.ts";
 import { BACKUP_LIMITS } from "../../src/platform/limits/backup.ts";
+import { SEGMENTS_PREFIX } from "../../src/store/segments/objects.ts";
 import { Connection, ServerError } from "../client/connection.ts";
 import type { ArchiveReader, ArchiveRecord, Span, VerifiedArchive } from "./archive.ts";
 import { withRetries, type Progress } from "./transfer.ts";
@@ -31,12 +32,21 @@ export async function loadArchive(
   const loader = new Connection(connection.url, key);
   const deleted = new Set(contents.deleted_files);
   try {
+    const ahead: FileRecord[] = [];
     for await (const record of reader.records()) {
       const isWanted =
         record.type === "file" ? !deleted.has(record.folder) : record.type !== "contents";
-      if (isWanted && record.number > loaded) await withRetries(() => send(loader, reader, record));
+      if (!isWanted || record.number <= loaded) continue;
+      if (isSegment(record) && ahead.length < BACKUP_LIMITS.segmentsAtOnce) {
+        ahead.push(record);
+        continue;
+      }
+      // The server notes this record as loaded, so those before it must have arrived.
+      await sendSegments(loader, reader, ahead.splice(0));
+      await withRetries(() => send(loader, reader, record));
       progress("Loading", record.offset + record.bytes, bytes);
     }
+    await sendSegments(loader, reader, ahead);
     const ending = { rows, counters, defer_recovery: deferRecovery };
     let counted: Counted | undefined;
     do {
@@ -50,6 +60,23 @@ export async function loadArchive(
     throw new Error(`${(cause as Error).message}\n${advice}`, { cause });
   }
 }
+
+type FileRecord = ArchiveRecord & { type: "file" };
+
+const isSegment = (record: ArchiveRecord): record is FileRecord =>
+  record.type === "file" && record.folder.startsWith(SEGMENTS_PREFIX);
+
+const sendSegments = (
+  loader: Connection,
+  reader: ArchiveReader,
+  records: readonly FileRecord[],
+): Promise<unknown> =>
+  Promise.all(
+    records.map((record) => {
+      const query = new URLSearchParams({ record: String(record.number), folder: record.folder });
+      return withRetries(() => post(loader, "segment", query, streamOf(reader, record)));
+    }),
+  );
 
 async function send(
   loader: Connection,

@@ -16,6 +16,7 @@ import { roomAdminRoutes } from "./admin/rooms.ts";
 import { searchAdminRoutes } from "./admin/search.ts";
 import { setUpRoutes } from "./admin/set-up.ts";
 import { sharedSecretRoutes } from "./admin/shared-secret.ts";
+import { lostSegmentRoutes } from "./admin/lost-segments.ts";
 import { upkeepRoutes } from "./admin/upkeep.ts";
 import { userRoutes } from "./admin/users.ts";
 import { versionRoutes } from "./admin/version.ts";
@@ -205,6 +206,7 @@ export const ROUTES: readonly Route[] = [
   ...setUpRoutes,
   ...sharedSecretRoutes,
   ...upkeepRoutes,
+  ...lostSegmentRoutes,
   ...userRoutes,
   ...versionRoutes,
 

@@ -98,3 +98,28 @@ export interface KeyExport {
   seed: string;
   old_verify_keys: Record<string, { key: string; expired_ts: number }>;
 }
+
+/** A segment of moved history whose object R2 has lost, and which an archive may have. */
+export interface LostSegment {
+  folder: string;
+  problem: "missing" | "damaged";
+  room_id: string;
+  events: number;
+  earliest_ts: number;
+  latest_ts: number;
+}
+
+export interface LostSegmentsPage {
+  segments: LostSegment[];
+  next_token: string | undefined;
+}
+
+const dayOf = (time: number): string => new Date(time).toJSON()?.slice(0, 10) ?? "an unknown day";
+
+export function describeLost(segment: LostSegment): string {
+  const { folder, problem, events, room_id, earliest_ts, latest_ts } = segment;
+  return `${folder} is ${problem}: ${events} events of ${room_id}, from ${dayOf(earliest_ts)} to ${dayOf(latest_ts)}.`;
+}
+
+/** The tables that have rows to read or, until tracking has begun, where to ask again from. */
+export type Tracking = { tables: string[] } | { after: number };

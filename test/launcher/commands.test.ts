@@ -16,7 +16,16 @@ test.each([
 test("every command that the help lists explains itself", slow, async () => {
   const { stdout } = await myelin(["--help"]);
   const names = [...stdout.matchAll(/^ {2}(\w+) /gm)].map(([, name]) => name);
-  expect(names).toEqual(["start", "doctor", "backup", "restore", "recover", "keys", "user"]);
+  expect(names).toEqual([
+    "start",
+    "doctor",
+    "backup",
+    "restore",
+    "recover",
+    "history",
+    "keys",
+    "user",
+  ]);
   for (const name of names) {
     expect(await myelin([name, "--help"])).toMatchObject({
       status: 0,

@@ -67,7 +67,9 @@ export const backupRoutes: Route[] = [
     });
   }),
 
-  step("track", anyObject, trackChanges),
+  step("track", z.object({ after: z.int().nonnegative().default(0) }), (backup, { after }) =>
+    trackChanges(backup, after),
+  ),
 
   step("rows", z.object({ table: z.string(), after: row.optional() }), async (backup, body) => ({
     rows: await readRows(backup, body.table, body.after),

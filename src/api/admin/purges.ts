@@ -127,7 +127,10 @@ export const purgeRoutes = [
     async handle({ server, params }) {
       const purge = await server.db.run(findHistoryPurge(params.purgeId));
       if (!purge) throw noSuchPurge();
-      return { status: purge.finishedAt === null ? "active" : "complete" };
+      if (purge.finishedAt !== null) return { status: "complete" };
+      if (purge.lostFolder === null) return { status: "active" };
+      const error = `${purge.lostFolder} cannot be read. The purge goes on once it is put back or given up`;
+      return { status: "failed", error };
     },
   }),
 ];

@@ -12,6 +12,7 @@ import {
   loadObjects,
   loadPart,
   loadRows,
+  loadSegment,
   notEmpty,
 } from "../../features/operations/restore.ts";
 import { BACKUP_LIMITS } from "../../platform/limits/backup.ts";
@@ -112,6 +113,11 @@ export const restoreRoutes: Route[] = [
   step("file", (loader, request) => {
     const { record, folder } = readQuery(request, fileQuery);
     return loadFile(loader, record, { folder, bytes: bytesOf(request) });
+  }),
+
+  step("segment", (loader, request) => {
+    const { folder } = readQuery(request, fileQuery);
+    return loadSegment(loader, { folder, bytes: bytesOf(request) });
   }),
 
   step("part", (loader, request) => {

@@ -33,7 +33,8 @@ function erasedFormOf({ key, roomId, version, json }: OldEvent): Erased | undefi
     : undefined;
 }
 
-async function commit(
+/** Erases events between two other queries. Returns false if a guard among those fails. */
+export async function commitErasure(
   server: Server,
   events: readonly Erased[],
   { before, after }: Record<"before" | "after", Query<unknown>>,
@@ -64,7 +65,7 @@ export async function erase(
 ): Promise<boolean> {
   const erased = events.flatMap((event) => erasedFormOf(event) ?? []);
   const before = guardInDatabase(erased.map(({ key }) => key));
-  if (!(await commit(server, erased, { before, after: record }))) return false;
+  if (!(await commitErasure(server, erased, { before, after: record }))) return false;
   await freeSpace(server);
   return true;
 }
@@ -93,5 +94,5 @@ export async function eraseMoved(
     return false;
   }
   const erased = due.map((each) => each.erased);
-  return commit(server, erased, { before: recallEvents(due), after: record });
+  return commitErasure(server, erased, { before: recallEvents(due), after: record });
 }

@@ -1,5 +1,4 @@
 import { writeAndWake } from "../../core/notifier/write-and-wake.ts";
-import { dropSegments } from "../../core/segments/drop.ts";
 import { isDatabaseFull } from "../../core/server/failures.ts";
 import type { Server } from "../../core/server/server.ts";
 import { objectStub } from "../../platform/bindings.ts";
@@ -24,6 +23,7 @@ import { requireNoFailure } from "../rooms/each-room.ts";
 import { changeMembership } from "../rooms/membership.ts";
 import { invalidateRoomWriter } from "./block-room.ts";
 import { readDestination } from "./destinations.ts";
+import { dropSegments } from "./drop-segments.ts";
 import { freeSpace } from "./pack-events.ts";
 import { makeSpace } from "./start-purge.ts";
 

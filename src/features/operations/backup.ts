@@ -1,6 +1,6 @@
 // The server's side of a backup. The `myelin backup` command takes it through these steps.
 import type { Server } from "../../core/server/server.ts";
-import type { BackupStart, ChangesPage, PauseEnd, Row } from "../../platform/archive.ts";
+import type { BackupStart, ChangesPage, PauseEnd, Row, Tracking } from "../../platform/archive.ts";
 import { BACKUP_LIMITS } from "../../platform/limits/backup.ts";
 import { randomLetters } from "../../platform/random.ts";
 import { type MatrixError, matrixError, notFound } from "../../protocol/errors.ts";
@@ -42,6 +42,7 @@ import {
   type Table,
 } from "../../store/operations/table-shapes.ts";
 import { type Admin, logAction } from "../../store/server/admin-log.ts";
+import { rewriteRecalled } from "./move-history.ts";
 
 export interface Backup {
   server: Server;
@@ -123,10 +124,13 @@ export async function readFile(
 
 /**
  * Starts tracking changes, and names the tables that have rows to read. Any rows that the other
- * tables gain will be among the changes.
+ * tables gain will be among the changes. Segments with recalled events are rewritten first, or the
+ * archive would have the text of moved messages that have been redacted.
  */
-export async function trackChanges(backup: Backup): Promise<{ tables: string[] }> {
+export async function trackChanges(backup: Backup, rewrittenTo: number): Promise<Tracking> {
   const tables = await runInBackup(backup, listTables());
+  const after = await rewriteRecalled(backup.server, rewrittenTo);
+  if (after !== undefined) return { after };
   const [, filled] = await runInBackup(
     backup,
     together([startTracking(tables), together(tables.map(hasRows))]),

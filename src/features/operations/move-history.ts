@@ -3,18 +3,26 @@
 import { moveHistoryJob } from "../../core/segments/move-job.ts";
 import { type Server, stampOf } from "../../core/server/server.ts";
 import { objectStub } from "../../platform/bindings.ts";
+import { SEGMENT_LIMITS } from "../../platform/limits/segments.ts";
 import { violates } from "../../store/database/database.ts";
 import { putOriginal } from "../../store/media/media-bucket.ts";
 import {
   endRest,
+  findRecalledAfter,
   type OldestEvent,
   readMoverState,
 } from "../../store/operations/movable-events.ts";
-import { type Progress, takeMoveStep } from "./move-step.ts";
+import { applyMoves } from "../../store/operations/segment-writes.ts";
+import { moverFor, type Progress, takeMoveStep } from "./move-step.ts";
+import { prepareRewrite, type Storage } from "./write-segments.ts";
 
 /** The steps in one pass of upkeep, and how long the job leaves upkeep to work alone. */
 const STEPS_PER_PASS = 3;
 const JOB_DELAY_MS = 3000;
+const REWRITES_PER_REQUEST = 20;
+
+export const targetMegabytes = ({ settings }: Server): number =>
+  Math.min(settings.DATABASE_TARGET_MB, SEGMENT_LIMITS.highestTargetMegabytes);
 
 /** The position up to which a room has told its listeners of everything. They read the rest from D1. */
 async function readNotifiedPosition(server: Server, oldest: OldestEvent): Promise<number> {
@@ -29,6 +37,12 @@ async function readNotifiedPosition(server: Server, oldest: OldestEvent): Promis
   return read();
 }
 
+const storageOf = ({ db, env }: Server): Storage => ({
+  db,
+  bucket: env.MEDIA,
+  putObject: (folder, bytes) => putOriginal(env, folder, bytes),
+});
+
 export const moveHistory = (
   server: Server,
   _: unknown,
@@ -36,10 +50,8 @@ export const moveHistory = (
 ): Promise<Progress | undefined> =>
   takeMoveStep(
     {
-      db: server.db,
-      bucket: server.env.MEDIA,
-      putObject: (folder, bytes) => putOriginal(server.env, folder, bytes),
-      targetMegabytes: server.settings.DATABASE_TARGET_MB,
+      ...storageOf(server),
+      targetMegabytes: targetMegabytes(server),
       readNotifiedPosition: (oldest) => readNotifiedPosition(server, oldest),
     },
     progress,
@@ -62,4 +74,25 @@ export async function moveSomeHistory(server: Server): Promise<boolean> {
   }
   await moveHistoryJob.start(server, undefined, { delayMs: JOB_DELAY_MS });
   return true;
+}
+
+/**
+ * Rewrites the segments of the next few events that were recalled, in the order of their keys. Returns
+ * the key to go on after, unless there are no more.
+ */
+export async function rewriteRecalled(server: Server, after: number): Promise<number | undefined> {
+  const { db } = server;
+  for (let step = 0; step < REWRITES_PER_REQUEST; step++) {
+    const [state, next] = await db.batch([readMoverState(), findRecalledAfter(after)]);
+    if (!next) return undefined;
+    const move = await prepareRewrite(moverFor(storageOf(server), state), next.segment);
+    try {
+      if (move) await db.run(applyMoves([move], state.lastSegmentKey));
+      after = next.key;
+    } catch (error) {
+      // The job, or a write to the room, got there first.
+      if (!violates(error, "stale")) throw error;
+    }
+  }
+  return after;
 }

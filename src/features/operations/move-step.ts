@@ -48,8 +48,8 @@ export interface Progress {
   fullSteps: number;
 }
 
-function moverFor(host: Host, { lastSegmentKey }: MoverState): Mover {
-  return { ...host, takeSegmentKey: () => ++lastSegmentKey };
+export function moverFor(storage: Storage, { lastSegmentKey }: MoverState): Mover {
+  return { ...storage, takeSegmentKey: () => ++lastSegmentKey };
 }
 
 /** A tiny target has no room for many of each room's latest events. */

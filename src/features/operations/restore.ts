@@ -240,6 +240,15 @@ export const loadFile = (
 ): Promise<void> =>
   loadOnce(loader, record, async () => known(await putOriginal(loader.env, folder, bytes)));
 
+/** Stores a segment ahead of its turn. It is not noted, so a restore that resumes may send it again. */
+export async function loadSegment(
+  { env, restoration }: Loader,
+  { folder, bytes }: { folder: string; bytes: Bytes },
+): Promise<void> {
+  requireUnfinished(restoration);
+  await putOriginal(env, folder, bytes);
+}
+
 /**
  * Uploads one part of a large file. The first part has no `uploadId`. R2 itself drops the parts of
  * an upload that is never completed.

@@ -7,6 +7,7 @@ import { logFailure } from "../../platform/log.ts";
 import { type ActivityDay, readDatabaseBytes } from "../../store/operations/activity.ts";
 import { isOutOfMovableHistory, measureSegments } from "../../store/segments/segments.ts";
 import { describeIndex, type IndexSummary } from "../search/open-index.ts";
+import { targetMegabytes } from "./move-history.ts";
 
 const { databaseBytes: LIMIT } = ADMIN_LIMITS;
 
@@ -74,10 +75,10 @@ export async function readStorage(server: Server, trend: Trend): Promise<Storage
       return undefined;
     }),
   ]);
-  const targetBytes = server.settings.DATABASE_TARGET_MB * MEGABYTE;
+  const targetBytes = targetMegabytes(server) * MEGABYTE;
   const isStuck = isExhausted && bytes > targetBytes;
   // With nothing left to move, all of the database's growth counts.
-  const daysLeft = daysUntilFull(bytes, isStuck ? 0 : Math.min(targetBytes, LIMIT), trend);
+  const daysLeft = daysUntilFull(bytes, isStuck ? 0 : targetBytes, trend);
   const warnings: StorageWarning[] = [];
   if (daysLeft !== undefined && daysLeft <= WARNING_DAYS) warnings.push("filling");
   if (bytes >= WARNING_SHARE * LIMIT) warnings.push("nearly_full");

@@ -29,7 +29,8 @@ export async function readThreads(
   { include, from, limit }: { include: "all" | "participated"; from?: string; limit: number },
 ): Promise<{ chunk: ClientEvent[]; next_batch?: string }> {
   const access = await requireRoomAccess(server, viewer, roomId);
-  const reader = { viewer, ignored: access.ignored, upTo: access.historyUpTo, needsAll: true };
+  const needs = ["m.thread", "m.replace"] as const;
+  const reader = { viewer, ignored: access.ignored, upTo: access.historyUpTo, needs };
   // Only a thread's bundled aggregation says whether the viewer took part, so extra threads are
   // read.
   const page: Page = {

@@ -101,7 +101,7 @@ export async function presentResults(
   const around = contexts.flatMap(({ before, after }) => [...before, ...after]);
   const memberKeys = [...events, ...around].flatMap(({ view }) => view.senderMember ?? []);
   const [bundle, { views: memberViews }] = await db.batch([
-    readBundles({ viewer, ignored: choices.ignored, upTo: FOREVER }, [
+    readBundles({ viewer, ignored: choices.ignored, upTo: FOREVER, needs: [] }, [
       ...new Map(around.map((seen) => [seen.view.id, seen])).values(),
     ]),
     viewFirstEvents(viewer, request?.include_profile ? [...new Set(memberKeys)] : []),

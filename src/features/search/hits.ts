@@ -6,6 +6,7 @@ import {
   seeTimeline,
   type TimelineChoices,
 } from "../../core/timeline/visibility.ts";
+import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
 import { SEARCH_LIMITS as LIMITS } from "../../platform/limits/search.ts";
 import { scoreOf, type Term } from "../../protocol/words.ts";
 import { FOREVER } from "../../store/database/stream.ts";
@@ -34,8 +35,11 @@ export interface Hit extends Match {
   score: number;
 }
 
-/** Each read is bounded in its bytes and its segments. A window that needs more reads ends early. */
-const READS_PER_WINDOW = 12;
+/**
+ * Each read is bounded in its bytes and its segments. These fill a window even if each of its hits is
+ * in a segment of its own. A window that needs more ends early.
+ */
+const READS_PER_WINDOW = Math.ceil(LIMITS.window / PAGE_LIMITS.segmentsPerRead);
 
 const keyOf = ({ key }: Match): number => key;
 

@@ -10,6 +10,7 @@ import {
   type LatestQuery,
   listMovedWindows,
   listUnfinished,
+  maySyncReadSegments,
   viewLatest,
   viewLatestSenders,
   viewLatestThatFit,
@@ -54,7 +55,8 @@ export function readLatestRows(
     if (found.stops.some(({ after }) => after > 0)) throw new TooMuch();
     const followed = [...found.moved].filter(([, { after }]) => after.position > 0);
     const { events, cut } = await addMovedToLatest(db, viewer, latest, found);
-    if (followed.some(([roomId]) => cut.has(roomId))) throw new TooMuch();
+    if (followed.some(([roomId]) => cut.has(roomId)) && maySyncReadSegments(db))
+      throw new TooMuch();
     const sent = (wanted.withSenders ? followed : []).flatMap(([roomId, { after }]) =>
       (events.get(roomId) ?? []).map((view) => ({
         roomId,
@@ -120,10 +122,12 @@ export function selectFromNews(request: SyncRequest, news: LatestRows): LatestRo
  * read of several rooms fails with `TooMuch`, and a read of one leaves its oldest events without.
  */
 export function readTimelineBundles(
-  reader: Reader,
+  { viewer, ignored, upTo }: Reader,
   events: readonly SeenEvent[],
   rooms: number,
 ): Query<Bundler> {
+  // No lost segment may stop a sync.
+  const reader = { viewer, ignored, upTo, needs: [] };
   if (rooms === 1) return readBundles(reader, events.toReversed());
   return readFirstBundles(reader, events).map((bundled) => {
     if (bundled.length < events.length) throw new TooMuch();

@@ -1,5 +1,7 @@
 /** The bounds on a backup, a restore and a recovery. docs/guide/backup.md explains them. */
 export const BACKUP_LIMITS = {
+  /** The segments that the command copies at once. They are small, and a server may have very many. */
+  segmentsAtOnce: 16,
   /** How long writes stay paused after the command was last heard from. */
   leaseMs: 10_000,
   /** A paused write is tried again this many times, and is then refused. */

@@ -13,6 +13,8 @@ export const SYNC_LIMITS = {
   firstBatch: { rows: 256, rooms: 20, timelineEvents: 220, notifications: 2000 },
   /** The members or changes that one call scans to find presence. */
   presenceRows: 3000,
+  /** The segments after which one request reads no more for its timelines, however many rooms it has. */
+  segments: 200,
 } as const;
 
 /** The bounds on to-device messages, typing and presence. */

@@ -49,6 +49,8 @@ export interface PlacedMarker extends ReadMarker {
    * that it replaces. Marking an event does not recall it, since that would cost a segment's rewrite.
    */
   moved?: MarkedEvent[];
+  /** The event of the fully read marker that was stored then. Another one needs another search. */
+  replaces?: EventId | undefined;
 }
 
 /** A marker in a commit, with the stream position that it takes. */
@@ -95,13 +97,14 @@ interface StatusRow {
 function statusesOf(roomId: RoomId, requests: readonly (readonly PlacedMarker[])[]): Sql {
   const events = eventsFor(requests.flat());
   const rows = requests.flatMap((markers, request) =>
-    markers.map(({ userId, threadId = "", type, eventId, moved }) => ({
+    markers.map(({ userId, threadId = "", type, eventId, moved, replaces }) => ({
       request,
       userId,
       threadId,
       type,
       eventId,
       isPlaced: moved && true,
+      replaces,
     })),
   );
   const member = inForce({
@@ -121,22 +124,24 @@ function statusesOf(roomId: RoomId, requests: readonly (readonly PlacedMarker[])
   const fitsQuota = hasRoomFor(sql`users.user_key`, { roomId, type: FULLY_READ }, FULLY_READ_BYTES);
   const replaced = sql`marker.content ->> 'event_id'`;
   const isNotNewer = isAtOrAfter(roomId, events, replaced, sql`given.event_id`);
-  const mayHaveMoved = (from: Sql): Sql => sql`given.is_placed IS NULL AND EXISTS (
+  const hasSegments = (from: Sql): Sql => sql`EXISTS (
     SELECT 1 FROM segments WHERE room_key = given.room_key AND last_position >= ${from})`;
+  const mayHaveMoved = sql`given.is_placed IS NULL AND ${hasSegments(sql`0`)}`;
+  const mayReplaceMoved = sql`given.replaces IS NOT ${replaced} AND ${hasSegments(sql`e.position`)}`;
   return sql`
     SELECT given.request, ${replaced} AS replaced, CASE
         WHEN (SELECT membership FROM room_state AS s WHERE ${member}) IS NOT 'join' THEN 'not-joined'
-        WHEN e.position IS NULL THEN iif(${mayHaveMoved(sql`0`)}, 'unplaced', 'unknown-event')
-        WHEN NOT (${fitsThread}) THEN iif(${mayHaveMoved(sql`0`)}, 'unplaced', 'wrong-thread')
+        WHEN e.position IS NULL THEN iif(${mayHaveMoved}, 'unplaced', 'unknown-event')
+        WHEN NOT (${fitsThread}) THEN iif(${mayHaveMoved}, 'unplaced', 'wrong-thread')
         WHEN (held.event_position, held.event_offset) >= (e.position, e.backfill_offset) THEN 'behind'
         WHEN given.type != ${FULLY_READ} THEN 'ahead'
         WHEN marker.content IS NULL THEN iif(${fitsQuota}, 'ahead', 'over-quota')
         WHEN ${isNotNewer} THEN 'behind'
-        ELSE iif(${mayHaveMoved(sql`e.position`)}, 'unplaced', 'ahead') END AS status
+        ELSE iif(${mayReplaceMoved}, 'unplaced', 'ahead') END AS status
     FROM (SELECT key, ${keyOfRoom(roomId)} AS room_key, value ->> 'request' AS request,
             value ->> 'userId' AS user_id, value ->> 'threadId' AS thread_id,
             value ->> 'type' AS type, value ->> 'eventId' AS event_id,
-            value ->> 'isPlaced' AS is_placed
+            value ->> 'isPlaced' AS is_placed, value ->> 'replaces' AS replaces
           FROM ${each(rows)}) AS given
     LEFT JOIN ${events(idsOf(requests.flat()))} AS e
       ON e.event_id = given.event_id AND e.room_key = given.room_key
@@ -174,6 +179,7 @@ interface Unplaced {
   markers: readonly ReadMarker[];
   /** The events on which the markers' status depends. */
   ids: EventId[];
+  replaces: EventId | undefined;
 }
 
 /** Checks requests again, with the moved events that they depend on. */
@@ -187,7 +193,7 @@ async function checkAmongMoved(
     db.bucket,
     await db.run(locateIds(wanted, keyOfRoom(roomId))),
   );
-  const placed = requests.map(({ markers, ids }) => {
+  const placed = requests.map(({ markers, ids, replaces }) => {
     const moved: MarkedEvent[] = [];
     let failure: MatrixError | undefined;
     for (const id of ids) {
@@ -202,7 +208,7 @@ async function checkAmongMoved(
         if (isMarked || !(result.failure instanceof SegmentUnreadable)) failure = result.failure;
       }
     }
-    return { failure, markers: markers.map((marker) => ({ ...marker, moved })) };
+    return { failure, markers: markers.map((marker) => ({ ...marker, moved, replaces })) };
   });
   const rows = await db.run(
     listStatuses(
@@ -210,10 +216,12 @@ async function checkAmongMoved(
       placed.map(({ markers }) => markers),
     ),
   );
-  return placed.map(({ failure, markers }, index) => ({
-    status: failure ?? (statusOf(rows[index] ?? []) as MarkerStatus),
-    markers,
-  }));
+  const checks = placed.map(async ({ failure, markers }, index) => {
+    const status = failure ?? statusOf(rows[index] ?? []);
+    // Another request may have moved the fully read marker meanwhile.
+    return status === "unplaced" ? db.run(checkMarkers(roomId, [markers])) : { status, markers };
+  });
+  return (await Promise.all(checks)).flat();
 }
 
 /** Checks the markers of several requests against the room and the markers that they would replace. */
@@ -226,8 +234,9 @@ export function checkMarkers(
     const checks = requests.map((markers, index) => {
       const rows = statuses[index] ?? [];
       const named = markers.flatMap(({ eventId, threadId }) => [eventId, threadId]);
-      const ids = [...named, ...rows.map(({ replaced }) => replaced)].filter(isEventId);
-      return { status: statusOf(rows), markers, ids };
+      const [replaces] = rows.flatMap(({ replaced }) => replaced ?? []);
+      const ids = [...named, replaces].filter(isEventId);
+      return { status: statusOf(rows), markers, ids, replaces };
     });
     const unplaced = checks.filter(({ status }) => status === "unplaced");
     const again = unplaced.length === 0 ? [] : await checkAmongMoved(db, roomId, unplaced);

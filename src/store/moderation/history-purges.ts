@@ -31,6 +31,8 @@ export const insertHistoryPurge = (purgeId: string, purge: HistoryPurge): Query<
 export interface StoredHistoryPurge extends HistoryPurge {
   version: string;
   finishedAt: number | null;
+  /** A segment that the purge covers, and that upkeep has found to be missing or damaged. */
+  lostFolder: string | null;
 }
 
 type PurgeRow = HistoryPoint &
@@ -38,7 +40,10 @@ type PurgeRow = HistoryPoint &
 
 export const findHistoryPurge = (purgeId: string): Query<StoredHistoryPurge | undefined> =>
   sql`SELECT room_id AS roomId, version, purge.position, backfill_offset AS offset,
-        sent_before AS sentBefore, includes_local AS includesLocal, finished_at AS finishedAt
+        sent_before AS sentBefore, includes_local AS includesLocal, finished_at AS finishedAt,
+        (SELECT folder FROM segments AS s INDEXED BY unreadable_segments
+          WHERE problem IS NOT NULL AND s.room_key = purge.room_key AND messages > 0
+            AND (first_position, first_offset) < (purge.position, purge.backfill_offset)) AS lostFolder
       FROM history_purges AS purge CROSS JOIN rooms USING (room_key) WHERE purge_id = ${purgeId}`
     .first<PurgeRow>()
     .map((row) => {

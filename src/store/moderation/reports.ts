@@ -17,6 +17,7 @@ import { movedRows } from "../timeline/event-views.ts";
 import { fillInJson, jsonOrFolder, untilUnread } from "../timeline/moved-json.ts";
 
 const MAX_OPEN_REPORTS_PER_USER = 100;
+const REPORT_ATTEMPTS = 4;
 /** The latest edits of a reported message that are shown. */
 const EDITS_PER_REPORT = 20;
 
@@ -121,6 +122,23 @@ async function readEdits(db: Database, edits: readonly Edit[]): Promise<string[]
 export async function insertReport(
   db: Database,
   reporter: UserId,
+  subject: Subject,
+  reason: string,
+): Promise<boolean> {
+  for (let attempt = 0; attempt < REPORT_ATTEMPTS; attempt++) {
+    try {
+      return await tryToInsertReport(db, reporter, subject, reason);
+    } catch (error) {
+      if (!violates(error, "stale")) throw error;
+    }
+  }
+  throw unavailable("The event keeps moving. Try again");
+}
+
+/** Breaks `stale` if the event moves, or its segment is rewritten, after it has been read. */
+async function tryToInsertReport(
+  db: Database,
+  reporter: UserId,
   { userId, roomId, eventId }: Subject,
   reason: string,
 ): Promise<boolean> {
@@ -131,7 +149,7 @@ export async function insertReport(
   const [edited] = message ? await readEdits(db, (await listEdits(db, message)).slice(-1)) : [];
   const key = sql`(SELECT event_key FROM events WHERE event_key = ${message?.key})`;
   // A reported event has a row in D1 for as long as its report lasts.
-  const storing = db.batch([
+  const [, , isStored] = await db.batch([
     recallEvents(rowless),
     guard(sql`${key} IS ${message?.key}`),
     sql`INSERT INTO reports (reporter, room_key, event_key, user_id, reason, reported_at, reported_json)
@@ -141,9 +159,6 @@ export async function insertReport(
           < ${MAX_OPEN_REPORTS_PER_USER}
         RETURNING 1`.exists(),
   ]);
-  const [, , isStored] = await storing.catch((error: unknown) => {
-    throw violates(error, "stale") ? unavailable("The event has just moved. Try again") : error;
-  });
   return isStored;
 }
 

@@ -52,10 +52,11 @@ export const listOldEvents = (time: number): Query<OldEvent[]> =>
 
 /**
  * Takes events out of the timeline. In its redacted form, `json`, each keeps its place in the graph.
+ * A lost event has no such form.
  * Returns the rooms whose unread counts may have fallen, and the stream position of that change.
  */
 export function eraseMessages(
-  events: readonly { key: number; roomId: RoomId; json: string }[],
+  events: readonly { key: number; roomId: RoomId; json?: string }[],
 ): Query<{ recounted: RoomId[]; position: number }> {
   const keys = events.map(({ key }) => key);
   const rooms = [...Map.groupBy(events, ({ roomId }) => roomId)];
@@ -67,7 +68,7 @@ export function eraseMessages(
     advanceStream(),
     deleteRelations(keys),
     deleteFileEvents(sql`SELECT value FROM ${each(keys)}`),
-    shrinkEventJson(events),
+    shrinkEventJson(events.flatMap(({ key, json }) => (json ? { key, json } : []))),
     forgetInSearch(sql`SELECT value FROM ${each(keys)}`),
     sql`UPDATE events SET position = NULL, backfill_offset = NULL, contains_url = 0
         WHERE event_key IN (SELECT value FROM ${each(keys)})`.changes(),

@@ -10,8 +10,11 @@ import {
   hasJson,
   type Place,
   type Segment,
+  SEGMENT_COLUMNS,
   segmentReaching,
+  type SegmentRow,
   selectSegments,
+  toSegment,
 } from "../segments/segments.ts";
 
 /** Each event of a slice may take a look at its room's latest events. */
@@ -187,6 +190,17 @@ export const findStaleSegment = (skipped: readonly number[]): Query<Segment | un
     WHERE ${HAS_TIMELINE} AND segment_key NOT IN (SELECT value FROM ${each(skipped)}) LIMIT 1`).map(
     ([segment]) => segment,
   );
+
+/** The first recalled event after a key, and its segment. */
+export const findRecalledAfter = (
+  key: number,
+): Query<{ key: number; segment: Segment } | undefined> =>
+  sql`SELECT event_key AS recalledKey, ${SEGMENT_COLUMNS}
+      FROM recalled_events CROSS JOIN segments AS s USING (segment_key)
+      CROSS JOIN rooms ON rooms.room_key = s.room_key
+      WHERE event_key > ${key} AND ${HAS_TIMELINE} ORDER BY event_key LIMIT 1`
+    .first<SegmentRow & { recalledKey: number }>()
+    .map((row) => row && { key: row.recalledKey, segment: toSegment(row) });
 
 export const recalledFrom = ({ roomKey, key }: Segment): Sql =>
   sql`(SELECT event_key FROM recalled_events WHERE room_key = ${roomKey} AND segment_key = ${key})`;

@@ -23,17 +23,6 @@ export const markProblem = ({ key, folder, problem }: AuditedSegment): Query<unk
   sql`UPDATE segments SET problem = ${problem}
       WHERE segment_key = ${key} AND folder = ${folder}`.changes();
 
-export interface SegmentContents {
-  roomId: string;
-  events: number;
-  earliestAt: number;
-  latestAt: number;
-}
-
-export const describeSegment = (key: number): Query<SegmentContents | undefined> =>
-  sql`SELECT room_id AS roomId, events, earliest_at AS earliestAt, latest_at AS latestAt
-      FROM segments CROSS JOIN rooms USING (room_key) WHERE segment_key = ${key}`.first();
-
 /** These folders as a table, and whether a segment uses each. */
 const withUse = (folders: readonly string[]): Sql => sql`(
   SELECT value ->> 'folder' AS folder, EXISTS (

@@ -5,6 +5,7 @@ import type { Term } from "../../protocol/words.ts";
 import { type Database, DatabaseError } from "../database/database.ts";
 import { type Query, type Sql, sql } from "../database/sql.ts";
 import { scan } from "../database/table-scans.ts";
+import type { KeyRange } from "../segments/lost.ts";
 import { FIRST_COLUMNS, FIRST_TABLE, FIRST_VOLUME } from "./first-volume.ts";
 import { readIndex } from "./index-cursor.ts";
 import { type IndexEntry, selectEntries, wordsOf } from "./volumes.ts";
@@ -61,14 +62,18 @@ function mayBeOpen(
 }
 
 /** The matches of an FTS5 expression, a slice at a time, from the newest volume to the oldest. */
-async function* scanMatches(db: Database, expression: string): AsyncGenerator<IndexedMatch[]> {
+async function* scanMatches(
+  db: Database,
+  expression: string,
+  wanted: Sql = sql`TRUE`,
+): AsyncGenerator<IndexedMatch[]> {
   const { cursor } = await readIndex(db);
   for (const { id } of cursor?.volumes.toReversed() ?? []) {
     const isFirst = id === FIRST_VOLUME;
     const from = isFirst ? FIRST_TABLE : wordsOf(id);
     const matches = {
       from,
-      where: sql`${from} MATCH ${expression}`,
+      where: sql`${from} MATCH ${expression} AND ${wanted}`,
       key: ["rowid"],
       columns: isFirst ? FIRST_COLUMNS : sql`rowid AS key`,
       backwards: true,
@@ -83,6 +88,18 @@ async function* scanMatches(db: Database, expression: string): AsyncGenerator<In
       throw wasDropped ? unavailable("The search index has just changed. Search again") : error;
     }
   }
+}
+
+/** The keys in a range that the index has for a room, a slice at a time. */
+export async function* scanKeysInRoom(
+  db: Database,
+  roomKey: number,
+  { firstKey, lastKey }: KeyRange,
+): AsyncGenerator<number[]> {
+  // D1 binds a number as a real, and FTS5 narrows its scan by integers.
+  const within = sql`rowid BETWEEN CAST(${firstKey} AS INTEGER) AND CAST(${lastKey} AS INTEGER)`;
+  for await (const found of scanMatches(db, `room: ${roomKey}`, within))
+    if (found.length > 0) yield found.map(({ key }) => key);
 }
 
 /**

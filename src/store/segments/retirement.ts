@@ -22,9 +22,9 @@ export const deleteSegments = (segments: readonly Segment[]): Query<unknown> =>
   sql`DELETE FROM segments
       WHERE segment_key IN (SELECT value FROM ${each(segments.map(({ key }) => key))})`.changes();
 
-export const forgetMovedInSearch = (events: readonly MovedEvent[]): Query<unknown> =>
+export const forgetMovedInSearch = (messageKeys: readonly number[]): Query<unknown> =>
   inChunks(
-    events.filter(({ type }) => type === "m.room.message").map(({ event_key }) => event_key),
+    messageKeys,
     (keys) => sql`INSERT OR IGNORE INTO search_removals (event_key) SELECT value FROM ${keys}`,
   );
 

@@ -26,8 +26,11 @@ export interface Reader {
   viewer: Viewer;
   ignored: ReadonlySet<string>;
   upTo: number;
-  /** An aggregation whose event is in an unreadable segment ends the page, and is not just left out. */
-  needsAll?: boolean;
+  /**
+   * The aggregations that end the page if their event is in an unreadable segment. Others are left out.
+   * By default they are edits, since without its edit a message would show old text as current.
+   */
+  needs?: readonly ("m.thread" | "m.replace")[];
 }
 
 /** An event whose aggregations are wanted. Events with a lower `turn` are handled first. */
@@ -176,13 +179,15 @@ const aggregationOf = ({ turn, parentId, relType }: ChildGroup): string =>
  */
 async function fillInLatest(
   db: Database,
-  { needsAll }: Reader,
+  { needs = ["m.replace"] }: Reader,
   groups: readonly ChildGroup[],
 ): Promise<{ groups: ChildGroup[]; stop: number }> {
   const shown = groups.filter(({ relType }) => relType !== "m.reference");
   const filled = await fillInJson(db, shown);
   const unread = filled.filter((group) => group instanceof Unread);
-  const first = unread.find(({ error }) => needsAll === true || !error);
+  const first = unread.find(
+    ({ row, error }) => !error || needs.some((type) => type === row.relType),
+  );
   if (first?.error && first.row.turn === 0) throw first.error;
   const lost = new Set(unread.map(({ row }) => aggregationOf(row)));
   return {

@@ -8,6 +8,7 @@ import { each, known, type Query, type Sql, sql } from "../database/sql.ts";
 import { inForce } from "../room/room-state.ts";
 import { viewAllOrNone } from "./bounded-reads.ts";
 import { byRoom, type EventView, viewColumns, type Viewer } from "./event-views.ts";
+import { countSegmentsRead } from "./moved-json.ts";
 import {
   addMovedEvents,
   type Choices,
@@ -119,6 +120,10 @@ export function listMovedWindows(latest: LatestQuery): Query<Map<string, Overlap
   return listOverlaps(ranges, choicesOf(latest));
 }
 
+/** Once this is false, a sync's timelines have only what is in D1, and are `limited`. */
+export const maySyncReadSegments = (db: Database): boolean =>
+  countSegmentsRead(db) < SYNC_LIMITS.segments;
+
 /** Completes the windows' latest events with those that have moved. `cut` names the short ones. */
 export async function addMovedToLatest(
   db: Database,
@@ -134,7 +139,8 @@ export async function addMovedToLatest(
     stop: stops.get(roomId),
     overlap: found.moved.get(roomId),
   }));
-  const readings = await addMovedEvents(db, viewer, ranges, choicesOf(latest));
+  const choices = { ...choicesOf(latest), ...(!maySyncReadSegments(db) && { segments: 0 }) };
+  const readings = await addMovedEvents(db, viewer, ranges, choices);
   return {
     events: byRoom(readings.flatMap((reading) => reading.events)),
     cut: new Set(roomIds.filter((_, index) => readings[index]?.stop)),

@@ -11,13 +11,19 @@ import { segmentOfKey } from "../segments/segments.ts";
 /** `json`, or the folder of the segment that has it, for a row `e` of the events table. */
 export const jsonOrFolder = (json: Sql): Sql => sql`coalesce(${json}, (
   SELECT folder FROM segments
-  WHERE segment_key = ${segmentOfKey(sql`e.event_key`, sql`e.room_key`)}))`;
+  WHERE segment_key = ${segmentOfKey(sql`e.event_key`, sql`e.room_key`)}
+    AND e.event_key BETWEEN first_key AND last_key))`;
 
 /** Segments' events by folder. A segment that was left for a later read has no entry. */
 export type Contents = ReadonlyMap<string, MovedEvent[] | SegmentUnreadable>;
 
 /** What each request read last, since its next step mostly needs the same. Objects never change. */
 const lastRead = new WeakMap<Database, Contents>();
+
+const readCounts = new WeakMap<Database, number>();
+
+/** How many segments a request has asked R2 for. */
+export const countSegmentsRead = (db: Database): number => readCounts.get(db) ?? 0;
 
 const keepUnreadable = (error: unknown): SegmentUnreadable => {
   if (!(error instanceof SegmentUnreadable)) throw error;
@@ -29,6 +35,7 @@ export async function readFolders(db: Database, folders: readonly string[]): Pro
   if (folders.length === 0) return new Map();
   const held = lastRead.get(db);
   const reads = [...new Set(folders)].slice(0, PAGE_LIMITS.segmentsPerRead).map(async (folder) => {
+    if (!held?.has(folder)) readCounts.set(db, countSegmentsRead(db) + 1);
     const events = held?.get(folder) ?? readSegment(db.bucket, { folder }).catch(keepUnreadable);
     return [folder, await events] as const;
   });

@@ -31,8 +31,8 @@ test("an archive has the versions of segments that its rows use, and no others",
   const admin = await registerAdmin(server);
   const { roomId, ids } = await roomWithMessages(admin, ["Redacted before", "Redacted after"]);
   await moveEverything(server);
+  // No upkeep comes between the redaction and the backup.
   await redact(admin, roomId, ids[0]);
-  await moveEverything(server);
   const unmoved = await roomWithMessages(admin);
   const before = await readAllEvents(server);
 
@@ -110,11 +110,31 @@ test("a recovery starts each retired object's 30 days again", async () => {
   expect(await isInBucket(server, "Regretted")).toBe(true);
 });
 
-test("a backup names a segment that R2 has lost", async () => {
+test("a backup names the segments that are missing or damaged, and rewrites the others", async () => {
   const admin = await registerAdmin(server);
-  const { roomId } = await roomWithMessages(admin);
+  const rooms: Json[] = [];
+  for (let count = 0; count < 23; count++) rooms.push(await roomWithMessages(admin, ["Regretted"]));
   await moveEverything(server);
-  const [{ folder }] = await segmentsOf(server, roomId);
-  await (await server.r2()).delete(`${folder}/original`);
-  expect((await takeBackup(server, admin.accessToken)).missingFiles).toEqual([folder]);
+  // The job must not get to the segments first.
+  const job = await server.meter.fault({ from: "^JobObject", effect: "hold", times: "always" });
+  for (const { roomId, ids } of rooms) await redact(admin, roomId, ids[0]);
+  const [[missing], [damaged]] = await Promise.all(
+    rooms.slice(0, 2).map(({ roomId }) => segmentsOf(server, roomId)),
+  );
+  await (await server.r2()).delete(`${missing.folder}/original`);
+  await (await server.r2()).put(`${damaged.folder}/original`, "Damaged");
+  const { file, missingFiles } = await takeBackup(server, admin.accessToken);
+  expect(missingFiles).toEqual([missing.folder, damaged.folder]);
+  expect(await server.query("SELECT segment_key FROM recalled_events")).toEqual(
+    [missing, damaged].map(({ segment_key }) => ({ segment_key })),
+  );
+  const sound = (await listSegments(server))
+    .map(({ folder }): string => folder)
+    .filter((folder) => !missingFiles.includes(folder));
+  await job.release();
+
+  // There are more of them than a restore sends at once.
+  const target = await startEmptyServer();
+  await restore(target, file);
+  expect(await listFolders(target)).toEqual(sound.sort());
 });

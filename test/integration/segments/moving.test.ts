@@ -154,3 +154,9 @@ test("lowering the target moves the oldest history, and stops once under it", sl
   expect(await movedAmong(own, [...models, ...latest])).toEqual(models);
   expect(await readAllEvents(own)).toEqual(before);
 });
+
+test("a target that D1 could never reach counts as the highest safe one", async () => {
+  const own = await startServer({ vars: { DATABASE_TARGET_MB: "20000" } });
+  const { database } = await ok((await registerAdmin(own)).get("/_myelin/admin/v1/overview"));
+  expect(database.target_bytes).toBe(9e9);
+});

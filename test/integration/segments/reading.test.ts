@@ -161,6 +161,41 @@ describe.for(["missing", "damaged"])("a segment that is %s", (problem) => {
   });
 });
 
+test("moved history is read while the database is full, and while a backup pauses writes", async () => {
+  const alice = await server.register("alice");
+  const { roomId, root, reply, ids } = await roomWith(alice, 5);
+  async function expectReadable() {
+    expect(idsOf((await alice.messages(roomId, { limit: 100 })).chunk)).toEqual(ids);
+    await ok(alice.get(path`/rooms/${roomId}/context/${root}`));
+    const { chunk } = await ok(alice.get(V1 + path`/rooms/${roomId}/relations/${root}`));
+    expect(idsOf(chunk)).toEqual([reply]);
+    expect(idsOf((await alice.sync()).rooms.join[roomId].timeline.events)).toContain(reply);
+    const room_events = { search_term: "reply" };
+    const found = await ok(alice.post("/search", { search_categories: { room_events } }));
+    expect(found.search_categories.room_events.count).toBe(1);
+  }
+  const send = () => alice.put(path`/rooms/${roomId}/send/m.room.message/1`, notice("Refused"));
+
+  const full = await server.meter.fault({
+    binding: "DB",
+    sql: /\b(INSERT|UPDATE|REPLACE) /,
+    effect: "fail-before",
+    error: "full",
+    times: "always",
+  });
+  await expectReadable();
+  expect((await send()).status).toBe(507);
+  await full.release();
+
+  const admin = await registerAdmin(server);
+  const backups = "/_myelin/admin/v1/backups";
+  const backup = `${backups}/${(await ok(admin.post(backups, {}))).backup_id}`;
+  for (const step of ["track", "pause"]) await ok(admin.post(`${backup}/${step}`, {}));
+  await expectReadable();
+  expect((await send()).status).toBe(503);
+  await ok(admin.delete(backup));
+});
+
 test("a read that R2 fails can be tried again", async () => {
   const alice = await server.register("alice");
   const { roomId, ids } = await roomWith(alice, 5);

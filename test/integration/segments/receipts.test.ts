@@ -98,3 +98,20 @@ test("another server's receipt at a moved event is kept", async () => {
   );
   expect(await receiptsFor(alice, roomId)).toEqual([`${old} ${bob}`]);
 });
+
+test("of two fully read markers at moved events, the later is kept whichever is saved last", async () => {
+  const { alice, bob, roomId } = await roomOfTwo(server);
+  const [earlier, later] = [await note(alice, roomId), await note(alice, roomId)];
+  await alice.send(roomId, "Latest");
+  await moveOut(server, earlier, later);
+  const mark = (id: string) =>
+    ok(bob.post(path`/rooms/${roomId}/read_markers`, { "m.fully_read": id }));
+  const fault = await server.meter.fault({ binding: "MEDIA", method: "get", effect: "hold" });
+  const marking = mark(earlier);
+  await fault.untilHit();
+  await mark(later);
+  await fault.release();
+  await marking;
+  const stored = bob.get(path`/user/${bob.userId}/rooms/${roomId}/account_data/m.fully_read`);
+  expect(await ok(stored)).toEqual({ event_id: later });
+});

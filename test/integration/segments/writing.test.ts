@@ -148,3 +148,18 @@ test("a missing segment refuses only the writes that need it", async () => {
   await segment.mend();
   expect((await event(old)).content.body).toBe("Marmalade");
 });
+
+test("a report is stored though its event moves meanwhile", async () => {
+  const { alice, bob, roomId } = await withOld();
+  const target = await alice.send(roomId, notice("Rude"));
+  await alice.send(roomId, "Latest");
+  const fault = await server.meter.fault({ sql: /INSERT INTO reports/, effect: "hold" });
+  const reporting = bob.post(path`/rooms/${roomId}/report/${target}`, {});
+  await fault.untilHit();
+  await moveOut(server, target);
+  await fault.release();
+  await ok(reporting);
+  expect(await server.query("SELECT event_id FROM reports JOIN events USING (event_key)")).toEqual([
+    { event_id: target },
+  ]);
+});

@@ -1,3 +1,4 @@
+import type { Server } from "../../core/server/server.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
 import { type Query, sql } from "../../store/database/sql.ts";
 import { keyOfRoom } from "../../store/room/commit.ts";
@@ -11,7 +12,7 @@ import {
   retireFolders,
 } from "../../store/segments/retirement.ts";
 import { guardSegments, selectSegments } from "../../store/segments/segments.ts";
-import type { Server } from "../server/server.ts";
+import { findLostMessages } from "../search/lost-messages.ts";
 
 const SEGMENTS_PER_STEP = 6;
 
@@ -32,10 +33,13 @@ export async function dropSegments(
   );
   if (segments.length === 0) return false;
   const held = await Promise.all(
-    segments.map(async (segment) => ({
-      key: segment.key,
-      events: (await readSegment(server.env.MEDIA, segment).catch(ignoreUnreadable)) ?? [],
-    })),
+    segments.map(async (segment) => {
+      const events = await readSegment(server.env.MEDIA, segment).catch(ignoreUnreadable);
+      const messageKeys =
+        events?.filter(({ type }) => type === "m.room.message").map(({ event_key }) => event_key) ??
+        (await findLostMessages(server, segment));
+      return { key: segment.key, events: events ?? [], messageKeys };
+    }),
   );
   await server.db.batch([
     first,
@@ -43,7 +47,7 @@ export async function dropSegments(
     deleteMovedDeltas(held.flatMap(({ events }) => events)),
     deleteLocators(held.flatMap(({ key, events }) => locatorsIn(key, events))),
     deleteSegments(segments),
-    forgetMovedInSearch(held.flatMap(({ events }) => events)),
+    forgetMovedInSearch(held.flatMap(({ messageKeys }) => messageKeys)),
     retireFolders(
       segments.map(({ folder }) => folder),
       Date.now(),

@@ -1,0 +1,97 @@
+// What an admin can do about a segment whose object is missing or damaged: put it back, or give it up.
+import { createHash } from "node:crypto";
+import type { Server } from "../../core/server/server.ts";
+import type { LostSegment, LostSegmentsPage } from "../../platform/archive.ts";
+import { invalidParam, notFound } from "../../protocol/errors.ts";
+import { together } from "../../store/database/sql.ts";
+import { putOriginal } from "../../store/media/media-bucket.ts";
+import { type AuditedSegment, markProblem } from "../../store/operations/segment-audit.ts";
+import {
+  deleteLostReactions,
+  deleteLostSegment,
+  type DescribedSegment,
+  describeSegment,
+  listStubs,
+} from "../../store/segments/lost.ts";
+import { objectKeyOf } from "../../store/segments/objects.ts";
+import { ignoreUnreadable, readSegment } from "../../store/segments/read.ts";
+import { forgetMovedInSearch } from "../../store/segments/retirement.ts";
+import { guardSegments } from "../../store/segments/segments.ts";
+import { type Admin, logAction } from "../../store/server/admin-log.ts";
+import { invalidateRoomWriter } from "../moderation/block-room.ts";
+import { commitErasure } from "../moderation/erase-events.ts";
+import { findLostMessages } from "../search/lost-messages.ts";
+import { auditPage, examineSuspects, SUSPECTS_READ } from "./audit-segments.ts";
+import { conflict } from "./backup.ts";
+
+/** Describes those of the first suspects that cannot be read. */
+export async function findLostAmong(
+  server: Server,
+  suspects: readonly AuditedSegment[],
+): Promise<LostSegment[]> {
+  const examined = await examineSuspects(server, suspects);
+  const lost = examined.flatMap(({ folder, problem }) => (problem ? { folder, problem } : []));
+  if (lost.length === 0) return [];
+  const described = await server.db.batch(lost.map(({ folder }) => describeSegment(folder)));
+  return lost.flatMap((segment, index) => {
+    if (!described[index]) return [];
+    const { roomId, events, earliestAt, latestAt } = described[index];
+    return { ...segment, room_id: roomId, events, earliest_ts: earliestAt, latest_ts: latestAt };
+  });
+}
+
+export async function listLostSegments(server: Server, from: string): Promise<LostSegmentsPage> {
+  const { suspects, next } = await auditPage(server, from);
+  const lastRead = suspects.length > SUSPECTS_READ ? suspects[SUSPECTS_READ - 1] : undefined;
+  return {
+    segments: await findLostAmong(server, suspects),
+    next_token: lastRead ? objectKeyOf(lastRead.folder) : next,
+  };
+}
+
+async function requireSegment({ db }: Server, folder: string): Promise<DescribedSegment> {
+  const segment = await db.run(describeSegment(folder));
+  if (!segment) throw notFound("No segment has that folder");
+  return segment;
+}
+
+/** Takes only the very bytes that were written. An earlier version may have text that was redacted. */
+export async function putSegmentBack(
+  server: Server,
+  admin: Admin,
+  { folder, bytes }: { folder: string; bytes: Uint8Array },
+): Promise<void> {
+  const segment = await requireSegment(server, folder);
+  if (createHash("md5").update(bytes).digest("hex") !== segment.md5)
+    throw invalidParam("Those bytes are not the segment as it was written");
+  await putOriginal(server.env, folder, bytes);
+  await server.db.batch([
+    markProblem({ ...segment, problem: null }),
+    logAction(admin, { action: "Put history back", target: segment.roomId, detail: folder }),
+  ]);
+}
+
+/** Removes an unreadable segment's events from its room, so that reading goes on past them. */
+export async function giveSegmentUp(server: Server, admin: Admin, folder: string): Promise<void> {
+  const segment = await requireSegment(server, folder);
+  if (await readSegment(server.env.MEDIA, segment).catch(ignoreUnreadable))
+    throw conflict("That segment can be read, so nothing is lost");
+  const { roomId } = segment;
+  const indexed = await findLostMessages(server, segment);
+  const stubs = await server.db.run(listStubs(segment));
+  const isDone = await commitErasure(
+    server,
+    stubs.map((key) => ({ key, roomId })),
+    {
+      before: guardSegments([segment]),
+      after: together([
+        deleteLostSegment(segment, stubs),
+        forgetMovedInSearch(indexed),
+        invalidateRoomWriter(roomId),
+        logAction(admin, { action: "Gave up lost history", target: roomId, detail: folder }),
+      ]),
+    },
+  );
+  if (!isDone) throw conflict("The segment has just changed");
+  await deleteLostReactions(server.db, segment);
+}
