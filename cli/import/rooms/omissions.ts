@@ -1,4 +1,4 @@
-// What Synapse holds about rooms and Myelin has no place for.
+// What Synapse holds and Myelin has no place for.
 import type { Converter } from "../frame/converter.ts";
 
 const OMISSIONS = [
@@ -17,14 +17,38 @@ const OMISSIONS = [
     subject: "subscriptions to threads",
     reason: "Myelin does not support them (MSC4306)",
   },
+  {
+    table: "sticky_events",
+    subject: "marks on sticky events",
+    reason: "Myelin does not support them (MSC4354). The events stay",
+  },
+  {
+    table: "room_retention",
+    subject: "retention policies of single rooms",
+    reason:
+      "Myelin has only MESSAGE_RETENTION_DAYS. Messages that Synapse has not yet purged can be read",
+  },
+  {
+    table: "scheduled_tasks",
+    where: `status IN ('scheduled', 'active')
+      AND action IN ('purge_history', 'purge_room', 'shutdown_and_purge_room', 'redact_all_events')`,
+    subject: "purges and bulk redactions",
+    reason: "Synapse has not finished them. Let it finish, or begin them again in Myelin",
+  },
+  {
+    table: "presence_stream",
+    where: "status_msg != ''",
+    subject: "status messages",
+    reason: "presence starts afresh",
+  },
 ];
 
 export const omissions: Converter = {
   name: "Rooms",
   async convert({ source, report }) {
-    for (const { table, subject, reason } of OMISSIONS) {
+    for (const { table, where = "TRUE", subject, reason } of OMISSIONS) {
       if (!(await source.has(table))) continue;
-      const count = await source.count(`SELECT count(*) FROM ${table}`);
+      const count = await source.count(`SELECT count(*) FROM ${table} WHERE ${where}`);
       report.leaveOut(subject, reason, undefined, count);
     }
   },

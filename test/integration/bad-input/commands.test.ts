@@ -4,6 +4,7 @@ import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { locate } from "../../../cli/client/connection.ts";
 import { parseFlags, readRegistrations } from "../../../cli/commands/start-flags.ts";
+import { formatKeyFile, parseKeyFile } from "../../../cli/import/signing-keys.ts";
 import { FUZZING } from "../../support/fuzzing.ts";
 import { textLike } from "../../support/odd-text.ts";
 
@@ -30,6 +31,17 @@ test("flags", { timeout }, () => {
   );
   const property = fc.asyncProperty(fc.array(flags, { maxLength: 2 }), (args) =>
     returnsOrRefuses(() => parseFlags(args, "/")),
+  );
+  return fc.assert(property, settings);
+});
+
+test("a signing key file", { timeout }, () => {
+  const line = `ed25519 a_bc ${"A".repeat(43)}\n`;
+  const property = fc.asyncProperty(textLike([line, line + line]), (text) =>
+    returnsOrRefuses(() => {
+      const keys = parseKeyFile(text, "The file");
+      expect(parseKeyFile(keys.map(formatKeyFile).join(""), "The file")).toEqual(keys);
+    }),
   );
   return fc.assert(property, settings);
 });

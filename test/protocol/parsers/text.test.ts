@@ -8,6 +8,7 @@ import { parseAuthorisationRequest } from "../../../src/api/oauth/authorisation-
 import * as typedIds from "../../../src/api/pages/admin/typed-ids.ts";
 import { parseRegistration } from "../../../src/core/server/appservice-registration.ts";
 import { parseYaml } from "../../../src/core/server/appservice-yaml.ts";
+import { parseSynapseToken } from "../../../src/core/timeline/synapse-tokens.ts";
 import * as tokens from "../../../src/core/timeline/tokens.ts";
 import { parseLoginName, parseNewUsername } from "../../../src/features/auth/usernames.ts";
 import { parsePart } from "../../../src/features/federation/outliers.ts";
@@ -73,6 +74,10 @@ const asHeader = (text: string) => text.replaceAll(/[^ -~]/g, "");
 
 const PARSERS: Record<string, Parser> = {
   "sync token": { parse: tokens.parseSyncToken, examples: ["s1_ab_1_2_3_4_5"], refusals: INVALID },
+  "Synapse's token": {
+    parse: parseSynapseToken,
+    examples: ["t4--17_1_2_3_4_5_6_7_8", "m5~1.7~2.9_1_2_m3~1.4_4_5_6_7_8_9"],
+  },
   "sliding-sync token": { parse: tokens.parseSlidingToken, examples: ["p1_ab_1_2_3_4_5_cd_ef"] },
   "to-device token": {
     parse: tokens.parseToDeviceToken,
