@@ -1,32 +1,12 @@
 // Carries over each of Synapse's options that has a counterpart. Where the two differ, the server
 // ends up letting in no more than Synapse did.
+import { DAY_MS } from "../../src/platform/durations.ts";
 import { MEGABYTE } from "../../src/platform/limits/media.ts";
 import { checkSetting, type SettingName } from "../../src/platform/settings.ts";
-import { type Section, sectionOf, type SynapseConfig } from "./frame/config.ts";
+import { amountOf, MILLISECONDS, type Section, sectionOf, type SynapseConfig } from "./frame/config.ts";
 import type { Converter } from "./frame/converter.ts";
 
-const DAY_MS = 86_400_000;
 const BYTES = { K: 2 ** 10, M: 2 ** 20, G: 2 ** 30, T: 2 ** 40 };
-const MILLISECONDS = {
-  s: 1000,
-  m: 60_000,
-  h: 3_600_000,
-  d: DAY_MS,
-  w: 7 * DAY_MS,
-  y: 365 * DAY_MS,
-};
-
-/** A size or a duration such as `50M` or `90d`, in whole units of `per`, rounded up. */
-function amountOf(
-  value: unknown,
-  suffixes: Record<string, number>,
-  per: number,
-): number | undefined {
-  if (typeof value !== "string" && typeof value !== "number") return undefined;
-  const text = String(value).replaceAll("_", "");
-  const unit = suffixes[text.slice(-1)];
-  return Math.ceil((unit ? Number(text.slice(0, -1)) * unit : Number(text)) / per);
-}
 
 const listOf = (value: unknown): unknown[] => (Array.isArray(value) ? value : []);
 

@@ -2,6 +2,7 @@
 import fs from "node:fs";
 import path from "node:path";
 import { parseDocument, type Scalar, visit } from "yaml";
+import { DAY_MS } from "../../../src/platform/durations.ts";
 import { isServerName } from "../../../src/protocol/identifiers.ts";
 
 export type Section = Record<string, unknown>;
@@ -11,6 +12,27 @@ export const isSection = (value: unknown): value is Section =>
 
 /** A nested part of the configuration, which is empty if it is absent. */
 export const sectionOf = (value: unknown): Section => (isSection(value) ? value : {});
+
+export const MILLISECONDS = {
+  s: 1000,
+  m: 60_000,
+  h: 3_600_000,
+  d: DAY_MS,
+  w: 7 * DAY_MS,
+  y: 365 * DAY_MS,
+};
+
+/** A size or a duration such as `50M` or `90d`, in whole units of `per`, rounded up. */
+export function amountOf(
+  value: unknown,
+  suffixes: Record<string, number>,
+  per: number,
+): number | undefined {
+  if (typeof value !== "string" && typeof value !== "number") return undefined;
+  const text = String(value).replaceAll("_", "");
+  const unit = suffixes[text.slice(-1)];
+  return Math.ceil((unit ? Number(text.slice(0, -1)) * unit : Number(text)) / per);
+}
 
 export function readText(file: string): string {
   try {

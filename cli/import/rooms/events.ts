@@ -102,11 +102,15 @@ function isInOrder(draft: Draft, room: Room, row: Row, { metadata, parents }: Pa
   return parents.length > 0 && parents.every((id) => findNode(draft, room.key, id)?.position);
 }
 
-function store({ config, draft }: Import, room: Room, row: Row, parsed: Parsed): void {
+function store({ config, draft, report }: Import, room: Room, row: Row, parsed: Parsed): void {
   const { pdu, metadata, authIds } = parsed;
   const key = eventKeyOf(row.ordering);
   const outcome = outcomeOf(row, metadata);
   const hasState = !row.outlier && row.state_group !== null;
+  if (!hasState && !row.outlier && outcome !== "rejected") {
+    const reason = "Synapse has lost the state at these events. They move as outliers";
+    report.leaveOut("places in history", reason, row.event_id);
+  }
   const isPlaced = hasState && isInOrder(draft, room, row, parsed);
   const isOurs = serverNameOf(pdu.sender) === config.serverName || !!metadata.send_on_behalf_of;
   const impliesCreate = room.rules.roomIdIsCreateHash && pdu.type !== "m.room.create";

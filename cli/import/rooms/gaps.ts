@@ -24,9 +24,9 @@ function fill(draft: Draft, stretch: Stretch): boolean {
   const { room_key, position } = stretch;
   const placed = draft.run(
     `UPDATE nodes SET position = ?2, backfill_offset = -nth FROM (
-       SELECT event_key AS key, row_number() OVER (ORDER BY depth DESC, ordering DESC) AS nth
+       SELECT id, row_number() OVER (ORDER BY depth DESC, ordering DESC) AS nth
        FROM reached CROSS JOIN nodes ON event_id = id WHERE +room_key = ?1 AND ${IS_UNPLACED})
-     WHERE room_key = ?1 AND event_key = key`,
+     WHERE event_id = id`,
     room_key,
     position,
   );

@@ -29,7 +29,7 @@ export interface Node {
 /** A room's nodes lie together, since most steps go through one room at a time. */
 export function createNodes(draft: Draft): void {
   draft.run(`CREATE TABLE work.nodes (
-    room_key, event_key, event_id UNIQUE, type, state_key, sender, contains_url, sent_at,
+    room_key, event_key UNIQUE, event_id UNIQUE, type, state_key, sender, contains_url, sent_at,
     received_at, outcome, auth_ids, relay, ordering, depth, parents, state_group, was_outlier,
     replaces_id, setting, is_shown, position, backfill_offset, follows_gap DEFAULT 0,
     is_reached DEFAULT 0, redacted_by,

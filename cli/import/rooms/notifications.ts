@@ -13,8 +13,8 @@ import { findRoom } from "./rooms.ts";
 const NOTIFY = '["notify"]';
 const HIGHLIGHT = '["notify",{"set_tweak":"sound","value":"default"},{"set_tweak":"highlight"}]';
 
-/** How far back the events behind a count are looked for. */
-const EVENTS_SEARCHED = 10 * NOTIFICATIONS_EXAMINED;
+/** How far back the events behind a count are looked for. Reactions and other threads lie between them. */
+const eventsSearchedFor = (count: number): number => 200 + 5 * count;
 
 interface Row {
   room_id: string;
@@ -77,7 +77,7 @@ function spreadCount(draft: Draft, summary: Summary, { roomKey, userKey, threadI
   const insert = sql`
     INSERT INTO notified SELECT ${roomKey}, ${userKey}, e.event_key, ${threadId}, ${NOTIFY}, 0
     FROM (SELECT event_key FROM ${among} AND position > ${after} AND position <= ${upTo}
-          AND backfill_offset = 0 ORDER BY position DESC LIMIT ${EVENTS_SEARCHED})
+          AND backfill_offset = 0 ORDER BY position DESC LIMIT ${eventsSearchedFor(wanted)})
     CROSS JOIN events AS e USING (event_key)
     WHERE sender != ${summary.user_id} AND redacted_by IS NULL AND ${threadOf(sql`e.event_key`)} = ${threadId}
       AND NOT EXISTS (SELECT 1 FROM notified

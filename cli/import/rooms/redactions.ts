@@ -1,24 +1,25 @@
-// Synapse keeps a redacted event's content for a while or for ever, and redacts it at each read.
-// Myelin keeps only the redacted form.
+// Synapse keeps the content of redacted and expired events for a while or for ever, and hides it at
+// each read. Myelin keeps only the redacted form.
 import { exactJson } from "../../../src/protocol/canonical-json.ts";
 import { serverNameOf, type UserId } from "../../../src/protocol/identifiers.ts";
 import { redact } from "../../../src/protocol/redaction.ts";
+import { amountOf, MILLISECONDS, sectionOf } from "../frame/config.ts";
 import type { Converter, Import } from "../frame/converter.ts";
 import type { Draft } from "../frame/draft.ts";
 import { findNode, type Node } from "./nodes.ts";
-import { findRoom, readPdu, type Room } from "./rooms.ts";
+import { findRoom, listRooms, readPdu, type Room } from "./rooms.ts";
 
 const IS_NODE = "room_key = ? AND event_key = ?";
 
 const serverOf = ({ sender }: Node): string => serverNameOf(sender as UserId);
 
-function erase(draft: Draft, room: Room, key: number, by: Node): void {
+function erase(draft: Draft, room: Room, key: number, by?: Node): void {
   const json = exactJson(redact(readPdu(draft, key), room.rules));
   draft.run("UPDATE event_json SET json = ? WHERE event_key = ?", json, key);
   draft.run("DELETE FROM children WHERE event_key = ?", key);
   draft.run(
     `UPDATE nodes SET contains_url = 0, redacted_by = coalesce(redacted_by, ?) WHERE ${IS_NODE}`,
-    by.event_key,
+    by?.event_key,
     room.key,
     key,
   );
@@ -74,14 +75,42 @@ async function applyBans({ source, draft }: Import): Promise<void> {
     const room = findRoom(draft, row.room_id);
     const ban = room && findNode(draft, room.key, row.redacting_event_id);
     if (!ban || ban.outcome === "rejected") continue;
+    draft.run("CREATE INDEX IF NOT EXISTS work.nodes_by_sender ON nodes (room_key, sender, ordering)");
     const targets = draft.iterate<Node>(
-      `SELECT event_key FROM nodes WHERE room_key = ? AND sender = ? AND type != 'm.room.create'
-         AND ordering < ? ORDER BY ordering`,
+      `SELECT event_key FROM nodes INDEXED BY nodes_by_sender WHERE room_key = ? AND sender = ? AND type != 'm.room.create'
+         AND ordering < ?`,
       room.key,
       row.user_id,
       row.redact_end_ordering ?? Number.MAX_SAFE_INTEGER,
     );
     for (const { event_key } of targets) erase(draft, room, event_key, ban);
+  }
+}
+
+const LIFETIME = `SELECT max_lifetime FROM room_retention JOIN current_state_events USING (event_id, room_id)
+  WHERE room_id = ?`;
+
+/** Messages that are past their room's retention leave the timeline, as Myelin's own retention has it. */
+async function applyRetention({ config, source, draft, report }: Import): Promise<void> {
+  const { enabled, default_policy } = sectionOf(config.options.retention);
+  if (!enabled) return;
+  const byDefault = amountOf(sectionOf(default_policy).max_lifetime, MILLISECONDS, 1);
+  for (const room of listRooms(draft)) {
+    const own = await source.first<{ max_lifetime: number | null }>(LIFETIME, room.id);
+    const lifetime = own?.max_lifetime ?? byDefault;
+    if (lifetime === undefined) continue;
+    const expired = draft.iterate<Node>(
+      "SELECT event_key FROM nodes WHERE room_key = ? AND state_key IS NULL AND sent_at < ? ORDER BY sent_at",
+      room.key,
+      Date.now() - lifetime,
+    );
+    for (const { event_key } of expired) {
+      erase(draft, room, event_key);
+      draft.run(`UPDATE nodes SET is_shown = 0 WHERE ${IS_NODE}`, room.key, event_key);
+    }
+    report.note(
+      "Messages past Synapse's retention are erased. No more will expire unless you set MESSAGE_RETENTION_DAYS, which applies to every room.",
+    );
   }
 }
 
@@ -91,5 +120,6 @@ export const redactions: Converter = {
     for await (const row of run.source.rows<RedactionRow>(REDACTIONS))
       applyRedaction(run.draft, row);
     await applyBans(run);
+    await applyRetention(run);
   },
 };

@@ -119,7 +119,7 @@ export class GroupWalker {
     const changes: Changes = new Map();
     if (this.#steps.length === 0)
       for (const piece of this.state.keys()) changes.set(piece, undefined);
-    const entries = this.#draft.iterate<{ piece: Piece; event_key: number | null }>(
+    const entries = this.#draft.all<{ piece: Piece; event_key: number | null }>(
       "SELECT piece, event_key FROM group_entries WHERE state_group = ?",
       group,
     );

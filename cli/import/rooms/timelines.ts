@@ -20,7 +20,7 @@ const INSERT_EVENTS = `
     relay, follows_gap, redacted_by, state_base, state_deltas, visibility, sender_member, replaces,
     iif(is_shown, position, NULL), iif(is_shown, backfill_offset, NULL),
     is_shown AND (backfill_offset != 0 OR abs(received_at - sent_at) > ${TIMELY_MS})
-  FROM nodes LEFT JOIN states USING (room_key, event_key) ORDER BY event_key`;
+  FROM nodes LEFT JOIN states USING (room_key, event_key) ORDER BY nodes.event_key`;
 
 const INSERT_RELATIONS = `
   INSERT INTO relations (event_key, room_key, position, backfill_offset, sender,
