@@ -70,7 +70,9 @@ class Writer {
       depth,
       origin_server_ts: time,
       prev_events: room.latest ? [room.latest] : [],
-      auth_events: ["m.room.create ", `m.room.member ${sender}`].flatMap((piece) => idOf(piece) ?? []),
+      auth_events: ["m.room.create ", `m.room.member ${sender}`].flatMap(
+        (piece) => idOf(piece) ?? [],
+      ),
       hashes: { sha256: text(43) },
       signatures: { [SERVER_NAME]: { "ed25519:test": text(86) } },
       unsigned: { age_ts: time, replaces_state: idOf(`${type} ${state_key}`) },
@@ -108,7 +110,11 @@ function draftOf(nth: number, { latest }: Room, sender: string): Draft {
     const content = { "m.relates_to": { rel_type: "m.annotation", event_id: latest, key: "+1" } };
     return { type: "m.reaction", sender, content };
   }
-  const content = { algorithm: "m.megolm.v1.aes-sha2", session_id: text(43), ciphertext: text(400) };
+  const content = {
+    algorithm: "m.megolm.v1.aes-sha2",
+    session_id: text(43),
+    ciphertext: text(400),
+  };
   return { type: "m.room.encrypted", sender, content };
 }
 
@@ -117,7 +123,8 @@ export function fillHistory(file: string, events: number): void {
   let seed = 1;
   const random = (below: number): number => (seed = (seed * 48_271) % 2_147_483_647) % below;
   const userId = (nth: number): string => `@user${nth}:${SERVER_NAME}`;
-  for (let nth = 0; nth < USERS; nth++) writer.insert("users", { name: userId(nth), creation_ts: 1 });
+  for (let nth = 0; nth < USERS; nth++)
+    writer.insert("users", { name: userId(nth), creation_ts: 1 });
   const rooms = Array.from({ length: ROOMS }, (): Room => {
     const room = { id: `!${text(18)}:${SERVER_NAME}`, depth: 0, chain: 0, state: new Map() };
     writer.insert("rooms", { room_id: room.id, room_version: "10", is_public: 0 });
@@ -132,7 +139,8 @@ export function fillHistory(file: string, events: number): void {
   }
   for (const { id: room_id, latest = "", state } of rooms) {
     writer.insert("event_forward_extremities", { room_id, event_id: latest });
-    for (const entry of state.values()) writer.insert("current_state_events", { room_id, ...entry });
+    for (const entry of state.values())
+      writer.insert("current_state_events", { room_id, ...entry });
   }
   writer.sqlite.exec("COMMIT");
   writer.sqlite.close();

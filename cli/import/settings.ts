@@ -3,7 +3,13 @@
 import { DAY_MS } from "../../src/platform/durations.ts";
 import { MEGABYTE } from "../../src/platform/limits/media.ts";
 import { checkSetting, type SettingName } from "../../src/platform/settings.ts";
-import { amountOf, MILLISECONDS, type Section, sectionOf, type SynapseConfig } from "./frame/config.ts";
+import {
+  amountOf,
+  MILLISECONDS,
+  type Section,
+  sectionOf,
+  type SynapseConfig,
+} from "./frame/config.ts";
 import type { Converter } from "./frame/converter.ts";
 
 const BYTES = { K: 2 ** 10, M: 2 ** 20, G: 2 ** 30, T: 2 ** 40 };

@@ -75,7 +75,9 @@ async function applyBans({ source, draft }: Import): Promise<void> {
     const room = findRoom(draft, row.room_id);
     const ban = room && findNode(draft, room.key, row.redacting_event_id);
     if (!ban || ban.outcome === "rejected") continue;
-    draft.run("CREATE INDEX IF NOT EXISTS work.nodes_by_sender ON nodes (room_key, sender, ordering)");
+    draft.run(
+      "CREATE INDEX IF NOT EXISTS work.nodes_by_sender ON nodes (room_key, sender, ordering)",
+    );
     const targets = draft.iterate<Node>(
       `SELECT event_key FROM nodes INDEXED BY nodes_by_sender WHERE room_key = ? AND sender = ? AND type != 'm.room.create'
          AND ordering < ?`,

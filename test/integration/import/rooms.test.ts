@@ -60,7 +60,9 @@ class Synapse {
   }
 
   insert(table: keyof typeof TABLES, ...values: (string | number | null)[]): void {
-    this.#sqlite.prepare(`INSERT INTO ${table} VALUES (${values.map(() => "?").join()})`).run(...values);
+    this.#sqlite
+      .prepare(`INSERT INTO ${table} VALUES (${values.map(() => "?").join()})`)
+      .run(...values);
   }
 
   addGroup(entries: State, parent?: number): number {
@@ -73,7 +75,10 @@ class Synapse {
   }
 
   /** Each event is deeper than the one before. A group of 0 makes an outlier. */
-  add(id: string, { pdu, parents = [], ordering, group = 1, metadata = {}, isRejected }: Made = {}) {
+  add(
+    id: string,
+    { pdu, parents = [], ordering, group = 1, metadata = {}, isRejected }: Made = {},
+  ) {
     const depth = ++this.#depth;
     const json = JSON.stringify({
       type: "m.room.message",
@@ -124,7 +129,9 @@ function stateAt(draft: Draft, base: number, deltas = "[]"): State {
 
 const historyOf = (draft: Draft): string[] =>
   draft
-    .all<Json>("SELECT event_id FROM events WHERE position IS NOT NULL ORDER BY position, backfill_offset")
+    .all<Json>(
+      "SELECT event_id FROM events WHERE position IS NOT NULL ORDER BY position, backfill_offset",
+    )
     .map(({ event_id }) => event_id);
 
 /** A graph with forks, merges, resets and refused events. Its first part was backfilled. */
@@ -144,7 +151,12 @@ function growRoom(synapse: Synapse, seed: number) {
     const [user, isRejected] = [pick(users), isLive && chance(20)];
     const piece = `m.room.member ${user}`;
     const content = { membership: pick(["join", "join", "leave"]) };
-    const member = { type: "m.room.member", state_key: user, content, unsigned: { replaces_state: before[piece] } };
+    const member = {
+      type: "m.room.member",
+      state_key: user,
+      content,
+      unsigned: { replaces_state: before[piece] },
+    };
     const isState = chance(2);
     const after = isState && !isRejected ? { ...before, [piece]: id } : before;
     if (after !== before)
@@ -172,14 +184,18 @@ test.for([1, 2])("the state before each event is Synapse's, with seed %i", async
 
   for (const { id, before } of made) {
     const event = draft.get<Json>("SELECT * FROM events WHERE event_id = ?", id);
-    const idOf = (key: number) => draft.get<Json>("SELECT * FROM events WHERE event_key = ?", key)?.event_id;
+    const idOf = (key: number) =>
+      draft.get<Json>("SELECT * FROM events WHERE event_key = ?", key)?.event_id;
     expect(stateAt(draft, event.state_base, event.state_deltas ?? undefined), id).toEqual(before);
     expect(idOf(event.sender_member), id).toBe(before[`m.room.member ${event.sender}`]);
     expect(idOf(event.replaces), id).toBe(before[`m.room.member ${event.state_key}`]);
   }
   expect(draft.count("SELECT max(json_array_length(state_deltas)) FROM events")).toBeLessThan(8);
   expect(stateAt(draft, FOREVER - 1)).toEqual(current);
-  const joined = draft.count("SELECT count(*) FROM room_state WHERE membership = 'join' AND until = ?", FOREVER);
+  const joined = draft.count(
+    "SELECT count(*) FROM room_state WHERE membership = 'join' AND until = ?",
+    FOREVER,
+  );
   expect(draft.count("SELECT joined_count FROM rooms")).toBe(joined);
   expect(draft.count("SELECT sum(joined) FROM room_servers")).toBe(joined);
   expect(draft.count("SELECT count(*) FROM gaps")).toBe(0);
@@ -195,7 +211,11 @@ test("backfilled events, an old invite and an island take their places around th
   synapse.add("$refused", { parents: ["$join"], ordering: 6, metadata: { soft_failed: true } });
   synapse.add("$next", { parents: ["$refused", "$unfetched"], ordering: 7 });
   synapse.add("$outlier", { ordering: -4, group: 0 });
-  synapse.add("$dummy", { parents: ["$outlier"], ordering: 8, pdu: { type: "org.matrix.dummy_event" } });
+  synapse.add("$dummy", {
+    parents: ["$outlier"],
+    ordering: 8,
+    pdu: { type: "org.matrix.dummy_event" },
+  });
   synapse.add("$last", { parents: ["$dummy"], ordering: 9 });
   const { draft } = await synapse.convert();
 
@@ -218,7 +238,9 @@ test("content that Synapse would redact on reading is gone, and other content st
     synapse.add(`${target}-redaction`, { pdu, metadata: { recheck_redaction: true }, ...made });
     synapse.insert("redactions", `${target}-redaction`, target);
   }
-  const reply = { content: { body: "", "m.relates_to": { rel_type: "m.thread", event_id: "$root" } } };
+  const reply = {
+    content: { body: "", "m.relates_to": { rel_type: "m.thread", event_id: "$root" } },
+  };
   for (const id of ["$own", "$moderated", "$forged", "$refused"]) synapse.add(id, { pdu: reply });
   addRedaction("$own", "@bob:far.test");
   addRedaction("$moderated", "@mod:near.test", { metadata: {} });
@@ -226,16 +248,27 @@ test("content that Synapse would redact on reading is gone, and other content st
   addRedaction("$refused", "@bob:far.test", { isRejected: true });
   addRedaction("$absent", "@bob:far.test");
   synapse.add("$spam", { pdu: { sender: "@spammer:far.test" } });
-  synapse.add("$ban", { pdu: { type: "m.room.member", state_key: "@spammer:far.test", content: {} } });
+  synapse.add("$ban", {
+    pdu: { type: "m.room.member", state_key: "@spammer:far.test", content: {} },
+  });
   synapse.add("$reformed", { pdu: { sender: "@spammer:far.test" }, ordering: 50 });
   synapse.insert("room_ban_redactions", ROOM, "@spammer:far.test", "$ban", 40);
   const { draft } = await synapse.convert();
 
   const idsIn = (tables: string) =>
-    draft.all<Json>(`SELECT event_id FROM events JOIN ${tables} ORDER BY event_key`).map((row) => row.event_id);
-  expect(idsIn("event_json USING (event_key) WHERE json LIKE '%body%'")).toEqual(["$forged", "$refused", "$reformed"]);
+    draft
+      .all<Json>(`SELECT event_id FROM events JOIN ${tables} ORDER BY event_key`)
+      .map((row) => row.event_id);
+  expect(idsIn("event_json USING (event_key) WHERE json LIKE '%body%'")).toEqual([
+    "$forged",
+    "$refused",
+    "$reformed",
+  ]);
   expect(idsIn("relations USING (event_key)")).toEqual(["$forged", "$refused"]);
-  expect(historyOf(draft).filter((id) => id.endsWith("-redaction"))).toEqual(["$own-redaction", "$moderated-redaction"]);
+  expect(historyOf(draft).filter((id) => id.endsWith("-redaction"))).toEqual([
+    "$own-redaction",
+    "$moderated-redaction",
+  ]);
   expect(draft.all("SELECT target_id, only_from FROM waiting_redactions")).toEqual([
     { target_id: "$absent", only_from: "far.test" },
   ]);
@@ -245,18 +278,23 @@ test.for([
   { retention: { default_policy: { max_lifetime: "1d" } }, kept: ["$old", "$recent"] },
   { retention: { enabled: true, default_policy: { max_lifetime: "1d" } }, kept: ["$recent"] },
   { retention: { enabled: true, default_policy: { max_lifetime: "1d" } }, own: 1000, kept: [] },
-])("only messages that Synapse hides as expired are erased: $kept stay", async ({ retention, own, kept }) => {
-  const synapse = new Synapse();
-  synapse.add("$policy", { pdu: { type: "m.room.retention", state_key: "" } });
-  synapse.insert("current_state_events", ROOM, "m.room.retention", "", "$policy");
-  synapse.insert("room_retention", ROOM, "$policy", own ?? null);
-  synapse.add("$old");
-  synapse.add("$recent", { pdu: { origin_server_ts: Date.now() - 3_600_000 } });
-  const { draft } = await synapse.convert({ retention });
+])(
+  "only messages that Synapse hides as expired are erased: $kept stay",
+  async ({ retention, own, kept }) => {
+    const synapse = new Synapse();
+    synapse.add("$policy", { pdu: { type: "m.room.retention", state_key: "" } });
+    synapse.insert("current_state_events", ROOM, "m.room.retention", "", "$policy");
+    synapse.insert("room_retention", ROOM, "$policy", own ?? null);
+    synapse.add("$old");
+    synapse.add("$recent", { pdu: { origin_server_ts: Date.now() - 3_600_000 } });
+    const { draft } = await synapse.convert({ retention });
 
-  expect(historyOf(draft)).toEqual(["$policy", ...kept]);
-  expect(draft.count("SELECT count(*) FROM event_json WHERE json LIKE '%body%'")).toBe(1 + kept.length);
-});
+    expect(historyOf(draft)).toEqual(["$policy", ...kept]);
+    expect(draft.count("SELECT count(*) FROM event_json WHERE json LIKE '%body%'")).toBe(
+      1 + kept.length,
+    );
+  },
+);
 
 test("odd numbers keep their text, and what cannot move is reported", async () => {
   const synapse = new Synapse();
@@ -270,7 +308,11 @@ test("odd numbers keep their text, and what cannot move is reported", async () =
   const { json } = draft.get<Json>("SELECT json FROM event_json");
   expect(json).toContain('{"float":1.0,"huge":9223372036854775807}');
   expect(json).not.toContain("unsigned");
-  expect(report.omissions.flatMap(({ examples }) => examples)).toEqual(["!trial:far.test", "$bad", "$trial"]);
+  expect(report.omissions.flatMap(({ examples }) => examples)).toEqual([
+    "!trial:far.test",
+    "$bad",
+    "$trial",
+  ]);
 });
 
 test("a room whose state Synapse lacks stops the import", async () => {

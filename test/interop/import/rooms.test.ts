@@ -98,7 +98,10 @@ const openGaps: Scene = async ({ erin, bob }) => {
   const page = await erin.inRoom("GET", roomId, "/messages?dir=b&limit=5");
   expect(page.chunk).toHaveLength(5);
   const { origin_server_ts: ts } = await bob.inRoom("GET", roomId, `/event/${escape(first)}`);
-  await erin.call("GET", `/_matrix/client/v1/rooms/${escape(roomId)}/timestamp_to_event?dir=f&ts=${ts}`);
+  await erin.call(
+    "GET",
+    `/_matrix/client/v1/rooms/${escape(roomId)}/timestamp_to_event?dir=f&ts=${ts}`,
+  );
   await erin.inRoom("POST", roomId, "/leave", {});
   await bob.untilMembership(roomId, erin, "leave");
   await bob.say(roomId, "While she was away");
@@ -124,7 +127,9 @@ const hiddenHistory: Scene = async ({ alice, carol }) => {
   for (const action of ["/leave", "/forget"]) await carol.inRoom("POST", forgotten, action, {});
   return async () => {
     expect(bodiesOf(await carol.history(roomId))).toEqual(["During"]);
-    expect((await carol.fetch("GET", `/rooms/${escape(forgotten)}/messages?dir=b`)).status).toBe(403);
+    expect((await carol.fetch("GET", `/rooms/${escape(forgotten)}/messages?dir=b`)).status).toBe(
+      403,
+    );
   };
 };
 
@@ -149,9 +154,12 @@ const unreadThreads: Scene = async ({ alice, carol }) => {
   await alice.say(roomId, "Reply", { "m.relates_to": { rel_type: "m.thread", event_id: root } });
   await alice.say(roomId, "Carol!", { "m.mentions": { user_ids: [carol.userId] } });
   await alice.say(roomId, "Quiet", { msgtype: "m.notice" });
-  const send = () => alice.inRoom("PUT", roomId, "/send/m.room.message/once", { msgtype: "m.text", body: "Last" });
+  const send = () =>
+    alice.inRoom("PUT", roomId, "/send/m.room.message/once", { msgtype: "m.text", body: "Last" });
   const sent = await send();
-  const filter = escape(JSON.stringify({ room: { timeline: { unread_thread_notifications: true } } }));
+  const filter = escape(
+    JSON.stringify({ room: { timeline: { unread_thread_notifications: true } } }),
+  );
   async function readCounts() {
     const room = (await carol.call("GET", `/sync?filter=${filter}`)).rooms.join[roomId];
     const counts = [room.unread_notifications, room.unread_thread_notifications?.[root]];
@@ -171,22 +179,33 @@ const delayedEvent: Scene = async ({ erin }) => {
   const path = "/send/m.room.message/later?org.matrix.msc4140.delay=3600000";
   const { delay_id } = await erin.inRoom("PUT", roomId, path, { msgtype: "m.text", body: "Later" });
   return async () => {
-    await erin.call("POST", `/_matrix/client/unstable/org.matrix.msc4140/delayed_events/${delay_id}/send`, {});
+    await erin.call(
+      "POST",
+      `/_matrix/client/unstable/org.matrix.msc4140/delayed_events/${delay_id}/send`,
+      {},
+    );
     await expect.poll(async () => bodiesOf(await erin.history(roomId))).toEqual(["Later"]);
   };
 };
 
 const moderation: Scene = async ({ site, erin, bob }) => {
   const roomId = await erin.createRoom({});
-  await erin.inRoom("POST", roomId, `/report/${escape(await erin.say(roomId, "Rude"))}`, { reason: "Rudeness" });
+  await erin.inRoom("POST", roomId, `/report/${escape(await erin.say(roomId, "Rude"))}`, {
+    reason: "Rudeness",
+  });
   const blocked = await bob.createRoom(PUBLIC);
   const admin = await Account.register(site);
-  runInDatabase(site, `UPDATE users SET admin = 1 WHERE name = '${admin.userId}';
-    INSERT INTO blocked_rooms (room_id, user_id) VALUES ('${blocked}', '${admin.userId}')`);
+  runInDatabase(
+    site,
+    `UPDATE users SET admin = 1 WHERE name = '${admin.userId}';
+    INSERT INTO blocked_rooms (room_id, user_id) VALUES ('${blocked}', '${admin.userId}')`,
+  );
   return async () => {
     await expect(erin.enter("join", blocked, bob.home)).rejects.toThrow("403");
     const { event_reports } = await admin.call("GET", "/_synapse/admin/v1/event_reports");
-    expect(event_reports).toMatchObject([{ room_id: roomId, user_id: erin.userId, reason: "Rudeness" }]);
+    expect(event_reports).toMatchObject([
+      { room_id: roomId, user_id: erin.userId, reason: "Rudeness" },
+    ]);
   };
 };
 
