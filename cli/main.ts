@@ -41,7 +41,10 @@ const COMMANDS = new Map<string, { summary: string; load: () => Promise<Command>
       load: () => import("./commands/history.ts"),
     },
   ],
-  ["import", { summary: "", load: () => import("./commands/import.ts") }],
+  [
+    "import",
+    { summary: "Copy a Synapse into an empty server", load: () => import("./commands/import.ts") },
+  ],
   [
     "keys",
     {
@@ -57,10 +60,7 @@ const COMMANDS = new Map<string, { summary: string; load: () => Promise<Command>
 
 const help = `Usage: myelin COMMAND [flags]
 
-${[...COMMANDS]
-  .filter(([, { summary }]) => summary)
-  .map(([name, { summary }]) => `  ${name.padEnd(10)}${summary}`)
-  .join("\n")}
+${[...COMMANDS].map(([name, { summary }]) => `  ${name.padEnd(10)}${summary}`).join("\n")}
 
 Each command explains itself with --help. myelin --version shows the version.`;
 

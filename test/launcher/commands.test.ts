@@ -23,6 +23,7 @@ test("every command that the help lists explains itself", slow, async () => {
     "restore",
     "recover",
     "history",
+    "import",
     "keys",
     "user",
   ]);
