@@ -20,13 +20,16 @@ import { checkPostQuantum } from "./post-quantum.ts";
 
 export const help = `Usage: myelin doctor [flags]
 
-Checks a server's bindings, migrations, discovery, keys, signed requests and TLS, and says how to fix
-what is wrong. It exits with status 1 if a check fails. With --url and no token, it checks what
-anyone can see.
+Checks a server's bindings, migrations, moved history, discovery, keys, signed requests and TLS, and
+says how to fix what is wrong. It exits with status 1 if a check fails. With --url and no token, it
+checks what anyone can see.
 
   --json                Print the findings as JSON
 
 ${connectionHelp}`;
+
+/** The server's own checks go through R2's list of old history, and read some of it. */
+const INSIDE_MS = 60_000;
 
 const options = { ...connectionOptions, json: { type: "boolean" } } as const;
 
@@ -62,7 +65,8 @@ async function examine(server: Connection): Promise<Finding[]> {
 const withTimeout = (): RequestInit => ({ signal: AbortSignal.timeout(DOCTOR_LIMITS.probeMs) });
 
 async function askAsAdmin(server: Connection): Promise<Inside> {
-  const reply = await server.fetch("/_myelin/admin/v1/doctor/inside", withTimeout());
+  const signal = AbortSignal.timeout(INSIDE_MS);
+  const reply = await server.fetch("/_myelin/admin/v1/doctor/inside", { signal });
   const body = (await reply.json()) as { findings: Finding[]; server: ExpectedServer };
   return withOwnScheme({ findings: body.findings, expected: body.server }, server);
 }

@@ -23,7 +23,7 @@ export const help = `Usage: myelin history lost [flags]
 
 Old history is kept in R2, in segments. Nobody can scroll past one that is missing or damaged.
 
-lost lists those segments.
+lost reads every segment, and lists those.
 repair puts back each that the backup FILE has, and changes nothing else.
 give-up removes their messages from their rooms for good, so that older ones can be reached again.
 
@@ -34,9 +34,9 @@ const LOST = "/_myelin/admin/v1/lost_segments";
 const withQuery = (query: Record<string, string>): string =>
   `${LOST}?${new URLSearchParams(query).toString()}`;
 
-async function listLost(connection: Connection): Promise<LostSegment[]> {
+export async function listLost(connection: Connection): Promise<LostSegment[]> {
   const lost: LostSegment[] = [];
-  for (let from: string | undefined = ""; from !== undefined;) {
+  for (let from: string | undefined = "0"; from !== undefined;) {
     const target = withQuery({ from });
     const page: LostSegmentsPage = await withRetries(() => connection.json("GET", target));
     lost.push(...page.segments);

@@ -18,7 +18,7 @@ export const lostSegmentRoutes: Route[] = [
     path,
     access: "admin",
     rate: "backup",
-    query: z.object({ from: z.string().max(100).default("") }),
+    query: z.object({ from: z.coerce.number().int().nonnegative().default(0) }),
     handle: ({ server, query }) => listLostSegments(server, query.from),
   }),
 

@@ -3,7 +3,7 @@ import pMap from "p-map";
 import type { Server } from "../../core/server/server.ts";
 import { deploymentId } from "../../platform/deployment.ts";
 import { BACKUP_LIMITS } from "../../platform/limits/backup.ts";
-import { known } from "../../store/database/sql.ts";
+import { known, type Query, together } from "../../store/database/sql.ts";
 import {
   type AuditedSegment,
   forgetRetired,
@@ -67,13 +67,13 @@ export async function auditPage({ db, env }: Server, after: string): Promise<Aud
   };
 }
 
-/** Reads suspects, and gives each the problem that it has now, if any. */
-export const examineSuspects = (
+/** Reads segments, and gives each the problem that it has now, if any. */
+export const examineSegments = (
   { env }: Server,
-  suspects: readonly AuditedSegment[],
+  segments: readonly AuditedSegment[],
 ): Promise<AuditedSegment[]> =>
   pMap(
-    suspects.slice(0, SUSPECTS_READ),
+    segments,
     async (segment) => {
       try {
         await readSegment(env.MEDIA, segment);
@@ -84,6 +84,15 @@ export const examineSuspects = (
       }
     },
     { concurrency: CALLS_AT_ONCE },
+  );
+
+/** Notes the problems that `examineSegments` found to have come or gone. */
+export const markChanges = (
+  before: readonly AuditedSegment[],
+  examined: readonly AuditedSegment[],
+): Query<unknown> =>
+  together(
+    examined.filter(({ problem }, index) => problem !== before[index]?.problem).map(markProblem),
   );
 
 /**
@@ -104,12 +113,10 @@ export async function auditSegments(server: Server): Promise<boolean> {
   const { db } = server;
   const saved = await db.run(readSweep(SWEEP));
   const { suspects, unused, next } = await auditPage(server, String(saved?.[0] ?? ""));
-  const examined = await examineSuspects(server, suspects);
+  const examined = await examineSegments(server, suspects.slice(0, SUSPECTS_READ));
   const strays = await listOwnStrays(server, unused);
   await db.batch([
-    ...examined
-      .filter(({ problem }, index) => problem !== suspects[index]?.problem)
-      .map(markProblem),
+    markChanges(suspects, examined),
     strays.length > 0 ? retireFolders(strays, Date.now()) : known(undefined),
     saveSweep(SWEEP, saved, next === undefined ? undefined : [next]),
   ]);

@@ -2,10 +2,10 @@ import type { Server } from "../../core/server/server.ts";
 import { describeLost } from "../../platform/archive.ts";
 import { MatrixError } from "../../protocol/errors.ts";
 import { readMoverState } from "../../store/operations/movable-events.ts";
-import { listUnreadableSegments } from "../../store/operations/segment-audit.ts";
-import { auditPage, SUSPECTS_READ } from "./audit-segments.ts";
+import { listSegmentsFrom, listUnreadableSegments } from "../../store/operations/segment-audit.ts";
+import { auditPage, examineSegments, SUSPECTS_READ } from "./audit-segments.ts";
 import { failed, type Finding, ok, unknown, type Verdict } from "./doctor-findings.ts";
-import { findLostAmong } from "./lost-segments.ts";
+import { describeLostAmong, SEGMENTS_READ } from "./lost-segments.ts";
 
 /** The pages that the doctor audits itself. For later ones it relies on what upkeep has found. */
 const PAGES_AUDITED = 20;
@@ -19,12 +19,16 @@ async function checkSegments(server: Server): Promise<Verdict> {
     suspects.push(...audit.suspects.filter(({ problem }) => problem === null));
     after = audit.next;
   }
-  const unreadable = await findLostAmong(server, suspects);
+  const oldest = await server.db.run(listSegmentsFrom(0, SEGMENTS_READ + 1));
+  const toRead = [...suspects.slice(0, SUSPECTS_READ), ...oldest.slice(0, SEGMENTS_READ)];
+  const distinct = new Map(toRead.map((segment) => [segment.key, segment]));
+  const examined = await examineSegments(server, [...distinct.values()]);
+  const unreadable = await describeLostAmong(server, examined);
   if (unreadable.length === 0) {
     return ok(
-      after === undefined
-        ? "R2 has every segment of moved history, as it was written."
-        : "R2 has the oldest segments as they were written, and upkeep has found no fault in the rest.",
+      oldest.length > SEGMENTS_READ
+        ? "The oldest segments of moved history can be read, and R2's list shows no fault in the rest. myelin history lost reads them all."
+        : "Every segment of moved history can be read.",
     );
   }
   const named = unreadable.slice(0, SEGMENTS_NAMED).map(describeLost);

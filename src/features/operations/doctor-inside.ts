@@ -5,6 +5,7 @@ import { Database } from "../../store/database/database.ts";
 import { compareSchema } from "../../store/database/schema.ts";
 import { findRegion } from "../../store/server/server.ts";
 import { failed, type Finding, ok, type Verdict, warning } from "./doctor-findings.ts";
+import { examineHistory } from "./doctor-history.ts";
 
 type Binding = {
   [Name in keyof Env]-?: Env[Name] extends object ? Name : never;
@@ -79,7 +80,7 @@ async function checkMigrations({ db }: Server): Promise<Verdict> {
   );
 }
 
-/** The checks that only the Worker can make: of its bindings, and of the database's migrations. */
+/** The checks that only the Worker can make: of its bindings, its migrations and its moved history. */
 export async function examineFromInside(server: Server): Promise<Finding[]> {
   const [bindings, migrations] = await Promise.all([
     checkBindings(server.env),
@@ -88,5 +89,8 @@ export async function examineFromInside(server: Server): Promise<Finding[]> {
   return [
     { check: "bindings", ...bindings },
     { check: "migrations", ...migrations },
+    ...([bindings, migrations].some(({ status }) => status === "failed")
+      ? []
+      : await examineHistory(server)),
   ];
 }

@@ -5,7 +5,6 @@ import { type Failure, ignoreRemoteError, RemoteError } from "../../remote/error
 import { guardedFetch } from "../../remote/outbound.ts";
 import { fetchSrvPort } from "../../remote/srv.ts";
 import { type Finding, ok, unknown, type Verdict } from "./doctor-findings.ts";
-import { examineHistory } from "./doctor-history.ts";
 import { examineFromInside } from "./doctor-inside.ts";
 import { examineFromOutside } from "./doctor-outside.ts";
 import type { ExpectedServer, Prober } from "./doctor-probes.ts";
@@ -70,7 +69,6 @@ export async function examine(server: Server, url: string): Promise<Finding[]> {
   const examination = { ...proberFor(server), expected: describeExpectedServer(server, url) };
   const findings = await Promise.all([
     examineFromInside(server),
-    examineHistory(server),
     examineFromOutside(examination, (origin) => askEdge(examination, origin)),
   ]);
   return findings.flat();

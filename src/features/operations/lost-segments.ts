@@ -5,7 +5,11 @@ import type { LostSegment, LostSegmentsPage } from "../../platform/archive.ts";
 import { invalidParam, notFound } from "../../protocol/errors.ts";
 import { together } from "../../store/database/sql.ts";
 import { putOriginal } from "../../store/media/media-bucket.ts";
-import { type AuditedSegment, markProblem } from "../../store/operations/segment-audit.ts";
+import {
+  type AuditedSegment,
+  listSegmentsFrom,
+  markProblem,
+} from "../../store/operations/segment-audit.ts";
 import {
   deleteLostReactions,
   deleteLostSegment,
@@ -13,7 +17,6 @@ import {
   describeSegment,
   listStubs,
 } from "../../store/segments/lost.ts";
-import { objectKeyOf } from "../../store/segments/objects.ts";
 import { ignoreUnreadable, readSegment } from "../../store/segments/read.ts";
 import { forgetMovedInSearch } from "../../store/segments/retirement.ts";
 import { guardSegments } from "../../store/segments/segments.ts";
@@ -21,15 +24,20 @@ import { type Admin, logAction } from "../../store/server/admin-log.ts";
 import { invalidateRoomWriter } from "../moderation/block-room.ts";
 import { commitErasure } from "../moderation/erase-events.ts";
 import { findLostMessages } from "../search/lost-messages.ts";
-import { auditPage, examineSuspects, SUSPECTS_READ } from "./audit-segments.ts";
+import { examineSegments, markChanges } from "./audit-segments.ts";
 import { conflict } from "./backup.ts";
 
-/** Describes those of the first suspects that cannot be read. */
-export async function findLostAmong(
+/**
+ * The segments that one request reads to find those that are lost. R2's list is not enough, since on a
+ * local server it still has an object whose file has been deleted or has decayed.
+ */
+export const SEGMENTS_READ = 250;
+
+/** Describes those of the examined segments that could not be read. */
+export async function describeLostAmong(
   server: Server,
-  suspects: readonly AuditedSegment[],
+  examined: readonly AuditedSegment[],
 ): Promise<LostSegment[]> {
-  const examined = await examineSuspects(server, suspects);
   const lost = examined.flatMap(({ folder, problem }) => (problem ? { folder, problem } : []));
   if (lost.length === 0) return [];
   const described = await server.db.batch(lost.map(({ folder }) => describeSegment(folder)));
@@ -40,12 +48,14 @@ export async function findLostAmong(
   });
 }
 
-export async function listLostSegments(server: Server, from: string): Promise<LostSegmentsPage> {
-  const { suspects, next } = await auditPage(server, from);
-  const lastRead = suspects.length > SUSPECTS_READ ? suspects[SUSPECTS_READ - 1] : undefined;
+/** Reads the segments from a key on, and notes their problems for the doctor and the mover. */
+export async function listLostSegments(server: Server, from: number): Promise<LostSegmentsPage> {
+  const listed = await server.db.run(listSegmentsFrom(from, SEGMENTS_READ + 1));
+  const examined = await examineSegments(server, listed.slice(0, SEGMENTS_READ));
+  await server.db.run(markChanges(listed, examined));
   return {
-    segments: await findLostAmong(server, suspects),
-    next_token: lastRead ? objectKeyOf(lastRead.folder) : next,
+    segments: await describeLostAmong(server, examined),
+    next_token: listed[SEGMENTS_READ]?.key.toString(),
   };
 }
 

@@ -1,4 +1,7 @@
 import { beforeAll, expect, test } from "vitest";
+import { Connection } from "../../../cli/client/connection.ts";
+import { listLost } from "../../../cli/commands/history.ts";
+import { encodeSegment } from "../../../src/store/segments/format.ts";
 import { movedAmong, moveEverything, TINY_TARGET } from "../../support/history.ts";
 import { type Json, ok, path, slow, type User, useServer } from "../../support/index.ts";
 import { registerAdmin } from "../moderation/admin.ts";
@@ -9,8 +12,9 @@ let admin: User;
 
 beforeAll(async () => void (admin = await registerAdmin(server)));
 
+/** Asks as `myelin doctor` does. The console shows the same findings. */
 async function examine(): Promise<Json> {
-  const { findings } = await ok(admin.get("/_myelin/admin/v1/doctor"));
+  const { findings } = await ok(admin.get("/_myelin/admin/v1/doctor/inside"));
   return findings.find(({ check }: Json) => check === "history");
 }
 
@@ -73,6 +77,25 @@ test("a message in the range of a lost segment stays, and its room's later ones 
   expect(await movedAmong(server, [inside])).toEqual([inside]);
 });
 
+test("a damaged segment is found though R2 lists it as it was written", async () => {
+  const { roomId } = await roomWithMessages(admin);
+  await moveEverything(server);
+  const [{ folder, md5 }] = await segmentsOf(server, roomId);
+  const [bucket, key] = [await server.r2(), `${folder}/original`];
+  const bytes = await (await bucket.get(key))!.arrayBuffer();
+  const setMd5 = (value: string) =>
+    server.query("UPDATE segments SET md5 = ? WHERE folder = ?", value, folder);
+  // A file that decays on a local disk keeps its etag.
+  await setMd5((await bucket.put(key, "Decayed"))!.etag);
+
+  expect((await examine()).detail).toContain(`${folder} is damaged`);
+  const lost = await listLost(new Connection(server.url, admin.accessToken));
+  expect(lost).toMatchObject([{ folder }]);
+  expect(await segmentsOf(server, roomId)).toMatchObject([{ problem: "damaged" }]);
+  await bucket.put(key, bytes);
+  await setMd5(md5);
+});
+
 test("another deployment's objects are left alone", async () => {
   const folder = "history/0000000001/theirs";
   await (await server.r2()).put(`${folder}/original`, "", { customMetadata: { deployment: "b" } });
@@ -88,16 +111,18 @@ test("the audit goes on past a page of objects, and past a page of rows", slow, 
   const bucket = await server.r2();
   const { customMetadata } = (await bucket.head(`${model.folder}/original`))!;
   const folderOf = (key: number) => `history/${String(key).padStart(10, "0")}/copy`;
-  for (let key = 1000; key < 2100; key++)
-    await bucket.put(`${folderOf(key)}/original`, "", { customMetadata });
-  const { etag } = (await bucket.head(`${folderOf(1000)}/original`))!;
+  const etags = new Map<number, string>();
+  for (let key = 1000; key < 2100; key++) {
+    const bytes = encodeSegment(folderOf(key), []);
+    const object = await bucket.put(`${folderOf(key)}/original`, bytes, { customMetadata });
+    etags.set(key, object!.etag);
+  }
   // Each object but the last has a row, and the last row has no object.
   const rows = [...Array.from({ length: 1099 }, (_, index) => 1000 + index), 2500].map((key) => ({
     ...model,
     segment_key: key,
-    room_key: 0,
     folder: folderOf(key),
-    md5: etag,
+    md5: etags.get(key) ?? "",
   }));
   const values = Object.keys(model).map((column) => `value ->> '${column}'`);
   await server.query(
@@ -105,7 +130,7 @@ test("the audit goes on past a page of objects, and past a page of rows", slow, 
     JSON.stringify(rows),
   );
 
-  expect((await examine()).detail).toBe(`${folderOf(2500)} is missing.`);
+  expect((await examine()).detail).toMatch(new RegExp(`^${folderOf(2500)} is missing: [^/]*$`));
   await server.runScheduled();
   expect(await server.query("SELECT segment_key FROM segments WHERE problem IS NOT NULL")).toEqual([
     { segment_key: 2500 },
@@ -113,4 +138,6 @@ test("the audit goes on past a page of objects, and past a page of rows", slow, 
   expect(
     await server.query("SELECT folder FROM retired_segments WHERE folder LIKE '%copy'"),
   ).toEqual([{ folder: folderOf(2099) }]);
+  const lost = await listLost(new Connection(server.url, admin.accessToken));
+  expect(lost).toMatchObject([{ folder: folderOf(2500) }]);
 });
