@@ -16,11 +16,11 @@ export default {
     // A body of unknown length is not relayed, since it would look whole to the server if it broke off.
     const length = Number(headers.get("Content-Length"));
     const upload = body && length > RELAY_FROM_BYTES ? relay(body, length, context) : undefined;
-    const request = new Request(incoming, upload && { body: upload.body });
-    request.headers.set("CF-Connecting-IP", withoutPort(String(incoming.cf?.clientIp)));
-    const response = await env.SERVER.fetch(request);
+    const changes = { headers: new Headers(headers), ...(upload && { body: upload.body }) };
+    changes.headers.set("CF-Connecting-IP", withoutPort(String(incoming.cf?.clientIp)));
+    const response = await env.SERVER.fetch(incoming, changes);
     if (upload && response.status >= 400) await upload.discardRest();
-    return response.body && isJson(response) && acceptsGzip(headers)
+    return acceptsGzip(headers) && isJson(response) && response.body
       ? compress(response, response.body)
       : response;
   },

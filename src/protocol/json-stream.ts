@@ -14,26 +14,29 @@ export class JsonStream {
 /** A value that is JSON text already, such as a stored PDU. */
 export const jsonText = (text: string): JsonStream => new JsonStream([text]);
 
+/** Short members are gathered up to this length, since a piece passes through every enclosing stream. */
+const PIECE_LENGTH = 10_000;
+
 /** Each member is the text that goes before a value, and the value. */
 async function* enclose<Item>(
   [opening, closing]: "[]" | "{}",
   items: Sequence<Item>,
   memberOf: (item: Item) => [string, unknown],
 ): AsyncGenerator<string> {
-  yield `${opening}`;
+  let text = `${opening}`;
   let separator = "";
   for await (const item of items) {
     const [label, value] = memberOf(item);
     if (value === undefined) continue;
-    if (value instanceof JsonStream) {
-      yield separator + label;
-      yield* value.pieces;
-    } else {
-      yield separator + label + JSON.stringify(value);
-    }
+    const isStream = value instanceof JsonStream;
+    text += separator + label + (isStream ? "" : JSON.stringify(value));
     separator = ",";
+    if (!isStream && text.length < PIECE_LENGTH) continue;
+    yield text;
+    text = "";
+    if (isStream) yield* value.pieces;
   }
-  yield `${closing}`;
+  yield text + closing;
 }
 
 /** Each item is a plain value, which holds no stream, or is itself a `JsonStream`. */

@@ -22,8 +22,9 @@ test("streams nest, and give the text that JSON.stringify would", async () => {
 });
 
 test("a source that fails leaves text that does not parse", async () => {
-  function* failing(): Generator<number> {
-    yield 1;
+  const long = "x".repeat(20_000);
+  function* failing(): Generator<string> {
+    yield long;
     throw new Error("Lost");
   }
   let text = "";
@@ -31,5 +32,5 @@ test("a source that fails leaves text that does not parse", async () => {
     for await (const piece of streamObject({ chunk: streamArray(failing()) }).pieces) text += piece;
   };
   await expect(reading()).rejects.toThrow("Lost");
-  expect(text).toBe('{"chunk":[1');
+  expect(text).toBe(`{"chunk":["${long}"`);
 });

@@ -8,7 +8,7 @@ const skipTo = (position: string): string =>
 
 export const SAFEGUARDS = {
   /** A commit lands whatever revision it was built on. */
-  "commit-guard": [{ find: /guardRevision\(\w+, \w+\.revision\),/g, put: "" }],
+  "commit-guard": [{ find: /isAtRevision\(\w+, \w+\.revision\),/g, put: "sql`TRUE`," }],
   /** An instance announces only the commits that it saw land, whether a write or an alarm starts it. */
   "announce-cursor": [
     {

@@ -285,10 +285,12 @@ export class RoomNotifier {
         this.#wakes.tellEarly(server, readers, unheard),
         ...Array.from(this.#cursors.values(), (cursor) => cursor.run()),
       ]);
-      // Others now hold this position. If the object died with it unsaved, a rollback could reuse it.
-      this.#saveUnlessBusy();
       this.#wakes.forget(this.#positions[WAKES] ?? 0);
       if (wakes?.hasFailed && !wasFailing) await this.#host.alarm.ringWithin(RETRY_WAKES_AFTER_MS);
+      // A launcher's workerd has one thread, so the woken syncs reply before it waits for the disk.
+      if (this.#wakes.online > 0) await scheduler.wait(0);
+      // Others now hold this position. If the object died with it unsaved, a rollback could reuse it.
+      this.#saveUnlessBusy();
     } catch (error) {
       this.#onError(error);
     }

@@ -1,14 +1,12 @@
-import { isDeepStrictEqual } from "node:util";
 import { LIMITS } from "../../platform/limits/requests.ts";
 import {
   type Admission,
-  findTokenOwner,
-  guardAdmissions,
+  findOwnerStampAndHead,
+  noneHasLapsed,
   tokenWorks,
 } from "../../store/auth/access-tokens.ts";
-import { known, type Query, together } from "../../store/database/sql.ts";
+import { guard, known, type Query, together } from "../../store/database/sql.ts";
 import { FOREVER, highestPosition, readHead } from "../../store/database/stream.ts";
-import { findServer } from "../../store/server/server.ts";
 import { markDeviceSeen } from "../../store/users/devices.ts";
 import { type Server, stampOf } from "../server/server.ts";
 import {
@@ -41,8 +39,7 @@ export interface Approval {
  */
 export function checkCaller(server: Server, requester: Requester, earlyMs = 0): Query<Approval> {
   if (server.caller) return checkAppservice(server, requester);
-  const { recalled, ...expected } = requester;
-  const { tokenHash } = requester;
+  const { recalled, tokenHash } = requester;
   const lowestHead = highestPosition();
   const marked =
     recalled && earlyMs > 0
@@ -51,16 +48,17 @@ export function checkCaller(server: Server, requester: Requester, earlyMs = 0): 
           provided: tokenWorks(tokenHash),
         })
       : known(0);
-  return together([marked, findTokenOwner(tokenHash), findServer(), readHead()]).map(
-    ([, owner, stored, head]) => {
+  return together([marked, findOwnerStampAndHead(tokenHash)]).map(
+    ([, { owner, head, ...stored }]) => {
       if (!owner) throw unknownToken();
       if (owner.locked) throw userLocked();
       if (hasExpired(owner.expiresAt)) throw expiredToken();
       const isUnchanged =
-        stored !== undefined &&
         stampOf(stored) === stampOf(server) &&
         head >= lowestHead &&
-        isDeepStrictEqual(toRequester(owner, tokenHash), expected);
+        Object.entries(toRequester(owner, tokenHash)).every(
+          ([name, value]) => requester[name as keyof Requester] === value,
+        );
       if (recalled && !recalled.isConfirmed) {
         if (!isUnchanged) throw new Error("The caller is not as they were recalled");
         admitOwner(server, owner, { address: recalled.address, tokenHash });
@@ -91,7 +89,7 @@ export function admissionFor({ epoch, version }: Server, caller: Requester): Adm
 /** Confirms a recalled caller in the batch of their own write, or fails that batch as `stale`. */
 export function guardCaller(server: Server, requester: Requester): Query<void> {
   const admission = admissionFor(server, requester);
-  return guardAdmissions(admission ? [admission] : []).map(() => confirm(requester));
+  return (admission ? guard(noneHasLapsed([admission])) : known(0)).map(() => confirm(requester));
 }
 
 /** Goes before anything that must not be done for a caller who was only recalled. */

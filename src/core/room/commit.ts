@@ -1,7 +1,7 @@
 import { backOff } from "../../platform/back-off.ts";
 import { randomToken } from "../../platform/random.ts";
 import { DatabaseError, violates } from "../../store/database/database.ts";
-import { known, type Query, together } from "../../store/database/sql.ts";
+import { guard, known, type Query, together } from "../../store/database/sql.ts";
 import { advanceStream } from "../../store/database/stream.ts";
 import { insertAuthEdges } from "../../store/room/auth-edges.ts";
 import type { Slot } from "../../store/room/commit.ts";
@@ -12,7 +12,7 @@ import { applyStateChanges } from "../../store/room/room-state.ts";
 import {
   advanceRoom,
   advanceRoomForReceipts,
-  guardRevision,
+  isAtRevision,
   putRoom,
   type RoomHead,
 } from "../../store/room/rooms.ts";
@@ -60,7 +60,7 @@ function batchFor(room: WorkingRoom, revision: string): Query<number> {
   const advance = slots === pending.markers.length ? advanceRoomForReceipts : advanceRoom;
   return together([
     together([
-      guardRevision(id, room.revision),
+      guard(isAtRevision(id, room.revision), ...pending.conditions),
       room.hasNoTimeline ? putRoom(id, room.rules.version) : known(undefined),
       recallEvents([...pending.recalled.values()]),
       putEvents(id, pending.rows),

@@ -7,7 +7,7 @@ import {
 } from "../../protocol/errors.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
 import { findRoomRules, type RoomRules } from "../../protocol/room-versions.ts";
-import { type Admission, findLapsed, guardAdmissions } from "../../store/auth/access-tokens.ts";
+import { type Admission, findLapsed, noneHasLapsed } from "../../store/auth/access-tokens.ts";
 import { violates } from "../../store/database/database.ts";
 import { known } from "../../store/database/sql.ts";
 import { type Closure, findClosure, guardOpen } from "../../store/room/room-closures.ts";
@@ -16,7 +16,7 @@ import { findRoomHead, type RoomHead } from "../../store/room/rooms.ts";
 import { findTransactions, type Transaction } from "../../store/room/transactions.ts";
 import { ALIAS_TAKEN } from "../../store/rooms/aliases.ts";
 import { SegmentUnreadable } from "../../store/segments/read.ts";
-import { findWaits, guardAllowances, type Payer } from "../../store/server/allowances.ts";
+import { findWaits, noneMustWait, type Payer } from "../../store/server/allowances.ts";
 import { kindOf } from "../listeners/commit-kind.ts";
 import type { RoomNotifier } from "../listeners/room-notifier.ts";
 import { isPermanent } from "../server/failures.ts";
@@ -236,9 +236,9 @@ function guardBasis(
   { snapshot, closure, lapsed, waits, isAssumed }: Basis,
 ): void {
   if (!snapshot && !closure && !isCreate(writes)) pending.statements.push(guardOpen(id));
-  pending.statements.push(
-    guardAdmissions(admissionsOf(writes).filter((admission) => !lapsed.has(admission))),
-    guardAllowances(payersOf(writes).filter((payer) => !waits.has(payer))),
+  pending.conditions.push(
+    noneHasLapsed(admissionsOf(writes).filter((admission) => !lapsed.has(admission))),
+    noneMustWait(payersOf(writes).filter((payer) => !waits.has(payer))),
   );
   if (isAssumed) pending.statements.push(guardReceipts(id, writes));
 }

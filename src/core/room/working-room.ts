@@ -20,7 +20,7 @@ import { redact } from "../../protocol/redaction.ts";
 import type { RoomRules } from "../../protocol/room-versions.ts";
 import { historyVisibilityOf } from "../../protocol/visibility.ts";
 import { EVENTS_PER_CALL, readInPages } from "../../store/database/in-pages.ts";
-import type { Query } from "../../store/database/sql.ts";
+import type { Query, Sql } from "../../store/database/sql.ts";
 import type { PendingMarker } from "../../store/ephemeral/read-markers.ts";
 import type { Slot } from "../../store/room/commit.ts";
 import type { StateRef } from "../../store/room/event-graph.ts";
@@ -86,6 +86,8 @@ export interface Pending {
   transactions: { transaction: Transaction; key: Slot }[];
   /** Receipts and fully read markers. */
   markers: PendingMarker[];
+  /** What must hold before the commit writes anything. They share one guard with its revision. */
+  conditions: Sql[];
   /**
    * Further statements, such as the commit hooks'. They run after the events are stored, and may
    * use slots.
@@ -109,6 +111,7 @@ const emptyPending = (): Pending => ({
   redactions: [],
   transactions: [],
   markers: [],
+  conditions: [],
   statements: [],
 });
 

@@ -21,9 +21,11 @@ import {
   findRegion,
   findServer,
   findSigningKey,
+  findStampAndHead,
   initialiseServer,
   listStoredSettings,
   type ServerRow,
+  type StampAndHead,
 } from "../../store/server/server.ts";
 import { beginRecovery } from "./epoch.ts";
 import { loadAppservices } from "./load-appservices.ts";
@@ -115,7 +117,8 @@ export const keepsQueuesOf = ({ epoch, keptEpochs }: Server, given: string): boo
   given === epoch || keptEpochs.includes(given);
 
 /** A string that changes whenever the epoch or the server's configuration does. */
-export const stampOf = ({ epoch, version }: ServerRow): string => `${epoch} ${version}`;
+export const stampOf = ({ epoch, version }: Omit<StampAndHead, "head">): string =>
+  `${epoch} ${version}`;
 
 /**
  * Like the stamp, but it changes only with what a sync depends on. Any user can change the stamp by
@@ -130,10 +133,10 @@ export const openCurrentServer = <Result>(
   query: Query<Result>,
 ): Promise<{ server: Server; result: Result }> =>
   withServer(env, [], async (lastKnown) => {
-    const [stored, , result] = await lastKnown.db.batch([findServer(), readHead(), query]);
-    const server = await openServer(env, stored ? stampOf(stored) : "");
+    const [stored, result] = await lastKnown.db.batch([findStampAndHead(), query]);
+    const server = await openServer(env, stampOf(stored));
     // A recovery may just have changed the answer, as when it logs a device out again.
-    return { server, result: server.epoch === stored?.epoch ? result : await server.db.run(query) };
+    return { server, result: server.epoch === stored.epoch ? result : await server.db.run(query) };
   });
 
 /** Begins a recovery for a caller that has detected a rollback of D1, and throws `RolledBack`. */

@@ -1,9 +1,8 @@
 import { forbidden } from "../../protocol/errors.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
-import { type Query, together } from "../../store/database/sql.ts";
+import type { Query } from "../../store/database/sql.ts";
 import { findReadAccess } from "../../store/rooms/read-access.ts";
 import type { Viewer } from "../../store/timeline/event-views.ts";
-import { readIgnoredUsers } from "../../store/users/account-data.ts";
 import type { Server } from "../server/server.ts";
 
 /** How much of a room a user may read. Each event must still pass the visibility filter. */
@@ -20,10 +19,10 @@ export interface RoomAccess {
 
 /** A room can be read by its members, by former members, and by anyone if it is world-readable. */
 export const readRoomAccess = ({ userKey }: Viewer, roomId: RoomId): Query<RoomAccess> =>
-  together([findReadAccess(userKey, roomId), readIgnoredUsers(userKey)]).map(([row, ignored]) => {
+  findReadAccess(userKey, roomId).map((row) => {
     if (!row || !(row.joinedUntil > 0 || row.worldReadable))
       throw forbidden("You are not in this room, and it is not open to previews");
-    const { head, roomKey, membership, joinedSince, joinedUntil, worldReadable } = row;
+    const { head, roomKey, membership, joinedSince, joinedUntil, worldReadable, ignored } = row;
     const stateUpTo = joinedUntil > 0 ? Math.min(joinedUntil, head) : head;
     return {
       roomKey,

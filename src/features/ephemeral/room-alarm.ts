@@ -22,8 +22,9 @@ export class RoomAlarm extends Alarm {
 
   /** Sets the alarm for the notifier. */
   override ringWithin(delayMs: number): Promise<void> {
+    // The alarm is never marked while the notifier is known to be waiting.
+    if (!this.#notifierWaits && this.#isMarked) this.#storage.kv.delete(KEY);
     this.#notifierAsked = this.#notifierWaits = true;
-    if (this.#isMarked) this.#storage.kv.delete(KEY);
     return super.ringWithin(delayMs);
   }
 

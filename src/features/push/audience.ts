@@ -2,13 +2,14 @@ import type { StateEntries, WorkingRoom } from "../../core/room/working-room.ts"
 import { isUserId, type RoomId, serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import type { Recipient } from "../../protocol/push/evaluate.ts";
 import { rulesetOf } from "../../protocol/push/rule-changes.ts";
+import { guard } from "../../store/database/sql.ts";
 import { readHead } from "../../store/database/stream.ts";
 import {
   countJoined,
-  guardPushSettings,
   listMembersPushSettings,
   listPushSettings,
   type PushSettings,
+  pushSettingsUnchanged,
 } from "../../store/push/push-settings.ts";
 
 /** What push rules need to know of a room's members. */
@@ -58,7 +59,10 @@ export async function audienceOf(room: WorkingRoom): Promise<Audience> {
   if (audience) {
     // Only cached settings are guarded. A retry reads them afresh and needs no guard, so a user who
     // keeps changing theirs cannot starve the room.
-    pending.statements.push(guardPushSettings(id, audience.readAt));
+    const unchanged = pushSettingsUnchanged(id, audience.readAt);
+    // Those who join with this commit count as members only once it has stored their memberships.
+    if (moved.size > 0) pending.statements.push(guard(unchanged));
+    else pending.conditions.push(unchanged);
     added = await server.db.run(readAdded);
   } else {
     const read = await server.db.batch({

@@ -1,7 +1,7 @@
 // Where a connection is kept between requests: in the user's sync object or, while it is new and
 // small, in its `pos`. A phone starts a connection for each pushed event and never continues it, so
 // saving those would be wasted writes.
-import { createHmac, timingSafeEqual } from "node:crypto";
+import { createHmac, type KeyObject, timingSafeEqual } from "node:crypto";
 import { deflateRawSync, inflateRawSync } from "node:zlib";
 import type { SlidingToken } from "../../core/timeline/tokens.ts";
 import { objectStub } from "../../platform/bindings.ts";
@@ -24,9 +24,18 @@ interface Owner extends Pick<SlidingRequest, "server" | "viewer"> {
 /** How a `pos` leads to its connection. */
 export type Whereabouts = Pick<SlidingToken, "versions" | "carried">;
 
+/** Exporting a key takes longer than sealing with it. */
+const exported = new WeakMap<KeyObject, Buffer>();
+
+function bytesOf(key: KeyObject): Buffer {
+  const bytes = exported.get(key) ?? key.export({ format: "der", type: "pkcs8" });
+  exported.set(key, bytes);
+  return bytes;
+}
+
 /** A connection says which left rooms a client may be sent, so a client must not be able to edit it. */
 const sealOf = ({ server, viewer, connectionId }: Owner, compressed: Buffer): Buffer =>
-  createHmac("sha256", server.signingKey.privateKey.export({ format: "der", type: "pkcs8" }))
+  createHmac("sha256", bytesOf(server.signingKey.privateKey))
     .update(JSON.stringify([server.epoch, viewer.deviceKey, connectionId]))
     .update(compressed)
     .digest()

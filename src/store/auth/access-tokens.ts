@@ -1,6 +1,8 @@
 import type { UserId } from "../../protocol/identifiers.ts";
 import { each, guard, known, type Query, type Sql, sql, together } from "../database/sql.ts";
+import { expectHead } from "../database/stream.ts";
 import { wakeUsers } from "../server/due-wakes.ts";
+import type { StampAndHead } from "../server/server.ts";
 import { keyOfDevice } from "../users/devices.ts";
 
 export interface TokenOwner {
@@ -22,12 +24,29 @@ export interface StoredTokens {
   expiresAt?: number;
 }
 
+const OWNER_COLUMNS = sql`user_id AS userId, user_key AS userKey, device_id AS deviceId,
+  device_key AS deviceKey, admin, guest, locked, suspended,
+  expires_at AS expiresAt, last_seen_at AS lastSeenAt`;
+
 export const findTokenOwner = (tokenHash: string): Query<TokenOwner | undefined> =>
-  sql`SELECT user_id AS userId, user_key AS userKey, device_id AS deviceId,
-        device_key AS deviceKey, admin, guest, locked, suspended,
-        expires_at AS expiresAt, last_seen_at AS lastSeenAt
+  sql`SELECT ${OWNER_COLUMNS}
       FROM access_tokens JOIN devices USING (device_key) JOIN users USING (user_key)
       WHERE token_hash = ${tokenHash}`.first();
+
+/** Does what `findTokenOwner` and `findStampAndHead` do, in one statement. */
+export function findOwnerStampAndHead(
+  tokenHash: string,
+): Query<StampAndHead & { owner: TokenOwner | undefined }> {
+  const noteHead = expectHead();
+  return sql`SELECT epoch, version, stream.position AS head, ${OWNER_COLUMNS}
+             FROM stream LEFT JOIN server LEFT JOIN access_tokens ON token_hash = ${tokenHash}
+             LEFT JOIN devices USING (device_key) LEFT JOIN users USING (user_key)`
+    .all<StampAndHead & TokenOwner>()
+    .map(([row]) => {
+      const { epoch, version, head, ...owner } = row as StampAndHead & TokenOwner;
+      return { epoch, version, head: noteHead(head), owner: owner.userId ? owner : undefined };
+    });
+}
 
 export const tokenExists = (tokenHash: string): Sql =>
   sql`EXISTS (SELECT 1 FROM access_tokens WHERE token_hash = ${tokenHash})`;
@@ -91,9 +110,8 @@ export const findLapsed = (admissions: readonly Admission[]): Query<Set<Admissio
         .all<{ key: number }>()
         .map((rows) => new Set(rows.flatMap(({ key }) => admissions[key] ?? [])));
 
-/** Fails the batch as `stale` if any has lapsed. */
-export const guardAdmissions = (admissions: readonly Admission[]): Query<unknown> =>
-  admissions.length === 0 ? known(0) : guard(sql`NOT EXISTS (${lapsedAmong(admissions)})`);
+export const noneHasLapsed = (admissions: readonly Admission[]): Sql =>
+  admissions.length === 0 ? sql`TRUE` : sql`NOT EXISTS (${lapsedAmong(admissions)})`;
 
 /** Makes these a device's only tokens, and says whether that revoked any. */
 export function replaceDeviceTokens(

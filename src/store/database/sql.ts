@@ -23,9 +23,10 @@ export class Query<Result> {
    * come after the batch, and are no part of its transaction.
    */
   andThen<Next>(next: (result: Result, db: Database) => Next | Promise<Next>): Query<Next> {
-    return new Query(this.statements, async (results, db) =>
-      next(await this.read(results, db), db),
-    );
+    return new Query(this.statements, (results, db) => {
+      const result = this.read(results, db);
+      return result instanceof Promise ? result.then((found) => next(found, db)) : next(result, db);
+    });
   }
 }
 
@@ -82,10 +83,11 @@ const PARAMETER = "ifnull(?, NULL)";
 export function sql(strings: TemplateStringsArray, ...parts: readonly (Value | Sql)[]): Sql {
   let text = strings[0] ?? "";
   const values: (string | number | null)[] = [];
-  for (const [index, part] of parts.entries()) {
+  let index = 0;
+  for (const part of parts) {
     if (part instanceof Sql) values.push(...part.values);
     else values.push(typeof part === "boolean" ? Number(part) : (part ?? null));
-    text += `${part instanceof Sql ? part.text : PARAMETER}${strings[index + 1]}`;
+    text += `${part instanceof Sql ? part.text : PARAMETER}${strings[++index]}`;
   }
   return new Sql(text, values);
 }
@@ -115,7 +117,7 @@ function chunksOf(items: readonly unknown[]): Sql[] {
 
 /** Writes a list of any size, with one statement for each chunk. */
 export const inChunks = (items: readonly unknown[], write: (rows: Sql) => Sql): Query<unknown> =>
-  together(chunksOf(items).map((rows) => write(rows).changes()));
+  items.length === 0 ? known([]) : together(chunksOf(items).map((rows) => write(rows).changes()));
 
 /** Reads for a list of any size, with one statement for each chunk. */
 export const readInChunks = <Row>(
@@ -142,8 +144,10 @@ export function together<Parts extends Queries>(parts: Parts): Query<Results<Par
       const answers: unknown[] = [];
       let next = 0;
       // In turn, so that a check which refuses the request spares the calls of the later parts.
-      for (const query of queries)
-        answers.push(await query.read(results.slice(next, (next += query.statements.length)), db));
+      for (const query of queries) {
+        const answer = query.read(results.slice(next, (next += query.statements.length)), db);
+        answers.push(answer instanceof Promise ? await answer : answer);
+      }
       const shaped = Array.isArray(parts)
         ? answers
         : Object.fromEntries(Object.keys(parts).map((key, index) => [key, answers[index]]));
@@ -153,11 +157,13 @@ export function together<Parts extends Queries>(parts: Parts): Query<Results<Par
 }
 
 /**
- * Fails the whole batch unless the condition holds. This is how a transaction checks that what was
+ * Fails the whole batch unless the conditions hold. This is how a transaction checks that what was
  * read earlier is still true. Callers detect the failure with `violates(error, "stale")`.
  */
-export const guard = (condition: Sql): Query<number> =>
-  sql`INSERT INTO stale SELECT 1 WHERE NOT (${condition})`.changes();
+export function guard(...conditions: readonly [Sql, ...Sql[]]): Query<number> {
+  const parts = conditions.map((condition) => sql`(${condition})`);
+  return sql`INSERT INTO stale SELECT 1 WHERE NOT (${joined(parts, " AND ")})`.changes();
+}
 
 /** The name of a table, a column or a trigger that is known only when the server runs. */
 export const named = (name: string): Sql => new Sql(`"${name.replaceAll('"', '""')}"`, []);

@@ -43,14 +43,20 @@ export const advanceStream = (count = 1): Query<number> =>
     .first<{ position: number }>()
     .map((row) => notePosition(row?.position ?? 0));
 
-export function readHead(): Query<number> {
+/** Goes before a read of the head. The function that it returns checks and notes what was read. */
+export function expectHead(): (head: number) => number {
   const expected = highest;
-  return sql`SELECT position FROM stream`.first<{ position: number }>().map((row) => {
-    const head = row?.position ?? 0;
+  return (head) => {
     isInDoubt ||= head < expected;
     return notePosition(head);
-  });
+  };
 }
+
+export const readHead = (): Query<number> =>
+  sql`SELECT position FROM stream`
+    .first<{ position: number }>()
+    .map((row) => row?.position ?? 0)
+    .map(expectHead());
 
 /** Moves the head past every position known to have been handed out, and then `margin` more. */
 export const skipUsedPositions = (margin: number): Query<unknown> =>

@@ -2,7 +2,7 @@
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { parseJsonObject } from "../../protocol/json.ts";
 import type { RuleChanges } from "../../protocol/push/rule-changes.ts";
-import { each, guard, known, type Query, type Sql, sql } from "../database/sql.ts";
+import { each, known, type Query, type Sql, sql } from "../database/sql.ts";
 import { keyOfRoom } from "../room/commit.ts";
 import { jsonOf } from "../room/event-json.ts";
 import { blocksInvites, ignoredUsersIn } from "../users/account-data.ts";
@@ -90,10 +90,10 @@ export const countJoined = (roomId: RoomId): Query<number> =>
     .first<{ count: number }>()
     .map((row) => row?.count ?? 0);
 
-/** Fails the batch as `stale` if a member of the room has changed settings after a position. */
-export const guardPushSettings = (roomId: RoomId, since: number): Query<unknown> =>
-  guard(sql`NOT EXISTS (
+/** Holds unless a member of the room has changed settings after a position. */
+export const pushSettingsUnchanged = (roomId: RoomId, since: number): Sql =>
+  sql`NOT EXISTS (
     SELECT 1 FROM account_data AS a INDEXED BY push_settings_by_position
     CROSS JOIN memberships AS m ON m.user_key = a.user_key AND m.room_key = ${keyOfRoom(roomId)}
     WHERE a.room_id = '' AND a.type IN ('m.push_rules', 'm.ignored_user_list')
-      AND a.position > ${since} AND m.membership = 'join')`);
+      AND a.position > ${since} AND m.membership = 'join')`;

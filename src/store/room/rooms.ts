@@ -1,7 +1,7 @@
 import type { EventReference } from "../../protocol/events.ts";
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
 import { changeAt } from "../database/headroom.ts";
-import { guard, type Query, type Sql, sql, together } from "../database/sql.ts";
+import { type Query, type Sql, sql, together } from "../database/sql.ts";
 import { HEAD } from "../database/stream.ts";
 import { type Slot, slot } from "./commit.ts";
 import { localJoined } from "./room-servers.ts";
@@ -45,9 +45,9 @@ export const findRoomHead = (roomId: RoomId): Query<RoomHead | undefined> =>
         },
     );
 
-/** Fails the batch unless the room is at this revision or, with none given, does not exist. */
-export const guardRevision = (roomId: RoomId, revision: string | undefined): Query<unknown> =>
-  guard(sql`(SELECT revision FROM rooms WHERE room_id = ${roomId}) IS ${revision}`);
+/** Holds if the room is at this revision or, with none given, does not exist. */
+export const isAtRevision = (roomId: RoomId, revision: string | undefined): Sql =>
+  sql`(SELECT revision FROM rooms WHERE room_id = ${roomId}) IS ${revision}`;
 
 /** Makes a room's row. One that an invite made may have had the wrong version. */
 export const putRoom = (roomId: RoomId, version: string): Query<unknown> =>

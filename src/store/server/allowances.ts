@@ -2,7 +2,7 @@
 
 import { DAY_MS } from "../../platform/durations.ts";
 import { ALLOWANCES } from "../../platform/limits/storage.ts";
-import { each, guard, known, type Query, type Sql, sql, together } from "../database/sql.ts";
+import { each, known, type Query, type Sql, sql, together } from "../database/sql.ts";
 
 /** A server that has been storing here for this long may use the reserve that all servers share. */
 const ESTABLISHED_MS = 7 * DAY_MS;
@@ -61,10 +61,10 @@ export function findWaits(payers: readonly Payer[]): Query<Map<Payer, number>> {
     .map((rows) => new Map(rows.map(({ key, wait }) => [checked[key] as Payer, wait])));
 }
 
-/** Fails the batch as `stale` if any of the payers has to wait. */
-export function guardAllowances(payers: readonly Payer[]): Query<unknown> {
+/** Holds unless one of the payers has to wait. */
+export function noneMustWait(payers: readonly Payer[]): Sql {
   const checked = payers.filter(isChecked);
-  return checked.length === 0 ? known(0) : guard(sql`NOT EXISTS (${waitsOf(checked)})`);
+  return checked.length === 0 ? sql`TRUE` : sql`NOT EXISTS (${waitsOf(checked)})`;
 }
 
 /**

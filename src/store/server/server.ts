@@ -1,4 +1,5 @@
 import { Query, sql, together } from "../database/sql.ts";
+import { expectHead } from "../database/stream.ts";
 
 export interface ServerRow {
   name: string;
@@ -18,6 +19,23 @@ export interface SigningKeyRow {
 
 export const findServer = (): Query<ServerRow | undefined> =>
   sql`SELECT name, epoch, epoch_position AS epochPosition, version FROM server`.first();
+
+/** What shows whether an isolate's copy of the server is current. A server with no name has no stamp. */
+export interface StampAndHead {
+  epoch: string | null;
+  version: string | null;
+  head: number;
+}
+
+export function findStampAndHead(): Query<StampAndHead> {
+  const noteHead = expectHead();
+  return sql`SELECT epoch, version, position AS head FROM stream LEFT JOIN server`
+    .all<StampAndHead>()
+    .map(([row]) => {
+      const { head, ...stamp } = row as StampAndHead;
+      return { ...stamp, head: noteHead(head) };
+    });
+}
 
 /** The region that D1 answers from. Only production names one. */
 export const findRegion = (): Query<string | undefined> =>

@@ -4,10 +4,10 @@
 // marks for good where a timeline is limited.
 import type { RoomEvent } from "../../protocol/events.ts";
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
-import { each, inChunks, type Query, sql, type Sql, together } from "../database/sql.ts";
+import { each, inChunks, type Query, sql, type Sql } from "../database/sql.ts";
 import { FOREVER } from "../database/stream.ts";
 import { keyOfRoom, slot, type Slot } from "../room/commit.ts";
-import { type HistoryPoint, isOnPage, orderOf, type Page } from "./timelines.ts";
+import { type HistoryPoint, inOrderOf, isOnPage, orderOf, type Page } from "./timelines.ts";
 
 /** Bounds a gap's row. A sound graph never has this many branches open at once. */
 export const LONGEST_FRONTIER = 200;
@@ -45,28 +45,31 @@ export function putGap(
             ${ceiling}, ${openedAt})`.changes();
 }
 
-const firstGap = (roomId: RoomId, condition: Sql, order: Sql): Query<Gap | undefined> =>
-  sql`SELECT position, filled_to AS filledTo, frontier, ceiling, opened_at AS openedAt FROM gaps
-      WHERE room_key = ${keyOfRoom(roomId)} AND ${condition} ORDER BY position ${order} LIMIT 1`
-    .first<Omit<Gap, "frontier"> & { frontier: string }>()
-    .map((row) => row && { ...row, frontier: JSON.parse(row.frontier) as EventId[] });
+/** Selects the first `Gap` that meets a condition, as JSON. */
+const firstGap = (roomId: RoomId, condition: Sql, order: Sql): Sql => sql`
+  SELECT json_object('position', position, 'filledTo', filled_to, 'frontier', json(frontier),
+    'ceiling', ceiling, 'openedAt', opened_at) AS gap
+  FROM gaps WHERE room_key = ${keyOfRoom(roomId)} AND ${condition} ORDER BY position ${order} LIMIT 1`;
+
+const parseGap = (json: string | null | undefined): Gap | undefined =>
+  json ? (JSON.parse(json) as Gap) : undefined;
+
+const findLatestGap = (roomId: RoomId, condition: Sql): Query<Gap | undefined> =>
+  firstGap(roomId, condition, sql`DESC`)
+    .first<{ gap: string }>()
+    .map((row) => parseGap(row?.gap));
 
 /** The latest gap that is not after a stream position. */
 export const findGap = (roomId: RoomId, upTo = FOREVER): Query<Gap | undefined> =>
-  firstGap(roomId, sql`position <= ${upTo}`, sql`DESC`);
+  findLatestGap(roomId, sql`position <= ${upTo}`);
 
 /** The latest gap in the history from before this server last came into the room. */
 export const findGapBeforeJoin = (roomId: RoomId): Query<Gap | undefined> =>
-  firstGap(
+  findLatestGap(
     roomId,
     sql`position <= (SELECT since FROM room_servers
       WHERE room_key = ${keyOfRoom(roomId)} AND server_name = (SELECT name FROM server))`,
-    sql`DESC`,
   );
-
-/** The first gap that a page would reach if it had no limit. */
-const findGapOnPage = (roomId: RoomId, page: Page): Query<Gap | undefined> =>
-  firstGap(roomId, isOnPage(sql`position, filled_to - 1`, page), orderOf(page));
 
 /** The server that sent the event after a gap, if it is still in the room. */
 export const findServerAfterGap = (roomId: RoomId, position: number): Query<string | undefined> =>
@@ -108,16 +111,14 @@ export const insertUnverified = (
       FROM ${rows}`,
   );
 
-/** The unverified events on a page that were due for another try by a time, in the page's order. */
-function listUnverified(roomId: RoomId, page: Page, time: number): Query<UnverifiedEventPoint[]> {
-  const order = orderOf(page);
-  return sql`
-    SELECT event_id AS id, position, backfill_offset AS offset FROM (
-      SELECT * FROM unverified_events
-      WHERE room_key = ${keyOfRoom(roomId)} AND ${isOnPage(sql`position, backfill_offset`, page)}
-      ORDER BY position ${order}, backfill_offset ${order} LIMIT ${UNVERIFIED_PER_PAGE})
-    WHERE retry_at < ${time} ORDER BY position ${order}, backfill_offset ${order}`.all();
-}
+/** Selects the unverified events on a page that were due for another try by a time, as JSON. */
+const unverifiedOn = (roomId: RoomId, page: Page, time: number): Sql => sql`
+  SELECT json_group_array(json_object('id', event_id, 'position', position, 'offset', backfill_offset))
+  FROM (
+    SELECT * FROM unverified_events
+    WHERE room_key = ${keyOfRoom(roomId)} AND ${isOnPage(sql`position, backfill_offset`, page)}
+    ORDER BY position ${orderOf(page)}, backfill_offset ${orderOf(page)} LIMIT ${UNVERIFIED_PER_PAGE})
+  WHERE retry_at < ${time}`;
 
 const isAmong = (roomId: RoomId, events: readonly HistoryPoint[]): Sql => sql`
   room_key = ${keyOfRoom(roomId)} AND (position, backfill_offset) IN (
@@ -143,8 +144,14 @@ export interface Missing {
   askedAt: number;
 }
 
-export const readMissing = (roomId: RoomId, page: Page, askedAt = Date.now()): Query<Missing> =>
-  together({
-    gap: findGapOnPage(roomId, page),
-    unverified: listUnverified(roomId, page, askedAt),
-  }).map((missing) => ({ ...missing, askedAt }));
+/** Finds the first gap that a page would reach if it had no limit, and its unverified events in order. */
+export function readMissing(roomId: RoomId, page: Page, askedAt = Date.now()): Query<Missing> {
+  const gap = firstGap(roomId, isOnPage(sql`position, filled_to - 1`, page), orderOf(page));
+  return sql`SELECT (${gap}) AS gap, (${unverifiedOn(roomId, page, askedAt)}) AS unverified`
+    .first<{ gap: string | null; unverified: string }>()
+    .map((row) => {
+      const unverified = JSON.parse(row?.unverified ?? "[]") as UnverifiedEventPoint[];
+      unverified.sort(inOrderOf(page.direction));
+      return { gap: parseGap(row?.gap), unverified, askedAt };
+    });
+}

@@ -1,12 +1,13 @@
 // A page of events in history order, bounded in the rows that it reads and the bytes that it holds.
 import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
+import type { Database } from "../database/database.ts";
 import { type Query, type Sql, sql, together } from "../database/sql.ts";
 import { HAS_ALL_FILES } from "../room/file-events.ts";
 import { listSegmentsIn } from "../segments/segments.ts";
 import { type EventView, viewColumns, type Viewer } from "./event-views.ts";
 import { fillInFirst } from "./moved-json.ts";
 import { addMovedEvents, type Reading, shareOfSegments } from "./moved-ranges.ts";
-import { type Budgeted, withinBudget } from "./page-budget.ts";
+import { withinBudget } from "./page-budget.ts";
 import { filterCondition, type HistoryPoint, isOnPage, orderOf, type Page } from "./timelines.ts";
 
 export interface PageRow extends EventView {
@@ -73,15 +74,20 @@ function selectPageRows(
   const order = sql`ORDER BY position ${orderOf(page)}, backfill_offset ${orderOf(page)}`;
   const sign = page.direction === "f" ? 1 : -1;
   return sql`
-    SELECT page.position AS sortPosition, page.backfill_offset AS sortOffset, page.unscanned,
-      page.overBudget, ${viewColumns(viewer, roomKey)}
+    SELECT page.position AS sortPosition, page.backfill_offset AS sortOffset,
+      page.unscanned OR page.overBudget AS stops, ${viewColumns(viewer, roomKey)}
     FROM ${withinBudget(candidates, order)} AS page CROSS JOIN events AS e USING (event_key)`
-    .all<PageRow & Budgeted & { unscanned: number }>()
+    .all<PageRow & { stops: number }>()
     .map((rows) => {
       rows.sort((a, b) => sign * (a.sortPosition - b.sortPosition || a.sortOffset - b.sortOffset));
-      const stop = rows.find(({ unscanned, overBudget }) => unscanned === 1 || overBudget === 1);
+      const stop = rows.find(({ stops }) => stops === 1);
       return { rows: rows.slice(0, stop && rows.indexOf(stop)), stop: stop && pointOf(stop) };
     });
+}
+
+async function fillInPage(selected: PageRows, db: Database): Promise<PageRows> {
+  const { rows, next } = await fillInFirst(db, selected.rows);
+  return { rows, stop: next ? pointOf(next) : selected.stop };
 }
 
 /** Reads a page of one room's events that have rows in D1 even when they have moved. */
@@ -90,11 +96,7 @@ export const viewPageRows = (
   roomKey: Sql,
   candidates: Sql,
   page: Page,
-): Query<PageRows> =>
-  selectPageRows(viewer, roomKey, candidates, page).andThen(async (selected, db) => {
-    const { rows, next } = await fillInFirst(db, selected.rows);
-    return { rows, stop: next ? pointOf(next) : selected.stop };
-  });
+): Query<PageRows> => selectPageRows(viewer, roomKey, candidates, page).andThen(fillInPage);
 
 /** A room's history, with the columns that a filter is matched against. */
 export const historyOf = (roomKey: Sql): Pick<Scan, "from" | "columns"> => ({
@@ -112,6 +114,7 @@ export function viewPage(viewer: Viewer, roomKey: Sql, page: Page): Query<PageRo
     selectPageRows(viewer, roomKey, scanPage({ ...historyOf(roomKey), ...search }, page), page),
     listSegmentsIn(roomKey, page, choices.segments + 1),
   ]).andThen(async ([{ rows, stop }, segments], db) => {
+    if (segments.length === 0) return fillInPage({ rows, stop }, db);
     const range = { events: rows, stop, overlap: { ...page, segments } };
     const [read] = (await addMovedEvents(db, viewer, [range], choices)) as [Reading];
     if (read.error && read.events.length === 0 && page.limit > 0) throw read.error;

@@ -78,7 +78,8 @@ export const readIgnoredUsers = (userKey: number): Query<Set<string>> =>
     ignoredUsersIn(entry?.content ?? {}),
   );
 
-const ignoredUsers = (userKey: number): Sql => sql`ifnull((
+/** The `ignored_users` of a user's list, as JSON. */
+export const ignoredUsers = (userKey: number): Sql => sql`ifnull((
   SELECT content -> '$.ignored_users' FROM account_data
   WHERE user_key = ${userKey} AND room_id = '' AND type = 'm.ignored_user_list'), '{}')`;
 
