@@ -27,8 +27,9 @@ interface Stores {
   isExhausted: number;
 }
 
-/** What moving has taken so far. */
+/** What moving has taken, while it was watched. A job that outlives a restart moves some events before that. */
 interface Effort {
+  moved: number;
   ms: number;
   calls: number;
   rowsWritten: number;
@@ -45,6 +46,7 @@ async function readStores(deployment: Deployment): Promise<Stores> {
 /** Runs upkeep once, and waits for the job that it starts. The meter holds both to production's limits. */
 async function move(deployment: Deployment, targetMb: number, effort: Effort): Promise<void> {
   const before = await deployment.settle();
+  const movedBefore = (await readStores(deployment)).moved;
   const start = performance.now();
   await deployment.command("runScheduled", "0 * * * *");
   for (let polls = 0; ; polls++, await sleep(1000)) {
@@ -53,14 +55,15 @@ async function move(deployment: Deployment, targetMb: number, effort: Effort): P
     await deployment.command("forgetLog");
     if (databaseBytes <= targetMb * 1e6 || isExhausted) break;
   }
-  effort.ms += performance.now() - start;
   const after = await deployment.settle();
+  effort.ms += performance.now() - start;
+  effort.moved += (await readStores(deployment)).moved - movedBefore;
   effort.calls += after.calls - before.calls;
   effort.rowsWritten += after.rowsWritten - before.rowsWritten;
 }
 
 async function grow(deployment: Deployment, community: Community, events: number): Promise<Effort> {
-  const effort = { ms: 0, calls: 0, rowsWritten: 0 };
+  const effort = { moved: 0, ms: 0, calls: 0, rowsWritten: 0 };
   let stretch: Stretch | undefined;
   for (let added = 0; added < events; added += EVENTS_AT_ONCE) {
     await deployment.restart("metered", () => {
@@ -142,13 +145,13 @@ export async function history({ events }: { events: number }): Promise<Findings>
   // Once all that can move has moved, what is left in D1 is what moving leaves behind.
   large.vars.DATABASE_TARGET_MB = "1";
   await large.restart("metered");
-  await move(large, 1, { ms: 0, calls: 0, rowsWritten: 0 });
+  await move(large, 1, { moved: 0, ms: 0, calls: 0, rowsWritten: 0 });
   const { databaseBytes, moved, segments, segmentBytes } = await readStores(large);
   const bytesLeft = (databaseBytes - empty.databaseBytes) / moved;
   let tables = new Map<string, number>();
   await large.restart("plain", () => (tables = large.measureTables()));
   const largest = [...tables].toSorted(([, a], [, b]) => b - a).slice(0, 6);
-  const daysEach = (effort.ms + effort.calls * PRODUCTION_CALL_MS) / atTarget.moved / 86_400_000;
+  const daysEach = (effort.ms + effort.calls * PRODUCTION_CALL_MS) / effort.moved / 86_400_000;
 
   const targets: [miss: string, isMet: boolean][] = [
     ["The database stayed above its target", atTarget.databaseBytes <= TARGET_MB * 1e6],
@@ -173,9 +176,9 @@ export async function history({ events }: { events: number }): Promise<Findings>
           ["Events in a segment", figure(moved / segments)],
           [`Calls in sequence for a cold page of ${PAGE}, at most`, whole(cold.calls)],
           ["Its time, behind the meter", `${figure(cold.ms)} ms`],
-          ["Rows written to move an event", figure(effort.rowsWritten / atTarget.moved)],
-          ["Events moved in a second", whole((atTarget.moved / effort.ms) * 1000)],
-          ["Calls for each 1,000 of them", figure((effort.calls / atTarget.moved) * 1000)],
+          ["Rows written to move an event", figure(effort.rowsWritten / effort.moved)],
+          ["Events moved in a second", whole((effort.moved / effort.ms) * 1000)],
+          ["Calls for each 1,000 of them", figure((effort.calls / effort.moved) * 1000)],
           [
             `Events moved in a day, if each call took ${PRODUCTION_CALL_MS} ms more`,
             figure(1 / daysEach),

@@ -275,7 +275,9 @@ test("a refresh that revokes no working token is one call, and starts no job", a
   const user = await server.register();
   const second = await ok(refresh(await ok(logIn(user, { refresh_token: true }))));
   await server.query("UPDATE access_tokens SET expires_at = 1 WHERE expires_at IS NOT NULL");
-  const { log } = await server.meter.measure(() => ok(refresh(second)));
+  const measured = await server.meter.measure(() => ok(refresh(second)));
+  // The job that an earlier test started may ring meanwhile.
+  const log = measured.log.filter(({ from }) => from.includes("/refresh"));
   expect(log.filter(({ binding }) => binding !== "DB")).toEqual([]);
   expect(log.filter(({ rowsWritten }) => rowsWritten > 0)).toHaveLength(1);
 });
