@@ -4,7 +4,7 @@ import { isJsonObject, type JsonObject, parseJsonObject } from "../../../src/pro
 import { ACCOUNT_DATA_BYTES_PER_USER } from "../../../src/store/users/account-data.ts";
 import type { Converter, Import } from "../frame/converter.ts";
 import { fitsInRow } from "../frame/draft.ts";
-import { parseObject, parseOrLeaveOut, tally, tallyCount } from "./counting.ts";
+import { readObject, readOrLeaveOut, tally, tallyCount } from "./counting.ts";
 import { findOwner } from "./owners.ts";
 
 const [ENTRIES, TAGS] = ["entries of account data", "tags"];
@@ -41,7 +41,7 @@ async function addEntries(run: Import): Promise<void> {
       run.report.leaveOut(ENTRIES, "a user's real push rules take their place", example);
       continue;
     }
-    const content = parseOrLeaveOut(run, { subject: ENTRIES, example }, () => parseObject(text));
+    const content = readOrLeaveOut(run, { subject: ENTRIES, example }, () => readObject(text));
     if (!content) continue;
     if (saveEntry(run, { userKey, roomId, type }, content)) tally(run, ENTRIES);
     else run.report.leaveOut(ENTRIES, TOO_LARGE, example);
@@ -63,7 +63,7 @@ async function addTags(run: Import): Promise<void> {
   for await (const { user_id: example, room_id: roomId, tag, content } of rows) {
     const userKey = findOwner(run, TAGS, example);
     if (!userKey) continue;
-    const details = parseOrLeaveOut(run, { subject: TAGS, example }, () => parseObject(content));
+    const details = readOrLeaveOut(run, { subject: TAGS, example }, () => readObject(content));
     if (!details) continue;
     const entry = { userKey, roomId, type: "m.tag" };
     if (saveEntry(run, entry, { tags: { ...readTags(run, entry), [tag]: details } }))

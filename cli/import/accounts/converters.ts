@@ -5,6 +5,7 @@ import { rateOverrides, registrationTokens } from "./admin-choices.ts";
 import { bridges } from "./bridges.ts";
 import { dehydratedDevices, devices } from "./devices.ts";
 import { keyBackups } from "./key-backups.ts";
+import { mas } from "./mas.ts";
 import { media } from "./media.ts";
 import { passwords } from "./passwords.ts";
 import { publicKeys } from "./public-keys.ts";
@@ -22,6 +23,7 @@ export const ACCOUNT_CONVERTERS: Converter[] = [
   bridges,
   profiles,
   devices,
+  mas,
   tokens,
   passwords,
   addresses,

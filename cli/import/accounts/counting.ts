@@ -12,27 +12,28 @@ export const rowCount = (subject: string, source: string, draft: string): Count 
   draft: `SELECT count(*) FROM ${draft}`,
 });
 
-/** Records that one of a subject has moved. */
-export function tally({ draft }: Import, subject: string): void {
+/** Records that one of a subject has moved, or as many as `count`. */
+export function tally({ draft }: Import, subject: string, count = 1): void {
   draft.run(TALLIES);
-  draft.run(
-    "INSERT INTO tallies VALUES (?, 1) ON CONFLICT DO UPDATE SET total = total + 1",
-    subject,
-  );
+  const sql =
+    "INSERT INTO tallies VALUES (?, ?) ON CONFLICT DO UPDATE SET total = total + excluded.total";
+  draft.run(sql, subject, count);
+}
+
+export function totalOf({ draft }: Import, subject: string): number {
+  draft.run(TALLIES);
+  return draft.count("SELECT total FROM tallies WHERE subject = ?", subject);
 }
 
 /** For a subject that is tallied. A `source` that is text is what follows FROM. */
 export const tallyCount = (subject: string, source: Counter): Count => ({
   subject,
   source: typeof source === "string" ? `SELECT count(*) FROM ${source}` : source,
-  draft({ draft }) {
-    draft.run(TALLIES);
-    return draft.count("SELECT total FROM tallies WHERE subject = ?", subject);
-  },
+  draft: (run) => totalOf(run, subject),
 });
 
 /** Synapse stores much that it has not checked. What `parse` throws on is reported and left out. */
-export function parseOrLeaveOut<Result>(
+export function readOrLeaveOut<Result>(
   { report }: Import,
   { subject, example }: { subject: string; example: string },
   parse: () => Result,
@@ -46,7 +47,7 @@ export function parseOrLeaveOut<Result>(
 }
 
 /** Reads JSON within the bounds that a request has. */
-export function parseObject(text: string): JsonObject {
+export function readObject(text: string): JsonObject {
   const value = parseUntrustedJson(text, LIMITS.jsonDepth);
   if (isJsonObject(value)) return value;
   throw new TypeError("Expected a JSON object");

@@ -1,5 +1,5 @@
 import type { Converter } from "../frame/converter.ts";
-import { parseObject, parseOrLeaveOut, rowCount, tally, tallyCount } from "./counting.ts";
+import { readObject, readOrLeaveOut, rowCount, tally, tallyCount } from "./counting.ts";
 import { findActiveOwner, findDevice } from "./owners.ts";
 
 interface DeviceRow {
@@ -45,7 +45,7 @@ export const dehydratedDevices: Converter = {
     for await (const row of rows) {
       const deviceKey = findDevice(run, DEHYDRATED, row);
       const which = { subject: DEHYDRATED, example: row.user_id };
-      if (!deviceKey || !parseOrLeaveOut(run, which, () => parseObject(row.device_data))) continue;
+      if (!deviceKey || !readOrLeaveOut(run, which, () => readObject(row.device_data))) continue;
       draft.insert("dehydrated_devices", {
         device_key: deviceKey,
         user_key: draft.userKey(row.user_id),

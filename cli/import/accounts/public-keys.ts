@@ -8,7 +8,7 @@ import {
   type SignedKey,
 } from "../../../src/protocol/signed-keys.ts";
 import type { Converter, Import } from "../frame/converter.ts";
-import { parseObject, parseOrLeaveOut, rowCount, tally, tallyCount } from "./counting.ts";
+import { readObject, readOrLeaveOut, rowCount, tally, tallyCount } from "./counting.ts";
 import { findDevice, findOwner } from "./owners.ts";
 
 const [DEVICE_KEYS, SIGNING_KEYS, SIGNATURES] = ["device keys", "cross-signing keys", "signatures"];
@@ -27,8 +27,8 @@ async function addDeviceKeys(run: Import): Promise<void> {
     const deviceKey = findDevice(run, DEVICE_KEYS, row);
     if (!deviceKey) continue;
     const owner = { userId: row.user_id, deviceId: row.device_id };
-    const keys = parseOrLeaveOut(run, { subject: DEVICE_KEYS, example: row.user_id }, () =>
-      withinLimit(parseDeviceKeys(parseObject(row.key_json), owner)),
+    const keys = readOrLeaveOut(run, { subject: DEVICE_KEYS, example: row.user_id }, () =>
+      withinLimit(parseDeviceKeys(readObject(row.key_json), owner)),
     );
     if (!keys) continue;
     const signatures = JSON.stringify(keys.signatures);
@@ -46,8 +46,8 @@ async function addCrossSigningKeys(run: Import): Promise<void> {
   );
   for await (const { user_id, keytype, keydata } of rows) {
     if (!findOwner(run, SIGNING_KEYS, user_id)) continue;
-    const key = parseOrLeaveOut(run, { subject: SIGNING_KEYS, example: user_id }, () =>
-      withinLimit(parseCrossSigningKey(parseObject(keydata), user_id, keytype)),
+    const key = readOrLeaveOut(run, { subject: SIGNING_KEYS, example: user_id }, () =>
+      withinLimit(parseCrossSigningKey(readObject(keydata), user_id, keytype)),
     );
     if (!key) continue;
     run.draft.insert("cross_signing_keys", {

@@ -9,7 +9,7 @@ import { pushActions, pushCondition } from "../../../src/protocol/push/schemas.t
 import { CONTENT_PATTERN_CHARACTERS } from "../../../src/store/push/push-settings.ts";
 import type { Converter, Import } from "../frame/converter.ts";
 import { saveEntry } from "./account-data.ts";
-import { parseOrLeaveOut, tally, tallyCount } from "./counting.ts";
+import { readOrLeaveOut, tally, tallyCount } from "./counting.ts";
 import { findOwner } from "./owners.ts";
 
 const SUBJECT = "push rules";
@@ -86,7 +86,7 @@ function adjustDefault(run: Import, { userId, changes }: Gathered, row: RuleRow)
       "they adjust default rules that the spec does not have",
       name,
     );
-  const adjustment = parseOrLeaveOut(run, { subject: SUBJECT, example: userId }, () => ({
+  const adjustment = readOrLeaveOut(run, { subject: SUBJECT, example: userId }, () => ({
     ...(row.enabled !== null && { enabled: row.enabled !== 0 }),
     ...(row.actions !== null && {
       actions: parseChecked<PushRule["actions"]>(pushActions, row.actions),
@@ -100,7 +100,7 @@ function adjustDefault(run: Import, { userId, changes }: Gathered, row: RuleRow)
 function addRule(run: Import, user: Gathered, row: RuleRow): void {
   const kind = KINDS[row.priority_class];
   if (!kind || nameOf(row).startsWith(".")) return adjustDefault(run, user, row);
-  const rule = parseOrLeaveOut(run, { subject: SUBJECT, example: user.userId }, () =>
+  const rule = readOrLeaveOut(run, { subject: SUBJECT, example: user.userId }, () =>
     parseOwnRule(row, kind),
   );
   if (!rule) return;

@@ -2,7 +2,7 @@ import { PUSHER_LIMITS } from "../../../src/platform/limits/delivery.ts";
 import { randomToken } from "../../../src/platform/random.ts";
 import { isPrivateHost } from "../../../src/remote/addresses.ts";
 import type { Converter, Import } from "../frame/converter.ts";
-import { parseObject, parseOrLeaveOut, rowCount } from "./counting.ts";
+import { readObject, readOrLeaveOut, rowCount } from "./counting.ts";
 import { findDevice } from "./owners.ts";
 
 const SUBJECT = "pushers";
@@ -35,10 +35,10 @@ function addPusher(run: Import, row: PusherRow): void {
   if (enabled === 0) return report.leaveOut(SUBJECT, "they are switched off", example);
   const deviceKey = findDevice(run, SUBJECT, row);
   if (!deviceKey) return;
-  const url = parseOrLeaveOut(
+  const url = readOrLeaveOut(
     run,
     { subject: SUBJECT, example },
-    () => new URL(parseObject(row.data).url as string),
+    () => new URL(readObject(row.data).url as string),
   );
   if (!url) return;
   const [userKey, most] = [draft.userKey(row.user_id), PUSHER_LIMITS.pushersPerUser];

@@ -67,12 +67,13 @@ const requirements = z
   .array(z.strictObject({ attribute: z.string(), value: z.string() }))
   .refine((list) => new Set(list.map(({ attribute }) => attribute)).size === list.length);
 
+export const isSubjectTemplate = (template: unknown): boolean =>
+  typeof template === "string" && /^\{\{ *user\.sub *\}\}$/.test(template);
+
 const isDefaultMapping = ({ module, config }: Section): boolean => {
   const { subject_claim: claim, subject_template: template } = sectionOf(config);
   if (typeof module === "string" && !module.endsWith(".JinjaOidcMappingProvider")) return false;
-  return typeof template === "string"
-    ? /^\{\{ *user\.sub *\}\}$/.test(template)
-    : (claim ?? "sub") === "sub";
+  return template ? isSubjectTemplate(template) : (claim ?? "sub") === "sub";
 };
 
 function readProvider(config: SynapseConfig, provider: Section): ProviderDraft {

@@ -3,14 +3,13 @@ import { randomLetters } from "../../../src/platform/random.ts";
 import { digest } from "../../../src/platform/secrets.ts";
 import type { Converter, Import } from "../frame/converter.ts";
 import { tally, tallyCount } from "./counting.ts";
-import { guestMacaroon } from "./guest-macaroon.ts";
 import { delegatesSignIn, REPLACED_BY_MAS } from "./mas-config.ts";
 import { findActiveOwner, findActiveUser } from "./owners.ts";
 
 /** An access token, with the refresh token that was issued beside it. */
 export interface Session {
   deviceKey: number;
-  accessToken: string;
+  tokenHash: string;
   expiresAt: number | null;
   refreshToken: string | null;
   /** The access token that came with the refresh token which was exchanged for these. */
@@ -19,7 +18,7 @@ export interface Session {
 
 export function addSession({ draft }: Import, session: Session): void {
   draft.insert("access_tokens", {
-    token_hash: digest(session.accessToken),
+    token_hash: session.tokenHash,
     device_key: session.deviceKey,
     expires_at: session.expiresAt,
     refresh_hash: session.refreshToken && digest(session.refreshToken),
@@ -87,7 +86,7 @@ function addToken(run: Import, row: TokenRow): void {
     draft.insert("admin_logins", { device_key: deviceKey, admin_key: adminKey });
   addSession(run, {
     deviceKey,
-    accessToken: row.token,
+    tokenHash: digest(row.token),
     expiresAt: row.valid_until_ms,
     refreshToken: findRefreshToken(run, row),
     replaces: row.replaces,
@@ -95,24 +94,24 @@ function addToken(run: Import, row: TokenRow): void {
   tally(run, SUBJECT);
 }
 
-/** Synapse stores no token for a guest, but checks a macaroon that follows from the guest's ID. */
+/**
+ * A guest's token is a macaroon, whose text starts with `MDA`. Synapse stores it only in its record of
+ * recent requests, which goes back 28 days by default.
+ */
+const GUEST_TOKENS = `SELECT DISTINCT name, access_token FROM users
+  LEFT JOIN user_ips ON user_id = name AND access_token LIKE 'MDA%' WHERE is_guest = 1`;
+
 async function addGuestTokens(run: Import): Promise<void> {
-  const { config, source, report } = run;
-  const secret =
-    config.secret("macaroon_secret_key") || config.secret("registration_shared_secret");
-  const guests = "SELECT name FROM users WHERE is_guest = 1";
-  for await (const { name } of source.rows<{ name: string }>(guests)) {
-    if (!secret)
-      return report.note("Guests are signed out, since there is no macaroon_secret_key.");
+  const rows = run.source.rows<{ name: string; access_token: string | null }>(GUEST_TOKENS);
+  for await (const { name, access_token } of rows) {
     const userKey = findActiveUser(run, name);
     if (!userKey) continue;
-    addSession(run, {
-      deviceKey: ensureDevice(run, userKey, "guest_device"),
-      accessToken: guestMacaroon(config.serverName, secret, name),
-      expiresAt: null,
-      refreshToken: null,
-      replaces: null,
-    });
+    if (access_token === null) {
+      run.report.leaveOut("guests' sessions", "Synapse has no recent record of their tokens", name);
+      continue;
+    }
+    const device_key = ensureDevice(run, userKey, "guest_device");
+    run.draft.insert("access_tokens", { token_hash: digest(access_token), device_key }, "IGNORE");
   }
 }
 

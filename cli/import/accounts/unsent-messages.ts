@@ -3,7 +3,7 @@ import { exactJson } from "../../../src/protocol/canonical-json.ts";
 import { isServerName } from "../../../src/protocol/identifiers.ts";
 import type { Converter } from "../frame/converter.ts";
 import { queueInOutbox } from "../frame/outboxes.ts";
-import { parseObject, parseOrLeaveOut, tally, tallyCount } from "./counting.ts";
+import { readObject, readOrLeaveOut, tally, tallyCount } from "./counting.ts";
 
 const SUBJECT = "to-device messages for other servers";
 
@@ -15,9 +15,9 @@ export const unsentMessages: Converter = {
     );
     for await (const { destination, messages_json } of rows) {
       // Each keeps its message_id, so a server that has had it already ignores it.
-      const json = parseOrLeaveOut(run, { subject: SUBJECT, example: destination }, () => {
+      const json = readOrLeaveOut(run, { subject: SUBJECT, example: destination }, () => {
         if (!isServerName(destination)) throw new TypeError("Not a server name");
-        return exactJson({ edu_type: "m.direct_to_device", content: parseObject(messages_json) });
+        return exactJson({ edu_type: "m.direct_to_device", content: readObject(messages_json) });
       });
       if (!json) continue;
       queueInOutbox(run.draft, destination, "edus", {

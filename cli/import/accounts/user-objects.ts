@@ -1,5 +1,5 @@
 // What goes to each user's Durable Objects: one-time keys, fallback keys and to-device messages.
-import { parseKey } from "../../../src/features/e2ee/parse-key-upload.ts";
+import { parseKeyUpload } from "../../../src/features/e2ee/parse-key-upload.ts";
 import { BACKUP_LIMITS } from "../../../src/platform/limits/backup.ts";
 import { KEY_LIMITS } from "../../../src/platform/limits/e2ee.ts";
 import { parseJson } from "../../../src/protocol/json.ts";
@@ -9,7 +9,7 @@ import {
 } from "../../../src/store/e2ee/to-device-queues.ts";
 import type { Converter, Import } from "../frame/converter.ts";
 import { fitsInRow } from "../frame/draft.ts";
-import { parseObject, parseOrLeaveOut, tally, tallyCount } from "./counting.ts";
+import { readObject, readOrLeaveOut, tally, tallyCount } from "./counting.ts";
 import { findDevice } from "./owners.ts";
 
 /** The fields of a user's page in src/features/operations/backup-objects.ts. */
@@ -60,15 +60,16 @@ async function gatherKeys(run: Import, field: keyof typeof KEY_TABLES): Promise<
       run.report.leaveOut(subject, `each device keeps its newest ${most}`, row.user_id);
       continue;
     }
-    const key = parseOrLeaveOut(run, { subject, example: row.user_id }, () =>
-      parseKey(`${row.algorithm}:${row.key_id}`, parseJson(row.key_json)),
+    const name = `${row.algorithm}:${row.key_id}`;
+    const upload = readOrLeaveOut(run, { subject, example: row.user_id }, () =>
+      parseKeyUpload({ one_time_keys: { [name]: parseJson(row.key_json) } }),
     );
-    if (key) setAside(run, row.user_id, field, { deviceKey, ...key });
+    if (upload) setAside(run, row.user_id, field, { deviceKey, ...upload.oneTime[0] });
   }
 }
 
 function senderOf(event: string): string {
-  const { sender } = parseObject(event);
+  const { sender } = readObject(event);
   // The event is set aside as a JSON string, whose escapes make it longer.
   if (typeof sender === "string" && fitsInRow(JSON.stringify([sender, event]))) return sender;
   throw new TypeError("Not a to-device message");
@@ -90,7 +91,7 @@ async function gatherMessages(run: Import): Promise<void> {
       run.report.leaveOut(subject, "their devices' queues are full of newer ones", row.user_id);
       continue;
     }
-    const sender = parseOrLeaveOut(run, { subject, example: row.user_id }, () => senderOf(event));
+    const sender = readOrLeaveOut(run, { subject, example: row.user_id }, () => senderOf(event));
     if (sender === undefined) continue;
     last = { deviceKey, position: deviceKey === last.deviceKey ? last.position + 1 : 1 };
     setAside(run, row.user_id, "messages", { ...last, sender, event });

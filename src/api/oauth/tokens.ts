@@ -28,6 +28,8 @@ export const tokenRoutes = [
   route({
     method: "POST",
     path: "/oauth/token",
+    // Apps that were running during an import have matrix-authentication-service's paths.
+    aliases: ["/oauth2/token"],
     access: "public",
     rate: "oauthToken",
     async handle({ server, request, address }) {
@@ -55,6 +57,7 @@ export const tokenRoutes = [
   route({
     method: "POST",
     path: "/oauth/revoke",
+    aliases: ["/oauth2/revoke"],
     access: "public",
     rate: "oauthToken",
     async handle({ server, request }) {

@@ -23,7 +23,7 @@ function parseKeys(keys: Json | undefined, limit: number): OneTimeKey[] {
   return entries.map(([name, key]) => parseKey(name, key));
 }
 
-export function parseKey(name: string, key: Json | undefined): OneTimeKey {
+function parseKey(name: string, key: Json | undefined): OneTimeKey {
   const [, algorithm] = /^([^:\0]+):[^\0]+$/.exec(name) ?? [];
   if (!algorithm) throw badJson("A key's name has the form <algorithm>:<key_id>");
   const json = JSON.stringify(key);
