@@ -36,8 +36,10 @@ function triggerFor(table: Table, on: "INSERT" | "UPDATE" | "DELETE"): string {
   // These two tables have a stream position of their own, which is listed last.
   const own = others.at(-1);
   const head = ["receipts", "account_data"].includes(table) ? `NEW.${own}` : "NULL";
+  // Packing pages puts a row under a negative key for a moment.
+  const when = table === "event_json" ? "WHEN NEW.event_key > 0" : "";
   // While a rollback refills these tables the stream is empty, so nothing is copied twice.
-  return `CREATE TRIGGER simulation_${table}_${on} AFTER ${on} ON ${table} BEGIN
+  return `CREATE TRIGGER simulation_${table}_${on} AFTER ${on} ON ${table} ${when} BEGIN
     INSERT INTO simulation_journal (source, head, at, key, row)
     SELECT '${table}', ${head}, unixepoch('subsec') * 1000,
       json_array(${key.map((name) => `${side}.${name}`).join()}), ${on === "DELETE" ? "'null'" : row}
