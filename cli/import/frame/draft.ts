@@ -48,7 +48,7 @@ export class Draft {
     // An interrupted draft is thrown away, so nothing needs to reach the disk or to be undone.
     for (const schema of ["main", "work"]) {
       this.#sqlite.exec(`PRAGMA ${schema}.journal_mode = OFF; PRAGMA ${schema}.synchronous = OFF;
-        PRAGMA ${schema}.cache_size = -48000`);
+        PRAGMA ${schema}.cache_size = -16000`);
     }
     this.#sqlite.exec("BEGIN");
     for (const name of this.#migrations)
