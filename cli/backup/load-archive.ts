@@ -36,14 +36,14 @@ export async function loadArchive(
     for await (const record of reader.records()) {
       const isWanted =
         record.type === "file" ? !deleted.has(record.folder) : record.type !== "contents";
-      if (!isWanted || record.number <= loaded) continue;
-      if (isSegment(record) && ahead.length < BACKUP_LIMITS.segmentsAtOnce) {
+      const isDue = isWanted && record.number > loaded;
+      if (isDue && isSegment(record) && ahead.length < BACKUP_LIMITS.segmentsAtOnce) {
         ahead.push(record);
-        continue;
+      } else if (isDue) {
+        // The server notes this record as loaded, so those before it must have arrived.
+        await sendSegments(loader, reader, ahead.splice(0));
+        await withRetries(() => send(loader, reader, record));
       }
-      // The server notes this record as loaded, so those before it must have arrived.
-      await sendSegments(loader, reader, ahead.splice(0));
-      await withRetries(() => send(loader, reader, record));
       progress("Loading", record.offset + record.bytes, bytes);
     }
     await sendSegments(loader, reader, ahead);

@@ -342,7 +342,7 @@ test("an archive is refused if it is damaged, too new or of another server", asy
   await expect(restore(target, file)).rejects.toThrow("not empty");
   expect(await target.query("SELECT 1 FROM users")).toHaveLength(1);
   expect(await admin.post("/_myelin/admin/v1/restore/begin", {})).toBeRefused(409, "M_CONFLICT");
-  for (const step of ["begin", "rows", "file", "part", "join", "objects", "finish"]) {
+  for (const step of ["begin", "rows", "file", "segment", "part", "join", "objects", "finish"]) {
     for (const token of ["myr_wrong", "myl_"]) {
       const reply = await target.withToken(token).post(`/_myelin/admin/v1/restore/${step}`, {});
       expect(reply).toBeRefused(401, "M_UNKNOWN_TOKEN");
