@@ -9,9 +9,9 @@ import { startPostgres } from "../../peers/postgres.ts";
 
 interface Engine {
   place: DatabasePlace;
-  write(sql: string): Promise<unknown>;
+  write: (sql: string) => Promise<unknown>;
   /** Keeps the database open, as a running Synapse does. */
-  hold(): Promise<unknown>;
+  hold: () => Promise<unknown>;
 }
 
 const ENGINES: Record<string, () => Promise<Engine>> = {
