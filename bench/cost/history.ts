@@ -5,7 +5,7 @@ const TARGET_BYTES = 4e9;
 const D1_LIMIT_BYTES = 10e9;
 
 /** For each event that moves, as `npm run bench:growth -- history` measures them. */
-const MOVED = { bytesInD1: 80, bytesInR2: 476, rowsWritten: 6, segments: 1 / 127 };
+const MOVED = { bytesInD1: 77.2, bytesInR2: 477, rowsWritten: 4.37, segments: 1 / 128 };
 
 /** What a server adds in a month. */
 export interface Growth {
