@@ -81,8 +81,9 @@ test("only uploads, segments, thumbnails and restores write to R2, since a backu
     "src/features/media/receive.ts",
     "src/features/media/store.ts",
     "src/features/media/thumbnails.ts",
+    "src/features/operations/lost-segments.ts",
+    "src/features/operations/move-history.ts",
     "src/features/operations/restore.ts",
-    "src/features/operations/write-segments.ts",
     "src/store/media/media-bucket.ts",
   ]);
 });

@@ -28,7 +28,8 @@ const EXCUSED: Record<string, string> = {
   "It revokes no access token that still works": `exchangeRefreshToken revokeReplacedRefreshToken`,
   "It changes nothing that a sync has yet to send": `endRecovery ensureAuthEdges fenceRoom
     fillInContent markAnnounced markDeviceSeen moveToReplacement putPusher renewPresence
-    renewUnchangedPresence setPasswordHash setPublished stageDelta writeRateOverride`,
+    rehashPassword renewUnchangedPresence setPasswordHash setPublished stageDelta writeRateOverride`,
+  "It commits with the erasure of the same events, which wakes their room": `deleteLostSegment`,
   "It changes only where history is kept": `applyMoves deleteSpareStubs recallEvents`,
   "An application service's syncs always read D1": `renewVersion`,
   "A room's commit runs it, or else `moveFullyRead` sends it as news": `saveFullyRead`,
