@@ -13,13 +13,15 @@ import type { Converter, Import } from "./frame/converter.ts";
 import { Draft } from "./frame/draft.ts";
 import { Report } from "./frame/report.ts";
 import type { Source } from "./frame/source.ts";
-import { serverKeys } from "./server-keys.ts";
+import { restrictions } from "./restrictions.ts";
 import { ROOM_CONVERTERS } from "./rooms/converters.ts";
+import { serverKeys } from "./server-keys.ts";
 import { settings } from "./settings.ts";
 import { signingKeys } from "./signing-keys.ts";
 
 /** Each may use the rows of those before it. */
 const CONVERTERS: Converter[] = [
+  restrictions,
   signingKeys,
   settings,
   ...ACCOUNT_CONVERTERS,

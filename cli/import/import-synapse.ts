@@ -2,15 +2,17 @@
 import { createHash } from "node:crypto";
 import fs from "node:fs/promises";
 import path from "node:path";
+import { setFlagsFromString } from "node:v8";
 import manifest from "../../package.json" with { type: "json" };
 import { ArchiveWriter } from "../backup/archive.ts";
 import { type Destination, loadFile } from "../backup/destination.ts";
 import { checkAccess } from "../backup/load-archive.ts";
 import type { Progress } from "../backup/transfer.ts";
 import { lockDataFolder } from "../launcher/data-folder.ts";
+import { fingerprintMas } from "./accounts/mas.ts";
 import { convert, type Outcome } from "./convert.ts";
 import { type Sources, withSources } from "./databases.ts";
-import { readText, type SynapseConfig } from "./frame/config.ts";
+import type { SynapseConfig } from "./frame/config.ts";
 import type { Source } from "./frame/source.ts";
 
 export interface ImportOptions {
@@ -29,6 +31,15 @@ interface Converted {
 
 const hashOf = (value: unknown): string =>
   createHash("sha256").update(JSON.stringify(value)).digest("hex");
+
+/**
+ * An import holds little, but makes garbage so fast that V8 would let hundreds of megabytes of it
+ * gather. With these flags the heap stays near the size of what is in use.
+ */
+function keepHeapSmall(): void {
+  setFlagsFromString("--semi-space-growth-factor=1");
+  setFlagsFromString("--heap-growing-percent=30");
+}
 
 /** Lends a folder that has the same name on every run, so that a run clears what the last one left. */
 async function inOwnFolder<Result>(
@@ -60,6 +71,7 @@ export async function checkSynapse(
   config: SynapseConfig,
   options: ImportOptions,
 ): Promise<Outcome> {
+  keepHeapSmall();
   const folder = folderFor("check", config, options);
   const outcome = await inOwnFolder(folder, (drafts) =>
     withSources(config, (sources) => convert(config, sources, { ...options, folder: drafts })),
@@ -88,7 +100,7 @@ async function makeArchive(
     return hashOf([
       manifest.version,
       config.options,
-      config.masFiles.map(readText),
+      await fingerprintMas(config),
       options.databaseTargetMb,
       await sources.source.fingerprint(),
     ]);
@@ -108,7 +120,7 @@ async function makeArchive(
     const outcome = await convert(config, sources, { ...options, folder: drafts, archive });
     if ((await takeFingerprint()) !== fingerprint) {
       throw new Error(
-        "Synapse wrote to its database during the import. Nothing was loaded. Stop it so that it does not restart, and run this again",
+        "Synapse or matrix-authentication-service wrote to its database during the import. Nothing was loaded. Stop it so that it does not restart, and run this again",
       );
     }
     await handle.sync();
@@ -130,6 +142,7 @@ export async function importSynapse(
   destination: Destination,
   options: ImportOptions,
 ): Promise<Outcome> {
+  keepHeapSmall();
   if (typeof destination !== "string") await checkAccess(destination);
   const folder = folderFor("import", config, options);
   const file = path.join(folder, "archive");

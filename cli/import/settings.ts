@@ -3,6 +3,7 @@
 import { DAY_MS } from "../../src/platform/durations.ts";
 import { MEGABYTE } from "../../src/platform/limits/media.ts";
 import { checkSetting, type SettingName } from "../../src/platform/settings.ts";
+import { delegatesSignIn } from "./accounts/mas-config.ts";
 import {
   amountOf,
   MILLISECONDS,
@@ -77,6 +78,12 @@ const secret = (option: string): Counterpart => [
   (_, config) => config.secret(option),
 ];
 
+/** Synapse ignores these options once it has left registration to matrix-authentication-service. */
+const unlessDelegated = ([names, read]: Counterpart): Counterpart => [
+  names,
+  (options, config) => (delegatesSignIn(config) ? undefined : read(options, config)),
+];
+
 const COUNTERPARTS: Partial<Record<SettingName, Counterpart>> = {
   PUBLIC_URL: copied("public_baseurl"),
   SUPPORT_CONTACTS: copied("admin_contact"),
@@ -84,7 +91,7 @@ const COUNTERPARTS: Partial<Record<SettingName, Counterpart>> = {
     "enable_registration disable_registration enable_registration_without_verification registration_requires_token",
     registrationOf,
   ],
-  REGISTRATION_SHARED_SECRET: secret("registration_shared_secret"),
+  REGISTRATION_SHARED_SECRET: unlessDelegated(secret("registration_shared_secret")),
   DEFAULT_ROOM_VERSION: copied("default_room_version"),
   ROOM_DIRECTORY: [
     "allow_public_rooms_without_auth allow_public_rooms_over_federation",
@@ -111,7 +118,7 @@ const COUNTERPARTS: Partial<Record<SettingName, Counterpart>> = {
     (options) =>
       listOf(options.url_preview_url_blacklist).length > 0 ? false : options.url_preview_enabled,
   ],
-  GUEST_ACCESS: copied("allow_guest_access"),
+  GUEST_ACCESS: unlessDelegated(copied("allow_guest_access")),
   FEDERATION_ALLOW_LIST: copied("federation_domain_whitelist"),
   FEDERATION_DENY_LIST: ["listeners", (options) => (isIsolated(options) ? "*" : undefined)],
   REMOTE_MEDIA_RETENTION_DAYS: [

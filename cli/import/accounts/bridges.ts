@@ -5,8 +5,9 @@ import { Appservice, type Registration } from "../../../src/protocol/appservices
 import { isPrivateHost } from "../../../src/remote/addresses.ts";
 import { saveRegistration } from "../../../src/store/appservices/registrations.ts";
 import { ensureSenderAccount } from "../../../src/store/appservices/users.ts";
-import { readText, type SynapseConfig } from "../frame/config.ts";
+import { readText, readYaml, sectionOf, type SynapseConfig } from "../frame/config.ts";
 import type { Converter } from "../frame/converter.ts";
+import { requireGivenUp } from "../frame/give-up.ts";
 
 const OPTION = "app_service_config_files";
 
@@ -25,12 +26,15 @@ function readRegistration(file: string): Registration {
 export const bridges: Converter = {
   name: "Bridges",
   options: [OPTION],
-  async convert({ config, draft, report }) {
+  async convert(run) {
+    const { config, draft, report } = run;
     const most = APPSERVICE_LIMITS.appservices;
     if (filesOf(config).length > most)
       throw new Error(`A server may have ${most} bridges. Take some out of ${OPTION}`);
-    for (const file of filesOf(config)) {
-      const registration = readRegistration(config.require(OPTION, file));
+    for (const file of filesOf(config).map((written) => config.require(OPTION, written))) {
+      const registration = readRegistration(file);
+      if ([sectionOf(readYaml(file)).ip_range_whitelist ?? []].flat().length > 0)
+        requireGivenUp(run, [`${OPTION}.ip_range_whitelist`]);
       const { id, sender } = new Appservice(registration, config.serverName);
       if (draft.get("SELECT 1 FROM bridges WHERE bridge_id = ?", id))
         throw new Error(`Two bridges have the ID ${id}. Take one out of ${OPTION}`);

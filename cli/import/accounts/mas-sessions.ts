@@ -5,7 +5,7 @@ import { digest } from "../../../src/platform/secrets.ts";
 import type { Import } from "../frame/converter.ts";
 import type { Source } from "../frame/source.ts";
 import { readOrLeaveOut, tally } from "./counting.ts";
-import { type MasRows, readMas, ulidOf } from "./mas-source.ts";
+import { type MasRows, presentIn, readMas, ulidOf } from "./mas-source.ts";
 import { findActiveOwner } from "./owners.ts";
 import { addSession, ensureDevice } from "./tokens.ts";
 
@@ -29,7 +29,7 @@ function addTokens(run: Import, deviceKey: number, row: TokenRow): void {
 /** Those that began at `/login`. */
 export const LEGACY_SESSIONS: MasRows = {
   subject: "legacy sessions in MAS",
-  sql: `SELECT username, device_id, access_token, expires_at, refresh_token
+  sql: `SELECT username, device_id, is_synapse_admin, access_token, expires_at, refresh_token
     FROM compat_sessions s JOIN users USING (user_id)
     LEFT JOIN LATERAL (SELECT access_token, expires_at FROM compat_access_tokens
       WHERE compat_session_id = s.compat_session_id ORDER BY created_at DESC LIMIT 1) a ON TRUE
@@ -98,12 +98,13 @@ function addOAuthSession(run: Import, row: OAuthRow): void {
 
 export const PERSONAL_TOKENS: MasRows = {
   subject: "personal access tokens in MAS",
+  newTable: "personal_sessions",
   sql: `SELECT actor.username, owner.username AS owner, array_to_string(scope_list, ' ') AS scope,
       access_token_sha256 AS sha256, expires_at
     FROM personal_access_tokens t JOIN personal_sessions s USING (personal_session_id)
     JOIN users actor ON actor.user_id = actor_user_id
     LEFT JOIN users owner ON owner.user_id = owner_user_id
-    WHERE t.revoked_at IS NULL AND s.revoked_at IS NULL AND coalesce(expires_at > now(), TRUE)`,
+    WHERE t.revoked_at IS NULL AND s.revoked_at IS NULL`,
 };
 
 interface PersonalRow {
@@ -119,6 +120,8 @@ interface PersonalRow {
 function addPersonalToken(run: Import, row: PersonalRow): void {
   const [{ config, draft, report }, { subject }] = [run, PERSONAL_TOKENS];
   if (!hasApiScope(row.scope)) return report.leaveOut(subject, NOT_MATRIX, row.userId);
+  if ((row.expires_at ?? Infinity) <= Date.now())
+    return report.leaveOut(subject, "they have expired", row.userId);
   const userKey = findActiveOwner(run, subject, row.userId);
   if (!userKey) return;
   const isForAnother = row.owner !== null && row.owner !== row.username;
@@ -142,10 +145,32 @@ function addPersonalToken(run: Import, row: PersonalRow): void {
   tally(run, subject);
 }
 
+/** A user with a session that may use their account, but not an admin's rights. */
+const lackingAdminScope = ({ sql }: MasRows): string => `SELECT username FROM (${sql}) AS sessions
+  WHERE scope LIKE '%client:api:*%' AND ' ' || scope || ' ' NOT LIKE '% urn:synapse:admin:* %'`;
+
+/**
+ * MAS gives an admin's rights to single sessions, and Myelin to all of an account's. To end the
+ * other sessions would cost their devices' keys, so it is the account that goes without the rights.
+ */
+async function withholdAdmin(run: Import, source: Source): Promise<void> {
+  const scoped = await presentIn(source, [OAUTH_SESSIONS, PERSONAL_TOKENS]);
+  const legacy = `SELECT DISTINCT username FROM (${LEGACY_SESSIONS.sql}) AS sessions WHERE NOT is_synapse_admin`;
+  const sql = [legacy, ...scoped.map(lackingAdminScope)].join(" UNION ");
+  for await (const { username } of source.rows<{ username: string }>(sql)) {
+    const userId = `@${username}:${run.config.serverName}`;
+    if (run.draft.run("UPDATE users SET admin = 0 WHERE user_id = ? AND admin", userId)) {
+      run.report.note(
+        `${userId} is not an admin, since apps that had none of an admin's rights would have gained them. If you trust every app that is signed in there, run myelin user make-admin.`,
+      );
+    }
+  }
+}
+
 export async function addMasSessions(run: Import, source: Source): Promise<void> {
   await addLegacySessions(run, source);
   for await (const row of readMas<OAuthRow>(run, source, OAUTH_SESSIONS)) addOAuthSession(run, row);
-  if (!(await source.has("personal_sessions"))) return;
   for await (const row of readMas<PersonalRow>(run, source, PERSONAL_TOKENS))
     addPersonalToken(run, row);
+  await withholdAdmin(run, source);
 }

@@ -7,6 +7,23 @@ import { tally, tallyCount, totalOf } from "./counting.ts";
 export interface MasRows {
   subject: string;
   sql: string;
+  /** A table that it reads, and that older releases lack. */
+  newTable?: string;
+}
+
+export async function presentIn(source: Source, subjects: MasRows[]): Promise<MasRows[]> {
+  const present: MasRows[] = [];
+  for (const rows of subjects)
+    if (!rows.newTable || (await source.has(rows.newTable))) present.push(rows);
+  return present;
+}
+
+/** Sums a hash of each row that an import reads. That database has no sequences to go by. */
+export async function hashRows(source: Source, subjects: MasRows[]): Promise<unknown> {
+  const sums = (await presentIn(source, subjects)).map(
+    ({ sql }) => `(SELECT sum(hashtextextended(CAST(one AS TEXT), 0)) FROM (${sql}) AS one)`,
+  );
+  return source.first(`SELECT concat(${sums.join(", ' ', ")}) AS sums`);
 }
 
 /** The counts are compared after that database has been closed, so its own are kept as tallies. */
@@ -18,8 +35,9 @@ export const masCount = ({ subject }: MasRows): Count =>
 export async function* readMas<Row>(
   run: Import,
   source: Source,
-  { subject, sql }: MasRows,
+  { subject, sql, newTable }: MasRows,
 ): AsyncGenerator<Row & { userId: string }> {
+  if (newTable && !(await source.has(newTable))) return;
   tally(run, sourceTally(subject), await source.count(`SELECT count(*) FROM (${sql}) AS selected`));
   for await (const row of source.rows<Row & { username?: string }>(sql))
     yield { ...row, userId: `@${row.username}:${run.config.serverName}` };

@@ -1,8 +1,9 @@
 // The accounts that live in matrix-authentication-service (MAS). Its word counts above Synapse's.
 import { isUserId } from "../../../src/protocol/identifiers.ts";
 import { createProfile } from "../../../src/store/users/profiles.ts";
-import { type Section, sectionOf } from "../frame/config.ts";
+import { readText, type Section, sectionOf, type SynapseConfig } from "../frame/config.ts";
 import type { Converter, Import } from "../frame/converter.ts";
+import { requireGivenUp } from "../frame/give-up.ts";
 import { openSource } from "../frame/open-source.ts";
 import type { Source } from "../frame/source.ts";
 import { addAddress } from "./addresses.ts";
@@ -14,7 +15,7 @@ import {
   OAUTH_SESSIONS,
   PERSONAL_TOKENS,
 } from "./mas-sessions.ts";
-import { masCount, type MasRows, readMas, ulidOf } from "./mas-source.ts";
+import { hashRows, masCount, type MasRows, readMas, ulidOf } from "./mas-source.ts";
 import { addPassword } from "./passwords.ts";
 import { addLink, addProvider, isSubjectTemplate, type ProviderDraft } from "./sso.ts";
 import { leaveAllRooms } from "./users.ts";
@@ -63,9 +64,6 @@ const addUsers: Step = async (run, source, config) => {
     }
     tally(run, USERS.subject);
   }
-  report.note(
-    "Those whom matrix-authentication-service let ask for an admin's rights are admins, in all their sessions.",
-  );
 };
 
 const PASSWORDS: MasRows = {
@@ -175,17 +173,44 @@ const STEPS: Step[] = [
   addMasSessions,
 ];
 
-async function requireReadable({ draft }: Import, source: Source): Promise<void> {
-  if (!(await source.has("user_registration_tokens"))) {
+const SUBJECTS = [
+  USERS,
+  PASSWORDS,
+  ADDRESSES,
+  LINKS,
+  REGISTRATION_TOKENS,
+  LEGACY_SESSIONS,
+  OAUTH_SESSIONS,
+  PERSONAL_TOKENS,
+];
+
+/** Opens a snapshot of its database for as long as `use` takes. */
+async function withMas<Result>(
+  config: MasConfig,
+  use: (source: Source) => Promise<Result>,
+): Promise<Result> {
+  const source = await openSource(config.database);
+  try {
+    if (await source.has("user_registration_tokens")) return await use(source);
     throw new Error(
       `${source.label} is not that of a matrix-authentication-service from June 2025 or later. Check its configuration, or upgrade it and run it once`,
     );
+  } finally {
+    await source.close();
   }
-  if (!draft.isTrial && (await source.isInUse())) {
-    throw new Error(
-      `matrix-authentication-service is still using ${source.label}, and the tokens that it gave out from now on would be lost. Stop it`,
-    );
-  }
+}
+
+/** A value that changes with what an import would take from MAS. Throws if MAS is running. */
+export async function fingerprintMas(synapse: SynapseConfig): Promise<unknown> {
+  if (!delegatesSignIn(synapse)) return undefined;
+  return withMas(new MasConfig(synapse), async (source) => {
+    if (await source.isInUse()) {
+      throw new Error(
+        `matrix-authentication-service is still using ${source.label}, and the tokens that it gave out from now on would be lost. Stop it`,
+      );
+    }
+    return [synapse.masFiles.map(readText), await hashRows(source, SUBJECTS)];
+  });
 }
 
 export const mas: Converter = {
@@ -199,22 +224,11 @@ export const mas: Converter = {
       );
     }
     const config = new MasConfig(run.config);
-    const source = await openSource(config.database);
-    try {
-      await requireReadable(run, source);
+    if (config.section("experimental").inactive_session_expiration)
+      requireGivenUp(run, ["experimental.inactive_session_expiration"]);
+    await withMas(config, async (source) => {
       for (const step of STEPS) await step(run, source, config);
-    } finally {
-      await source.close();
-    }
+    });
   },
-  counts: [
-    USERS,
-    PASSWORDS,
-    ADDRESSES,
-    LINKS,
-    REGISTRATION_TOKENS,
-    LEGACY_SESSIONS,
-    OAUTH_SESSIONS,
-    PERSONAL_TOKENS,
-  ].map(masCount),
+  counts: SUBJECTS.map(masCount),
 };

@@ -9,6 +9,7 @@ import { notifications } from "./notifications.ts";
 import { omissions } from "./omissions.ts";
 import { receipts } from "./receipts.ts";
 import { redactions } from "./redactions.ts";
+import { retention } from "./retention.ts";
 import { rooms } from "./rooms.ts";
 import { segments } from "./segments.ts";
 import { states } from "./states.ts";
@@ -19,6 +20,7 @@ export const ROOM_CONVERTERS: Converter[] = [
   rooms,
   events,
   redactions,
+  retention,
   gaps,
   states,
   timelines,

@@ -26,6 +26,8 @@ export interface Node {
   follows_gap: number;
 }
 
+export const IS_NODE = "room_key = ? AND event_key = ?";
+
 /** A room's nodes lie together, since most steps go through one room at a time. */
 export function createNodes(draft: Draft): void {
   draft.run(`CREATE TABLE work.nodes (

@@ -25,8 +25,7 @@ const OMISSIONS = [
   {
     table: "room_retention",
     subject: "retention policies of single rooms",
-    reason:
-      "Myelin has only MESSAGE_RETENTION_DAYS. Messages that Synapse has not yet purged can be read",
+    reason: "Myelin has only MESSAGE_RETENTION_DAYS, for every room",
   },
   {
     table: "scheduled_tasks",

@@ -1,19 +1,16 @@
-// Synapse keeps the content of redacted and expired events for a while or for ever, and hides it at
+// Synapse keeps the content of redacted events for a while or for ever, and hides it at
 // each read. Myelin keeps only the redacted form.
 import { exactJson } from "../../../src/protocol/canonical-json.ts";
 import { serverNameOf, type UserId } from "../../../src/protocol/identifiers.ts";
 import { redact } from "../../../src/protocol/redaction.ts";
-import { amountOf, MILLISECONDS, sectionOf } from "../frame/config.ts";
 import type { Converter, Import } from "../frame/converter.ts";
 import type { Draft } from "../frame/draft.ts";
-import { findNode, type Node } from "./nodes.ts";
-import { findRoom, listRooms, readPdu, type Room } from "./rooms.ts";
-
-const IS_NODE = "room_key = ? AND event_key = ?";
+import { findNode, IS_NODE, type Node } from "./nodes.ts";
+import { findRoom, readPdu, type Room } from "./rooms.ts";
 
 const serverOf = ({ sender }: Node): string => serverNameOf(sender as UserId);
 
-function erase(draft: Draft, room: Room, key: number, by?: Node): void {
+export function erase(draft: Draft, room: Room, key: number, by?: Node): void {
   const json = exactJson(redact(readPdu(draft, key), room.rules));
   draft.run("UPDATE event_json SET json = ? WHERE event_key = ?", json, key);
   draft.run("DELETE FROM children WHERE event_key = ?", key);
@@ -89,39 +86,11 @@ async function applyBans({ source, draft }: Import): Promise<void> {
   }
 }
 
-const LIFETIME = `SELECT max_lifetime FROM room_retention JOIN current_state_events USING (event_id, room_id)
-  WHERE room_id = ?`;
-
-/** Messages that are past their room's retention leave the timeline, as Myelin's own retention has it. */
-async function applyRetention({ config, source, draft, report }: Import): Promise<void> {
-  const { enabled, default_policy } = sectionOf(config.options.retention);
-  if (!enabled) return;
-  const byDefault = amountOf(sectionOf(default_policy).max_lifetime, MILLISECONDS, 1);
-  for (const room of listRooms(draft)) {
-    const own = await source.first<{ max_lifetime: number | null }>(LIFETIME, room.id);
-    const lifetime = own?.max_lifetime ?? byDefault;
-    if (lifetime === undefined) continue;
-    const expired = draft.iterate<Node>(
-      "SELECT event_key FROM nodes WHERE room_key = ? AND state_key IS NULL AND sent_at < ? ORDER BY sent_at",
-      room.key,
-      Date.now() - lifetime,
-    );
-    for (const { event_key } of expired) {
-      erase(draft, room, event_key);
-      draft.run(`UPDATE nodes SET is_shown = 0 WHERE ${IS_NODE}`, room.key, event_key);
-    }
-    report.note(
-      "Messages past Synapse's retention are erased. No more will expire unless you set MESSAGE_RETENTION_DAYS, which applies to every room.",
-    );
-  }
-}
-
 export const redactions: Converter = {
   name: "Redactions",
   async convert(run) {
     for await (const row of run.source.rows<RedactionRow>(REDACTIONS))
       applyRedaction(run.draft, row);
     await applyBans(run);
-    await applyRetention(run);
   },
 };

@@ -3,6 +3,7 @@ import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import { findDatabase } from "../../../cli/import/databases.ts";
 import { readConfig } from "../../../cli/import/frame/config.ts";
+import { listRestrictions } from "../../../cli/import/restrictions.ts";
 import { convertSettings } from "../../../cli/import/settings.ts";
 import { newFolder } from "../backup/archives.ts";
 
@@ -92,6 +93,7 @@ test.for([
   );
 });
 
+const MAS = "matrix_authentication_service: {enabled: true}";
 const OPEN = "enable_registration: yes\nenable_registration_without_verification: true";
 
 test.for([
@@ -103,6 +105,9 @@ test.for([
   [`${OPEN}\nenable_registration_captcha: true`, "REGISTRATION", "token"],
   [`${OPEN}\nregistrations_require_3pid: [email]`, "REGISTRATION", "token"],
   ["registration_shared_secret_path: secret", "REGISTRATION_SHARED_SECRET", "from a file"],
+  [`${MAS}\nregistration_shared_secret_path: secret`, "REGISTRATION_SHARED_SECRET", undefined],
+  ["allow_guest_access: true", "GUEST_ACCESS", "true"],
+  [`${MAS}\nallow_guest_access: true`, "GUEST_ACCESS", undefined],
   ["", "ROOM_PUBLISHERS", "admins"],
   ["room_list_publication_rules: [{action: allow, user_id: '*'}]", "ROOM_PUBLISHERS", "users"],
   ["room_list_publication_rules: [{action: allow, user_id: '@a:*'}]", "ROOM_PUBLISHERS", "admins"],
@@ -137,4 +142,15 @@ test("a value that Myelin cannot take is reported, or refused if the default wou
   expect(refused).toEqual([expect.stringMatching(/^public_baseurl was not carried over.*no path/)]);
   const config = await configOf("federation_domain_whitelist: ['https://localhost']");
   expect(() => convertSettings(config)).toThrow("Correct federation_domain_whitelist");
+});
+
+test.for([
+  ["session_lifetime: 24h\nmodules: [{module: a}]", ["session_lifetime", "modules"]],
+  ["media_retention: {local_media_lifetime: 1y}", ["media_retention.local_media_lifetime"]],
+  ["enable_set_displayname: no", ["enable_set_displayname"]],
+  ["user_directory: {enabled: false}", ["user_directory.enabled"]],
+  ["session_lifetime:\nmodules: []\nhs_disabled: false\nenable_set_displayname: true", []],
+  ["encryption_enabled_by_default_for_room_type: 'off'\naccount_validity: {period: 6w}", []],
+] as const)("%j has the restrictions %j", async ([yaml, expected]) => {
+  expect(listRestrictions(await configOf(yaml))).toEqual(expected);
 });

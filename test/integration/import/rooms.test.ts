@@ -8,6 +8,7 @@ import { SqliteSource } from "../../../cli/import/frame/sqlite-source.ts";
 import { events } from "../../../cli/import/rooms/events.ts";
 import { gaps } from "../../../cli/import/rooms/gaps.ts";
 import { redactions } from "../../../cli/import/rooms/redactions.ts";
+import { retention } from "../../../cli/import/rooms/retention.ts";
 import { rooms } from "../../../cli/import/rooms/rooms.ts";
 import { states } from "../../../cli/import/rooms/states.ts";
 import { timelines } from "../../../cli/import/rooms/timelines.ts";
@@ -104,7 +105,7 @@ class Synapse {
     draft.run("UPDATE stream SET position = 1000000");
     const config = { serverName: "near.test", options };
     const run: Json = { config, source, stateSource: source, draft, report, progress() {} };
-    for (const converter of [rooms, events, redactions, gaps, states, timelines])
+    for (const converter of [rooms, events, redactions, retention, gaps, states, timelines])
       await converter.convert(run);
     return { draft, report };
   }
@@ -274,24 +275,38 @@ test("content that Synapse would redact on reading is gone, and other content st
   ]);
 });
 
+/** A room with an old message, one of an hour ago, and perhaps a lifetime of its own. */
+function withMessages(lifetime?: number): Synapse {
+  const synapse = new Synapse();
+  synapse.add("$policy", { pdu: { type: "m.room.retention", state_key: "" } });
+  synapse.insert("current_state_events", ROOM, "m.room.retention", "", "$policy");
+  synapse.insert("room_retention", ROOM, "$policy", lifetime ?? null);
+  synapse.add("$old");
+  synapse.add("$recent", { pdu: { origin_server_ts: Date.now() - 3_600_000 } });
+  return synapse;
+}
+
+const DAILY = { enabled: true, default_policy: { max_lifetime: "1d" } };
+
 test.for([
-  { retention: { default_policy: { max_lifetime: "1d" } }, kept: ["$old", "$recent"] },
-  { retention: { enabled: true, default_policy: { max_lifetime: "1d" } }, kept: ["$recent"] },
-  { retention: { enabled: true, default_policy: { max_lifetime: "1d" } }, own: 1000, kept: [] },
+  { policy: { ...DAILY, enabled: false }, kept: ["$old", "$recent"] },
+  { policy: DAILY, kept: ["$recent"], days: 1 },
+  { policy: DAILY, own: 1000, kept: [], days: 1 },
+  { policy: DAILY, own: 30 * 86_400_000, kept: ["$recent"], days: 30 },
+  { policy: { enabled: true }, own: 1000, kept: [] },
 ])(
-  "only messages that Synapse hides as expired are erased: $kept stay",
-  async ({ retention, own, kept }) => {
-    const synapse = new Synapse();
-    synapse.add("$policy", { pdu: { type: "m.room.retention", state_key: "" } });
-    synapse.insert("current_state_events", ROOM, "m.room.retention", "", "$policy");
-    synapse.insert("room_retention", ROOM, "$policy", own ?? null);
-    synapse.add("$old");
-    synapse.add("$recent", { pdu: { origin_server_ts: Date.now() - 3_600_000 } });
-    const { draft } = await synapse.convert({ retention });
+  "only messages that Synapse hides as expired are erased: $kept stay, for $days days",
+  async ({ policy, own, kept, days = 0 }) => {
+    const options = { retention: policy };
+    if (own) await expect(withMessages(own).convert(options)).rejects.toThrow("[retention]");
+    const { draft } = await withMessages(own).convert({ ...options, give_up: own && "retention" });
 
     expect(historyOf(draft)).toEqual(["$policy", ...kept]);
     expect(draft.count("SELECT count(*) FROM event_json WHERE json LIKE '%body%'")).toBe(
       1 + kept.length,
+    );
+    expect(draft.count("SELECT value FROM settings WHERE name = 'MESSAGE_RETENTION_DAYS'")).toBe(
+      days,
     );
   },
 );
@@ -301,6 +316,7 @@ test("odd numbers keep their text, and what cannot move is reported", async () =
   const content = { float: JSON.rawJSON("1.0"), huge: JSON.rawJSON("9223372036854775807") };
   synapse.add("$odd", { pdu: { content, depth: content.huge, unsigned: { age_ts: 1 } } });
   synapse.add("$bad", { pdu: { content: "text" } });
+  synapse.add("$long", { pdu: { content: { body: "é".repeat(1_000_000) } } });
   synapse.insert("rooms", "!trial:far.test", "org.example.trial", 0);
   synapse.insert("events", "$trial", "!trial:far.test", 9, 1, 0, 1);
   const { draft, report } = await synapse.convert();
@@ -311,6 +327,7 @@ test("odd numbers keep their text, and what cannot move is reported", async () =
   expect(report.omissions.flatMap(({ examples }) => examples)).toEqual([
     "!trial:far.test",
     "$bad",
+    "$long",
     "$trial",
   ]);
 });

@@ -6,7 +6,7 @@ import { DatabaseSync } from "node:sqlite";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { Connection } from "../../../cli/client/connection.ts";
 import { readConfig } from "../../../cli/import/frame/config.ts";
-import { importSynapse } from "../../../cli/import/import-synapse.ts";
+import { checkSynapse, importSynapse } from "../../../cli/import/import-synapse.ts";
 import { bearerOfSetUpToken } from "../../../src/platform/operator-tokens.ts";
 import { newFolder } from "../../integration/backup/archives.ts";
 import { myelin, refusal } from "../../launcher/command.ts";
@@ -81,6 +81,57 @@ test("an unknown schema and a missing file are refused with the fix", async () =
   expect(await run(file, "--check")).toEqual(
     refusal("database names ./homeserver.db, which is not there"),
   );
+});
+
+/** Checks in this process, with some more options. */
+async function check(file: string, options: object = {}) {
+  const scratch = await newFolder();
+  fs.writeFileSync(join(scratch, "more.yaml"), JSON.stringify(options));
+  return checkSynapse(readConfig([file, "more.yaml"], scratch), { scratch, progress() {} });
+}
+
+test("a restriction that Myelin cannot enforce stops the import until it is given up", async () => {
+  const { folder, file, change } = await copySynapse();
+  change(`INSERT INTO refresh_tokens (id, user_id, device_id, token, expiry_ts, ultimate_session_expiry_ts)
+    SELECT 99, user_id, device_id, 'syr_limited', 9000000000000, 9000000000000 FROM access_tokens`);
+  change("UPDATE access_tokens SET refresh_token_id = 99");
+  const bridge = { id: "b", url: null, as_token: "a", hs_token: "h", sender_localpart: "b" };
+  fs.writeFileSync(
+    join(folder, "bridge.yaml"),
+    JSON.stringify({ ...bridge, namespaces: {}, ip_range_whitelist: ["127.0.0.1"] }),
+  );
+  const options = { block_non_admin_invites: true, app_service_config_files: ["bridge.yaml"] };
+  const give_up: string[] = [];
+  for (const option of [
+    "block_non_admin_invites",
+    "app_service_config_files.ip_range_whitelist",
+    "refresh_token_lifetime",
+    "session_lifetime",
+  ]) {
+    const refused = check(file, { ...options, give_up });
+    await expect(refused).rejects.toThrow(`give_up: [${[...give_up, option].join(", ")}]`);
+    give_up.push(option);
+  }
+  const { notes } = await check(file, { ...options, give_up });
+  expect(notes.filter((note) => note.includes("is given up"))).toHaveLength(give_up.length);
+});
+
+test("an oversized row is named with the fix", async () => {
+  const { file, change } = await copySynapse();
+  const long = JSON.stringify({ text: "é".repeat(1_000_000) });
+  change(
+    "INSERT INTO account_data VALUES (?, 'org.example.long', 99, ?, NULL)",
+    alice.userId,
+    long,
+  );
+  expect((await check(file)).omissions).toMatchObject([
+    {
+      reason: expect.stringMatching(/over the 2 MB.*shorten them/),
+      examples: [`org.example.long of ${alice.userId}`],
+    },
+  ]);
+  change("UPDATE profiles SET displayname = ?", long);
+  await expect(check(file)).rejects.toThrow(/in profiles: it is over the 2 MB.* Shorten or delete/);
 });
 
 test("an import into a deployed server resumes, unless Synapse has changed, and writes nothing of Synapse's", async () => {

@@ -5,7 +5,7 @@ CREATE TABLE user_emails (user_email_id UUID, user_id UUID, created_at TIMESTAMP
 CREATE TABLE user_registration_tokens (user_registration_token_id UUID, created_at TIMESTAMPTZ, token TEXT, usage_limit INTEGER, times_used INTEGER, expires_at TIMESTAMPTZ, revoked_at TIMESTAMPTZ);
 CREATE TABLE upstream_oauth_providers (upstream_oauth_provider_id UUID, created_at TIMESTAMPTZ, scope TEXT, client_id TEXT, token_endpoint_auth_method TEXT);
 CREATE TABLE upstream_oauth_links (upstream_oauth_link_id UUID, upstream_oauth_provider_id UUID, user_id UUID, created_at TIMESTAMPTZ, subject TEXT);
-CREATE TABLE compat_sessions (compat_session_id UUID, user_id UUID, created_at TIMESTAMPTZ, device_id TEXT, finished_at TIMESTAMPTZ);
+CREATE TABLE compat_sessions (compat_session_id UUID, user_id UUID, created_at TIMESTAMPTZ, device_id TEXT, is_synapse_admin BOOLEAN DEFAULT FALSE, finished_at TIMESTAMPTZ);
 CREATE TABLE compat_access_tokens (compat_access_token_id UUID, compat_session_id UUID, created_at TIMESTAMPTZ, access_token TEXT, expires_at TIMESTAMPTZ);
 CREATE TABLE compat_refresh_tokens (compat_refresh_token_id UUID, compat_session_id UUID, compat_access_token_id UUID, created_at TIMESTAMPTZ, refresh_token TEXT, consumed_at TIMESTAMPTZ);
 CREATE TABLE oauth2_clients (oauth2_client_id UUID, created_at TIMESTAMPTZ, grant_type_authorization_code BOOLEAN, grant_type_refresh_token BOOLEAN, token_endpoint_auth_method TEXT);

@@ -4,6 +4,8 @@ import { argon2Sync, createHash, pbkdf2Sync, randomBytes, randomUUID } from "nod
 import fs from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
+import { fingerprintMas } from "../../../cli/import/accounts/mas.ts";
+import { readConfig } from "../../../cli/import/frame/config.ts";
 import { myelin, refusal } from "../../launcher/command.ts";
 import { Account } from "../../peers/account.ts";
 import { type Postgres, startPostgres } from "../../peers/postgres.ts";
@@ -48,6 +50,9 @@ async function fill(postgres: Postgres, names: Record<"kept" | "closed", string>
   }
   const user_id = await add("users", { username: names.kept, can_request_admin: true });
   const fresh = await add("users", { username: "fresh" });
+  const boss = await add("users", { username: "boss", can_request_admin: true });
+  const mixed = await add("users", { username: "mixed", can_request_admin: true });
+  const owner = await add("users", { username: "owner", can_request_admin: true });
   const locked = await add("users", { username: "locked", locked_at: PAST });
   await add("users", { username: names.closed, deactivated_at: PAST });
   await add("user_passwords", {
@@ -71,8 +76,11 @@ async function fill(postgres: Postgres, names: Record<"kept" | "closed", string>
   await add("upstream_oauth_links", { ...provider, user_id, subject: "s1" });
 
   for (const [name, fields] of Object.entries({
-    open: {},
-    ended: { finished_at: PAST },
+    open: { is_synapse_admin: true },
+    boss: { user_id: boss, is_synapse_admin: true },
+    former: { user_id: boss, finished_at: PAST },
+    mixed: { user_id: mixed },
+    ended: { is_synapse_admin: true },
     locked: { user_id: locked },
   })) {
     const session = {
@@ -120,16 +128,19 @@ async function fill(postgres: Postgres, names: Record<"kept" | "closed", string>
     });
   }
 
-  const personal = {
-    owner_user_id: user_id,
-    actor_user_id: fresh,
-    human_name: "Bot",
-    scope_list: `{${API}}`,
-  };
-  await add("personal_access_tokens", {
-    personal_session_id: await add("personal_sessions", personal),
-    access_token_sha256: `\\x${createHash("sha256").update("mpt_bot").digest("hex")}`,
-  });
+  for (const [name, { scope = API, expires_at = FUTURE, ...users }] of Object.entries<Json>({
+    bot: { owner_user_id: user_id, actor_user_id: fresh },
+    stale: { owner_user_id: fresh, actor_user_id: fresh, expires_at: PAST },
+    boss: { owner_user_id: boss, actor_user_id: boss, scope: `${API},urn:synapse:admin:*` },
+    owner: { owner_user_id: owner, actor_user_id: owner },
+  })) {
+    const session = { ...users, human_name: name, scope_list: `{${scope}}` };
+    await add("personal_access_tokens", {
+      personal_session_id: await add("personal_sessions", session),
+      access_token_sha256: `\\x${createHash("sha256").update(`mpt_${name}`).digest("hex")}`,
+      expires_at,
+    });
+  }
 }
 
 test("accounts and sessions move from matrix-authentication-service", async () => {
@@ -173,6 +184,13 @@ test("accounts and sessions move from matrix-authentication-service", async () =
   expect(await myelin(["import", file, "--check", `--scratch=${folder}`])).toEqual(
     refusal("--mas-config"),
   );
+  // An interrupted import goes on with its archive only while this stays the same.
+  const fingerprint = () => fingerprintMas(readConfig([file], folder, Object.keys(masFiles)));
+  const first = await fingerprint();
+  expect(await fingerprint()).toEqual(first);
+  await postgres.query("UPDATE compat_sessions SET finished_at = now() WHERE device_id = 'ended'");
+  expect(await fingerprint()).not.toEqual(first);
+
   const { report } = await site.move(
     Object.keys(masFiles).map((name) => `--mas-config=${join(folder, name)}`),
   );
@@ -180,7 +198,7 @@ test("accounts and sessions move from matrix-authentication-service", async () =
 
   const [anyone, admin, fresh] = [
     new Caller(site.url),
-    new Caller(site.url, "mct_open"),
+    new Caller(site.url, "mct_boss"),
     `@fresh:${site.name}`,
   ];
   const owners = {
@@ -191,9 +209,18 @@ test("accounts and sessions move from matrix-authentication-service", async () =
     mat_phone: kept.userId,
     mat_wiki: "M_UNKNOWN_TOKEN",
     mpt_bot: fresh,
+    mpt_stale: "M_UNKNOWN_TOKEN",
   };
   for (const [token, owner] of Object.entries(owners))
     expect(await anyone.whoIs(token), token).toBe(owner);
+
+  // Each of these had no admin's rights, though its user could ask for them.
+  for (const token of ["mat_phone", "mct_mixed", "mpt_owner"]) {
+    const caller = new Caller(site.url, token);
+    const reply = await caller.attempt("GET", "/_synapse/admin/v2/users");
+    expect(reply, token).toMatchObject({ errcode: "M_FORBIDDEN" });
+    expect(report).toContain(`${await anyone.whoIs(token)} is not an admin`);
+  }
 
   for (const wrong of ["former", "fine"])
     expect(await anyone.logIn(keptName, wrong)).toBe("M_FORBIDDEN");

@@ -1,0 +1,37 @@
+// The options by which Synapse forbids something that Myelin has no way to forbid.
+import { isSection, sectionOf, type SynapseConfig } from "./frame/config.ts";
+import type { Converter } from "./frame/converter.ts";
+import { GIVE_UP, requireGivenUp } from "./frame/give-up.ts";
+
+const RESTRICTS_IF_SET =
+  `session_lifetime refresh_token_lifetime nonrefreshable_access_token_lifetime
+  account_validity.enabled experimental_features.msc3866.require_approval_for_new_accounts
+  modules spam_checker third_party_event_rules hs_disabled block_non_admin_invites
+  allowed_local_3pids alias_creation_rules default_power_level_content_override
+  require_auth_for_profile_requests limit_profile_requests_to_users_who_share_rooms
+  encryption_enabled_by_default_for_room_type prevent_media_downloads_from
+  media_retention.local_media_lifetime`.split(/\s+/);
+
+const RESTRICTS_IF_OFF = `enable_set_displayname enable_set_avatar_url enable_3pid_changes
+  allow_per_room_profiles allow_profile_lookup_over_federation include_profile_data_on_invite
+  enable_room_list_search user_directory.enabled`.split(/\s+/);
+
+const isSet = (value: unknown): boolean =>
+  Array.isArray(value) || isSection(value)
+    ? Object.keys(value).length > 0
+    : Boolean(value) && value !== "off";
+
+export function listRestrictions(config: SynapseConfig): string[] {
+  const valueOf = (option: string): unknown =>
+    option.split(".").reduce<unknown>((outer, name) => sectionOf(outer)[name], config.options);
+  return [
+    ...RESTRICTS_IF_SET.filter((option) => isSet(valueOf(option))),
+    ...RESTRICTS_IF_OFF.filter((option) => valueOf(option) === false),
+  ];
+}
+
+export const restrictions: Converter = {
+  name: "Settings",
+  options: [GIVE_UP],
+  convert: async (run) => requireGivenUp(run, listRestrictions(run.config)),
+};
