@@ -211,16 +211,18 @@ export class ReplyCheck {
 
   /**
    * Without `state_after`, a client would take a state event that lost resolution for the current
-   * state. So a `limited` timeline may begin after one, unless the winner follows it.
+   * state. So a `limited` timeline may begin after one, unless the winner follows it. A sync cannot
+   * tell such an event from one that took effect before the range, as part of a claimed state.
    */
-  #afterLostState({ room, upTo, told }: Range, events: StoredEvent[]): StoredEvent[] {
+  #afterLostState({ room, after, upTo, told }: Range, events: StoredEvent[]): StoredEvent[] {
     if (this.#exchange.asked.dialect !== "state" || !told.limited) return events;
-    const isInForce = (event: StoredEvent) =>
+    const tookEffect = (event: StoredEvent) =>
       room.state.some(
-        ({ key, since, until }) => key === event.key && since <= upTo && upTo < until,
+        ({ key, since, until }) =>
+          key === event.key && after < since && since <= upTo && upTo < until,
       );
     const hasLost = ({ piece }: StoredEvent, index: number) =>
-      piece && !events.slice(index).some((later) => later.piece === piece && isInForce(later));
+      piece && !events.slice(index).some((later) => later.piece === piece && tookEffect(later));
     const first = events.findIndex(({ id }) => told.events.some(({ event_id }) => event_id === id));
     const before = first < 0 ? events : events.slice(0, first);
     return events.slice(before.findLastIndex(hasLost) + 1);
