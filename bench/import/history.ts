@@ -4,7 +4,7 @@ import { DatabaseSync, type SQLInputValue, type StatementSync } from "node:sqlit
 
 export const SERVER_NAME = "import.localhost";
 
-const ROOMS = 100;
+const EVENTS_PER_ROOM = 1000;
 const USERS = 1000;
 /** Synapse stores a whole state in place of a chain of changes that is longer than this. */
 const LONGEST_CHAIN = 100;
@@ -125,16 +125,16 @@ export function fillHistory(file: string, events: number): void {
   const userId = (nth: number): string => `@user${nth}:${SERVER_NAME}`;
   for (let nth = 0; nth < USERS; nth++)
     writer.insert("users", { name: userId(nth), creation_ts: 1 });
-  const rooms = Array.from({ length: ROOMS }, (): Room => {
+  const rooms = Array.from({ length: Math.ceil(events / EVENTS_PER_ROOM) }, (): Room => {
     const room = { id: `!${text(18)}:${SERVER_NAME}`, depth: 0, chain: 0, state: new Map() };
     writer.insert("rooms", { room_id: room.id, room_version: "10", is_public: 0 });
     const content = { creator: userId(0), room_version: "10" };
     writer.add(room, { type: "m.room.create", sender: userId(0), state_key: "", content });
     return room;
   });
-  for (let nth = ROOMS; nth < events; nth++) {
+  for (let nth = rooms.length; nth < events; nth++) {
     // The first rooms are the busiest.
-    const room = rooms[random(1 + random(ROOMS))] as Room;
+    const room = rooms[random(1 + random(rooms.length))] as Room;
     writer.add(room, draftOf(nth, room, userId(random(USERS))));
   }
   for (const { id: room_id, latest = "", state } of rooms) {

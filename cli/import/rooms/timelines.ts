@@ -93,8 +93,9 @@ export const timelines: Converter = {
       const extremities = JSON.stringify(nodes.map((node) => toExtremity(draft, room, node)));
       draft.run("UPDATE rooms SET extremities = ? WHERE room_key = ?", extremities, room.key);
     }
+    // The nodes' columns have no types, so SQLite uses their index only once `+` has taken the key's away.
     draft.run(`UPDATE rooms SET event_position = ${latestEvent("TRUE")},
       bump_position = ${latestEvent(BUMPS.text)}, position = max(position, coalesce((
-        SELECT max(max(event_key, coalesce(position, 0))) FROM nodes WHERE room_key = rooms.room_key), 0))`);
+        SELECT max(max(event_key, coalesce(position, 0))) FROM nodes WHERE room_key = +rooms.room_key), 0))`);
   },
 };

@@ -1,7 +1,7 @@
 // Converts made-up rooms from just those of Synapse's tables and columns that hold a room's graph.
 import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { Draft } from "../../../cli/import/frame/draft.ts";
 import { Report } from "../../../cli/import/frame/report.ts";
 import { SqliteSource } from "../../../cli/import/frame/sqlite-source.ts";
@@ -273,6 +273,27 @@ test("content that Synapse would redact on reading is gone, and other content st
   expect(draft.all("SELECT target_id, only_from FROM waiting_redactions")).toEqual([
     { target_id: "$absent", only_from: "far.test" },
   ]);
+});
+
+test("no statement reads a whole table for each row of another", async () => {
+  const spy = vi.spyOn(Draft.prototype, "run");
+  onTestFinished(() => spy.mockRestore());
+  const synapse = new Synapse();
+  growRoom(synapse, 1);
+  const { draft } = await synapse.convert();
+
+  const statements = new Set(spy.mock.calls.map(([sql]) => sql));
+  const innerSteps = [...statements]
+    .filter((sql) => /^\s*(INSERT|UPDATE|DELETE|WITH)/.test(sql))
+    .flatMap((sql) => {
+      const plan = draft.all<Json>(`EXPLAIN QUERY PLAN ${sql}`);
+      const repeated = plan.filter(({ detail }) => detail.startsWith("CORRELATED"));
+      return plan.filter(({ parent }) => repeated.some(({ id }) => id === parent));
+    })
+    .map(({ detail }) => detail)
+    .filter((detail) => /^(SCAN|SEARCH)/.test(detail));
+  expect(innerSteps).toContainEqual(expect.stringMatching(/^SEARCH nodes/));
+  expect(innerSteps.filter((detail) => !/=\?|VIRTUAL TABLE/.test(detail))).toEqual([]);
 });
 
 /** A room with an old message, one of an hour ago, and perhaps a lifetime of its own. */
