@@ -55,6 +55,13 @@ async function run(file: string, ...flags: string[]) {
   return myelin(["import", file, `--scratch=${scratch}`, ...flags]);
 }
 
+/** Checks in this process, with some more options. */
+async function check(file: string, options: object = {}) {
+  const scratch = await newFolder();
+  fs.writeFileSync(join(scratch, "more.yaml"), JSON.stringify(options));
+  return checkSynapse(readConfig([file, "more.yaml"], scratch), { scratch, progress() {} });
+}
+
 test("a Synapse that is running can be checked, but not imported", async () => {
   const [file, data] = [
     join(synapse.directory, "homeserver.yaml"),
@@ -74,21 +81,12 @@ test("an unknown schema and a missing file are refused with the fix", async () =
   change("UPDATE schema_version SET version = 999");
   expect(await run(file, "--check")).toEqual(refusal("has schema 999.* Upgrade Myelin"));
   change("UPDATE schema_version SET version = 60");
-  expect(await run(file, "--check")).toEqual(refusal("has schema 60.* Upgrade Synapse"));
+  await expect(check(file)).rejects.toThrow(/has schema 60.* Upgrade Synapse/);
   fs.writeFileSync(join(folder, "homeserver.db"), "not a database".repeat(100));
-  expect(await run(file, "--check")).toEqual(refusal("Cannot read .*homeserver.db"));
+  await expect(check(file)).rejects.toThrow(/Cannot read .*homeserver.db/);
   fs.rmSync(join(folder, "homeserver.db"));
-  expect(await run(file, "--check")).toEqual(
-    refusal("database names ./homeserver.db, which is not there"),
-  );
+  await expect(check(file)).rejects.toThrow("database names ./homeserver.db, which is not there");
 });
-
-/** Checks in this process, with some more options. */
-async function check(file: string, options: object = {}) {
-  const scratch = await newFolder();
-  fs.writeFileSync(join(scratch, "more.yaml"), JSON.stringify(options));
-  return checkSynapse(readConfig([file, "more.yaml"], scratch), { scratch, progress() {} });
-}
 
 test("a restriction that Myelin cannot enforce stops the import until it is given up", async () => {
   const { folder, file, change } = await copySynapse();

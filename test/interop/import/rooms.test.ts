@@ -63,6 +63,19 @@ const inVersion =
     return () => converse(roomId, alice, bob);
   };
 
+/** The rooms go side by side, since most of the time is spent waiting for the other server. */
+const everyVersion: Scene = async (cast) => {
+  const versions = Array.from({ length: 12 }, (_, index) => index + 1);
+  const checks = await Promise.all(versions.map((version) => inVersion(version)(cast)));
+  return async () => {
+    await Promise.all(
+      checks.map((check, index) =>
+        expect.soft(check(), `version ${versions[index]}`).resolves.toBeUndefined(),
+      ),
+    );
+  };
+};
+
 const openFork: Scene = async (cast) => {
   const { erin, bob, mallory } = cast;
   const power_level_content_override = { events: { "m.room.topic": 0 } };
@@ -255,9 +268,7 @@ const AGE_NOTIFICATIONS = `
     DELETE FROM event_push_actions WHERE NOT highlight`;
 
 const SCENES: Record<string, Scene> = {
-  ...Object.fromEntries(
-    Array.from({ length: 12 }, (_, index) => [`version ${index + 1}`, inVersion(index + 1)]),
-  ),
+  everyVersion,
   openGaps,
   hiddenHistory,
   pendingEntries,
