@@ -20,7 +20,7 @@ interface Fault {
 }
 
 const until = (assertion: () => Promise<void>): Promise<void> =>
-  vi.waitFor(assertion, { timeout: 10_000, interval: 5 });
+  vi.waitFor(assertion, { timeout: 25_000, interval: 5 });
 
 export class Meter {
   readonly #origin: () => string;

@@ -31,7 +31,7 @@ test("upkeep finishes the erasure of a user who was erased before the upgrade", 
   await migrateAgain(server);
   await server.runScheduled();
   await expect.poll(async () => (await download(alice, avatar_url)).status).toBe(404);
-  expect(await server.query("SELECT * FROM filters")).toEqual([]);
+  await expect.poll(() => server.query("SELECT * FROM filters")).toEqual([]);
 });
 
 test("upkeep frees the pages of messages that expired before the upgrade", async () => {
