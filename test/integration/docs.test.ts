@@ -4,7 +4,8 @@ import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import { projectRoot } from "../../cli/toolchain/places.js";
 
-const find = (...patterns: string[]) => fs.globSync(patterns, { cwd: projectRoot });
+const find = (...patterns: string[]) =>
+  fs.globSync(patterns, { cwd: projectRoot, exclude: ["**/node_modules"] });
 const read = (file: string) => fs.readFileSync(join(projectRoot, file), "utf8");
 const exists = (path: string) => fs.existsSync(join(projectRoot, path));
 const matches = (text: string, pattern: RegExp) =>
