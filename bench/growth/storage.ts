@@ -1,8 +1,5 @@
 // What messages add to the databases, by their pages in use, after real sends.
 import assert from "node:assert/strict";
-import { globSync } from "node:fs";
-import { join } from "node:path";
-import { DatabaseSync } from "node:sqlite";
 import { Deployment, mapConcurrently } from "./deployment.ts";
 import { type Findings, table, whole } from "./findings.ts";
 
@@ -28,24 +25,12 @@ function prose(length: number): string {
 }
 
 /** The bytes of each table with its indexes, and of the search database as a whole. */
-function readSizes(dataDir: string): Map<string, number> {
-  const sizes = new Map<string, number>();
-  for (const file of globSync("d1/**/*.sqlite", { cwd: dataDir })) {
-    using database = new DatabaseSync(join(dataDir, file));
-    const rows = database
-      .prepare(
-        "SELECT tbl_name AS name, sum(pgsize) AS bytes FROM dbstat JOIN sqlite_master USING (name) GROUP BY 1",
-      )
-      .all() as { name: string; bytes: number }[];
-    const has = (wanted: string): boolean => rows.some(({ name }) => name === wanted);
-    if (has("events")) for (const { name, bytes } of rows) sizes.set(name, bytes);
-    else if (has("progress"))
-      sizes.set(
-        SEARCH,
-        rows.reduce((sum, { bytes }) => sum + bytes, 0),
-      );
-  }
-  return sizes;
+function readSizes(deployment: Deployment): Map<string, number> {
+  const search = deployment.measureTables("progress").values();
+  return deployment.measureTables().set(
+    SEARCH,
+    search.reduce((sum, bytes) => sum + bytes, 0),
+  );
 }
 
 async function measureSizes(
@@ -61,7 +46,7 @@ async function measureSizes(
   // Each room's name is indexed too.
   assert.deepEqual(await inIndex(`SELECT count(*) AS n FROM ${name}`), [{ n: messages + ROOMS }]);
   let sizes = new Map<string, number>();
-  await deployment.restart("plain", () => (sizes = readSizes(deployment.dataDir)));
+  await deployment.restart("plain", () => (sizes = readSizes(deployment)));
   return sizes;
 }
 
