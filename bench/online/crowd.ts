@@ -190,7 +190,11 @@ export async function crowd(options: Options): Promise<Findings> {
   const percent = (fraction: number): string => `${figure(fraction * 100)}%`;
   const shares = readings.slice(1).map((to, index) => shareOf(readings[index] as Reading, to));
   const queued = (last.queuedMs - first.queuedMs) / (last.calls - first.calls);
-  const isLate = measured.messages.some((delay) => delay > LONGEST_DELIVERY_MS);
+  const misses: string[] = [];
+  if (measured.messages.some((delay) => delay > LONGEST_DELIVERY_MS))
+    misses.push("A message was delivered late");
+  if (measured.receipts.some((delay) => delay > RECEIPT_DELAY_MS))
+    misses.push("A receipt was delivered late");
   return {
     lines: [
       ...table(
@@ -210,6 +214,6 @@ export async function crowd(options: Options): Promise<Findings> {
       `At ${pace} of the workload's rate they used ${percent(share)} of D1, and a call queued for ${figure(queued)} ms on average.`,
       `Extrapolated, and not measured: at the whole rate, D1 would be full at ${figure((polls * pace) / share)} people online.`,
     ],
-    misses: isLate ? ["A message was delivered late"] : [],
+    misses,
   };
 }

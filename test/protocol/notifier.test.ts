@@ -71,7 +71,7 @@ test("a notifier stores the typing of the 4,000 rooms that changed last, and giv
   expect(roomsOf(2)).toEqual(range(4001).slice(-200).map(roomId));
 });
 
-describe("a receipt leaves 300 ms of its two or ten seconds for the network", () => {
+describe("a receipt leaves at least 300 ms of its two or ten seconds for the network", () => {
   afterEach(() => void vi.restoreAllMocks());
   const NOW = 1_000_000;
 
@@ -79,7 +79,7 @@ describe("a receipt leaves 300 ms of its two or ten seconds for the network", ()
     [3, 1500],
     [10, 1500],
     [11, 1700],
-    [5000, 9000],
+    [5000, 7000],
   ] as const)("with %i online, the room's window lasts %i ms", ([online, ms]) => {
     vi.spyOn(Date, "now").mockReturnValue(NOW);
     const window = new ReceiptWindow();

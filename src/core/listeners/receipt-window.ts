@@ -3,7 +3,7 @@ import { NEWS_LIMITS } from "./commit-news.ts";
 /** A room with no more users online than this has the shortest window. */
 const FEW_ONLINE = 10;
 /** The window grows with the users who are online. It leaves time to deliver within 2 to 10 s. */
-const WINDOW_MS = { shortest: 1500, perFurtherUser: 200, longest: 9000 };
+const WINDOW_MS = { shortest: 1500, perFurtherUser: 200, longest: 7000 };
 /** A window ends early once it holds this many receipts, while they still fit in one wake. */
 const RECEIPTS_HELD = NEWS_LIMITS.receipts * 0.8;
 

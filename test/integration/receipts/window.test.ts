@@ -36,7 +36,7 @@ async function wakesOf(action: () => Promise<unknown>): Promise<string[]> {
 const each = (method: string, users: User[]) => users.map(({ userId }) => `${method} ${userId}`);
 const sorted = (list: string[]) => list.toSorted();
 
-// The window of a room with fifty online is nine seconds, which none of these steps comes near.
+// The window of a room with fifty online is seven seconds, which none of these steps comes near.
 test("in a crowd, a reader hears of their receipt at once, and the others when the window ends", async () => {
   const { alice, others, users, roomId, room, runAlarms } = await crowd(50);
   const [bob, carol, dave] = others as [User, User, User];
@@ -49,7 +49,7 @@ test("in a crowd, a reader hears of their receipt at once, and the others when t
 
   // The next message takes the receipts with it.
   expect(await wakesOf(() => read(dave, roomId, eventId))).toEqual(each("deliverNews", [dave]));
-  expect(await room.alarmTime()).toBeLessThanOrEqual(Date.now() + 9000);
+  expect(await room.alarmTime()).toBeLessThanOrEqual(Date.now() + 7000);
   const sent = await wakesOf(() => alice.send(roomId, "Next"));
   expect(sorted(sent)).toEqual(sorted(each("deliverNews", users)));
   expect(await wakesOf(runAlarms)).toEqual([]);
