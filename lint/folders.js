@@ -11,8 +11,11 @@ export const FOLDERS = [
   ...within("src/api", "federation admin client/auth client/e2ee client/rooms client/users client"),
   ...within("src/api", "oauth pages/set-up pages/admin pages/account pages/auth html http"),
   "src/objects",
-  ...within("src/features", "operations moderation sliding-sync sync search rooms federation"),
-  ...within("src/features", "ephemeral oauth auth e2ee push appservices media users"),
+  ...within("src/features", "operations operations/backup moderation sliding-sync sync search"),
+  ...within(
+    "src/features",
+    "rooms federation ephemeral oauth auth e2ee push appservices media users",
+  ),
   ...within("src/core", "room timeline segments server-keys listeners outbox notifier requester"),
   ...within("src/core", "quotas server jobs"),
   "src/remote",

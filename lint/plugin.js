@@ -36,7 +36,7 @@ function findProblemWith(folder) {
   const files = readdirSync(folder, { withFileTypes: true }).filter((entry) => entry.isFile());
   if (files.length > MAX_FILES_IN_FOLDER)
     return `${folder} holds more than ${MAX_FILES_IN_FOLDER} files.`;
-  const features = FOLDERS.filter((name) => name.startsWith("src/features/"));
+  const features = FOLDERS.filter((name) => posix.dirname(name) === "src/features");
   if (features.slice(MAX_FEATURES).includes(folder))
     return `There are more than ${MAX_FEATURES} features.`;
   return undefined;

@@ -18,7 +18,7 @@ import { redactUser, redactUserJob } from "../features/moderation/redact-user.ts
 import { purgeRoomJob } from "../features/moderation/start-purge.ts";
 import { finishErasures } from "../features/operations/finish-erasures.ts";
 import { indexFiles, indexFilesJob } from "../features/operations/index-files.ts";
-import { moveHistory } from "../features/operations/move-history.ts";
+import { moveHistory } from "../core/segments/move-history.ts";
 import { recover } from "../features/operations/recovery.ts";
 import { removeGuestsJob } from "../features/rooms/guest-access.ts";
 import { leaveAllRooms } from "../features/rooms/leave-all-rooms.ts";

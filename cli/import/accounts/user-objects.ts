@@ -12,7 +12,7 @@ import { fitsInRow } from "../frame/draft.ts";
 import { readObject, readOrLeaveOut, tally, tallyCount } from "./counting.ts";
 import { findDevice } from "./owners.ts";
 
-/** The fields of a user's page in src/features/operations/backup-objects.ts. */
+/** The fields of a user's page in src/features/operations/backup/objects.ts. */
 type Field = "fallbackKeys" | "oneTimeKeys" | "messages";
 
 const SUBJECTS = {

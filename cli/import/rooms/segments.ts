@@ -1,5 +1,5 @@
 // Runs the server's own mover on the draft, so that what is loaded into D1 is within its target.
-import { type Host, takeMoveStep } from "../../../src/features/operations/move-step.ts";
+import { type Host, takeMoveStep } from "../../../src/core/segments/move-step.ts";
 import { MEGABYTE } from "../../../src/platform/limits/media.ts";
 import { objectKeyOf } from "../../../src/store/segments/objects.ts";
 import type { Converter } from "../frame/converter.ts";

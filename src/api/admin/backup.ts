@@ -1,6 +1,6 @@
 // The steps of `myelin backup`, in order. Each is a POST, since each renews the backup's lease.
 import * as z from "zod";
-import { readObject } from "../../features/operations/backup-objects.ts";
+import { readObject } from "../../features/operations/backup/objects.ts";
 import {
   type Backup,
   beginBackup,
@@ -11,13 +11,13 @@ import {
   readFile,
   readRows,
   trackChanges,
-} from "../../features/operations/backup.ts";
+} from "../../features/operations/backup/steps.ts";
 import { OBJECT_KINDS } from "../../platform/archive.ts";
 import { BACKUP_LIMITS } from "../../platform/limits/backup.ts";
 import { listNames } from "../../store/database/object-names.ts";
 import { known } from "../../store/database/sql.ts";
 import { listFiles } from "../../store/operations/backup-files.ts";
-import { pauseWrites } from "../../store/operations/snapshot.ts";
+import { pauseWrites } from "../../store/operations/backup-tracking.ts";
 import { type Route, route } from "../http/route.ts";
 import { anyObject } from "../http/schemas.ts";
 import { objectPlace, row } from "./backup-fields.ts";

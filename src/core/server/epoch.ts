@@ -13,7 +13,7 @@ import { readHead, skipUsedPositions } from "../../store/database/stream.ts";
 import { forgetAllDeviceLists } from "../../store/e2ee/remote-device-lists.ts";
 import { repeatChanges } from "../../store/operations/lasting-changes.ts";
 import { beginEpoch, guardEpoch } from "../../store/operations/recovery.ts";
-import { abandonSnapshot } from "../../store/operations/snapshot.ts";
+import { abandonSnapshot } from "../../store/operations/backup-tracking.ts";
 import { leaseToAll } from "../../store/room/sync-leases.ts";
 import { type Admin, logAction } from "../../store/server/admin-log.ts";
 import { endTakeOver, keepEpoch } from "../../store/server/deployment.ts";

@@ -25,7 +25,7 @@ import { invalidateRoomWriter } from "../moderation/block-room.ts";
 import { commitErasure } from "../moderation/erase-events.ts";
 import { findLostMessages } from "../search/lost-messages.ts";
 import { examineSegments, markChanges } from "./audit-segments.ts";
-import { conflict } from "./backup.ts";
+import { conflict } from "./backup/steps.ts";
 
 /**
  * The segments that one request reads to find those that are lost. R2's list is not enough, since on a

@@ -27,7 +27,7 @@ import { changeDeviceLists } from "../e2ee/device-lists.ts";
 import { deleteFiles } from "../media/remove.ts";
 import { rearmDelays } from "../rooms/delayed-event-alarm.ts";
 import { indexEventsJob } from "../search/update-index.ts";
-import { endAbandonedBackup } from "./backup.ts";
+import { endAbandonedBackup } from "./backup/steps.ts";
 import { catchUp } from "./recovery-catch-up.ts";
 
 const OBJECTS_PER_STEP = 100;

@@ -65,8 +65,8 @@ import {
 import { logAction, operatorOf } from "../../store/server/admin-log.ts";
 import { forgetEpochs } from "../../store/server/deployment.ts";
 import { findRegion, findServer } from "../../store/server/server.ts";
-import { loadObject } from "./backup-objects.ts";
-import { conflict, unlessStale } from "./backup.ts";
+import { loadObject } from "./backup/objects.ts";
+import { conflict, unlessStale } from "./backup/steps.ts";
 import {
   compareSetUpToken,
   type Presented,

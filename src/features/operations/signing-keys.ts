@@ -12,7 +12,7 @@ import {
   type SigningKeyRow,
 } from "../../store/server/server.ts";
 import { guardSettings, writeSettings } from "../../store/server/settings.ts";
-import { conflict, unlessStale } from "./backup.ts";
+import { conflict, unlessStale } from "./backup/steps.ts";
 
 export async function exportKeys(server: Server, admin: Admin): Promise<KeyExport> {
   const [current, retired] = await server.db.batch([

@@ -7,7 +7,7 @@ import { logFailure } from "../../platform/log.ts";
 import { type ActivityDay, readDatabaseBytes } from "../../store/operations/activity.ts";
 import { isOutOfMovableHistory, measureSegments } from "../../store/segments/segments.ts";
 import { describeIndex, type IndexSummary } from "../search/open-index.ts";
-import { targetMegabytes } from "./move-history.ts";
+import { targetMegabytes } from "../../core/segments/move-history.ts";
 
 const { databaseBytes: LIMIT } = ADMIN_LIMITS;
 

@@ -15,10 +15,10 @@ import { forgetOldPurges, resumePurges } from "../moderation/start-purge.ts";
 import { rearmDelays } from "../rooms/delayed-event-alarm.ts";
 import { updateIndex } from "../search/update-index.ts";
 import { auditSegments, deleteRetiredSegments } from "./audit-segments.ts";
-import { endAbandonedBackup } from "./backup.ts";
+import { endAbandonedBackup } from "./backup/steps.ts";
 import { resumeErasures } from "./finish-erasures.ts";
 import { startIndexingFiles } from "./index-files.ts";
-import { moveSomeHistory } from "./move-history.ts";
+import { moveSomeHistory } from "../../core/segments/move-history.ts";
 import { recordActivity } from "./overview.ts";
 
 /**

@@ -78,11 +78,11 @@ test("only uploads, segments, thumbnails and restores write to R2, since a backu
     /\b(putFile|putOriginal|startParts|startAssembly)\(|MEDIA\.(put|createMultipartUpload)/;
   const sources = fs.globSync("src/**/*.{ts,tsx}", { cwd: projectRoot });
   expect(sources.filter((file) => writes.test(read(file))).toSorted()).toEqual([
+    "src/core/segments/move-history.ts",
     "src/features/media/receive.ts",
     "src/features/media/store.ts",
     "src/features/media/thumbnails.ts",
     "src/features/operations/lost-segments.ts",
-    "src/features/operations/move-history.ts",
     "src/features/operations/restore.ts",
     "src/store/media/media-bucket.ts",
   ]);

@@ -5,7 +5,7 @@ import fs from "node:fs";
 import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
 import { projectRoot } from "../../../cli/toolchain/places.js";
-import { type Host, takeMoveStep } from "../../../src/features/operations/move-step.ts";
+import { type Host, takeMoveStep } from "../../../src/core/segments/move-step.ts";
 import { Database } from "../../../src/store/database/database.ts";
 import { objectKeyOf } from "../../../src/store/segments/objects.ts";
 import type { Json } from "../../support/index.ts";

@@ -1,11 +1,11 @@
 // What a backup takes from Durable Objects, and how a restore gives it back.
-import type { Cursors } from "../../core/listeners/call-planner.ts";
-import { type Server, stampOf } from "../../core/server/server.ts";
-import type { ObjectKind, ObjectPage, ObjectPlace } from "../../platform/archive.ts";
-import { objectStub, type Placement } from "../../platform/bindings.ts";
-import type { StoragePage } from "../../store/database/object-storage.ts";
-import type { FallbackKey } from "../../store/e2ee/one-time-keys.ts";
-import type { QueuedMessage } from "../../store/e2ee/to-device-queues.ts";
+import type { Cursors } from "../../../core/listeners/call-planner.ts";
+import { type Server, stampOf } from "../../../core/server/server.ts";
+import type { ObjectKind, ObjectPage, ObjectPlace } from "../../../platform/archive.ts";
+import { objectStub, type Placement } from "../../../platform/bindings.ts";
+import type { StoragePage } from "../../../store/database/object-storage.ts";
+import type { FallbackKey } from "../../../store/e2ee/one-time-keys.ts";
+import type { QueuedMessage } from "../../../store/e2ee/to-device-queues.ts";
 
 interface Copier {
   read(server: Server, place: ObjectPlace): Promise<Pick<ObjectPage, "data" | "next">>;

@@ -1,16 +1,22 @@
 // The server's side of a backup. The `myelin backup` command takes it through these steps.
-import type { Server } from "../../core/server/server.ts";
-import type { BackupStart, ChangesPage, PauseEnd, Row, Tracking } from "../../platform/archive.ts";
-import { BACKUP_LIMITS } from "../../platform/limits/backup.ts";
-import { randomLetters } from "../../platform/random.ts";
-import { type MatrixError, matrixError, notFound } from "../../protocol/errors.ts";
-import { type Database, violates } from "../../store/database/database.ts";
-import { countObjects } from "../../store/database/object-names.ts";
-import { type Query, together } from "../../store/database/sql.ts";
-import { findFile, ORIGINAL, type StoredFile } from "../../store/media/media-bucket.ts";
-import { readDatabaseBytes } from "../../store/operations/activity.ts";
-import { isFileListed, measureFiles } from "../../store/operations/backup-files.ts";
-import { isSegmentKnown } from "../../store/operations/segment-audit.ts";
+import type { Server } from "../../../core/server/server.ts";
+import type {
+  BackupStart,
+  ChangesPage,
+  PauseEnd,
+  Row,
+  Tracking,
+} from "../../../platform/archive.ts";
+import { BACKUP_LIMITS } from "../../../platform/limits/backup.ts";
+import { randomLetters } from "../../../platform/random.ts";
+import { type MatrixError, matrixError, notFound } from "../../../protocol/errors.ts";
+import { type Database, violates } from "../../../store/database/database.ts";
+import { countObjects } from "../../../store/database/object-names.ts";
+import { type Query, together } from "../../../store/database/sql.ts";
+import { findFile, ORIGINAL, type StoredFile } from "../../../store/media/media-bucket.ts";
+import { readDatabaseBytes } from "../../../store/operations/activity.ts";
+import { isFileListed, measureFiles } from "../../../store/operations/backup-files.ts";
+import { isSegmentKnown } from "../../../store/operations/segment-audit.ts";
 import {
   abandonSnapshot,
   beginSnapshot,
@@ -25,14 +31,14 @@ import {
   listTrackers,
   resumeWrites,
   startTracking,
-} from "../../store/operations/snapshot.ts";
+} from "../../../store/operations/backup-tracking.ts";
 import {
   hasRows,
   measureTouched,
   readCounters,
   readPage,
   readTouched,
-} from "../../store/operations/table-rows.ts";
+} from "../../../store/operations/table-rows.ts";
 import {
   dropTriggers,
   findTable,
@@ -40,9 +46,9 @@ import {
   listTables,
   shapeOf,
   type Table,
-} from "../../store/operations/table-shapes.ts";
-import { type Admin, logAction } from "../../store/server/admin-log.ts";
-import { rewriteRecalled } from "./move-history.ts";
+} from "../../../store/operations/table-shapes.ts";
+import { type Admin, logAction } from "../../../store/server/admin-log.ts";
+import { rewriteRecalled } from "../../../core/segments/move-history.ts";
 
 export interface Backup {
   server: Server;

@@ -1,7 +1,7 @@
 // Moves the oldest history to R2 while the database is above its target, and rewrites the segments
 // whose events have been recalled. docs/contributing/segments.md explains the design.
-import { moveHistoryJob } from "../../core/segments/move-job.ts";
-import { type Server, stampOf } from "../../core/server/server.ts";
+import { moveHistoryJob } from "./move-job.ts";
+import { type Server, stampOf } from "../server/server.ts";
 import { objectStub } from "../../platform/bindings.ts";
 import { SEGMENT_LIMITS } from "../../platform/limits/segments.ts";
 import { violates } from "../../store/database/database.ts";

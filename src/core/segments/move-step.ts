@@ -19,7 +19,7 @@ import {
   type Move,
   packRemainingRows,
 } from "../../store/operations/segment-writes.ts";
-import { isTracking } from "../../store/operations/snapshot.ts";
+import { isTracking } from "../../store/operations/backup-tracking.ts";
 import type { Segment } from "../../store/segments/segments.ts";
 import { type Mover, prepareMove, prepareRewrite, type Storage } from "./write-segments.ts";
 
