@@ -53,6 +53,13 @@ const COMMANDS = new Map<string, { summary: string; load: () => Promise<Command>
     },
   ],
   [
+    "token",
+    {
+      summary: "Make a token that can only take backups or read metrics",
+      load: () => import("./commands/token.ts"),
+    },
+  ],
+  [
     "user",
     { summary: "List, create and change accounts", load: () => import("./commands/user.ts") },
   ],

@@ -9,9 +9,11 @@ import { openCurrentServer, openServer, type Server } from "../core/server/serve
 import { authenticateBrowser, notSignedIn } from "../features/auth/browser-sessions.ts";
 import { noteServerIsUp } from "../features/federation/server-is-up.ts";
 import { authenticateOperator, isOperatorToken } from "../features/operations/operator-tokens.ts";
+import { authenticateScoped } from "../features/operations/scoped-tokens.ts";
 import type { Env } from "../platform/bindings.ts";
 import { LIMITS } from "../platform/limits/requests.ts";
 import { networkOf } from "../platform/network.ts";
+import { SCOPED_TOKEN_PREFIX } from "../platform/token-scopes.ts";
 import { forbidden, MatrixError, userSuspended } from "../protocol/errors.ts";
 import { notFederating } from "../remote/errors.ts";
 import { federatesWith } from "../remote/server-lists.ts";
@@ -73,6 +75,9 @@ export async function admit(
   }
   if (access === "admin" && isOperatorToken(token)) {
     return authenticateOperator(context.env, { token, address });
+  }
+  if (access === "admin" && token.startsWith(SCOPED_TOKEN_PREFIX)) {
+    return authenticateScoped(context.env, { token, address }, route.scope);
   }
   const admitted = await authenticate(context.env, {
     token,

@@ -13,6 +13,7 @@ import { registrationTokenRoutes } from "./admin/registration-tokens.ts";
 import { reportRoutes } from "./admin/reports.ts";
 import { restoreRoutes } from "./admin/restore.ts";
 import { roomAdminRoutes } from "./admin/rooms.ts";
+import { scopedTokenRoutes } from "./admin/scoped-tokens.ts";
 import { searchAdminRoutes } from "./admin/search.ts";
 import { setUpRoutes } from "./admin/set-up.ts";
 import { sharedSecretRoutes } from "./admin/shared-secret.ts";
@@ -202,6 +203,7 @@ export const ROUTES: readonly Route[] = [
   ...reportRoutes,
   ...restoreRoutes,
   ...roomAdminRoutes,
+  ...scopedTokenRoutes,
   ...searchAdminRoutes,
   ...setUpRoutes,
   ...sharedSecretRoutes,

@@ -33,6 +33,7 @@ const step = <Body>(
     method: "POST",
     path: `/_myelin/admin/v1/backups/:backupId/${name}` as `${string}/:backupId`,
     access: "admin",
+    scope: "backup",
     rate: "backup",
     body,
     emptyBody: true,
@@ -49,6 +50,7 @@ export const backupRoutes: Route[] = [
     method: "POST",
     path: "/_myelin/admin/v1/backups",
     access: "admin",
+    scope: "backup",
     handle: ({ server, requester }) => beginBackup(server, requester),
   }),
 
@@ -104,6 +106,7 @@ export const backupRoutes: Route[] = [
     method: "DELETE",
     path: "/_myelin/admin/v1/backups/:backupId",
     access: "admin",
+    scope: "backup",
     async handle({ server, params }) {
       await endBackup({ server, id: params.backupId });
       return {};

@@ -3,6 +3,7 @@ import type * as z from "zod";
 import type { Requester } from "../../core/requester/authenticate.ts";
 import type { Server } from "../../core/server/server.ts";
 import type { Env } from "../../platform/bindings.ts";
+import type { Scope } from "../../platform/token-scopes.ts";
 import type { Refusal } from "../../protocol/errors.ts";
 import type { EventId, RoomAlias, RoomId, UserId } from "../../protocol/identifiers.ts";
 import type { JsonObject } from "../../protocol/json.ts";
@@ -90,6 +91,8 @@ export interface Definition<Path, Who, Body, Query> {
   /** The route matches only requests with this query parameter, ahead of others on its path. */
   onlyWithQuery?: string;
   access: Who;
+  /** A token of this scope may call the route too. Its `requester` has an ID, but no account. */
+  scope?: Who extends "admin" ? Scope : never;
   /** Guests may call the route too. */
   guests?: true;
   /**

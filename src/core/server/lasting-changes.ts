@@ -58,6 +58,10 @@ export const rememberRegistrationToken = (
   limits?: TokenLimits,
 ): Promise<void> => remember(server, known({ kind: "invitation", id, limits: limits ?? null }));
 
+/** Call this after revoking a scoped token. */
+export const rememberRevokedToken = (server: Server, tokenHash: string): Promise<void> =>
+  remember(server, known({ kind: "scoped-token", id: tokenHash }));
+
 /** Call this after sending a delayed event or, with no `eventId`, cancelling it. */
 export const rememberDelay = (server: Server, id: string, eventId?: EventId): Promise<void> =>
   remember(server, known({ kind: "delay", id, eventId: eventId ?? null }));

@@ -4,7 +4,7 @@ import type { Env } from "../../platform/bindings.ts";
 import { LAUNCHER_PREFIX, SET_UP_PREFIX } from "../../platform/operator-tokens.ts";
 import { isSameSecret } from "../../platform/secrets.ts";
 import { known } from "../../store/database/sql.ts";
-import { operatorOf } from "../../store/server/admin-log.ts";
+import { type Admin, operatorOf } from "../../store/server/admin-log.ts";
 import { type Presented, verifySetUpBearer } from "./set-up-token.ts";
 
 export const isOperatorToken = (token: string): boolean =>
@@ -21,17 +21,19 @@ export async function authenticateOperator(
   const { server } = await openCurrentServer(env, known(undefined));
   if (presented.token.startsWith(SET_UP_PREFIX)) await verifySetUpBearer(env, presented);
   else if (!isSameSecret(presented.token, env.LAUNCHER_TOKEN ?? "")) throw unknownToken();
-  const requester = {
-    ...operatorOf(server),
-    // No row has the key 0.
-    userKey: 0,
-    deviceId: "",
-    deviceKey: 0,
-    tokenHash: "",
-    admin: true,
-    guest: false,
-    locked: false,
-    suspended: false,
-  };
-  return { server, requester };
+  return { server, requester: withoutAccount(operatorOf(server)) };
 }
+
+/** An admin who calls with no account or device, as only an admin route may be called. */
+export const withoutAccount = ({ userId }: Admin): Requester => ({
+  userId,
+  // No row has the key 0.
+  userKey: 0,
+  deviceId: "",
+  deviceKey: 0,
+  tokenHash: "",
+  admin: true,
+  guest: false,
+  locked: false,
+  suspended: false,
+});

@@ -52,6 +52,12 @@ export interface InvitationAccess {
   limits: TokenLimits | null;
 }
 
+/** A scoped token that has been revoked. The ID is its hash. */
+interface RevokedToken {
+  kind: "scoped-token";
+  id: string;
+}
+
 /** A delayed event that has been sent or cancelled. */
 export interface FinalisedDelay {
   kind: "delay";
@@ -66,6 +72,7 @@ export type LastingChange =
   | ReplacedLogin
   | AppserviceAccess
   | InvitationAccess
+  | RevokedToken
   | FinalisedDelay;
 
 const POSITION = "position";

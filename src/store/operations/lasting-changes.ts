@@ -1,5 +1,6 @@
 // Reads the changes that a rollback must not undo, and makes them again after one.
 import { localpartOf, type UserId } from "../../protocol/identifiers.ts";
+import { deleteScopedTokensByHash } from "../auth/scoped-tokens.ts";
 import { inChunks, type Query, sql, together } from "../database/sql.ts";
 import { revokeAdminLogins, revokeLoginsMadeBy } from "../users/admin-logins.ts";
 import { keyOfDevice } from "../users/devices.ts";
@@ -175,6 +176,9 @@ export const repeatChanges = (changes: readonly LastingChange[]): Query<unknown>
     endLoginsAgain(changes.filter((change) => change.kind === "login")),
     endAppserviceTokensAgain(changes.filter((change) => change.kind === "bridge")),
     limitInvitationsAgain(changes.filter((change) => change.kind === "invitation")),
+    deleteScopedTokensByHash(
+      changes.flatMap(({ kind, id }) => (kind === "scoped-token" ? id : [])),
+    ),
     // Any browser may have signed out in the lost time, and signing in again costs little.
     sql`DELETE FROM browser_sessions`.changes(),
     finaliseAgain(changes.filter((change) => change.kind === "delay")),

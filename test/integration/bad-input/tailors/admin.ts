@@ -68,6 +68,15 @@ export const ADMINISTRATION: Tailors = [
     },
   ],
   [
+    /DELETE .*v1\/tokens\/\{/,
+    async ({ admin }) => {
+      const tokenName = randomUUID();
+      await admin.post("/_myelin/admin/v1/tokens", { name: tokenName, scope: "metrics" });
+      return { params: { tokenName } };
+    },
+  ],
+  [/POST .*v1\/tokens$/, () => ({ body: { name: randomUUID() } })],
+  [
     /delete_status/,
     async (context) => {
       const roomId = await spareRoom(context);
