@@ -11,6 +11,7 @@ export const FOLDERS = [
   ...within("src/api", "federation admin client/auth client/e2ee client/rooms client/users client"),
   ...within("src/api", "oauth pages/set-up pages/admin pages/account pages/auth html http"),
   "src/objects",
+  "src/features/operations/doctor",
   ...within("src/features", "operations operations/backup moderation sliding-sync sync search"),
   ...within(
     "src/features",

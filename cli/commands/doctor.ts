@@ -1,8 +1,8 @@
 import { resolveSrv } from "node:dns/promises";
 import { styleText } from "node:util";
-import { CHECKS, type Finding, unknown } from "../../src/features/operations/doctor-findings.ts";
-import { examineFromOutside } from "../../src/features/operations/doctor-outside.ts";
-import type { ExpectedServer, Prober } from "../../src/features/operations/doctor-probes.ts";
+import { CHECKS, type Finding, unknown } from "../../src/features/operations/doctor/findings.ts";
+import { examineFromOutside } from "../../src/features/operations/doctor/outside.ts";
+import type { ExpectedServer, Prober } from "../../src/features/operations/doctor/probes.ts";
 import { DOCTOR_LIMITS } from "../../src/platform/limits/operations.ts";
 import { isServerName } from "../../src/protocol/identifiers.ts";
 import type { JsonObject } from "../../src/protocol/json.ts";

@@ -7,7 +7,7 @@ import {
   ok,
   unknown,
   type Verdict,
-} from "../../src/features/operations/doctor-findings.ts";
+} from "../../src/features/operations/doctor/findings.ts";
 import { DOCTOR_LIMITS } from "../../src/platform/limits/operations.ts";
 import { reasonOf } from "../client/connection.ts";
 import { isLoopback } from "../launcher/ports.ts";

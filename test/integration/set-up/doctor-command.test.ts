@@ -1,6 +1,6 @@
 import { expect, inject, test } from "vitest";
 import { checkPostQuantum } from "../../../cli/commands/post-quantum.ts";
-import type { Finding } from "../../../src/features/operations/doctor-findings.ts";
+import type { Finding } from "../../../src/features/operations/doctor/findings.ts";
 import { myelin } from "../../launcher/command.ts";
 import { type Server, slow, startServer } from "../../support/index.ts";
 import { normalise, startEdge } from "./edge.ts";

@@ -1,6 +1,6 @@
 // The server is named example.localhost and lives at matrix.example.localhost. Both lead to one local proxy.
 import { beforeAll, beforeEach, expect, test } from "vitest";
-import type { Finding } from "../../../src/features/operations/doctor-findings.ts";
+import type { Finding } from "../../../src/features/operations/doctor/findings.ts";
 import { buildKeyDocument } from "../../../src/protocol/server-keys.ts";
 import { generateSeed, signingKeyFromSeed } from "../../../src/protocol/signing.ts";
 import { ok, startServer, type User, useServer } from "../../support/index.ts";

@@ -1,9 +1,9 @@
 // The doctor's page and endpoints. The doctor checks that the server is set up and reachable.
 import type { JSX } from "hono/jsx/jsx-runtime";
-import { CHECKS, type Finding } from "../../../features/operations/doctor-findings.ts";
-import { examineFromInside } from "../../../features/operations/doctor-inside.ts";
-import { echo, ECHO_PATH } from "../../../features/operations/doctor-signed-request.ts";
-import { describeExpectedServer, examine } from "../../../features/operations/doctor.ts";
+import { CHECKS, type Finding } from "../../../features/operations/doctor/findings.ts";
+import { examineFromInside } from "../../../features/operations/doctor/inside.ts";
+import { echo, ECHO_PATH } from "../../../features/operations/doctor/signed-request.ts";
+import { describeExpectedServer, examine } from "../../../features/operations/doctor/doctor.ts";
 import { Notice } from "../../html/components.tsx";
 import { page } from "../../html/page.tsx";
 import { publicUrlOf } from "../../http/public-url.ts";

@@ -1,6 +1,6 @@
 // The page that the first admin sees after set-up, which explains how to delegate the server name.
 import type { JSX } from "hono/jsx/jsx-runtime";
-import { isLocalName } from "../../../features/operations/doctor-probes.ts";
+import { isLocalName } from "../../../features/operations/doctor/probes.ts";
 import { Notice } from "../../html/components.tsx";
 import { page } from "../../html/page.tsx";
 import { publicUrlOf } from "../../http/public-url.ts";

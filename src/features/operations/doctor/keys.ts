@@ -1,6 +1,6 @@
-import { verifyKeyDocument } from "../../protocol/server-keys.ts";
-import { failed, ok, quote, type Verdict } from "./doctor-findings.ts";
-import { diagnose, type Examination, objectIn } from "./doctor-probes.ts";
+import { verifyKeyDocument } from "../../../protocol/server-keys.ts";
+import { failed, ok, quote, type Verdict } from "./findings.ts";
+import { diagnose, type Examination, objectIn } from "./probes.ts";
 
 const NO_CACHING_ADVICE = "Remove any rule that caches or rewrites replies under /_matrix/.";
 

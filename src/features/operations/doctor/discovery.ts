@@ -1,8 +1,8 @@
-import { isServerName } from "../../protocol/identifiers.ts";
-import { isJsonObject, textOrNothing } from "../../protocol/json.ts";
-import { failed, ok, type Verdict, warning } from "./doctor-findings.ts";
-import { checkKeys } from "./doctor-keys.ts";
-import { diagnose, type Examination, follow, isLocalName, objectIn } from "./doctor-probes.ts";
+import { isServerName } from "../../../protocol/identifiers.ts";
+import { isJsonObject, textOrNothing } from "../../../protocol/json.ts";
+import { failed, ok, type Verdict, warning } from "./findings.ts";
+import { checkKeys } from "./keys.ts";
+import { diagnose, type Examination, follow, isLocalName, objectIn } from "./probes.ts";
 
 const LOCAL_NAME_WARNING = warning(
   "The server's name means something only on this machine.",

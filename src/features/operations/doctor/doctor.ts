@@ -1,14 +1,14 @@
 // The doctor checks that a deployment works, and that clients and other servers can reach it.
-import type { Server } from "../../core/server/server.ts";
-import { DOCTOR_LIMITS } from "../../platform/limits/operations.ts";
-import { type Failure, ignoreRemoteError, RemoteError } from "../../remote/errors.ts";
-import { guardedFetch } from "../../remote/outbound.ts";
-import { fetchSrvPort } from "../../remote/srv.ts";
-import { type Finding, ok, unknown, type Verdict } from "./doctor-findings.ts";
-import { examineFromInside } from "./doctor-inside.ts";
-import { examineFromOutside } from "./doctor-outside.ts";
-import type { ExpectedServer, Prober } from "./doctor-probes.ts";
-import { signEcho } from "./doctor-signed-request.ts";
+import type { Server } from "../../../core/server/server.ts";
+import { DOCTOR_LIMITS } from "../../../platform/limits/operations.ts";
+import { type Failure, ignoreRemoteError, RemoteError } from "../../../remote/errors.ts";
+import { guardedFetch } from "../../../remote/outbound.ts";
+import { fetchSrvPort } from "../../../remote/srv.ts";
+import { type Finding, ok, unknown, type Verdict } from "./findings.ts";
+import { examineFromInside } from "./inside.ts";
+import { examineFromOutside } from "./outside.ts";
+import type { ExpectedServer, Prober } from "./probes.ts";
+import { signEcho } from "./signed-request.ts";
 
 const REASONS: Record<Failure, string> = {
   denied: "the allow and deny lists rule it out",

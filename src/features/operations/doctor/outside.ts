@@ -1,8 +1,8 @@
-import { checkClientDiscovery, checkServerDiscovery } from "./doctor-discovery.ts";
-import { type Finding, unknown, type Verdict } from "./doctor-findings.ts";
-import { checkKeys } from "./doctor-keys.ts";
-import type { Examination } from "./doctor-probes.ts";
-import { checkSignedRequest } from "./doctor-signed-request.ts";
+import { checkClientDiscovery, checkServerDiscovery } from "./discovery.ts";
+import { type Finding, unknown, type Verdict } from "./findings.ts";
+import { checkKeys } from "./keys.ts";
+import type { Examination } from "./probes.ts";
+import { checkSignedRequest } from "./signed-request.ts";
 
 /**
  * The checks that look at a server as clients and other servers do. `checkTls` is given each HTTPS

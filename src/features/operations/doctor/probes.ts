@@ -1,6 +1,6 @@
 // The checks from outside run both in the Worker and in the `myelin` command, so they use no binding.
-import { isJsonObject, type JsonObject } from "../../protocol/json.ts";
-import { failed, quote, unknown, type Verdict } from "./doctor-findings.ts";
+import { isJsonObject, type JsonObject } from "../../../protocol/json.ts";
+import { failed, quote, unknown, type Verdict } from "./findings.ts";
 
 const MAX_REDIRECTS = 5;
 

@@ -1,11 +1,11 @@
-import type { Server } from "../../core/server/server.ts";
-import { describeLost } from "../../platform/archive.ts";
-import { MatrixError } from "../../protocol/errors.ts";
-import { readMoverState } from "../../store/operations/movable-events.ts";
-import { listSegmentsFrom, listUnreadableSegments } from "../../store/operations/segment-audit.ts";
-import { auditPage, examineSegments, SUSPECTS_READ } from "./audit-segments.ts";
-import { failed, type Finding, ok, unknown, type Verdict } from "./doctor-findings.ts";
-import { describeLostAmong, SEGMENTS_READ } from "./lost-segments.ts";
+import type { Server } from "../../../core/server/server.ts";
+import { describeLost } from "../../../platform/archive.ts";
+import { MatrixError } from "../../../protocol/errors.ts";
+import { readMoverState } from "../../../store/operations/movable-events.ts";
+import { listSegmentsFrom, listUnreadableSegments } from "../../../store/operations/segment-audit.ts";
+import { auditPage, examineSegments, SUSPECTS_READ } from "../audit-segments.ts";
+import { failed, type Finding, ok, unknown, type Verdict } from "./findings.ts";
+import { describeLostAmong, SEGMENTS_READ } from "../lost-segments.ts";
 
 /** The pages that the doctor audits itself. For later ones it relies on what upkeep has found. */
 const PAGES_AUDITED = 20;

@@ -1,7 +1,7 @@
-import { signedBytes, type SigningKey, verifyBytes } from "../../protocol/signing.ts";
-import { parseXMatrix, type SignedRequest, signRequest } from "../../protocol/x-matrix.ts";
-import { failed, ok, quote, unknown, type Verdict } from "./doctor-findings.ts";
-import { diagnose, type Examination, objectIn } from "./doctor-probes.ts";
+import { signedBytes, type SigningKey, verifyBytes } from "../../../protocol/signing.ts";
+import { parseXMatrix, type SignedRequest, signRequest } from "../../../protocol/x-matrix.ts";
+import { failed, ok, quote, unknown, type Verdict } from "./findings.ts";
+import { diagnose, type Examination, objectIn } from "./probes.ts";
 
 export const ECHO_PATH = "/_matrix/federation/unstable/myelin/echo";
 

@@ -1,11 +1,11 @@
-import type { Server } from "../../core/server/server.ts";
-import type { Env } from "../../platform/bindings.ts";
-import { logFailure } from "../../platform/log.ts";
-import { Database } from "../../store/database/database.ts";
-import { compareSchema } from "../../store/database/schema.ts";
-import { findRegion } from "../../store/server/server.ts";
-import { failed, type Finding, ok, type Verdict, warning } from "./doctor-findings.ts";
-import { examineHistory } from "./doctor-history.ts";
+import type { Server } from "../../../core/server/server.ts";
+import type { Env } from "../../../platform/bindings.ts";
+import { logFailure } from "../../../platform/log.ts";
+import { Database } from "../../../store/database/database.ts";
+import { compareSchema } from "../../../store/database/schema.ts";
+import { findRegion } from "../../../store/server/server.ts";
+import { failed, type Finding, ok, type Verdict, warning } from "./findings.ts";
+import { examineHistory } from "./history.ts";
 
 type Binding = {
   [Name in keyof Env]-?: Env[Name] extends object ? Name : never;
