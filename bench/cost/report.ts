@@ -1,11 +1,9 @@
-import {
-  ASSUMED,
+import { chargeOf, PLAN_DOLLARS } from "../../src/platform/prices.ts";
+import { ASSUMED,
   type Assumptions,
   bill,
-  chargeOf,
   growthOf,
   listPriceOf,
-  PLAN_DOLLARS,
   tallyMonth,
 } from "./bill.ts";
 import type { Part } from "./day.ts";
