@@ -1,11 +1,5 @@
 import { chargeOf, PLAN_DOLLARS } from "../../src/platform/prices.ts";
-import { ASSUMED,
-  type Assumptions,
-  bill,
-  growthOf,
-  listPriceOf,
-  tallyMonth,
-} from "./bill.ts";
+import { ASSUMED, type Assumptions, bill, growthOf, listPriceOf, tallyMonth } from "./bill.ts";
 import type { Part } from "./day.ts";
 import { historyIn, monthsUntil } from "./history.ts";
 

@@ -1,6 +1,15 @@
 import { resolveSrv } from "node:dns/promises";
 import { styleText } from "node:util";
-import { CHECKS, type Finding, unknown } from "../../src/features/operations/doctor/findings.ts";
+import {
+  CHECKS,
+  DEEP_CHECKS,
+  type DeepCheck,
+  failed,
+  type Finding,
+  ok,
+  REPORT_IT,
+  unknown,
+} from "../../src/features/operations/doctor/findings.ts";
 import { examineFromOutside } from "../../src/features/operations/doctor/outside.ts";
 import type { ExpectedServer, Prober } from "../../src/features/operations/doctor/probes.ts";
 import { DOCTOR_LIMITS } from "../../src/platform/limits/operations.ts";
@@ -9,6 +18,7 @@ import type { JsonObject } from "../../src/protocol/json.ts";
 import "../toolchain/base64-polyfill.ts";
 import {
   type Connection,
+  connect,
   connectionHelp,
   connectionOptions,
   locate,
@@ -24,6 +34,9 @@ Checks a server's bindings, migrations, moved history, discovery, keys, signed r
 says how to fix what is wrong. It exits with status 1 if a check fails. With --url and no token, it
 checks what anyone can see.
 
+  --deep                Also try what Myelin assumes of Cloudflare, with data that it then removes:
+                        D1's latency, region and triggers, hibernation, alarms, scrypt, R2 and
+                        thumbnails. It needs a token. The output holds no secret
   --json                Print the findings as JSON
 
 ${connectionHelp}`;
@@ -31,12 +44,23 @@ ${connectionHelp}`;
 /** The server's own checks go through R2's list of old history, and read some of it. */
 const INSIDE_MS = 60_000;
 
-const options = { ...connectionOptions, json: { type: "boolean" } } as const;
+/** All the deep checks share this time, so that the verdict comes within a minute. */
+const DEEP_MS = 50_000;
+/** The timed calls go first and alone, in this part of it. */
+const LATENCY_MS = 15_000;
+
+const options = {
+  ...connectionOptions,
+  deep: { type: "boolean" },
+  json: { type: "boolean" },
+} as const;
 
 export async function run(args: string[], workingDir: string): Promise<void> {
   const { values, positionals } = parseArguments("doctor", args, options);
   if (positionals.length > 0) throw new Error("Give the server's address as --url URL");
-  const findings = await examine(locate(values, workingDir));
+  const findings = values.deep
+    ? await examineDeeply(connect(values, workingDir))
+    : await examine(locate(values, workingDir));
   console.log(
     values.json ? JSON.stringify({ findings }, null, 2) : findings.map(format).join("\n"),
   );
@@ -48,8 +72,8 @@ interface Inside {
   expected: ExpectedServer;
 }
 
-async function examine(server: Connection): Promise<Finding[]> {
-  const asking = server.token ? askAsAdmin(server) : askWithoutToken(server);
+async function examine(server: Connection, deadline?: AbortSignal): Promise<Finding[]> {
+  const asking = server.token ? askAsAdmin(server, deadline) : askWithoutToken(server);
   let inside: Inside;
   try {
     inside = await asking;
@@ -58,14 +82,54 @@ async function examine(server: Connection): Promise<Finding[]> {
     if (isRefusal && server.token) throw error;
     return examineUnreachable(server, error as Error);
   }
-  const examination = { ...vantage, expected: inside.expected };
+  const examination = { ...vantageUntil(deadline), expected: inside.expected };
   return [...inside.findings, ...(await examineFromOutside(examination, checkPostQuantum))];
 }
 
-const withTimeout = (): RequestInit => ({ signal: AbortSignal.timeout(DOCTOR_LIMITS.probeMs) });
+async function examineDeeply(server: Connection): Promise<Finding[]> {
+  const deadline = AbortSignal.timeout(DEEP_MS);
+  const version = await server
+    .fetch("/_synapse/admin/v1/server_version", withTimeout())
+    .then((reply) => reply.json() as Promise<{ server_version: string }>)
+    .catch(() => undefined);
+  // The ordinary checks say why a server does not answer, or why it refuses the token.
+  if (!version) return examine(server, deadline);
+  const latency = await askForCheck(server, "d1_latency", AbortSignal.timeout(LATENCY_MS));
+  const others = (Object.keys(DEEP_CHECKS) as DeepCheck[]).filter((name) => name !== latency.check);
+  const [ordinary, ...deep] = await Promise.all([
+    examine(server, deadline),
+    ...others.map((check) => askForCheck(server, check, deadline)),
+  ]);
+  const identity = ok(`${server.url} runs ${version.server_version}.`);
+  return [{ check: "server", ...identity }, ...ordinary, latency, ...deep];
+}
 
-async function askAsAdmin(server: Connection): Promise<Inside> {
-  const signal = AbortSignal.timeout(INSIDE_MS);
+/** Cloudflare kills a request that passes a limit, so a check with no reply has failed. */
+const askForCheck = (server: Connection, check: DeepCheck, signal: AbortSignal): Promise<Finding> =>
+  server
+    .fetch("/_myelin/admin/v1/doctor/deep", {
+      method: "POST",
+      body: JSON.stringify({ check }),
+      signal,
+    })
+    .then((reply) => reply.json() as Promise<Finding>)
+    .catch((error: Error) => ({
+      check,
+      ...failed(
+        `The check did not finish. ${error.message}.`,
+        `Read the Worker's log. ${REPORT_IT}`,
+      ),
+    }));
+
+function withTimeout(deadline?: AbortSignal): RequestInit {
+  const timeout = AbortSignal.timeout(DOCTOR_LIMITS.probeMs);
+  return { signal: deadline ? AbortSignal.any([timeout, deadline]) : timeout };
+}
+
+async function askAsAdmin(
+  server: Connection,
+  signal = AbortSignal.timeout(INSIDE_MS),
+): Promise<Inside> {
   const reply = await server.fetch("/_myelin/admin/v1/doctor/inside", { signal });
   const body = (await reply.json()) as { findings: Finding[]; server: ExpectedServer };
   return withOwnScheme({ findings: body.findings, expected: body.server }, server);
@@ -107,11 +171,11 @@ async function examineUnreachable({ url }: Connection, error: Error): Promise<Fi
   return [unreachable, { check: "post_quantum", ...(await checkPostQuantum(url)) }];
 }
 
-const vantage: Prober = {
+const vantageUntil = (deadline?: AbortSignal): Prober => ({
   async get(url, headers) {
     try {
       const response = await fetch(url, {
-        ...withTimeout(),
+        ...withTimeout(deadline),
         headers: { "User-Agent": "Myelin", ...headers },
         redirect: "manual",
       });
@@ -132,7 +196,7 @@ const vantage: Prober = {
     }
     return undefined;
   },
-};
+});
 
 async function readStart({ body }: Response): Promise<string> {
   const chunks: Uint8Array[] = [];

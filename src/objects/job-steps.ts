@@ -16,6 +16,8 @@ import { purgeHistory, purgeHistoryJob } from "../features/moderation/purge-hist
 import { purgeRoom } from "../features/moderation/purge-room.ts";
 import { redactUser, redactUserJob } from "../features/moderation/redact-user.ts";
 import { purgeRoomJob } from "../features/moderation/start-purge.ts";
+import { ringAlarms, ringAlarmsJob } from "../features/operations/doctor/deep-objects.ts";
+import { removeProbe, removeProbeJob } from "../features/operations/doctor/deep-storage.ts";
 import { finishErasures } from "../features/operations/finish-erasures.ts";
 import { indexFiles, indexFilesJob } from "../features/operations/index-files.ts";
 import { moveHistory } from "../core/segments/move-history.ts";
@@ -65,6 +67,8 @@ const STEPS = new Map([
   entry(recoverJob, recover),
   entry(redactUserJob, redactUser),
   entry(removeGuestsJob, removeGuests),
+  entry(removeProbeJob, removeProbe),
+  entry(ringAlarmsJob, ringAlarms),
   entry(spreadProfileJob, spreadProfile),
   entry(wakeSyncsJob, wakeSyncs),
   entry(withdrawAddressesJob, withdrawAddresses),

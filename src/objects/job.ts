@@ -45,6 +45,12 @@ export class JobObject extends DurableObject<Env> {
     await this.#runner.start({ ...this.#runner.state, job, idleChecks: 0 }, waitMs);
   }
 
+  /** `failures` counts the latest steps that threw. Undefined if no job is under way. */
+  status(): { failures: number; idleChecks: number } | undefined {
+    const { state } = this.#runner;
+    return state && { failures: state.failures ?? 0, idleChecks: state.idleChecks };
+  }
+
   override alarm(): Promise<void> {
     return this.#runner.run();
   }

@@ -50,6 +50,7 @@ export class NotifierObject extends DurableObject<Env> {
   readonly #alarm = new Alarm(this.ctx.storage);
   readonly #typing = new TypingLists(this.ctx.storage.kv);
   readonly #handoffs = new Handoffs();
+  readonly #instanceId = crypto.randomUUID();
 
   constructor(ctx: DurableObjectState, env: Env) {
     super(ctx, env);
@@ -123,6 +124,11 @@ export class NotifierObject extends DurableObject<Env> {
     const json = JSON.stringify(message);
     for (const { userId } of members)
       for (const socket of this.#openSockets(userId)) socket.send(json);
+  }
+
+  /** Changes whenever the object loses its memory, by which the doctor sees that it hibernated. */
+  instanceId(): string {
+    return this.#instanceId;
   }
 
   override async alarm(): Promise<void> {

@@ -10,7 +10,7 @@ const withoutInput = (message: string): string =>
     .replaceAll(/\b([a-z]+:\/\/)(?:[^\s/]*@)?([^\s/?#]*)\S*/gi, "$1$2")
     .slice(0, MESSAGE_LENGTH);
 
-function describe(error: unknown): { cause: string; stack?: string[] } {
+export function describeError(error: unknown): { cause: string; stack?: string[] } {
   if (!(error instanceof Error)) return { cause: `A thrown ${typeof error}` };
   const { name, message, stack = "" } = error;
   const frames = stack.replace(message, "").match(/(?<=^ {4}at ).*$/gm) ?? [];
@@ -23,5 +23,5 @@ export function logFailure(
   error: unknown,
   details: Record<string, string | number> = {},
 ): void {
-  console.error(JSON.stringify({ level: "error", what, ...details, ...describe(error) }));
+  console.error(JSON.stringify({ level: "error", what, ...details, ...describeError(error) }));
 }

@@ -1,5 +1,6 @@
 import { meterD1 } from "./d1.ts";
 import { meterLocalFetch } from "./outbound.ts";
+import { meterImages } from "./production.ts";
 import { meterKv, meterR2 } from "./stores.ts";
 import { meterNamespace } from "./stubs.ts";
 
@@ -17,6 +18,7 @@ const copyingEmail = (binding: SendEmail): SendEmail => ({
 
 function meterBinding(name: string, value: unknown): unknown {
   if (name === "EMAIL") return copyingEmail(value as SendEmail);
+  if (name === "IMAGES") return meterImages(value as ImagesBinding);
   if (name === "PUBLIC_NETWORK")
     return { fetch: meterLocalFetch((value as Fetcher).fetch.bind(value)) };
   switch (value?.constructor?.name) {

@@ -4,7 +4,8 @@ import { catchUpKv } from "./late-kv.ts";
 import { isIdle, ledger } from "./ledger.ts";
 import { instances, type ObjectControls } from "./objects.ts";
 import { setRoutes } from "./outbound.ts";
-import { CONTROL_PATH, type ObjectStatus } from "./records.ts";
+import { production } from "./production.ts";
+import { CONTROL_PATH, type Differences, type ObjectStatus } from "./records.ts";
 import { d1Thread, latency } from "./round-trip.ts";
 import { scrypt } from "./scrypt.ts";
 import { restR2 } from "./stores.ts";
@@ -31,6 +32,7 @@ function commands({ env, exports, runScheduled }: Access) {
     runScheduled,
     delay: (ms: number) => void (latency.ms = ms),
     stallSockets: () => void (ledger.socketsAreStalled = true),
+    pretend: (differences: Differences) => void (production.differences = differences),
     limitD1: (callMs: number) => void (d1Thread.callMs = callMs),
     d1Thread: () => d1Thread,
     setRoutes,
@@ -42,6 +44,7 @@ function commands({ env, exports, runScheduled }: Access) {
       clearFaults();
       catchUpKv();
       restR2();
+      production.differences = {};
       latency.ms = 0;
       d1Thread.callMs = 0;
       ledger.span = undefined;

@@ -1,5 +1,6 @@
 import { type Entry, sizeOf } from "./ledger.ts";
 import { enforce, enforceStatement, noteRowsRead, violate } from "./limits.ts";
+import { asRunByD1, production } from "./production.ts";
 import { roundTrip } from "./round-trip.ts";
 
 type Row = Record<string, unknown>;
@@ -11,6 +12,7 @@ function account(entry: Entry, statements: Statement[], results: D1Result<Row>[]
   entry.call.rowsWrittenByStatement = results.map(({ meta }) => meta.rows_written);
   let bytes = 0;
   for (const { meta, results: rows } of results) {
+    meta.served_by_region ??= production.differences.d1Region;
     entry.add({ rowsRead: meta.rows_read, rowsWritten: meta.rows_written });
     for (const row of rows) {
       const size = sizeOf(row);
@@ -90,7 +92,7 @@ class Statement {
 
 function meterQueries(binding: string, real: D1Database | D1DatabaseSession): object {
   return {
-    prepare: (sql: string) => new Statement(binding, real.prepare(sql), sql, []),
+    prepare: (sql: string) => new Statement(binding, real.prepare(asRunByD1(sql)), sql, []),
     batch: (statements: Statement[]) =>
       query(binding, "batch", statements, async (entry) => {
         const results = await real.batch<Row>(statements.map((statement) => statement.real));

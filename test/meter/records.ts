@@ -67,6 +67,15 @@ export interface FaultRule {
   times?: number | "always";
 }
 
+/** What a test pretends of Cloudflare. */
+export interface Differences {
+  d1Region?: string;
+  /** D1 accepts a trigger, and never fires it. */
+  triggers?: "silent";
+  scrypt?: "capped" | "wrong";
+  images?: "exhausted" | "unchanged";
+}
+
 export interface ObjectStatus {
   className: string;
   name: string;

@@ -1,6 +1,13 @@
 // The doctor's page and endpoints. The doctor checks that the server is set up and reachable.
 import type { JSX } from "hono/jsx/jsx-runtime";
-import { CHECKS, type Finding } from "../../../features/operations/doctor/findings.ts";
+import * as z from "zod";
+import { examineDeeply } from "../../../features/operations/doctor/deep.ts";
+import {
+  CHECKS,
+  DEEP_CHECKS,
+  type DeepCheck,
+  type Finding,
+} from "../../../features/operations/doctor/findings.ts";
 import { examineFromInside } from "../../../features/operations/doctor/inside.ts";
 import { echo, ECHO_PATH } from "../../../features/operations/doctor/signed-request.ts";
 import { describeExpectedServer, examine } from "../../../features/operations/doctor/doctor.ts";
@@ -53,7 +60,8 @@ const Report = ({ findings }: { findings: Finding[] }): JSX.Element => (
     <section>
       <p class="hint">
         The server makes these requests itself, and a firewall may let them by for that reason. The
-        command myelin doctor makes them from outside.
+        command myelin doctor makes them from outside, and with --deep it also tries what Myelin
+        assumes of Cloudflare.
       </p>
       <a class="button quiet" href="/admin/doctor">
         Check again
@@ -91,6 +99,14 @@ export const doctorRoutes: Route[] = [
       findings: await examineFromInside(server),
       server: describeExpectedServer(server, publicUrlOf(server, request)),
     }),
+  }),
+
+  route({
+    method: "POST",
+    path: "/_myelin/admin/v1/doctor/deep",
+    access: "admin",
+    body: z.object({ check: z.enum(Object.keys(DEEP_CHECKS) as DeepCheck[]) }),
+    handle: ({ server, body }) => examineDeeply(server, body.check),
   }),
 
   // This route is under the federation API, so that it passes the same proxies and firewall rules.

@@ -2,6 +2,20 @@
 /** The most characters of another host's reply that a finding quotes. */
 const MAX_QUOTE_LENGTH = 200;
 
+/** The checks that only `myelin doctor --deep` makes. */
+export const DEEP_CHECKS = {
+  d1_latency: "D1's latency",
+  d1_region: "D1's region",
+  triggers: "Triggers",
+  hibernation: "A wake through hibernation",
+  alarms: "Alarms",
+  scrypt: "Password hashing",
+  r2: "R2",
+  thumbnails: "Thumbnails",
+};
+
+export type DeepCheck = keyof typeof DEEP_CHECKS;
+
 export const CHECKS = {
   server: "The server",
   bindings: "Bindings",
@@ -12,7 +26,10 @@ export const CHECKS = {
   keys: "Signing keys",
   signed_request: "Signed requests",
   post_quantum: "Post-quantum TLS",
+  ...DEEP_CHECKS,
 };
+
+export const REPORT_IT = "If this persists, put the doctor's output in a bug report.";
 
 /** `warning` is for what works but lacks something, and `unknown` for what could not be tested. */
 export type Verdict =

@@ -2,7 +2,10 @@ import type { Server } from "../../../core/server/server.ts";
 import { describeLost } from "../../../platform/archive.ts";
 import { MatrixError } from "../../../protocol/errors.ts";
 import { readMoverState } from "../../../store/operations/movable-events.ts";
-import { listSegmentsFrom, listUnreadableSegments } from "../../../store/operations/segment-audit.ts";
+import {
+  listSegmentsFrom,
+  listUnreadableSegments,
+} from "../../../store/operations/segment-audit.ts";
 import { auditPage, examineSegments, SUSPECTS_READ } from "../audit-segments.ts";
 import { failed, type Finding, ok, unknown, type Verdict } from "./findings.ts";
 import { describeLostAmong, SEGMENTS_READ } from "../lost-segments.ts";

@@ -8,6 +8,8 @@ import { spareRoom } from "./spares.ts";
 const BACKUPS = "/_myelin/admin/v1/backups";
 
 export const ADMINISTRATION: Tailors = [
+  // The other checks spend seconds on waiting.
+  [/doctor\/deep/, ({ pick }) => ({ body: { check: pick(["triggers", "d1_region"]) } })],
   [/server_notice/, () => ({ body: { content: { msgtype: "m.text", body: "Hello" } } })],
   [
     /event_reports\/|admin\/report$/,
