@@ -92,6 +92,15 @@ const COUNTERPARTS: Partial<Record<SettingName, Counterpart>> = {
     registrationOf,
   ],
   REGISTRATION_SHARED_SECRET: unlessDelegated(secret("registration_shared_secret")),
+  AUTO_JOIN_ROOMS: copied("auto_join_rooms"),
+  USER_DIRECTORY: [
+    "user_directory",
+    (options) => {
+      const { enabled = true, search_all_users: findsAll } = sectionOf(options.user_directory);
+      return enabled && findsAll ? "all" : undefined;
+    },
+  ],
+  CLIENT_URL: copied("web_client_location"),
   DEFAULT_ROOM_VERSION: copied("default_room_version"),
   ROOM_DIRECTORY: [
     "allow_public_rooms_without_auth allow_public_rooms_over_federation",

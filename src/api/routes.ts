@@ -93,6 +93,7 @@ import { profilePages } from "./pages/account/profile.tsx";
 import { linkedProviderPages } from "./pages/account/providers.tsx";
 import { securityPages } from "./pages/account/security.tsx";
 import { appservicePages } from "./pages/admin/appservices.tsx";
+import { autoJoinPages } from "./pages/admin/auto-join.tsx";
 import { federationListPages } from "./pages/admin/federation-lists.tsx";
 import { federationPages } from "./pages/admin/federation.tsx";
 import { invitationPages } from "./pages/admin/invitations.tsx";
@@ -228,6 +229,7 @@ export const ROUTES: readonly Route[] = [
   ...linkedProviderPages,
   ...securityPages,
   ...appservicePages,
+  ...autoJoinPages,
   ...federationListPages,
   ...federationPages,
   ...invitationPages,

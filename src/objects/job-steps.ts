@@ -5,6 +5,7 @@ import { recoverJob } from "../core/server/epoch.ts";
 import { moveHistoryJob } from "../core/segments/move-job.ts";
 import type { Server } from "../core/server/server.ts";
 import { finishErasuresJob, leaveAllRoomsJob } from "../features/auth/deactivate.ts";
+import { autoJoinJob } from "../features/auth/plan-auto-joins.ts";
 import { withdrawAddresses, withdrawAddressesJob } from "../features/auth/threepid-bindings.ts";
 import { announceDevices } from "../features/e2ee/announce-devices.ts";
 import { announceDevicesJob } from "../features/e2ee/device-lists.ts";
@@ -22,6 +23,7 @@ import { finishErasures } from "../features/operations/finish-erasures.ts";
 import { indexFiles, indexFilesJob } from "../features/operations/index-files.ts";
 import { moveHistory } from "../core/segments/move-history.ts";
 import { recover } from "../features/operations/recovery.ts";
+import { autoJoin } from "../features/rooms/auto-join.ts";
 import { removeGuestsJob } from "../features/rooms/guest-access.ts";
 import { leaveAllRooms } from "../features/rooms/leave-all-rooms.ts";
 import { removeGuests } from "../features/rooms/remove-guests.ts";
@@ -53,6 +55,7 @@ const entry = <Input, Progress extends object>(
 /** Every kind of job, with its step. core/jobs/job.ts says how to add one. */
 const STEPS = new Map([
   entry(announceDevicesJob, announceDevices),
+  entry(autoJoinJob, autoJoin),
   entry(broadcastNoticesJob, broadcastNotices),
   entry(expireMessagesJob, expireMessages),
   entry(finishErasuresJob, finishErasures),

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { invalidParam } from "../protocol/errors.ts";
-import { isServerName, isUserId } from "../protocol/identifiers.ts";
+import { isRoomAlias, isServerName, isUserId } from "../protocol/identifiers.ts";
 import { ROOM_VERSIONS } from "../protocol/room-versions.ts";
 import { isServerPattern } from "../protocol/server-patterns.ts";
 import { passwordSchemes } from "./password-schemes.ts";
@@ -22,13 +22,27 @@ const contacts = listOf({
   normalise: (contact) => contact.replace(/^<?(?:mailto:)?|>$/gi, ""),
 });
 
-const webAddress = z
+const typedWebAddress = z
   .string()
   .refine(
     (text) => text === "" || (/^https?:\/\//i.test(text) && URL.canParse(text)),
     "Expected an address that starts with https://",
+  );
+
+const webAddress = typedWebAddress.transform((text) => text && new URL(text).href);
+
+/** The most rooms that AUTO_JOIN_ROOMS names, and that an invitation does. */
+export const MAX_AUTO_JOIN_ROOMS = 20;
+
+const roomAliases = listOf({
+  expected: "a room's address such as #welcome:example.org",
+  isValid: isRoomAlias,
+})
+  .refine(
+    ({ length }) => length <= MAX_AUTO_JOIN_ROOMS,
+    `Expected at most ${MAX_AUTO_JOIN_ROOMS} rooms`,
   )
-  .transform((text) => text && new URL(text).href);
+  .transform((aliases) => aliases.filter(isRoomAlias));
 
 const days = z
   .string()
@@ -95,6 +109,22 @@ export const SETTINGS = z.object({
     .string()
     .default("")
     .meta({ description: "Lets whoever knows it make accounts, admins included.", secret: true }),
+  AUTO_JOIN_ROOMS: roomAliases.default([]).meta({
+    description:
+      "The addresses of the rooms that every new member is put into, separated by commas.",
+  }),
+  USER_DIRECTORY: z.enum(["shared", "all"]).default("shared").meta({
+    description:
+      "Which of this server's users can be found by name: those in a public room or a room with the searcher (shared), or all.",
+  }),
+  CLIENT_URL: typedWebAddress
+    .refine((url) => !/^\w+:\/\/+[^/?#]*\{/.test(url), "Expected {server} only after the host")
+    .default("")
+    .meta({
+      description:
+        "The chat app that the home page and sign-up offer in place of app.element.io. {server} in it stands for this server.",
+    }),
+  CLIENT_NAME: z.string().default("").meta({ description: "What those pages call that app." }),
   RATE_LIMITS: z
     .enum(["on", "off"])
     .default("on")

@@ -180,6 +180,7 @@ test("an invitation counts through single sign-on, and that account is offered n
   await sso(person, "two");
   await person.fill({ Username: "invited" });
   await person.press("Create account");
+  await person.follow("Manage your account");
   await person.follow("Security");
   await person.read("Deactivate account");
   expect(await person.page.getByText("password").count()).toBe(0);

@@ -2,19 +2,24 @@
 import * as z from "zod";
 import {
   changeInvitation,
-  createInvitation,
+  createInvitations,
   deleteInvitation,
+  MAX_INVITATIONS_AT_ONCE,
   newInvitationToken,
+  newInvitationTokens,
   noSuchInvitation,
 } from "../../features/operations/invitations.ts";
 import { LIMITS } from "../../platform/limits/requests.ts";
+import { MAX_AUTO_JOIN_ROOMS } from "../../platform/settings.ts";
 import {
   findRegistrationToken,
   listRegistrationTokens,
   type RegistrationToken,
 } from "../../store/auth/registration-tokens.ts";
+import { invitationUrl } from "../html/locations.ts";
+import { publicUrlOf } from "../http/public-url.ts";
 import { route } from "../http/route.ts";
-import { flag, optional } from "../http/schemas.ts";
+import { flag, optional, roomAlias } from "../http/schemas.ts";
 
 /** https://spec.matrix.org/v1.19/appendices/#opaque-identifiers */
 const tokenText = z
@@ -41,6 +46,7 @@ function present(found: RegistrationToken | undefined): object {
     pending: 0,
     completed: found.completed,
     expiry_time: found.expiresAt,
+    rooms: found.rooms.length > 0 ? found.rooms : undefined,
   };
 }
 
@@ -68,11 +74,36 @@ export const registrationTokenRoutes = [
     emptyBody: true,
     async handle({ server, requester, body }) {
       const token = body.token ?? newInvitationToken(body.length);
-      const limits = {
+      const [created] = await createInvitations(server, requester, [token], {
         usesAllowed: body.uses_allowed ?? null,
         expiresAt: body.expiry_time ?? null,
+        rooms: [],
+      });
+      return present(created);
+    },
+  }),
+
+  route({
+    method: "POST",
+    path: "/_myelin/admin/v1/invitations",
+    access: "admin",
+    body: z.object({
+      count: optional(z.int().min(1).max(MAX_INVITATIONS_AT_ONCE)),
+      rooms: optional(z.array(roomAlias).max(MAX_AUTO_JOIN_ROOMS)),
+      ...limitFields,
+    }),
+    emptyBody: true,
+    async handle({ server, requester, request, body }) {
+      const { count = 1, uses_allowed: usesAllowed = 1, expiry_time: expiresAt = null } = body;
+      const terms = { usesAllowed, expiresAt, rooms: [...new Set(body.rooms)] };
+      const created = await createInvitations(server, requester, newInvitationTokens(count), terms);
+      const origin = publicUrlOf(server, request);
+      return {
+        invitations: created.map((one) => ({
+          ...present(one),
+          url: origin + invitationUrl(one.token),
+        })),
       };
-      return present(await createInvitation(server, requester, token, limits));
     },
   }),
 

@@ -17,6 +17,12 @@ export const signInUrl = (next: string, user?: string, reason?: { unsent: "true"
 
 export const signUpUrl = (next: string): string => localUrl("/account/sign-up", { next });
 
+export const invitationUrl = (token: string): string => localUrl("/account/sign-up", { token });
+
+/** Somebody who signs up with nowhere else to go has no app yet, and is shown how to get one. */
+export const afterSignUp = (next: string): string =>
+  next === "/account" ? "/account/welcome" : next;
+
 /**
  * Where to go after signing in. It must be a local path, and browsers read `//` and `/\` as another
  * host.

@@ -1,5 +1,12 @@
 import * as z from "zod";
-import { isRoomId, isUserId, type RoomId, type UserId } from "../../protocol/identifiers.ts";
+import {
+  isRoomAlias,
+  isRoomId,
+  isUserId,
+  type RoomAlias,
+  type RoomId,
+  type UserId,
+} from "../../protocol/identifiers.ts";
 import { isJsonObject } from "../../protocol/json.ts";
 
 export { optional } from "../../protocol/optional-field.ts";
@@ -8,6 +15,7 @@ export { optional } from "../../protocol/optional-field.ts";
 export const anyObject = z.object({});
 
 export const userId = z.custom<UserId>(isUserId, "Expected a user ID");
+export const roomAlias = z.custom<RoomAlias>(isRoomAlias, "Expected a room alias");
 export const roomId = z.custom<RoomId>(isRoomId, "Expected a room ID");
 
 /** A whole number in a query string, lowered to `max` if it is larger. */

@@ -18,6 +18,7 @@ import { openBrowserSession } from "./browser-sessions.ts";
 import { type Credentials, type DeviceRequest, prepareDevice } from "./devices.ts";
 import { claimRegisteredAddress, emailRegistrationStages } from "./email-stage.ts";
 import { type AuthData, passInteractiveAuth, type Stage } from "./interactive-auth.ts";
+import { planAutoJoins } from "./plan-auto-joins.ts";
 import { findTokenProblem, type TokenAttempt } from "./registration-tokens.ts";
 import { recordRegistration, repeatRegistration } from "./repeated-registration.ts";
 import { requireGuest, upgradeGuest } from "./upgrade-guest.ts";
@@ -39,10 +40,14 @@ interface NewAccount extends NewUser {
   /** Runs in the same transaction, once the user exists. */
   last?: Query<unknown>;
   /**
-   * The user ID need not stay reserved after a rollback of D1. An request service, for example,
+   * The user ID need not stay reserved after a rollback of D1. An application service, for example,
    * registers its users again.
    */
   isDisposable?: boolean;
+  /** Whether the user is put into the rooms for new members. By default, all but the disposable are. */
+  isMember?: boolean;
+  /** The registration token that the user came with, which may name more rooms. */
+  invitation?: string;
 }
 
 export type Registered = { user_id: UserId } & Partial<Credentials>;
@@ -135,7 +140,7 @@ async function registerNewAccount(
     await chargeRegistration(server, { token: passedWith.token ?? "", address }),
     session ? recordRegistration(session, registration) : known(undefined),
   ]);
-  const account = { userId, passwordHash, admin: false, last };
+  const account = { userId, passwordHash, admin: false, last, invitation: passedWith.token };
   if (!guestId) return createAccount(server, account, device);
   const upgraded = await upgradeGuest(server, guestId, account, device);
   await rememberRegistration(server, guestId);
@@ -154,14 +159,24 @@ export async function signUpBrowser(
   const last = await chargeRegistration(server, attempt);
   const userId = parseNewUsername(server, username);
   const passwordHash = hashPassword(password);
-  await createAccount(server, { userId, passwordHash, admin: false, last }, undefined);
+  const account = { userId, passwordHash, admin: false, last, invitation: attempt.token };
+  await createAccount(server, account, undefined);
   return openBrowserSession(server, userId, current, guardPassword(userId, passwordHash));
 }
 
 /** Creates a user, their profile and any first device, all or nothing. */
 export async function createAccount(
   server: Server,
-  { displayName, avatarUrl, first = known(undefined), last, isDisposable, ...user }: NewAccount,
+  {
+    displayName,
+    avatarUrl,
+    first = known(undefined),
+    last,
+    isDisposable,
+    isMember = !isDisposable,
+    invitation,
+    ...user
+  }: NewAccount,
   device: DeviceRequest | undefined,
 ): Promise<Registered> {
   const { userId } = user;
@@ -173,6 +188,7 @@ export async function createAccount(
       displayname: displayName ?? localpartOf(userId),
       avatar_url: avatarUrl,
     }),
+    isMember ? await planAutoJoins(server, userId, invitation) : known(undefined),
     last ?? known(undefined),
   ]);
   const login = device && prepareDevice(userId, device);

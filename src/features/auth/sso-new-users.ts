@@ -122,6 +122,7 @@ export async function completeSsoRegistration(
     passwordHash: undefined,
     admin: false,
     displayName,
+    invitation: token,
     last: together([
       insertIdentity(identity, userId),
       spendRegistrationToken(token, { required: welcome.needsToken }),

@@ -9,6 +9,7 @@ import { violates } from "../../store/database/database.ts";
 import { type Query, together } from "../../store/database/sql.ts";
 import { promoteGuest } from "../../store/rooms/guests.ts";
 import { type Credentials, type DeviceRequest, signInDevice } from "./devices.ts";
+import { planAutoJoins } from "./plan-auto-joins.ts";
 import { parseLoginName } from "./usernames.ts";
 
 /** The guest whose token this is. Their ID cannot change, so any username must be the one in it. */
@@ -29,16 +30,21 @@ export async function requireGuest(
 interface Upgrade {
   passwordHash: string | undefined;
   last: Query<unknown>;
+  invitation: string | undefined;
 }
 
 /** Makes a guest a full user, who keeps their rooms, profile and device. */
 export async function upgradeGuest(
   server: Server,
   userId: UserId,
-  { passwordHash, last }: Upgrade,
+  { passwordHash, last, invitation }: Upgrade,
   device: DeviceRequest | undefined,
 ): Promise<{ user_id: UserId } & Partial<Credentials>> {
-  const upgrade = together([promoteGuest(userId, passwordHash), last]);
+  const upgrade = together([
+    promoteGuest(userId, passwordHash),
+    await planAutoJoins(server, userId, invitation),
+    last,
+  ]);
   try {
     if (device)
       return { user_id: userId, ...(await signInDevice(server, userId, device, upgrade)) };

@@ -4,12 +4,10 @@ import type { Server } from "../../core/server/server.ts";
 import { forbidden, invalidParam, matrixError, notFound } from "../../protocol/errors.ts";
 import { type RoomId, serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import { isJsonObject } from "../../protocol/json.ts";
-import { readPowerLevels } from "../../protocol/power-levels.ts";
-import { findRoomRules } from "../../protocol/room-versions.ts";
-import { findMembership, sampleLocalMembers } from "../../store/room/memberships.ts";
+import { findMembership } from "../../store/room/memberships.ts";
 import { findCurrentState } from "../../store/room/room-state.ts";
-import { findRoomHead } from "../../store/room/rooms.ts";
 import { type Admin, logAction } from "../../store/server/admin-log.ts";
+import { findLocalPower } from "../rooms/local-power.ts";
 import { changeMembership, checkInvitees } from "../rooms/membership.ts";
 
 interface RoomAndUser {
@@ -75,22 +73,9 @@ export async function makeRoomAdmin(
 ): Promise<void> {
   const { roomId, userId } = entry;
   await requireLocalUser(server, userId);
-  const [head, state] = await server.db.batch([
-    findRoomHead(roomId),
-    findCurrentState(roomId, [
-      { type: "m.room.create", stateKey: "" },
-      { type: "m.room.power_levels", stateKey: "" },
-    ]),
-  ]);
-  const rules = head && findRoomRules(head.version);
-  if (!rules || head.localJoined === 0) throw notFound("This server is not in that room");
-  const lookup = (type: string): (typeof state)[number] | undefined =>
-    state.find(({ pdu }) => pdu.type === type);
-  const power = readPowerLevels(lookup, rules);
-  const members = await server.db.run(sampleLocalMembers(roomId, power.namedUsers()));
-  const sender = members.reduce((best, other) =>
-    power.user(other) > power.user(best) ? other : best,
-  );
+  const local = await findLocalPower(server, roomId);
+  if (!local) throw notFound("This server is not in that room");
+  const { power, strongest: sender } = local;
   const needed = power.toSend("m.room.power_levels", true);
   if (power.user(sender) < needed)
     throw forbidden("No local member can change that room's power levels");
@@ -98,7 +83,7 @@ export async function makeRoomAdmin(
     throw matrixError(400, "M_UNKNOWN", "That user is a creator of the room, and has every power");
 
   const level = power.user(sender) === Infinity ? Math.max(needed, 100) : power.user(sender);
-  const before = lookup("m.room.power_levels")?.pdu.content ?? { users: { [sender]: level } };
+  const before = local.content("m.room.power_levels") ?? { users: { [sender]: level } };
   const users = {
     ...(isJsonObject(before.users) && before.users),
     [userId]: Math.max(level, power.user(userId)),

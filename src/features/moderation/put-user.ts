@@ -110,6 +110,7 @@ async function create(
     admin: false,
     displayName,
     avatarUrl,
+    isMember: !wanted.deactivated,
     last: together([flagChange.write, addAddresses(userId, wanted.threepids ?? [])]),
   };
   await runAdminAction(

@@ -5,29 +5,44 @@ import { randomLetters } from "../../platform/random.ts";
 import { invalidParam, type MatrixError, notFound } from "../../protocol/errors.ts";
 import {
   deleteRegistrationToken,
-  insertRegistrationToken,
+  insertRegistrationTokens,
   type RegistrationToken,
+  type TokenTerms,
   type TokenLimits,
   updateRegistrationToken,
 } from "../../store/auth/registration-tokens.ts";
 import { type Admin, logAction } from "../../store/server/admin-log.ts";
+import { checkAutoJoinRooms } from "./auto-join-rooms.ts";
+
+export const MAX_INVITATIONS_AT_ONCE = 100;
 
 export const noSuchInvitation = (): MatrixError => notFound("No such registration token");
 
 export const newInvitationToken = (length = 16): string => randomLetters(length);
 
-const describe = ({ usesAllowed, expiresAt }: TokenLimits): string =>
-  `Uses: ${usesAllowed ?? "any number"}. Expires: ${expiresAt === null ? "never" : new Date(expiresAt).toUTCString()}`;
+export const newInvitationTokens = (count: number): string[] =>
+  Array.from({ length: count }, () => newInvitationToken());
 
-export async function createInvitation(
-  { db }: Server,
+const describe = ({ usesAllowed, expiresAt, rooms }: TokenTerms): string =>
+  [
+    `Uses: ${usesAllowed ?? "any number"}`,
+    `Expires: ${expiresAt === null ? "never" : new Date(expiresAt).toUTCString()}`,
+    ...(rooms.length > 0 ? [`Rooms: ${rooms.join(", ")}`] : []),
+  ].join(". ");
+
+/** Makes an invitation of each token, all on the same terms. */
+export async function createInvitations(
+  server: Server,
   admin: Admin,
-  token: string,
-  limits: TokenLimits,
-): Promise<RegistrationToken> {
-  const created = await db.run(insertRegistrationToken(token, limits));
-  if (!created) throw invalidParam("That registration token already exists");
-  await db.run(logAction(admin, { action: "Created invitation", detail: describe(created) }));
+  tokens: readonly string[],
+  terms: TokenTerms,
+): Promise<RegistrationToken[]> {
+  await checkAutoJoinRooms(server, terms.rooms);
+  const created = await server.db.run(insertRegistrationTokens(tokens, terms));
+  if (created.length === 0) throw invalidParam("That registration token already exists");
+  const action =
+    created.length === 1 ? "Created invitation" : `Created ${created.length} invitations`;
+  await server.db.run(logAction(admin, { action, detail: describe(terms) }));
   return created;
 }
 

@@ -161,7 +161,8 @@ export async function listRoomAliases(
   return readAliases(db);
 }
 
-const listedIn = ({ alias, alt_aliases }: JsonObject): unknown[] => [
+/** What the content of an m.room.canonical_alias event lists. */
+export const listedIn = ({ alias, alt_aliases }: JsonObject): unknown[] => [
   ...(alias === undefined || alias === null || alias === "" ? [] : [alias]),
   ...(Array.isArray(alt_aliases) ? alt_aliases : []),
 ];

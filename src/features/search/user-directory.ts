@@ -11,6 +11,7 @@ import {
   findVisibleMembers,
   findVisibleUsers,
   type DirectoryUser,
+  listMembersAmong,
   scanLocalCandidates,
 } from "../../store/search/user-directory.ts";
 import type { Viewer } from "../../store/timeline/event-views.ts";
@@ -35,7 +36,11 @@ const scoreFor = (terms: readonly Term[], { userId, name }: DirectoryUser): numb
   scoreOf(terms, `${userId} ${textOrNothing(name) ?? ""}`);
 
 /** Local users are matched by their profiles, and never by a per-room display name. */
-async function findLocal({ db }: Server, viewer: Viewer, terms: readonly Term[]): Promise<Found[]> {
+async function findLocal(
+  { db, settings }: Server,
+  viewer: Viewer,
+  terms: readonly Term[],
+): Promise<Found[]> {
   const tokens = terms.flatMap((term) => term.tokens);
   let candidates: (DirectoryUser & { userKey: number; score: number })[] = [];
   for await (const people of scanLocalCandidates(db, tokens)) {
@@ -44,13 +49,13 @@ async function findLocal({ db }: Server, viewer: Viewer, terms: readonly Term[])
       .sort((a, b) => b.score - a.score)
       .slice(0, LOCAL_USERS_CHECKED);
   }
-  const visible = await findVisibleUsers(
-    db,
-    viewer,
-    candidates.map(({ userKey }) => userKey),
-  );
+  const keys = candidates.map(({ userKey }) => userKey);
+  const [visible, members] = await Promise.all([
+    findVisibleUsers(db, viewer, keys),
+    settings.USER_DIRECTORY === "all" ? db.run(listMembersAmong(keys)) : new Array<number>(),
+  ]);
   return candidates
-    .filter(({ userKey }) => visible.has(userKey))
+    .filter(({ userKey }) => visible.has(userKey) || members.includes(userKey))
     .map((person) => ({ ...person, shared: visible.get(person.userKey) === true }));
 }
 

@@ -1,4 +1,5 @@
-import { guard, type Query, type Sql, sql, together } from "../database/sql.ts";
+import type { RoomAlias } from "../../protocol/identifiers.ts";
+import { each, guard, type Query, type Sql, sql, together } from "../database/sql.ts";
 
 /** Null means no limit. */
 export interface TokenLimits {
@@ -6,12 +7,22 @@ export interface TokenLimits {
   expiresAt: number | null;
 }
 
-export interface RegistrationToken extends TokenLimits {
+export interface TokenTerms extends TokenLimits {
+  /** The rooms that its users are put into, besides those that every new member is. */
+  rooms: RoomAlias[];
+}
+
+export interface RegistrationToken extends TokenTerms {
   token: string;
   completed: number;
 }
 
-const COLUMNS = sql`token, uses_allowed AS usesAllowed, expires_at AS expiresAt, completed`;
+const COLUMNS = sql`token, uses_allowed AS usesAllowed, expires_at AS expiresAt, completed, rooms`;
+
+const tokensFrom = (statement: Sql): Query<RegistrationToken[]> =>
+  statement
+    .all<Omit<RegistrationToken, "rooms"> & { rooms: string }>()
+    .map((rows) => rows.map((row) => ({ ...row, rooms: JSON.parse(row.rooms) as RoomAlias[] })));
 
 const isUsable = (): Sql =>
   sql`((uses_allowed IS NULL OR completed < uses_allowed)
@@ -32,31 +43,42 @@ export function spendRegistrationToken(
   ]);
 }
 
+export const findRegistrationTokens = (tokens: readonly string[]): Query<RegistrationToken[]> =>
+  tokensFrom(
+    sql`SELECT ${COLUMNS} FROM ${each(tokens)} CROSS JOIN registration_tokens ON token = value`,
+  );
+
 export const findRegistrationToken = (token: string): Query<RegistrationToken | undefined> =>
-  sql`SELECT ${COLUMNS} FROM registration_tokens WHERE token = ${token}`.first();
+  findRegistrationTokens([token]).map(([found]) => found);
+
+/** A token that is used up or has expired leads into no room, even where none is required. */
+export const listRoomsOfToken = (token: string): Query<RoomAlias[]> =>
+  tokensFrom(
+    sql`SELECT ${COLUMNS} FROM registration_tokens WHERE token = ${token} AND ${isUsable()}`,
+  ).map(([found]) => found?.rooms ?? []);
 
 export const listRegistrationTokens = (usable: boolean | undefined): Query<RegistrationToken[]> =>
-  sql`SELECT ${COLUMNS} FROM registration_tokens
-      WHERE ${usable} IS NULL OR ${isUsable()} = ${usable} ORDER BY token`.all();
+  tokensFrom(sql`SELECT ${COLUMNS} FROM registration_tokens
+      WHERE ${usable} IS NULL OR ${isUsable()} = ${usable} ORDER BY token`);
 
-/** Returns nothing if the token already exists. */
-export const insertRegistrationToken = (
-  token: string,
-  { usesAllowed, expiresAt }: TokenLimits,
-): Query<RegistrationToken | undefined> =>
-  sql`INSERT INTO registration_tokens (token, uses_allowed, expires_at)
-      VALUES (${token}, ${usesAllowed}, ${expiresAt})
-      ON CONFLICT DO NOTHING RETURNING ${COLUMNS}`.first();
+/** Leaves out any token that already exists. */
+export const insertRegistrationTokens = (
+  tokens: readonly string[],
+  { usesAllowed, expiresAt, rooms }: TokenTerms,
+): Query<RegistrationToken[]> =>
+  tokensFrom(sql`INSERT OR IGNORE INTO registration_tokens (token, uses_allowed, expires_at, rooms)
+      SELECT value, ${usesAllowed}, ${expiresAt}, ${JSON.stringify(rooms)} FROM ${each(tokens)}
+      RETURNING ${COLUMNS}`);
 
 /** A limit that is undefined stays as it is. */
 export const updateRegistrationToken = (
   token: string,
   { usesAllowed, expiresAt }: Partial<TokenLimits>,
 ): Query<RegistrationToken | undefined> =>
-  sql`UPDATE registration_tokens
+  tokensFrom(sql`UPDATE registration_tokens
       SET uses_allowed = ${usesAllowed === undefined ? sql`uses_allowed` : usesAllowed},
         expires_at = ${expiresAt === undefined ? sql`expires_at` : expiresAt}
-      WHERE token = ${token} RETURNING ${COLUMNS}`.first();
+      WHERE token = ${token} RETURNING ${COLUMNS}`).map(([changed]) => changed);
 
 export const deleteRegistrationToken = (token: string): Query<boolean> =>
   sql`DELETE FROM registration_tokens WHERE token = ${token} RETURNING 1`.exists();
@@ -66,5 +88,5 @@ export const pageRegistrationTokens = (page: {
   from: number;
   limit: number;
 }): Query<RegistrationToken[]> =>
-  sql`SELECT ${COLUMNS} FROM registration_tokens ORDER BY ${isUsable()} DESC, expires_at DESC, token
-      LIMIT ${page.limit} OFFSET ${page.from}`.all();
+  tokensFrom(sql`SELECT ${COLUMNS} FROM registration_tokens ORDER BY ${isUsable()} DESC, expires_at DESC, token
+      LIMIT ${page.limit} OFFSET ${page.from}`);

@@ -41,6 +41,7 @@ import headroom from "../../../migrations/0040_headroom.sql";
 import oldVerifyKeys from "../../../migrations/0041_old_verify_keys.sql";
 import capitals from "../../../migrations/0042_capitals.sql";
 import scopedTokens from "../../../migrations/0043_scoped_tokens.sql";
+import autoJoins from "../../../migrations/0044_auto_joins.sql";
 import { type Database, DatabaseError, violates } from "./database.ts";
 import { type Query, Sql, sql, together } from "./sql.ts";
 
@@ -88,6 +89,7 @@ export const MIGRATIONS: Record<string, string> = {
   "0041_old_verify_keys.sql": oldVerifyKeys,
   "0042_capitals.sql": capitals,
   "0043_scoped_tokens.sql": scopedTokens,
+  "0044_auto_joins.sql": autoJoins,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

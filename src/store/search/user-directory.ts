@@ -105,6 +105,17 @@ export async function findVisibleUsers(
   return new Map([...shared, ...open].map((key) => [key, shared.has(key)]));
 }
 
+/**
+ * Those of the users who are members of this server and can be reached. A guest or a bridge's user
+ * has no password and no SSO identity.
+ */
+export const listMembersAmong = (userKeys: readonly number[]): Query<number[]> =>
+  sql`SELECT user_key AS userKey FROM ${each(userKeys)} CROSS JOIN users ON user_key = value
+      WHERE NOT locked AND (password_hash IS NOT NULL
+        OR EXISTS (SELECT 1 FROM linked_identities WHERE user_key = users.user_key))`
+    .all<{ userKey: number }>()
+    .map((rows) => rows.map(({ userKey }) => userKey));
+
 /** The given member events that are current joins, in an open room or one of the viewer's. */
 export function findVisibleMembers(
   viewer: Viewer,

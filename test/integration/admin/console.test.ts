@@ -2,7 +2,7 @@ import { afterEach, beforeAll, describe, expect, test } from "vitest";
 import { ok, path, useServer } from "../../support/index.ts";
 import { upload } from "../media/requests.ts";
 import { ageBy, registerAdmin, storeSetting } from "../moderation/admin.ts";
-import { type Page, signIn } from "../oauth/browser.ts";
+import { type Page, signIn, textOf } from "../oauth/browser.ts";
 
 const server = useServer();
 
@@ -28,7 +28,6 @@ function send(page: Page, fields: Record<string, string> = {}, action = page.url
   return browser.submit(page, { ...held, ...fields }, action);
 }
 
-const textOf = ({ html }: Page) => html.slice(html.indexOf("<main>")).replaceAll(/<[^>]*>/g, "");
 const stored = async () =>
   Object.fromEntries(
     (await server.query("SELECT * FROM settings")).map((row) => [row.name, row.value]),

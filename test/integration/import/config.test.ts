@@ -127,6 +127,14 @@ test.for([
   ["max_upload_size: 2_000_000", "MAX_UPLOAD_MB", "2"],
   ["media_retention: {remote_media_lifetime: 2w}", "REMOTE_MEDIA_RETENTION_DAYS", "14"],
   ["default_room_version: 10", "DEFAULT_ROOM_VERSION", "10"],
+  [
+    "auto_join_rooms: ['#a:localhost', '#b:c.example']",
+    "AUTO_JOIN_ROOMS",
+    "#a:localhost,#b:c.example",
+  ],
+  ["user_directory: {search_all_users: true}", "USER_DIRECTORY", "all"],
+  ["user_directory: {search_all_users: true, enabled: false}", "USER_DIRECTORY", undefined],
+  ["web_client_location: https://chat.example/", "CLIENT_URL", "https://chat.example/"],
   ["use_presence: false", "PRESENCE", "off"],
   ["presence: {enabled: untracked}", "PRESENCE", "off"],
 ] as const)("%j sets %s to %j", async ([yaml, name, value]) => {

@@ -60,6 +60,9 @@ export const csrfOf = ({ html }: Page) => /name="csrf" value="([^"]+)"/.exec(htm
 
 export const sourceOf = ({ html }: Page) => /name="source" value="([^"]+)"/.exec(html)?.[1] ?? "";
 
+export const textOf = ({ html }: Page) =>
+  html.slice(html.indexOf("<main>")).replaceAll(/<[^>]*>/g, "");
+
 /** The target of a page's main link. */
 export const buttonOf = ({ html }: Page) =>
   /class="button" href="([^"]+)"/.exec(html)?.[1]?.replaceAll("&amp;", "&") ?? "";

@@ -32,7 +32,7 @@ test("sign-up spends a registration token, and shares the API's allowance of gue
   expect((await new Browser(server).open("/account/sign-up?token=once")).html).toContain('"once"');
   expect((await signUp("bad name", "once")).status).toBe(400);
   expect((await signUp("bob", "")).status).toBe(403);
-  expect((await signUp("bob", "once")).title).toBe("Your profile");
+  expect((await signUp("bob", "once")).title).toBe("Your account is ready");
   expect((await signUp("carol", "once")).status).toBe(403);
   // Only the empty token was a guess, since a spent one is not.
   const validity = "/_matrix/client/v1/register/m.login.registration_token/validity?token=x";

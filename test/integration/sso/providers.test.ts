@@ -54,7 +54,7 @@ async function newcomer() {
   const script = { claims: { sub: randomUUID() } };
   const welcome = await sso(browser, script);
   const username = valueOf(welcome, "username")!;
-  expect((await browser.submit(welcome, { username })).title).toBe("Your profile");
+  expect((await browser.submit(welcome, { username })).title).toBe("Your account is ready");
   return { browser, script, userId: `@${username}:localhost` };
 }
 

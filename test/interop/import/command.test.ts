@@ -22,7 +22,7 @@ let alice: Account;
 let roomId: string;
 
 beforeAll(async () => {
-  synapse = await startSynapse({ config: { auto_join_rooms: [] } });
+  synapse = await startSynapse({ config: { auto_join_rooms_for_guests: false } });
   alice = await Account.register({ name: "localhost", url: synapse.url });
   roomId = await alice.createRoom({});
   await alice.say(roomId, "hello");
@@ -70,7 +70,7 @@ test("a Synapse that is running can be checked, but not imported", async () => {
   const { status, stdout } = await run(file, "--check");
   expect(status).toBe(0);
   expect(stdout).toMatch(/^Would move:\n[^]* 1 accounts\n[^]* 1 rooms\n/);
-  expect(stdout).toMatch(/not carried over: .*auto_join_rooms/);
+  expect(stdout).toMatch(/not carried over: .*auto_join_rooms_for_guests/);
   expect(stdout).toMatch(/[\d.]+ MB in D1[^]*adds \$0\.00 a month/);
   expect(await run(file, `--data=${data}`)).toEqual(refusal("Synapse is still using .* Stop it"));
   expect(fs.existsSync(data)).toBe(false);

@@ -2,28 +2,34 @@ import type { JSX } from "hono/jsx/jsx-runtime";
 import * as z from "zod";
 import type { Server } from "../../../core/server/server.ts";
 import {
-  createInvitation,
+  createInvitations,
   deleteInvitation,
-  newInvitationToken,
+  MAX_INVITATIONS_AT_ONCE,
+  newInvitationTokens,
 } from "../../../features/operations/invitations.ts";
 import { DAY_MS } from "../../../platform/durations.ts";
+import { parseSetting } from "../../../platform/settings.ts";
 import { notFound } from "../../../protocol/errors.ts";
 import {
-  findRegistrationToken,
+  findRegistrationTokens,
   pageRegistrationTokens,
   type RegistrationToken,
 } from "../../../store/auth/registration-tokens.ts";
-import { Form, Id, Notice, Select } from "../../html/components.tsx";
-import { localUrl } from "../../html/locations.ts";
+import { Field, Form, Id, Notice, Select } from "../../html/components.tsx";
+import { invitationUrl, localUrl } from "../../html/locations.ts";
 import { page } from "../../html/page.tsx";
+import { QrCode } from "../../html/qr-code.tsx";
 import { publicUrlOf } from "../../http/public-url.ts";
 import { count } from "../../http/schemas.ts";
+import { AUTO_JOIN_PATH } from "./auto-join.tsx";
 import { consoleView, inConsole } from "./frame.tsx";
-import { Action, Badge, Time } from "./parts.tsx";
+import { Action, Badge, Prose, Time } from "./parts.tsx";
 import { listQuery, pageAt, PagedTable } from "./table.tsx";
 import { typedText } from "./typed-ids.ts";
 
-const urlOf = (token: string): string => localUrl("/admin/invitation", { token });
+/** No token holds a comma. */
+const urlOf = (...tokens: string[]): string =>
+  localUrl("/admin/invitation", { token: tokens.join(",") });
 
 function Status({ invitation }: { invitation: RegistrationToken }): JSX.Element {
   const { usesAllowed, completed, expiresAt } = invitation;
@@ -47,7 +53,7 @@ function RegistrationNote({ server }: { server: Server }): JSX.Element | null {
   ) : null;
 }
 
-const NewInvitation = (): JSX.Element => (
+const NewInvitation = ({ serverName }: { serverName: string }): JSX.Element => (
   <Form action="/admin/invitations">
     <div class="pair">
       <Select
@@ -72,9 +78,56 @@ const NewInvitation = (): JSX.Element => (
           ["", "Never"],
         ]}
       />
+      <Field
+        name="links"
+        label="Number of links"
+        type="number"
+        value="1"
+        min={1}
+        max={MAX_INVITATIONS_AT_ONCE}
+      />
     </div>
+    <Field
+      name="rooms"
+      label="More rooms"
+      hint={
+        <>
+          Addresses such as <Id of={`#choir:${serverName}`} />, separated by commas. Whoever signs
+          up joins these, and the <a href={AUTO_JOIN_PATH}>rooms for all new members</a>.
+        </>
+      }
+      required={false}
+      autocomplete="off"
+    />
     <button>Create a link</button>
   </Form>
+);
+
+const OneLink = ({
+  url,
+  invitation,
+}: {
+  url: string;
+  invitation: RegistrationToken;
+}): JSX.Element => (
+  <>
+    <p>
+      Send this link to whoever you are inviting, or let them scan it.{" "}
+      <Status invitation={invitation} />
+    </p>
+    <pre class="copy">
+      <Id of={url} />
+    </pre>
+    <QrCode of={url} label="The link as a QR code" />
+    <p class="hint">An app that asks for a registration token needs only {invitation.token}.</p>
+  </>
+);
+
+const ManyLinks = ({ urls }: { urls: string[] }): JSX.Element => (
+  <>
+    <p>Send a different link to each person or group. A click selects them all.</p>
+    <pre class="copy lines">{urls.join("\n")}</pre>
+  </>
 );
 
 export const invitationPages = [
@@ -90,7 +143,7 @@ export const invitationPages = [
         <>
           <RegistrationNote server={server} />
           <p class="muted">Whoever opens an invitation’s link can make an account.</p>
-          <NewInvitation />
+          <NewInvitation serverName={server.name} />
           <section>
             <PagedTable
               request={request}
@@ -98,10 +151,13 @@ export const invitationPages = [
               rows={await server.db.run(pageRegistrationTokens(pageAt(from)))}
               empty="There are no invitations yet."
               columns={{
-                Invitation: ({ token }) => (
-                  <a href={urlOf(token)}>
-                    <Id of={token} />
-                  </a>
+                Invitation: ({ token, rooms }) => (
+                  <>
+                    <a href={urlOf(token)}>
+                      <Id of={token} />
+                    </a>
+                    <Prose class="hint" of={rooms.join(", ")} />
+                  </>
                 ),
                 Status: (invitation) => <Status invitation={invitation} />,
                 Used: ({ completed, usesAllowed }) =>
@@ -121,13 +177,21 @@ export const invitationPages = [
     method: "POST",
     path: "/admin/invitations",
     ...inConsole("Invitations"),
-    form: z.object({ uses: count(1e9).optional(), days: count(36_500).optional() }),
-    async handle({ server, session, form: { uses, days } }) {
-      const { token } = await createInvitation(server, session, newInvitationToken(), {
+    form: z.object({
+      uses: count(1e9).optional(),
+      days: count(36_500).optional(),
+      links: z.coerce.number().int().min(1).max(MAX_INVITATIONS_AT_ONCE).default(1),
+      rooms: typedText,
+    }),
+    async handle({ server, session, form: { uses, days, links, rooms } }) {
+      const tokens = newInvitationTokens(links);
+      await createInvitations(server, session, tokens, {
         usesAllowed: uses ?? null,
         expiresAt: days === undefined ? null : Date.now() + days * DAY_MS,
+        rooms: parseSetting("AUTO_JOIN_ROOMS", rooms, "More rooms"),
       });
-      return { redirect: urlOf(token), done: "The invitation has been created." };
+      const made = links === 1 ? "The invitation has" : `${links} invitations have`;
+      return { redirect: urlOf(...tokens), done: `${made} been created.` };
     },
   }),
 
@@ -137,20 +201,26 @@ export const invitationPages = [
     ...inConsole("Invitations"),
     query: z.object({ token: typedText }),
     async handle({ server, request, query: { token } }) {
-      const invitation = await server.db.run(findRegistrationToken(token));
-      if (!invitation) throw notFound("There is no such invitation. It may have been deleted");
+      const tokens = token.split(",", MAX_INVITATIONS_AT_ONCE);
+      const [first, ...others] = await server.db.run(findRegistrationTokens(tokens));
+      if (!first) throw notFound("There is no such invitation. It may have been deleted");
+      const linkTo = (invitation: RegistrationToken): string =>
+        publicUrlOf(server, request) + invitationUrl(invitation.token);
       return consoleView(
         "Invitations",
-        "Invitation link",
+        others.length > 0 ? "Invitation links" : "Invitation link",
         <>
           <RegistrationNote server={server} />
-          <p>
-            Send this link to whoever you are inviting. <Status invitation={invitation} />
-          </p>
-          <pre class="copy">
-            <Id of={publicUrlOf(server, request) + localUrl("/account/sign-up", { token })} />
-          </pre>
-          <p class="hint">An app that asks for a registration token needs only {token}.</p>
+          {others.length > 0 ? (
+            <ManyLinks urls={[first, ...others].map(linkTo)} />
+          ) : (
+            <OneLink url={linkTo(first)} invitation={first} />
+          )}
+          {first.rooms.length > 0 && (
+            <p>
+              <Prose of={`Whoever signs up also joins ${first.rooms.join(", ")}.`} />
+            </p>
+          )}
           <div class="buttons">
             <a class="button quiet" href="/admin/invitations">
               Back to invitations

@@ -12,6 +12,7 @@ import type { View } from "../../html/layout.tsx";
 import { localUrl } from "../../html/locations.ts";
 import { page } from "../../html/page.tsx";
 import { flag } from "../../http/schemas.ts";
+import { AUTO_JOIN_PATH } from "./auto-join.tsx";
 import { consoleView, inConsole } from "./frame.tsx";
 import { Action, Badge, Prose } from "./parts.tsx";
 import {
@@ -168,7 +169,8 @@ export const settingsPages = [
       }
       await storeSettings(server, session, { [setting.name]: reset ? undefined : value });
       const done = `${name} ${reset ? "is back at its default" : "has been saved"}.`;
-      return { redirect: "/admin/settings", done };
+      // That page says at once whether new members can get into the rooms.
+      return { redirect: name === "AUTO_JOIN_ROOMS" ? AUTO_JOIN_PATH : "/admin/settings", done };
     },
   }),
 ];

@@ -2,9 +2,10 @@ import * as z from "zod";
 import type { Server } from "../../../core/server/server.ts";
 import { signUpBrowser } from "../../../features/auth/register.ts";
 import { findTokenProblem } from "../../../features/auth/registration-tokens.ts";
+import { ClientLinks } from "../../html/client-links.tsx";
 import { Field, Form, Identity, UsernameHint } from "../../html/components.tsx";
 import type { View } from "../../html/layout.tsx";
-import { nextPath, signInUrl } from "../../html/locations.ts";
+import { afterSignUp, nextPath, signInUrl } from "../../html/locations.ts";
 import { NewPassword, newPasswordFields, parseNewPassword } from "../../html/new-password.tsx";
 import { attempt, page } from "../../html/page.tsx";
 import { ProviderButtons } from "../../html/provider-buttons.tsx";
@@ -87,26 +88,24 @@ export const signUpPages = [
         // While registration is open the form has no field for the token, but its use still counts.
         const token = form.token || invitation;
         const registration = { ...form, token, password: parseNewPassword(form), address };
-        const redirect = invitation && next === "/account" ? "/account/welcome" : next;
-        return { redirect, browserToken: await signUpBrowser(server, registration, session) };
+        const browserToken = await signUpBrowser(server, registration, session);
+        return { redirect: afterSignUp(next), browserToken };
       }),
   }),
 
-  // Somebody who came by an invitation's link has no app to go back to.
   page({
     method: "GET",
     path: "/account/welcome",
     access: "browser",
-    handle: ({ session }) => ({
+    handle: ({ server, request, session }) => ({
       title: "Your account is ready",
       content: (
         <>
           <Identity userId={session.userId}>
             <span class="hint">Your Matrix address</span>
           </Identity>
-          <a class="button" href="/">
-            Connect a chat app
-          </a>
+          <p>To start chatting, sign in to an app with this account.</p>
+          <ClientLinks server={server} request={request} userId={session.userId} />
           <p class="links">
             <a href="/account">Manage your account</a>
           </p>

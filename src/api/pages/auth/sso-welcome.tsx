@@ -8,7 +8,7 @@ import {
 } from "../../../features/auth/sso-new-users.ts";
 import { Field, Form, UsernameHint } from "../../html/components.tsx";
 import type { View } from "../../html/layout.tsx";
-import { signInUrl } from "../../html/locations.ts";
+import { afterSignUp, signInUrl } from "../../html/locations.ts";
 import { attempt, page } from "../../html/page.tsx";
 import { readBrowserToken } from "../../http/cookie.ts";
 import type { Call } from "../../http/route.ts";
@@ -79,7 +79,7 @@ export const ssoWelcomePages = [
       const { server, session, form, address } = call;
       const welcome = await welcomeFor(call);
       return attempt(welcomeView(server, welcome), async () => ({
-        redirect: welcome.next,
+        redirect: afterSignUp(welcome.next),
         browserToken: await completeSsoRegistration(server, welcome, { ...form, address }, session),
       }));
     },

@@ -1,15 +1,15 @@
 import type { JSX } from "hono/jsx/jsx-runtime";
 import { awaitsSetUp, setUpTokenProblem } from "../../../features/operations/set-up-token.ts";
 import type { Settings } from "../../../platform/settings.ts";
+import { ClientLinks } from "../../html/client-links.tsx";
 import { Id, Notice } from "../../html/components.tsx";
 import { redirectReply } from "../../html/layout.tsx";
 import { page } from "../../html/page.tsx";
-import { publicUrlOf } from "../../http/public-url.ts";
 
 const REGISTRATION_ADVICE: Record<Settings["REGISTRATION"], string> = {
-  open: "Sign in, or create an account.",
-  token: "Sign in. If you have no account, ask whoever runs this server for an invitation.",
-  closed: "Sign in. If you have no account, ask whoever runs this server to make one.",
+  open: "Anybody can create an account here.",
+  token: "If you have no account, ask whoever runs this server for an invitation.",
+  closed: "If you have no account, ask whoever runs this server to make one.",
 };
 
 const Help = ({ settings }: { settings: Settings }): JSX.Element => (
@@ -49,21 +49,9 @@ export const homePage = page({
           )}
           <p>
             This is a <a href="https://matrix.org">Matrix</a> server. You use it through an app,
-            such as Element.
+            such as Element. {REGISTRATION_ADVICE[settings.REGISTRATION]}
           </p>
-          <ol class="points">
-            <li>
-              <a href="https://element.io/download">Get Element</a>, or{" "}
-              <a href="https://app.element.io/#/login">open it in your browser</a>.
-            </li>
-            <li>
-              On its sign-in screen, change the homeserver (or “account provider”) to{" "}
-              <strong>
-                <Id of={publicUrlOf(server, request)} />
-              </strong>
-            </li>
-            <li>{REGISTRATION_ADVICE[settings.REGISTRATION]}</li>
-          </ol>
+          <ClientLinks server={server} request={request} />
           <Help settings={settings} />
         </>
       ),

@@ -41,6 +41,9 @@ export const welcomePage = page({
               <a href="/">Connect Element and start chatting</a>
             </li>
             <li>
+              <a href="/admin/auto-join">Choose rooms for new members</a>
+            </li>
+            <li>
               <a href="/admin/invitations">Invite other people</a>
             </li>
             <li>

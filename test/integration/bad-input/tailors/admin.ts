@@ -21,7 +21,20 @@ export const ADMINISTRATION: Tailors = [
   ],
   [
     /POST \/admin\/invitations/,
-    (_, draft) => void (draft.body = { ...draft.body, token: randomUUID(), uses: "1", days: "1" }),
+    (_, draft) =>
+      void (draft.body = {
+        ...draft.body,
+        token: randomUUID(),
+        uses: "1",
+        days: "1",
+        links: "2",
+        rooms: "",
+      }),
+  ],
+  [/admin\/v1\/invitations/, () => ({ body: { rooms: [] } })],
+  [
+    /POST \/admin\/auto-join/,
+    ({ server }) => ({ body: { alias: `#${randomUUID()}:${server.name}` } }),
   ],
   [
     /POST \/admin\/federation\/lists/,
