@@ -25,5 +25,15 @@ export function parseSynapseToken(text: string): number | undefined {
   return Math.max(Number(ordering), ...workers.matchAll(/\.(\d+)/g).map(([, at]) => Number(at)));
 }
 
+/** A token of `/threads` is `DEPTH_ORDERING`, and stands just before that event. */
+export function parseSynapseThreadsToken(text: string): number | undefined {
+  const ordering = /^\d{1,19}_(-?\d{1,14})$/.exec(text)?.[1];
+  return ordering === undefined ? undefined : Number(ordering) - 1;
+}
+
+/** A token of `/notifications` is the ordering of the last one. Gives the stream position before it. */
+export const parseSynapseNotificationsToken = (text: string): number | undefined =>
+  /^[1-9]\d{0,13}$/.test(text) ? eventKeyOf(Number(text)) - 1 : undefined;
+
 /** The `since` of sliding sync's to-device extension is a bare number. */
 export const isSynapseToDeviceToken = (text: string): boolean => /^\d{1,19}$/.test(text);

@@ -1,5 +1,6 @@
 // https://spec.matrix.org/v1.19/client-server-api/#listing-notifications
 import type { Server } from "../../core/server/server.ts";
+import { parseSynapseNotificationsToken } from "../../core/timeline/synapse-tokens.ts";
 import {
   formatHistoryToken,
   justBefore,
@@ -22,7 +23,7 @@ export async function listNotifications(
   viewer: Viewer,
   { from, limit, onlyHighlights }: { from?: string; limit: number; onlyHighlights: boolean },
 ): Promise<JsonObject> {
-  const upTo = from ? streamPositionAt(parseHistoryToken(from)) : FOREVER;
+  const upTo = from ? (parseSynapseNotificationsToken(from) ?? streamPositionAt(parseHistoryToken(from))) : FOREVER;
   // Reading one more than the limit shows whether there is another page.
   const found = await findNotifications(db, viewer.userKey, {
     upTo,

@@ -34,9 +34,10 @@ export async function withOwnTokens<Request extends Pick<PageRequest, "dir" | "f
   server: Server,
   roomId: RoomId,
   request: Request,
+  parse = parseSynapseToken,
 ): Promise<Request> {
   async function translate(token: string | undefined, isEnd: boolean): Promise<string | undefined> {
-    const ordering = parseSynapseToken(token ?? "");
+    const ordering = parse(token ?? "");
     if (ordering === undefined) return token;
     const point = await pointOf(server, roomId, { ordering, isEnd });
     return point && formatHistoryToken(server.epoch, point);

@@ -64,6 +64,23 @@ test("sliding sync starts again, and Synapse's to-device token loses no message"
   expect(next.extensions.to_device.events).toEqual([]);
 });
 
+test("threads and notifications go on after the last of Synapse's page", async () => {
+  const [alice, bob] = [await server.register("alice"), await server.register("bob")];
+  const roomId = await alice.createRoom({ preset: "public_chat" });
+  await bob.join(roomId);
+  for (const [body, ordering] of Object.entries({ a: 510, b: 520, c: 530 })) {
+    const relation = { rel_type: "m.thread", event_id: await alice.send(roomId, body) };
+    await server.query("UPDATE stream SET position = ?", eventKeyOf(ordering) - 1);
+    const reply = { msgtype: "m.text", body: `to ${body}`, "m.relates_to": relation };
+    await ok(alice.put(path`/rooms/${roomId}/send/m.room.message/${body}`, reply));
+  }
+
+  const threads = bob.get(path`/_matrix/client/v1/rooms/${roomId}/threads`, { from: "12_530" });
+  expect(bodiesOf(await ok(threads))).toEqual(["b", "a"]);
+  const { notifications } = await ok(bob.get("/notifications", { from: "520" }));
+  expect(notifications.map(({ event }: Json) => event.content.body)).toEqual(["b", "to a", "a"]);
+});
+
 describe.for([
   { where: "in D1", first: 1000 },
   { where: "that has moved", first: 2000 },

@@ -1,5 +1,6 @@
 // https://spec.matrix.org/v1.19/client-server-api/#relationships-api
 import * as z from "zod";
+import { parseSynapseThreadsToken } from "../../../core/timeline/synapse-tokens.ts";
 import { readChildren } from "../../../features/rooms/relations.ts";
 import { withOwnTokens } from "../../../features/rooms/synapse-pages.ts";
 import { readThreads } from "../../../features/rooms/threads.ts";
@@ -39,7 +40,10 @@ export const relationRoutes: Route[] = [
     access: "user",
     guests: true,
     query: page.extend({ include: z.enum(["all", "participated"]).default("all") }),
-    handle: ({ server, requester, params, query }) =>
-      readThreads(server, requester, params.roomId, query),
+    async handle({ server, requester, params: { roomId }, query }) {
+      const asked = { ...query, dir: "b" as const };
+      const request = await withOwnTokens(server, roomId, asked, parseSynapseThreadsToken);
+      return readThreads(server, requester, roomId, request);
+    },
   }),
 ];
