@@ -79,6 +79,20 @@ export class ArchiveWriter {
     await this.add({ type }, packed.length, [packed]);
   }
 
+  /** Puts all that has been added on the disk, and returns its length. */
+  async sync(): Promise<number> {
+    await this.#file.sync();
+    return this.#length;
+  }
+
+  /** Goes on from a length that `sync` gave an earlier writer of this file, and drops what follows it. */
+  async resumeAt(length: number): Promise<void> {
+    for await (const chunk of new ArchiveReader(this.#file).read({ offset: 0, bytes: length }))
+      this.#hash.update(chunk);
+    await this.#file.truncate(length);
+    this.#length = length;
+  }
+
   /** Writes the closing checksum, and returns the archive's size. */
   async end(): Promise<number> {
     await this.#writeLine({ type: "end", sha256: this.#hash.copy().digest("hex") });

@@ -14,14 +14,14 @@ export const help = `Usage: myelin import CONFIG... [flags]
 
 Copies a Synapse into a server that has no users or rooms. Name each configuration file or folder
 that Synapse is started with. Stop Synapse first, unless you only check. Nothing of Synapse's is
-changed. If the loading is interrupted, the same command goes on from where it stopped.
+changed. If it is interrupted, the same command goes on from where it stopped.
 
   --check                  Only report what would move, what would not, and its size
   --data DIR               A data folder, which need not exist or have a server running on it
   --url URL                A deployed server, with the next flag (or set MYELIN_URL)
   --setup-token TOKEN      Its SETUP_TOKEN (or set MYELIN_SETUP_TOKEN)
   --mas-config FILE        The configuration of matrix-authentication-service, if Synapse uses it. Repeatable
-  --start-over             Discard what an unfinished import has loaded
+  --start-over             Discard what an unfinished import has done
   --scratch DIR            Where to keep a copy of everything meanwhile, instead of Myelin's cache
   --database-target-mb N   The database's size above which the oldest history goes to R2
 

@@ -4,7 +4,14 @@ import type { Count, Import } from "./frame/converter.ts";
 
 const FAULT = "Nothing was loaded. This is a fault in Myelin: please report it";
 
-export async function compareCounts(run: Import, counts: Count[]): Promise<void> {
+/** How many of a subject have moved. */
+export interface Moved {
+  subject: string;
+  count: number;
+}
+
+export async function compareCounts(run: Import, counts: Count[]): Promise<Moved[]> {
+  const totals: Moved[] = [];
   for (const { subject, source, draft } of counts) {
     const expected = await (typeof source === "string" ? run.source.count(source) : source(run));
     const moved = typeof draft === "string" ? run.draft.count(draft) : await draft(run);
@@ -14,8 +21,9 @@ export async function compareCounts(run: Import, counts: Count[]): Promise<void>
         `Synapse has ${expected} ${subject}, but ${moved} were converted and ${leftOut} left out. ${FAULT}`,
       );
     }
-    run.report.moved.push({ subject, count: moved });
+    totals.push({ subject, count: moved });
   }
+  return totals;
 }
 
 interface StateRow {

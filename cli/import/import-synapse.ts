@@ -1,5 +1,6 @@
 // The whole of an import: refusing a Synapse that is running, converting it, and loading the archive.
 import { createHash } from "node:crypto";
+import { existsSync } from "node:fs";
 import fs from "node:fs/promises";
 import path from "node:path";
 import { setFlagsFromString } from "node:v8";
@@ -9,10 +10,11 @@ import { type Destination, loadFile } from "../backup/destination.ts";
 import { checkAccess } from "../backup/load-archive.ts";
 import type { Progress } from "../backup/transfer.ts";
 import { lockDataFolder } from "../launcher/data-folder.ts";
+import { findRegistrations } from "./accounts/bridges.ts";
 import { fingerprintMas } from "./accounts/mas.ts";
 import { convert, type Outcome } from "./convert.ts";
 import { type Sources, withSources } from "./databases.ts";
-import type { SynapseConfig } from "./frame/config.ts";
+import { readText, type SynapseConfig } from "./frame/config.ts";
 import type { Source } from "./frame/source.ts";
 
 export interface ImportOptions {
@@ -23,14 +25,10 @@ export interface ImportOptions {
   progress: Progress;
 }
 
-/** Kept beside a finished archive. */
-interface Converted {
-  fingerprint: string;
-  outcome: Outcome;
-}
-
 const hashOf = (value: unknown): string =>
-  createHash("sha256").update(JSON.stringify(value)).digest("hex");
+  createHash("sha256").update(JSON.stringify(value)).digest("hex").slice(0, 16);
+
+const remove = (folder: string): Promise<void> => fs.rm(folder, { recursive: true, force: true });
 
 /**
  * An import holds little, but makes garbage so fast that V8 would let hundreds of megabytes of it
@@ -41,43 +39,41 @@ function keepHeapSmall(): void {
   setFlagsFromString("--heap-growing-percent=30");
 }
 
-/** Lends a folder that has the same name on every run, so that a run clears what the last one left. */
+/** Lends a folder that has the same name on every run, and deletes it once `use` has succeeded. */
 async function inOwnFolder<Result>(
-  folder: string,
-  use: (drafts: string) => Promise<Result>,
+  work: "check" | "import",
+  { config, scratch }: { config: SynapseConfig; scratch: string },
+  use: (folder: string) => Promise<Result>,
 ): Promise<Result> {
-  const release = lockDataFolder(folder);
-  const drafts = path.join(folder, "draft");
+  const own = path.join(scratch, `myelin-${work}-${hashOf([config.serverName, config.files])}`);
+  const release = lockDataFolder(own);
+  const folder = path.join(own, "work");
+  let isKept = false;
   try {
-    await fs.rm(drafts, { recursive: true, force: true });
-    await fs.mkdir(drafts, { mode: 0o700 });
-    return await use(drafts);
+    return await use(folder);
   } catch (cause) {
-    if (!/ENOSPC|disk is full/.test((cause as Error).message)) throw cause;
-    throw new Error(
-      `The disk that holds ${folder} is full. Give --scratch a folder on a larger one`,
-      { cause },
-    );
+    const { message } = cause as Error;
+    if (/ENOSPC|disk is full/.test(message)) {
+      const advice = "Give --scratch a folder on a larger one";
+      throw new Error(`The disk that holds ${own} is full. ${advice}`, { cause });
+    }
+    isKept = work === "import" && existsSync(folder);
+    if (!isKept) throw cause;
+    const kept = `A copy of Synapse's data is kept in ${own} for the next run. Delete it if you give up.`;
+    throw new Error(`${message}\n${kept}`, { cause });
   } finally {
-    await fs.rm(drafts, { recursive: true, force: true });
     release();
+    if (!isKept) await remove(own);
   }
 }
 
-const folderFor = (work: string, config: SynapseConfig, { scratch }: ImportOptions): string =>
-  path.join(scratch, `myelin-${work}-${hashOf([config.serverName, config.files]).slice(0, 12)}`);
-
-export async function checkSynapse(
-  config: SynapseConfig,
-  options: ImportOptions,
-): Promise<Outcome> {
+export function checkSynapse(config: SynapseConfig, options: ImportOptions): Promise<Outcome> {
   keepHeapSmall();
-  const folder = folderFor("check", config, options);
-  const outcome = await inOwnFolder(folder, (drafts) =>
-    withSources(config, (sources) => convert(config, sources, { ...options, folder: drafts })),
-  );
-  await fs.rm(folder, { recursive: true });
-  return outcome;
+  return inOwnFolder("check", { config, ...options }, async (folder) => {
+    await remove(folder);
+    await fs.mkdir(folder);
+    return withSources(config, (sources) => convert(config, sources, { ...options, folder }));
+  });
 }
 
 async function requireStopped(source: Source): Promise<void> {
@@ -89,52 +85,47 @@ async function requireStopped(source: Source): Promise<void> {
   );
 }
 
-/** Makes the archive, unless an earlier run made it from a Synapse that has not changed since. */
+/** Makes the archive. It goes on with an earlier run's work, if Synapse has not changed since. */
 async function makeArchive(
   config: SynapseConfig,
   sources: Sources,
-  { file, drafts, ...options }: ImportOptions & { file: string; drafts: string },
-): Promise<Outcome> {
+  { folder, ...options }: ImportOptions & { folder: string },
+): Promise<{ file: string; outcome: Outcome }> {
   const takeFingerprint = async (): Promise<string> => {
     await requireStopped(sources.source);
     return hashOf([
       manifest.version,
       config.options,
+      findRegistrations(config).map(readText),
       await fingerprintMas(config),
       options.databaseTargetMb,
       await sources.source.fingerprint(),
     ]);
   };
-  const [fingerprint, record] = [await takeFingerprint(), `${file}.json`];
-  const earlier = await fs.readFile(record, "utf8").then(
-    (text) => JSON.parse(text) as Converted,
-    () => undefined,
-  );
-  if (earlier?.fingerprint === fingerprint && !options.startOver) return earlier.outcome;
+  const fingerprint = await takeFingerprint();
+  const placeOf = (name: string): string => path.join(folder, fingerprint, name);
+  const [file, drafts, record] = [placeOf("archive"), placeOf("draft"), placeOf("outcome.json")];
+  if (options.startOver || !existsSync(file)) await remove(folder);
 
-  await Promise.all([record, file].map((name) => fs.rm(name, { force: true })));
-  const [partial, partialRecord] = [path.join(drafts, "archive"), path.join(drafts, "record")];
-  const handle = await fs.open(partial, "wx", 0o600);
-  try {
+  if (!existsSync(record)) {
+    await fs.mkdir(drafts, { recursive: true });
+    const handle = await fs.open(file, fs.constants.O_RDWR | fs.constants.O_CREAT, 0o600);
     const archive = new ArchiveWriter(handle);
-    const outcome = await convert(config, sources, { ...options, folder: drafts, archive });
+    const outcome = await convert(config, sources, { ...options, folder: drafts, archive }).finally(
+      () => handle.close(),
+    );
     if ((await takeFingerprint()) !== fingerprint) {
+      await remove(folder);
       throw new Error(
         "Synapse or matrix-authentication-service wrote to its database during the import. Nothing was loaded. Stop it so that it does not restart, and run this again",
       );
     }
-    await handle.sync();
-    await fs.writeFile(
-      partialRecord,
-      JSON.stringify({ fingerprint, outcome } satisfies Converted),
-      { flush: true },
-    );
-    await fs.rename(partial, file);
-    await fs.rename(partialRecord, record);
-    return outcome;
-  } finally {
-    await handle.close();
+    const partial = path.join(drafts, "outcome.json");
+    await fs.writeFile(partial, JSON.stringify(outcome), { flush: true });
+    await fs.rename(partial, record);
   }
+  await remove(drafts);
+  return { file, outcome: JSON.parse(await fs.readFile(record, "utf8")) as Outcome };
 }
 
 export async function importSynapse(
@@ -144,19 +135,11 @@ export async function importSynapse(
 ): Promise<Outcome> {
   keepHeapSmall();
   if (typeof destination !== "string") await checkAccess(destination);
-  const folder = folderFor("import", config, options);
-  const file = path.join(folder, "archive");
-  const outcome = await inOwnFolder(folder, async (drafts) => {
-    const made = await withSources(config, (sources) =>
-      makeArchive(config, sources, { ...options, file, drafts }),
+  return inOwnFolder("import", { config, ...options }, async (folder) => {
+    const { file, outcome } = await withSources(config, (sources) =>
+      makeArchive(config, sources, { ...options, folder }),
     );
-    await fs.rm(drafts, { recursive: true });
-    await loadFile(file, destination, options).catch((cause: Error) => {
-      const kept = `A copy of Synapse's data is kept in ${folder} for the next run. Delete it if you give up.`;
-      throw new Error(`${cause.message}\n${kept}`, { cause });
-    });
-    return made;
+    await loadFile(file, destination, options);
+    return outcome;
   });
-  await fs.rm(folder, { recursive: true });
-  return outcome;
 }

@@ -1,7 +1,10 @@
-// The options by which Synapse forbids something that Myelin has no way to forbid.
+// An import lifts none of Synapse's restrictions unless the operator has said that it may.
 import { isSection, sectionOf, type SynapseConfig } from "./frame/config.ts";
 import type { Converter } from "./frame/converter.ts";
-import { GIVE_UP, requireGivenUp } from "./frame/give-up.ts";
+import type { Report } from "./frame/report.ts";
+
+/** The one option that is Myelin's and not Synapse's. */
+const GIVE_UP = "give_up";
 
 const RESTRICTS_IF_SET =
   `session_lifetime refresh_token_lifetime nonrefreshable_access_token_lifetime
@@ -21,6 +24,7 @@ const isSet = (value: unknown): boolean =>
     ? Object.keys(value).length > 0
     : Boolean(value) && value !== "off";
 
+/** The restrictions that the configuration alone shows. */
 export function listRestrictions(config: SynapseConfig): string[] {
   const valueOf = (option: string): unknown =>
     option.split(".").reduce<unknown>((outer, name) => sectionOf(outer)[name], config.options);
@@ -33,5 +37,17 @@ export function listRestrictions(config: SynapseConfig): string[] {
 export const restrictions: Converter = {
   name: "Settings",
   options: [GIVE_UP],
-  convert: async (run) => requireGivenUp(run, listRestrictions(run.config)),
+  async convert({ config, report }) {
+    for (const option of listRestrictions(config)) report.cannotEnforce(option);
+  },
 };
+
+/** Throws unless each restriction that the converters have found is listed in `give_up`. */
+export function requireGivenUp(config: SynapseConfig, report: Report): void {
+  const givenUp = [config.options[GIVE_UP] ?? []].flat().map(String);
+  const others = [...report.restrictions].filter((option) => !givenUp.includes(option));
+  if (others.length === 0) return;
+  throw new Error(
+    `Myelin cannot enforce ${others.join(", ")}, so the move would allow what is now forbidden. To move all the same, name one more configuration file that holds: ${GIVE_UP}: [${[...givenUp, ...others].join(", ")}]`,
+  );
+}

@@ -16,7 +16,7 @@ const section = (heading: string, lines: string[]): string[] =>
   lines.length > 0 ? [heading, ...lines.map((line) => `  ${line}`), ""] : [];
 
 export function summarise(
-  { moved, omissions, notes, databaseBytes, fileBytes }: Outcome,
+  { moved, omissions, notes, databaseBytes, fileBytes, scratchBytes }: Outcome,
   { isCheck }: { isCheck: boolean },
 ): string[] {
   const cost = costOf(databaseBytes, PRICES.d1) + costOf(fileBytes, PRICES.r2);
@@ -38,9 +38,7 @@ export function summarise(
     ...section("Size:", [
       `${megabytes(databaseBytes)} in D1, and ${megabytes(fileBytes)} of media and old history in R2.`,
       `On Cloudflare, storing that adds $${cost.toFixed(2)} a month to the Workers Paid plan.`,
-      ...(isCheck
-        ? [`The import needs up to ${megabytes(2 * databaseBytes + fileBytes)} of scratch space.`]
-        : []),
+      ...(isCheck ? [`The import needs up to ${megabytes(scratchBytes)} of scratch space.`] : []),
     ]),
   ];
 }

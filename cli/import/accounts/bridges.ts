@@ -7,11 +7,13 @@ import { saveRegistration } from "../../../src/store/appservices/registrations.t
 import { ensureSenderAccount } from "../../../src/store/appservices/users.ts";
 import { readText, readYaml, sectionOf, type SynapseConfig } from "../frame/config.ts";
 import type { Converter } from "../frame/converter.ts";
-import { requireGivenUp } from "../frame/give-up.ts";
 
 const OPTION = "app_service_config_files";
 
 const filesOf = ({ options }: SynapseConfig): unknown[] => [options[OPTION] ?? []].flat();
+
+export const findRegistrations = (config: SynapseConfig): string[] =>
+  filesOf(config).map((written) => config.require(OPTION, written));
 
 function readRegistration(file: string): Registration {
   const text = readText(file);
@@ -26,15 +28,14 @@ function readRegistration(file: string): Registration {
 export const bridges: Converter = {
   name: "Bridges",
   options: [OPTION],
-  async convert(run) {
-    const { config, draft, report } = run;
+  async convert({ config, draft, report }) {
     const most = APPSERVICE_LIMITS.appservices;
     if (filesOf(config).length > most)
       throw new Error(`A server may have ${most} bridges. Take some out of ${OPTION}`);
-    for (const file of filesOf(config).map((written) => config.require(OPTION, written))) {
+    for (const file of findRegistrations(config)) {
       const registration = readRegistration(file);
       if ([sectionOf(readYaml(file)).ip_range_whitelist ?? []].flat().length > 0)
-        requireGivenUp(run, [`${OPTION}.ip_range_whitelist`]);
+        report.cannotEnforce(`${OPTION}.ip_range_whitelist`);
       const { id, sender } = new Appservice(registration, config.serverName);
       if (draft.get("SELECT 1 FROM bridges WHERE bridge_id = ?", id))
         throw new Error(`Two bridges have the ID ${id}. Take one out of ${OPTION}`);

@@ -3,7 +3,6 @@ import { isUserId } from "../../../src/protocol/identifiers.ts";
 import { createProfile } from "../../../src/store/users/profiles.ts";
 import { readText, type Section, sectionOf, type SynapseConfig } from "../frame/config.ts";
 import type { Converter, Import } from "../frame/converter.ts";
-import { requireGivenUp } from "../frame/give-up.ts";
 import { openSource } from "../frame/open-source.ts";
 import type { Source } from "../frame/source.ts";
 import { addAddress } from "./addresses.ts";
@@ -225,7 +224,7 @@ export const mas: Converter = {
     }
     const config = new MasConfig(run.config);
     if (config.section("experimental").inactive_session_expiration)
-      requireGivenUp(run, ["experimental.inactive_session_expiration"]);
+      run.report.cannotEnforce("experimental.inactive_session_expiration");
     await withMas(config, async (source) => {
       for (const step of STEPS) await step(run, source, config);
     });

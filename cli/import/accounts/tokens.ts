@@ -2,7 +2,6 @@
 import { randomLetters } from "../../../src/platform/random.ts";
 import { digest } from "../../../src/platform/secrets.ts";
 import type { Converter, Import } from "../frame/converter.ts";
-import { requireGivenUp } from "../frame/give-up.ts";
 import { tally, tallyCount } from "./counting.ts";
 import { delegatesSignIn, REPLACED_BY_MAS } from "./mas-config.ts";
 import { findActiveOwner, findActiveUser } from "./owners.ts";
@@ -64,12 +63,12 @@ const TOKENS = `SELECT a.user_id, a.device_id, a.token, a.valid_until_ms, a.pupp
 
 const SUBJECT = "access tokens";
 
-function findRefreshToken(run: Import, row: TokenRow): string | null {
+function findRefreshToken({ report }: Import, row: TokenRow): string | null {
   const until = Math.min(row.refresh_until ?? Infinity, row.session_until ?? Infinity);
   if (row.is_refresh_spent || until < Date.now()) return null;
   // A token keeps the end that it was given, even if the option has been taken out since.
-  if (row.refresh_until !== null) requireGivenUp(run, ["refresh_token_lifetime"]);
-  if (row.session_until !== null) requireGivenUp(run, ["session_lifetime"]);
+  if (row.refresh_until !== null) report.cannotEnforce("refresh_token_lifetime");
+  if (row.session_until !== null) report.cannotEnforce("session_lifetime");
   return row.refresh_token;
 }
 

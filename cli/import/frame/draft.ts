@@ -40,19 +40,17 @@ export class Draft {
   readonly #statements = new Map<string, StatementSync>();
   readonly #objects: ObjectPage[] = [];
 
-  /** With no archive, files and objects are only counted. */
+  /** Opens the folder's draft as it was last saved. With no archive, files and objects are only counted. */
   constructor(folder: string, archive: ArchiveWriter | undefined) {
     this.#archive = archive;
     this.#sqlite = new DatabaseSync(path.join(folder, "draft.sqlite"));
     this.run("ATTACH ? AS work", path.join(folder, "work.sqlite"));
-    // An interrupted draft is thrown away, so nothing needs to reach the disk or to be undone.
-    for (const schema of ["main", "work"]) {
-      this.#sqlite.exec(`PRAGMA ${schema}.journal_mode = OFF; PRAGMA ${schema}.synchronous = OFF;
-        PRAGMA ${schema}.cache_size = -16000`);
+    this.#sqlite.exec("PRAGMA cache_size = -16000; PRAGMA work.cache_size = -16000; BEGIN");
+    if (!this.get("SELECT 1 FROM sqlite_master")) {
+      for (const name of this.#migrations)
+        this.#sqlite.exec(fs.readFileSync(new URL(name, MIGRATIONS), "utf8"));
+      this.run("CREATE TABLE work.saved (archive_bytes, file_bytes, bookmark)");
     }
-    this.#sqlite.exec("BEGIN");
-    for (const name of this.#migrations)
-      this.#sqlite.exec(fs.readFileSync(new URL(name, MIGRATIONS), "utf8"));
     const d1 = {
       prepare: (text: string) => ({ bind: (...values: Sql["values"]) => ({ text, values }) }),
       batch: async (statements: Sql[]) =>
@@ -72,6 +70,32 @@ export class Draft {
   get bytes(): number {
     return this.count(`SELECT (page_count - freelist_count) * page_size
       FROM pragma_page_count, pragma_freelist_count, pragma_page_size`);
+  }
+
+  /** The most that the draft's two files take, each with a journal that could undo all of it. */
+  get scratchBytes(): number {
+    const pages = this.count("PRAGMA main.page_count") + this.count("PRAGMA work.page_count");
+    return 2 * pages * this.count("PRAGMA page_size");
+  }
+
+  /** Makes all that has been done outlast an interruption, with the caller's record of what that is. */
+  async save(bookmark: object): Promise<void> {
+    await this.#flushObjects();
+    const archiveBytes = (await this.#archive?.sync()) ?? 0;
+    const sql = "INSERT INTO saved VALUES (?, ?, ?)";
+    this.run("DELETE FROM saved");
+    this.run(sql, archiveBytes, this.fileBytes, JSON.stringify(bookmark));
+    this.#sqlite.exec("COMMIT; BEGIN");
+  }
+
+  /** Takes the archive back to the last `save`, and returns its bookmark if there was one. */
+  async resume<Bookmark>(): Promise<Bookmark | undefined> {
+    const saved = this.get<{ archive_bytes: number; file_bytes: number; bookmark: string }>(
+      "SELECT * FROM saved",
+    );
+    await this.#archive?.resumeAt(saved?.archive_bytes ?? 0);
+    this.fileBytes = saved?.file_bytes ?? 0;
+    return saved && (JSON.parse(saved.bookmark) as Bookmark);
   }
 
   #prepare(sql: string): StatementSync {
@@ -158,10 +182,9 @@ export class Draft {
     if (pages.length > 0) await this.#archive?.addJson("objects", { pages });
   }
 
-  /** Writes the tables to the archive, and ends it. */
+  /** Writes the tables of a draft that has been saved to the archive, and ends it. */
   async finish(serverName: string, progress: (done: number, total: number) => void): Promise<void> {
     if (!this.#archive) return;
-    await this.#flushObjects();
     const [tables, total] = [await this.db.run(listTables()), this.bytes];
     const counts: Record<string, number> = {};
     let done = 0;
@@ -188,6 +211,7 @@ export class Draft {
       deleted_files: [],
     } satisfies Contents);
     await this.#archive.end();
+    await this.#archive.sync();
   }
 
   close(): void {

@@ -9,11 +9,29 @@ export interface Omission {
   examples: string[];
 }
 
+/** A report as JSON holds it. */
+export interface Findings {
+  omissions: Omission[];
+  notes: string[];
+  restrictions: string[];
+}
+
 export class Report {
-  /** How many of each subject have moved. */
-  readonly moved: { subject: string; count: number }[] = [];
-  readonly omissions: Omission[] = [];
-  readonly notes = new Set<string>();
+  readonly omissions: Omission[];
+  readonly notes: Set<string>;
+  /** The options by which Synapse forbids something that Myelin has no way to forbid. */
+  readonly restrictions: Set<string>;
+
+  constructor(earlier?: Findings) {
+    this.omissions = earlier?.omissions ?? [];
+    this.notes = new Set(earlier?.notes);
+    this.restrictions = new Set(earlier?.restrictions);
+  }
+
+  get findings(): Findings {
+    const { omissions, notes, restrictions } = this;
+    return { omissions, notes: [...notes], restrictions: [...restrictions] };
+  }
 
   /**
    * `subject` is a plural such as "accounts", and `reason` ends the sentence "They stay behind
@@ -33,6 +51,12 @@ export class Report {
   /** Anything else that the operator must know, as whole sentences. */
   note(text: string): void {
     this.notes.add(text);
+  }
+
+  /** Names a restriction, which stops the import unless the operator has given it up. */
+  cannotEnforce(option: string): void {
+    this.restrictions.add(option);
+    this.note(`${option} is given up, and no longer enforced.`);
   }
 
   countLeftOut(subject: string): number {

@@ -44,8 +44,8 @@ async function setCursors({ source, draft, config }: Import): Promise<void> {
     "SELECT min(stream_id) FROM federation_stream_position WHERE type = 'events'",
   );
   const bridged = await source.count("SELECT stream_ordering FROM appservice_stream_position");
-  const hasBridges =
-    config.options.notify_appservices !== false && draft.count("SELECT 1 FROM bridges");
+  const { notify_appservices: fromMain, notify_appservices_from_worker: worker } = config.options;
+  const hasBridges = (fromMain !== false || worker) && draft.count("SELECT 1 FROM bridges");
   const rooms = draft.iterate<{ name: string; position: number; latest: number }>(
     "SELECT room_id AS name, position, event_position AS latest FROM rooms",
   );

@@ -44,11 +44,15 @@ const OMISSIONS = [
 
 export const omissions: Converter = {
   name: "Rooms",
-  async convert({ source, report }) {
+  options: ["server_notices"],
+  async convert({ config, source, report }) {
     for (const { table, where = "TRUE", subject, reason } of OMISSIONS) {
       if (!(await source.has(table))) continue;
       const count = await source.count(`SELECT count(*) FROM ${table} WHERE ${where}`);
       report.leaveOut(subject, reason, undefined, count);
     }
+    if (config.options.server_notices)
+      report.note("Server notices will come from @_server, in new rooms. The old rooms stay.");
+    report.note("A search or a directory that is open in an app must be started again.");
   },
 };

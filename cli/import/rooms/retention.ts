@@ -3,7 +3,6 @@ import { DAY_MS } from "../../../src/platform/durations.ts";
 import { checkSetting } from "../../../src/platform/settings.ts";
 import { amountOf, MILLISECONDS, sectionOf } from "../frame/config.ts";
 import type { Converter, Import } from "../frame/converter.ts";
-import { requireGivenUp } from "../frame/give-up.ts";
 import { IS_NODE, type Node } from "./nodes.ts";
 import { erase } from "./redactions.ts";
 import { listRooms, type Room } from "./rooms.ts";
@@ -18,7 +17,7 @@ function setLongest(run: Import, lifetimes: Set<number>): void {
   const [name, value] = ["MESSAGE_RETENTION_DAYS", String(days)];
   const isSet = days > 0 && !checkSetting(name, value);
   if (Math.min(...lifetimes) < (isSet ? days * DAY_MS : Infinity))
-    requireGivenUp(run, ["retention"]);
+    run.report.cannotEnforce("retention");
   if (!isSet) return;
   run.draft.insert("settings", { name, value });
   run.report.note(`${name}=${value} follows from retention, and applies to every room.`);

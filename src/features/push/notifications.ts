@@ -23,7 +23,9 @@ export async function listNotifications(
   viewer: Viewer,
   { from, limit, onlyHighlights }: { from?: string; limit: number; onlyHighlights: boolean },
 ): Promise<JsonObject> {
-  const upTo = from ? (parseSynapseNotificationsToken(from) ?? streamPositionAt(parseHistoryToken(from))) : FOREVER;
+  const upTo = from
+    ? (parseSynapseNotificationsToken(from) ?? streamPositionAt(parseHistoryToken(from)))
+    : FOREVER;
   // Reading one more than the limit shows whether there is another page.
   const found = await findNotifications(db, viewer.userKey, {
     upTo,

@@ -318,10 +318,9 @@ test.for([
 ])(
   "only messages that Synapse hides as expired are erased: $kept stay, for $days days",
   async ({ policy, own, kept, days = 0 }) => {
-    const options = { retention: policy };
-    if (own) await expect(withMessages(own).convert(options)).rejects.toThrow("[retention]");
-    const { draft } = await withMessages(own).convert({ ...options, give_up: own && "retention" });
+    const { draft, report } = await withMessages(own).convert({ retention: policy });
 
+    expect([...report.restrictions]).toEqual(own ? ["retention"] : []);
     expect(historyOf(draft)).toEqual(["$policy", ...kept]);
     expect(draft.count("SELECT count(*) FROM event_json WHERE json LIKE '%body%'")).toBe(
       1 + kept.length,

@@ -1,4 +1,5 @@
 // What `myelin import` refuses, what it leaves alone, and how it resumes.
+import { spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import fs from "node:fs";
 import { join } from "node:path";
@@ -20,12 +21,15 @@ const SETUP_TOKEN = "5c0f1b7e9a3d4c62b8e1";
 let synapse: Homeserver;
 let alice: Account;
 let roomId: string;
+let mediaPath: string;
 
 beforeAll(async () => {
   synapse = await startSynapse({ config: { auto_join_rooms_for_guests: false } });
   alice = await Account.register({ name: "localhost", url: synapse.url });
   roomId = await alice.createRoom({});
   await alice.say(roomId, "hello");
+  const upload = await alice.call("POST", "/_matrix/media/v3/upload", new Blob(["a file"]));
+  mediaPath = `/_matrix/client/v1/media/download/${upload.content_uri.slice("mxc://".length)}`;
 });
 afterAll(() => synapse?.stop());
 
@@ -99,17 +103,18 @@ test("a restriction that Myelin cannot enforce stops the import until it is give
     JSON.stringify({ ...bridge, namespaces: {}, ip_range_whitelist: ["127.0.0.1"] }),
   );
   const options = { block_non_admin_invites: true, app_service_config_files: ["bridge.yaml"] };
-  const give_up: string[] = [];
-  for (const option of [
+  const give_up = [
     "block_non_admin_invites",
     "app_service_config_files.ip_range_whitelist",
     "refresh_token_lifetime",
     "session_lifetime",
-  ]) {
-    const refused = check(file, { ...options, give_up });
-    await expect(refused).rejects.toThrow(`give_up: [${[...give_up, option].join(", ")}]`);
-    give_up.push(option);
-  }
+  ];
+  await expect(check(file, options)).rejects.toThrow(`give_up: [${give_up.join(", ")}]`);
+  const more = join(folder, "more.yaml");
+  fs.writeFileSync(more, JSON.stringify({ ...options, give_up: give_up.slice(0, -1) }));
+  const data = join(folder, "data");
+  expect((await run(file, more, `--data=${data}`)).stderr).toMatch("enforce session_lifetime, so");
+  expect(fs.existsSync(data)).toBe(false);
   const { notes } = await check(file, { ...options, give_up });
   expect(notes.filter((note) => note.includes("is given up"))).toHaveLength(give_up.length);
 });
@@ -130,6 +135,58 @@ test("an oversized row is named with the fix", async () => {
   ]);
   change("UPDATE profiles SET displayname = ?", long);
   await expect(check(file)).rejects.toThrow(/in profiles: it is over the 2 MB.* Shorten or delete/);
+});
+
+test("state groups are read from a database of their own", async () => {
+  const { folder, file, change } = await copySynapse();
+  const { moved } = await check(file);
+  fs.copyFileSync(join(folder, "homeserver.db"), join(folder, "state.db"));
+  for (const table of ["state_groups", "state_groups_state", "state_group_edges"])
+    change(`DROP TABLE ${table}`);
+  const databases = {
+    second: { name: "sqlite3", args: { database: "state.db" }, data_stores: ["state"] },
+    first: { name: "sqlite3", args: { database: "homeserver.db" }, data_stores: ["main"] },
+  };
+  expect((await check(file, { database: null, databases })).moved).toEqual(moved);
+});
+
+/** Imports in a process of its own, which is killed when it first shows progress in a stage. */
+const KILLED_IMPORT = `
+  const [modules, file, scratch, stage] = process.argv.slice(1);
+  const { readConfig } = await import(modules + "frame/config.ts");
+  const { importSynapse } = await import(modules + "import-synapse.ts");
+  await importSynapse(readConfig([file], scratch), scratch + "/data", {
+    scratch,
+    progress(now, done) {
+      console.log(now);
+      if (now === stage && done > 0) process.kill(process.pid, "SIGKILL");
+    },
+  });`;
+
+test("a conversion that is killed goes on with the step that it was in", async () => {
+  const [{ file }, scratch] = [await copySynapse(), await newFolder()];
+  const modules = new URL("../../../cli/import/", import.meta.url).href;
+  function stagesUntil(stage: string): string[] {
+    const args = ["--input-type=module", "-e", KILLED_IMPORT, modules, file, scratch, stage];
+    const { signal, stdout, stderr } = spawnSync(process.execPath, args, { encoding: "utf8" });
+    expect(signal, stderr).toBe("SIGKILL");
+    return [...new Set(stdout.trim().split("\n"))];
+  }
+  expect(stagesUntil("Media")).toContain("Accounts");
+  expect(stagesUntil("Events")[0]).toBe("Media");
+  expect(stagesUntil("Writing")[0]).toBe("Events");
+
+  const data = `--data=${join(scratch, "data")}`;
+  const resumed = await myelin(["import", file, data, `--scratch=${scratch}`]);
+  const whole = await run(file, `--data=${join(await newFolder(), "data")}`);
+  const reportOf = ({ stdout }: { stdout: string }) => stdout.split("Start it with")[0];
+  expect(resumed).toMatchObject({ status: 0, stderr: "" });
+  expect(reportOf(resumed)).toBe(reportOf(whole));
+
+  await using server = await ServerProcess.start([data]);
+  alice.home.url = server.url;
+  expect(bodiesOf(await alice.history(roomId))).toEqual(["hello"]);
+  expect(await (await alice.fetch("GET", mediaPath)).text()).toBe("a file");
 });
 
 test("an import into a deployed server resumes, unless Synapse has changed, and writes nothing of Synapse's", async () => {
