@@ -12,13 +12,16 @@ import { redactionRoutes } from "./admin/redaction.ts";
 import { registrationTokenRoutes } from "./admin/registration-tokens.ts";
 import { reportRoutes } from "./admin/reports.ts";
 import { restoreRoutes } from "./admin/restore.ts";
+import { roomHistoryRoutes } from "./admin/room-history.ts";
 import { roomAdminRoutes } from "./admin/rooms.ts";
 import { scopedTokenRoutes } from "./admin/scoped-tokens.ts";
 import { searchAdminRoutes } from "./admin/search.ts";
 import { setUpRoutes } from "./admin/set-up.ts";
 import { sharedSecretRoutes } from "./admin/shared-secret.ts";
+import { statisticsRoutes } from "./admin/statistics.ts";
 import { lostSegmentRoutes } from "./admin/lost-segments.ts";
 import { upkeepRoutes } from "./admin/upkeep.ts";
+import { userDataRoutes } from "./admin/user-data.ts";
 import { userRoutes } from "./admin/users.ts";
 import { versionRoutes } from "./admin/version.ts";
 import { administrationRoutes } from "./client/administration.ts";
@@ -204,12 +207,15 @@ export const ROUTES: readonly Route[] = [
   ...reportRoutes,
   ...restoreRoutes,
   ...roomAdminRoutes,
+  ...roomHistoryRoutes,
   ...scopedTokenRoutes,
   ...searchAdminRoutes,
   ...setUpRoutes,
   ...sharedSecretRoutes,
+  ...statisticsRoutes,
   ...upkeepRoutes,
   ...lostSegmentRoutes,
+  ...userDataRoutes,
   ...userRoutes,
   ...versionRoutes,
 

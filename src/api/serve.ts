@@ -140,6 +140,7 @@ async function answer(
       query: route.query && parseShape(route.query, context.req.query(), invalidParam),
       ...(await readBody(route, context.req.raw, signedBody ?? text)),
     };
+    if (requester?.shadowBanned && route.pretend) return jsonReply(route.pretend());
     if (route.stores) await chargeRequest(server, input.exactBody());
     const result = await route.handle({
       ...input,

@@ -6,6 +6,7 @@ import {
   readDestination,
   retryDestination,
 } from "../../features/moderation/destinations.ts";
+import { listRoomsOfServer } from "../../store/federation/destinations.ts";
 import { route } from "../http/route.ts";
 import { count } from "../http/schemas.ts";
 import { nextOffset, pagingQuery } from "./paging.ts";
@@ -51,6 +52,22 @@ export const destinationRoutes = [
     access: "admin",
     handle: async ({ server, params }) =>
       present(await readDestination(server, params.destination)),
+  }),
+
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/federation/destinations/:destination/rooms",
+    access: "admin",
+    query: pagingQuery,
+    async handle({ server, params, query: { from, limit, dir } }) {
+      const all = await listRoomsOfServer(server.db, params.destination);
+      const page = (dir === "b" ? all.toReversed() : all).slice(from, from + limit);
+      return {
+        rooms: page.map((roomId) => ({ room_id: roomId })),
+        total: all.length,
+        next_token: nextOffset(from, page.length, all.length)?.toString(),
+      };
+    },
   }),
 
   route({

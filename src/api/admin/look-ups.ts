@@ -1,4 +1,7 @@
 // https://element-hq.github.io/synapse/latest/admin_api/user_admin_api.html
+import * as z from "zod";
+import type { Server } from "../../core/server/server.ts";
+import { requireFreeUsername } from "../../features/auth/usernames.ts";
 import { notFound } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import { canonicalEmail } from "../../protocol/third-party.ts";
@@ -12,7 +15,22 @@ function present(userId: UserId | undefined): object {
   return { user_id: userId };
 }
 
+/** The issuer of a provider. Synapse puts `oidc-` before the ID that an operator gives one. */
+export const findIssuer = ({ settings }: Server, provider: string): string | undefined =>
+  settings.OIDC_PROVIDERS.find(({ id }) => [id, `oidc-${id}`].includes(provider))?.issuer;
+
 export const lookUpRoutes = [
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/username_available",
+    access: "admin",
+    query: z.object({ username: z.string() }),
+    async handle({ server, query }) {
+      await requireFreeUsername(server, query.username);
+      return { available: true };
+    },
+  }),
+
   route({
     method: "GET",
     path: "/_synapse/admin/v1/threepid/:medium/users/:address",
@@ -28,12 +46,9 @@ export const lookUpRoutes = [
     path: "/_synapse/admin/v1/auth_providers/:provider/users/:subject",
     access: "admin",
     async handle({ server, params }) {
-      // Synapse puts `oidc-` before the ID that an operator gives a provider.
-      const provider = server.settings.OIDC_PROVIDERS.find(({ id }) =>
-        [id, `oidc-${id}`].includes(params.provider),
-      );
+      const issuer = findIssuer(server, params.provider);
       return present(
-        provider && (await server.db.run(findUserByIdentity(provider.issuer, params.subject))),
+        issuer ? await server.db.run(findUserByIdentity(issuer, params.subject)) : undefined,
       );
     },
   }),

@@ -1,5 +1,6 @@
 /** https://element-hq.github.io/synapse/latest/admin_api/media_admin_api.html */
 import * as z from "zod";
+import type { Server } from "../../core/server/server.ts";
 import {
   quarantineFile,
   quarantineRoomMedia,
@@ -7,11 +8,18 @@ import {
   releaseFile,
   setProtection,
 } from "../../features/media/quarantine.ts";
-import { deleteMedia, deleteUnusedMedia } from "../../features/media/remove.ts";
+import { deleteMedia, deleteUnusedMedia, deleteUserMedia } from "../../features/media/remove.ts";
 import { listRoomMedia } from "../../features/media/room-media.ts";
 import { notFound } from "../../protocol/errors.ts";
-import { formatMxc } from "../../protocol/media.ts";
-import { FILE_ORDERS, type FileView, listFiles } from "../../store/media/media-views.ts";
+import type { UserId } from "../../protocol/identifiers.ts";
+import { formatMxc, type Mxc } from "../../protocol/media.ts";
+import {
+  FILE_ORDERS,
+  type FileSearch,
+  type FileView,
+  findFileView,
+  listFiles,
+} from "../../store/media/media-views.ts";
 import { findUser } from "../../store/users/users.ts";
 import { parseMxc } from "../http/media-fields.ts";
 import { type Route, route } from "../http/route.ts";
@@ -34,6 +42,23 @@ const present = (file: FileView): object => ({
   safe_from_quarantine: file.isProtected === 1,
   sha256: file.sha256,
 });
+
+const presentDeleted = (files: readonly Mxc[]): object => ({
+  deleted_media: files.map(({ mediaId }) => mediaId),
+  total: files.length,
+});
+
+const uploadsQuery = pagingQuery.extend({ order_by: keyOf(FILE_ORDERS).optional() });
+
+async function pageOfUploads(
+  { db }: Server,
+  uploader: UserId,
+  query: z.output<typeof uploadsQuery>,
+): Promise<FileSearch & { uploader: UserId }> {
+  const { order_by: order = "created_ts", dir = query.order_by ? "f" : "b", from, limit } = query;
+  if (!(await db.run(findUser(uploader)))) throw notFound("User not found");
+  return { uploader, order, descending: dir === "b", from, limit };
+}
 
 const quarantineRoute = (prefix: string, change: typeof quarantineFile): Route =>
   route({
@@ -60,27 +85,41 @@ export const mediaAdminRoutes: Route[] = [
     method: "GET",
     path: "/_synapse/admin/v1/users/:userId/media",
     access: "admin",
-    query: pagingQuery.extend({ order_by: keyOf(FILE_ORDERS).optional() }),
+    query: uploadsQuery,
     async handle({ server, params, query }) {
-      const {
-        order_by: order = "created_ts",
-        dir = query.order_by ? "f" : "b",
-        from,
-        limit,
-      } = query;
-      if (!(await server.db.run(findUser(params.userId)))) throw notFound("User not found");
-      const { files, total } = await listFiles(server.db, {
-        uploader: params.userId,
-        order,
-        descending: dir === "b",
-        from,
-        limit,
-      });
+      const { files, total } = await listFiles(
+        server.db,
+        await pageOfUploads(server, params.userId, query),
+      );
       return {
         media: files.map(present),
         total,
-        next_token: nextOffset(from, files.length, total),
+        next_token: nextOffset(query.from, files.length, total),
       };
+    },
+  }),
+
+  route({
+    method: "DELETE",
+    path: "/_synapse/admin/v1/users/:userId/media",
+    access: "admin",
+    // Ketesa asks once, with no limit, and means all of them.
+    query: uploadsQuery.extend({ limit: number.default(Number.MAX_SAFE_INTEGER) }),
+    async handle({ server, requester, params, query }) {
+      const page = await pageOfUploads(server, params.userId, query);
+      return presentDeleted(await deleteUserMedia(server, requester, page));
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/media/:serverName/:mediaId",
+    access: "admin",
+    async handle({ server, params }) {
+      const file = await server.db.run(findFileView(parseMxc(params)));
+      if (!file) throw notFound("No such media");
+      const media_origin = file.origin === server.name ? null : file.origin;
+      return { media_info: { ...present(file), media_origin, user_id: file.uploader } };
     },
   }),
 
@@ -148,7 +187,7 @@ export const mediaAdminRoutes: Route[] = [
         largerThan: query.size_gt,
         keepAvatars: query.keep_profiles,
       });
-      return { deleted_media: deleted.map(({ mediaId }) => mediaId), total: deleted.length };
+      return presentDeleted(deleted);
     },
   }),
 

@@ -6,12 +6,14 @@ import {
   type PurgeRequest,
   startPurge,
 } from "../../features/moderation/start-purge.ts";
+import { ADMIN_LIMITS } from "../../platform/limits/operations.ts";
 import { missingParam, notFound } from "../../protocol/errors.ts";
 import { type EventId, isEventId, type RoomId } from "../../protocol/identifiers.ts";
 import { findHistoryPurge } from "../../store/moderation/history-purges.ts";
+import { listTasks } from "../../store/moderation/tasks.ts";
 import { findPurge, listPurgesOf, type Purge } from "../../store/room/room-purges.ts";
 import { route } from "../http/route.ts";
-import { optional, userId } from "../http/schemas.ts";
+import { count, optional, userId } from "../http/schemas.ts";
 
 /** Synapse's `force_purge` is not read: a member whose leave is refused never holds up a purge. */
 const deletion = z.object({
@@ -131,6 +133,36 @@ export const purgeRoutes = [
       if (purge.lostFolder === null) return { status: "active" };
       const error = `${purge.lostFolder} cannot be read. The purge goes on once it is put back or given up`;
       return { status: "failed", error };
+    },
+  }),
+
+  // https://element-hq.github.io/synapse/latest/admin_api/scheduled_tasks.html
+  route({
+    method: "GET",
+    path: "/_synapse/admin/v1/scheduled_tasks",
+    access: "admin",
+    query: z.object({ max_timestamp: count(Number.MAX_SAFE_INTEGER).optional() }),
+    async handle({ server, query: { max_timestamp: latest = Infinity }, queries }) {
+      const isAsked = (name: string, value: string): boolean =>
+        queries(name).length === 0 || queries(name).includes(value);
+      const tasks = (await server.db.run(listTasks()))
+        .map(({ id, action, resourceId, finished, changedAt }) => ({
+          id,
+          action,
+          status: finished ? "complete" : "active",
+          timestamp_ms: changedAt,
+          resource_id: resourceId,
+          result: null,
+          error: null,
+        }))
+        .filter(
+          (task) =>
+            isAsked("action_name", task.action) &&
+            isAsked("resource_id", task.resource_id) &&
+            isAsked("status", task.status) &&
+            (task.timestamp_ms ?? 0) <= latest,
+        );
+      return { scheduled_tasks: tasks.slice(0, ADMIN_LIMITS.replyRows) };
     },
   }),
 ];

@@ -1,6 +1,7 @@
 // https://element-hq.github.io/synapse/latest/admin_api/user_admin_api.html#redact-events-of-a-user
 import * as z from "zod";
 import { startRedacting } from "../../features/moderation/redact-user.ts";
+import { removeSpammer } from "../../features/moderation/remove-spammer.ts";
 import { ADMIN_LIMITS } from "../../platform/limits/operations.ts";
 import { notFound } from "../../protocol/errors.ts";
 import { findUserRedaction } from "../../store/moderation/user-redactions.ts";
@@ -33,6 +34,15 @@ export const redactionRoutes = [
         }),
       };
     },
+  }),
+
+  route({
+    method: "POST",
+    path: "/_myelin/admin/v1/users/:userId/remove_spammer",
+    access: "admin",
+    handle: async ({ server, requester, params }) => ({
+      redact_id: await removeSpammer(server, requester, params.userId),
+    }),
   }),
 
   route({

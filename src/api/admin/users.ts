@@ -4,6 +4,7 @@ import * as z from "zod";
 import type { Server } from "../../core/server/server.ts";
 import { putUser } from "../../features/moderation/put-user.ts";
 import {
+  allowCrossSigningReset,
   changeFlags,
   deactivateUser,
   findLocalAccount,
@@ -16,7 +17,6 @@ import { THREEPID_LIMITS } from "../../platform/limits/accounts.ts";
 import { badJson } from "../../protocol/errors.ts";
 import { canonicalEmail, isEmailAddress } from "../../protocol/third-party.ts";
 import { listAddresses } from "../../store/auth/email-addresses.ts";
-import { listJoinedRooms } from "../../store/room/shared-rooms.ts";
 import {
   type Account,
   ACCOUNT_ORDERS,
@@ -25,9 +25,15 @@ import {
 } from "../../store/users/user-views.ts";
 import { newPassword } from "../http/account-fields.ts";
 import { jsonReply } from "../http/replies.ts";
-import { route } from "../http/route.ts";
+import { type Route, route } from "../http/route.ts";
 import { flag, optional } from "../http/schemas.ts";
+import { findIssuer } from "./look-ups.ts";
 import { nextOffset, pagingQuery } from "./paging.ts";
+
+const MAX_USER_TYPE_LENGTH = 64;
+const MAX_EXTERNAL_IDS = 20;
+/** OpenID Connect's limit on a subject. */
+const MAX_EXTERNAL_ID_LENGTH = 255;
 
 const choice = optional(z.boolean());
 
@@ -41,6 +47,15 @@ const emailAddresses = z
   .max(THREEPID_LIMITS.addressesPerUser)
   .transform((list) => new Set(list.map(({ address }) => canonicalEmail(address))));
 
+const externalIds = z
+  .array(
+    z.object({
+      auth_provider: z.string(),
+      external_id: z.string().min(1).max(MAX_EXTERNAL_ID_LENGTH),
+    }),
+  )
+  .max(MAX_EXTERNAL_IDS);
+
 const present = (account: Account): object => ({
   name: account.userId,
   displayname: account.displayName,
@@ -51,8 +66,8 @@ const present = (account: Account): object => ({
   suspended: account.suspended,
   deactivated: account.deactivated,
   erased: account.erased,
-  shadow_banned: false,
-  user_type: null,
+  shadow_banned: account.shadowBanned,
+  user_type: account.userType,
   creation_ts: account.createdAt,
   last_seen_ts: account.lastSeenAt,
 });
@@ -89,13 +104,17 @@ const SETTABLE_FIELDS = {
   locked: choice,
   deactivated: choice,
   threepids: optional(emailAddresses),
+  external_ids: optional(externalIds),
+  user_type: z
+    .string()
+    .max(MAX_USER_TYPE_LENGTH)
+    .transform((type) => type || null)
+    .nullish(),
 };
 
 /** Synapse's fields that cannot be set here, with the values that a new account has. */
 const FIXED_FIELDS = {
   password_hash: "",
-  external_ids: [],
-  user_type: "",
   approved: true,
   is_guest: false,
   suspended: false,
@@ -124,23 +143,28 @@ function refuseIgnoredFields(body: Record<string, unknown>, record: object | und
 }
 
 /** Synapse's filters, such as `deactivated=true`, add users to the list and do not select them. */
-const excludeUnless = (included: boolean): false | undefined => (included ? undefined : false);
+const excludeUnless = (included: boolean | undefined): false | undefined =>
+  included ? undefined : false;
 
-export const userRoutes = [
+/** `deactivated` says which accounts that parameter asks for, which is all that the versions differ in. */
+const listRoute = (
+  version: "v2" | "v3",
+  deactivated: (asked: boolean | undefined) => boolean | undefined,
+): Route =>
   route({
     method: "GET",
-    path: "/_synapse/admin/v2/users",
+    path: `/_synapse/admin/${version}/users`,
     access: "admin",
     query: pagingQuery.extend({
       name: z.string().optional(),
       user_id: z.string().optional(),
       admins: flag.optional(),
       guests: flag.default(true),
-      deactivated: flag.default(false),
-      locked: flag.default(false),
+      deactivated: flag.optional(),
+      locked: flag.optional(),
       order_by: z.keyof(z.object(ACCOUNT_ORDERS)).default("name"),
     }),
-    async handle({ server, query: { from, limit, name, ...query } }) {
+    async handle({ server, query: { from, limit, name, ...query }, queries }) {
       const { accounts, total } = await listAccounts(server.db, {
         from,
         limit,
@@ -148,15 +172,34 @@ export const userRoutes = [
         id: name ? undefined : query.user_id,
         admin: query.admins,
         guest: excludeUnless(query.guests),
-        deactivated: excludeUnless(query.deactivated),
+        deactivated: deactivated(query.deactivated),
         locked: excludeUnless(query.locked),
+        exceptTypes: queries("not_user_type"),
         order: query.order_by,
         backwards: query.dir === "b",
       });
       const next_token = nextOffset(from, accounts.length, total)?.toString();
       return { users: accounts.map(present), total, next_token };
     },
-  }),
+  });
+
+const shadowBanRoute = (method: "POST" | "DELETE", shadowBanned: boolean): Route =>
+  route({
+    method,
+    path: "/_synapse/admin/v1/users/:userId/shadow_ban",
+    access: "admin",
+    async handle({ server, requester, params }) {
+      const account = await requireAccount(server, params.userId);
+      await changeFlags(server, requester, account, { shadowBanned });
+      return {};
+    },
+  });
+
+export const userRoutes = [
+  listRoute("v2", excludeUnless),
+  listRoute("v3", (asked) => asked),
+  shadowBanRoute("POST", true),
+  shadowBanRoute("DELETE", false),
 
   route({
     method: "GET",
@@ -174,7 +217,13 @@ export const userRoutes = [
     async handle({ server, requester, params: { userId }, body }) {
       const existing = await findLocalAccount(server, userId);
       refuseIgnoredFields(body, existing && (await presentOne(server, existing)));
-      const account = await putUser(server, requester, { userId, existing }, body);
+      // A provider that is no longer configured goes by its issuer, as in `presentOne`.
+      const external_ids = body.external_ids?.map(({ auth_provider, external_id }) => ({
+        issuer: findIssuer(server, auth_provider) ?? auth_provider,
+        subject: external_id,
+      }));
+      const wanted = { ...body, external_ids };
+      const account = await putUser(server, requester, { userId, existing }, wanted);
       return jsonReply(await presentOne(server, account), existing ? 200 : 201);
     },
   }),
@@ -251,13 +300,13 @@ export const userRoutes = [
   }),
 
   route({
-    method: "GET",
-    path: "/_synapse/admin/v1/users/:userId/joined_rooms",
+    method: "POST",
+    path: "/_synapse/admin/v1/users/:userId/_allow_cross_signing_replacement_without_uia",
     access: "admin",
-    async handle({ server, params }) {
-      const { userKey } = await requireAccount(server, params.userId);
-      const rooms = await listJoinedRooms(server.db, userKey);
-      return { joined_rooms: rooms.map(({ roomId }) => roomId), total: rooms.length };
+    async handle({ server, requester, params }) {
+      const account = await requireOpenAccount(server, params.userId);
+      const until = await allowCrossSigningReset(server, requester, account);
+      return { updatable_without_uia_before_ms: until };
     },
   }),
 ];

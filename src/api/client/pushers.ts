@@ -1,8 +1,8 @@
 // https://spec.matrix.org/v1.19/client-server-api/#push-notifications
 import * as z from "zod";
-import { setPusher } from "../../features/push/set-pusher.ts";
+import { presentPusher, setPusher } from "../../features/push/set-pusher.ts";
 import { invalidParam } from "../../protocol/errors.ts";
-import { type JsonObject, parseJson } from "../../protocol/json.ts";
+import type { JsonObject } from "../../protocol/json.ts";
 import { deletePusher, listPushers } from "../../store/push/pushers.ts";
 import { parseShape } from "../http/input.ts";
 import { type Route, route } from "../http/route.ts";
@@ -38,18 +38,7 @@ export const pusherRoutes: Route[] = [
     access: "user",
     async handle({ server, requester }) {
       const pushers = await server.db.run(listPushers(requester.userKey));
-      return {
-        pushers: pushers.map((pusher) => ({
-          kind: "http",
-          app_id: pusher.appId,
-          pushkey: pusher.pushkey,
-          app_display_name: pusher.appDisplayName,
-          device_display_name: pusher.deviceDisplayName,
-          profile_tag: pusher.profileTag ?? undefined,
-          lang: pusher.lang,
-          data: parseJson(pusher.data),
-        })),
-      };
+      return { pushers: pushers.map(presentPusher) };
     },
   }),
 

@@ -19,6 +19,22 @@ export const timestampQuery = z.object({
   dir: z.enum(["f", "b"]).default("f"),
 });
 
+export const hierarchyQuery = z
+  .object({
+    limit: count(MAX_ROOMS_PER_PAGE)
+      .refine((limit) => limit > 0, "Expected at least 1")
+      .default(DEFAULT_ROOMS_PER_PAGE),
+    max_depth: count(MAX_HIERARCHY_DEPTH).default(MAX_HIERARCHY_DEPTH),
+    suggested_only: flag.default(false),
+    from: z.string().optional(),
+  })
+  .transform(({ limit, from, max_depth: maxDepth, suggested_only: suggestedOnly }) => ({
+    limit,
+    from,
+    maxDepth,
+    suggestedOnly,
+  }));
+
 export const roomSummaryRoutes: Route[] = [
   // https://spec.matrix.org/v1.19/client-server-api/#discovering-rooms-within-spaces
   route({
@@ -26,22 +42,9 @@ export const roomSummaryRoutes: Route[] = [
     path: "/_matrix/client/v1/rooms/:roomId/hierarchy",
     access: "user",
     rate: "preview",
-    query: z.object({
-      limit: count(MAX_ROOMS_PER_PAGE)
-        .refine((limit) => limit > 0, "Expected at least 1")
-        .default(DEFAULT_ROOMS_PER_PAGE),
-      max_depth: count(MAX_HIERARCHY_DEPTH).default(MAX_HIERARCHY_DEPTH),
-      suggested_only: flag.default(false),
-      from: z.string().optional(),
-    }),
+    query: hierarchyQuery,
     handle: ({ server, requester, params, query }) =>
-      readHierarchy(server, requester, {
-        root: params.roomId,
-        maxDepth: query.max_depth,
-        suggestedOnly: query.suggested_only,
-        limit: query.limit,
-        from: query.from,
-      }),
+      readHierarchy(server, requester, { root: params.roomId, ...query }),
   }),
 
   // https://spec.matrix.org/v1.19/client-server-api/#room-summaries

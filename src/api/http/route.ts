@@ -111,6 +111,8 @@ export interface Definition<Path, Who, Body, Query> {
   whileLocked?: true;
   /** A suspended user may call the route, as they may any GET. */
   whileSuspended?: true;
+  /** Replaces `handle` for a user under a shadow ban, with a reply that looks like success. */
+  pretend?: Who extends "user" ? () => object : never;
   /**
    * The rate limit. It defaults to `federation` for a server and to `write` for others. A GET has
    * no limit by default, unless its caller is not signed in.

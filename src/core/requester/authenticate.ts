@@ -45,6 +45,7 @@ export interface Requester {
   guest: boolean;
   locked: boolean;
   suspended: boolean;
+  shadowBanned: boolean;
   tokenHash: string;
   /** Set if the isolate only recalled whose the token is. See recall.ts. */
   recalled?: { address: string; isConfirmed: boolean };
@@ -137,12 +138,14 @@ async function authenticateAppservice(
 }
 
 export function toRequester(owner: TokenOwner, tokenHash: string): Requester {
-  const { expiresAt, lastSeenAt, admin, guest, locked, suspended, ...identity } = owner;
+  const { expiresAt, lastSeenAt, admin, guest, locked, suspended, shadowBanned, ...identity } =
+    owner;
   const flags = {
     admin: admin === 1,
     guest: guest === 1,
     locked: locked === 1,
     suspended: suspended === 1,
+    shadowBanned: shadowBanned === 1,
   };
   return { ...identity, ...flags, tokenHash };
 }

@@ -82,8 +82,8 @@ export const checkIfRecalled = (server: Server, requester: Requester): Query<unk
 /** What a write's guard must find to be true of a caller, unless they have been confirmed. */
 export function admissionFor({ epoch, version }: Server, caller: Requester): Admission | undefined {
   if (isConfirmed(caller)) return undefined;
-  const { tokenHash, deviceKey, deviceId, admin, guest, locked, suspended } = caller;
-  return { tokenHash, deviceKey, deviceId, admin, guest, locked, suspended, epoch, version };
+  const { userId, userKey, recalled, ...admitted } = caller;
+  return { ...admitted, epoch, version };
 }
 
 /** Confirms a recalled caller in the batch of their own write, or fails that batch as `stale`. */

@@ -1,5 +1,6 @@
+import { randomToken } from "../../platform/random.ts";
 import { type MatrixError, matrixError } from "../../protocol/errors.ts";
-import type { UserId } from "../../protocol/identifiers.ts";
+import type { EventId, UserId } from "../../protocol/identifiers.ts";
 import { findUser } from "../../store/users/users.ts";
 import type { Server } from "../server/server.ts";
 
@@ -8,6 +9,9 @@ export const userLocked = (): MatrixError =>
 
 export const notForGuests = (): MatrixError =>
   matrixError(403, "M_GUEST_ACCESS_FORBIDDEN", "Guests cannot do this");
+
+/** What a user under a shadow ban is told of an event that was never sent. */
+export const pretendEventId = (): EventId => `$${randomToken(32)}` as EventId;
 
 /**
  * Checks for a lock at sign-in. A sign-in that races with the lock gains nothing, since every

@@ -4,7 +4,6 @@ import {
   authoriseAuthEvents,
   type Verdict,
 } from "../../protocol/authorisation/index.ts";
-import { authEventKeys } from "../../protocol/authorisation/selection.ts";
 import { reject } from "../../protocol/authorisation/verdict.ts";
 import {
   authEventIds,
@@ -14,14 +13,12 @@ import {
 } from "../../protocol/events.ts";
 import type { EventId } from "../../protocol/identifiers.ts";
 import { hasShortFields } from "../../protocol/pdu-checks.ts";
-import { stateNeededBy } from "./build.ts";
+import { stateKeysOf } from "./build.ts";
 import type { WorkingRoom } from "./working-room.ts";
 
 /** The state that the auth checks read for an event, and that its row refers to. */
-export const stateKeysFor = ({ rules }: WorkingRoom, { pdu }: RoomEvent): StateKey[] => [
-  ...authEventKeys(pdu, rules),
-  ...stateNeededBy({ type: pdu.type, sender: pdu.sender, stateKey: pdu.state_key }),
-];
+export const stateKeysFor = (room: WorkingRoom, { pdu }: RoomEvent): StateKey[] =>
+  stateKeysOf(room, pdu);
 
 export const missingAuthEvents = (room: WorkingRoom, event: RoomEvent): EventId[] =>
   room.authIdsOf(event).filter((id) => !room.graph.findAnywhere(id));

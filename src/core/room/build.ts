@@ -13,8 +13,9 @@ import type { RoomRules } from "../../protocol/room-versions.ts";
 import { aclAllows } from "../../protocol/server-acl.ts";
 import { signaturesBy } from "../../protocol/signing.ts";
 import type { StoredEvent } from "../../store/room/events.ts";
+import type { Extremity } from "../../store/room/rooms.ts";
 import { requireApproval } from "./policy.ts";
-import { HISTORY_VISIBILITY, type WorkingRoom } from "./working-room.ts";
+import { HISTORY_VISIBILITY, type StoredLookup, type WorkingRoom } from "./working-room.ts";
 import type { Draft } from "./writes.ts";
 
 /** The fields of an event that its sender chooses. */
@@ -42,28 +43,38 @@ export function stateNeededBy({ sender, type, stateKey }: Omit<Draft, "content">
   ];
 }
 
-/** Builds a local event on the room's latest events, signs it and authorises it. */
-export async function buildEvent(room: WorkingRoom, intent: Intent): Promise<SignedEvent> {
-  checkContent(intent, room.rules);
-  const authKeys = authEventKeys(intent, room.rules);
-  await room.load([...authKeys, ...stateNeededBy({ ...intent, stateKey: intent.state_key })]);
-  const event = signEvent(
+/** The state that building an event reads. */
+export const stateKeysOf = ({ rules }: WorkingRoom, intent: Intent): StateKey[] => [
+  ...authEventKeys(intent, rules),
+  ...stateNeededBy({ ...intent, stateKey: intent.state_key }),
+];
+
+/** Signs a local event that follows some parents, given the state after them. */
+export const signAfter = (
+  room: WorkingRoom,
+  intent: Intent,
+  { parents, state }: { parents: readonly Extremity[]; state: StoredLookup },
+): SignedEvent =>
+  signEvent(
     {
       ...intent,
       room_id: room.id,
       origin_server_ts: intent.origin_server_ts ?? Date.now(),
-      prev_events: room.extremities.map(({ id, reference }) => reference ?? id),
-      depth: Math.min(
-        Math.max(...room.extremities.map(({ depth }) => depth)) + 1,
-        Number.MAX_SAFE_INTEGER,
-      ),
-      auth_events: authKeys
-        .flatMap(({ type, stateKey }) => room.state(type, stateKey) ?? [])
+      prev_events: parents.map(({ id, reference }) => reference ?? id),
+      depth: Math.min(Math.max(...parents.map(({ depth }) => depth)) + 1, Number.MAX_SAFE_INTEGER),
+      auth_events: authEventKeys(intent, room.rules)
+        .flatMap(({ type, stateKey }) => state(type, stateKey) ?? [])
         .map((event) => referenceTo(event, room.rules)),
     },
     room.rules,
     room.server.signingKey,
   );
+
+/** Builds a local event on the room's latest events, signs it and authorises it. */
+export async function buildEvent(room: WorkingRoom, intent: Intent): Promise<SignedEvent> {
+  checkContent(intent, room.rules);
+  await room.load(stateKeysOf(room, intent));
+  const event = signAfter(room, intent, { parents: room.extremities, state: room.state });
   requireAuthorised(room, event);
   checkNotSelfDefeating(intent, { roomId: room.id, serverName: room.server.name });
   return event;

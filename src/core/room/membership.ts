@@ -26,6 +26,7 @@ export async function applyMembership(
   const intent = intentOf(draft);
 
   if (action === "leave" && current?.pdu.content.membership === "leave") return current;
+  if (action === "end-invite" && current?.pdu.content.membership !== "invite") return undefined;
   if (action === "refresh-profile") {
     const { membership, displayname, avatar_url } = current?.pdu.content ?? {};
     const same =

@@ -32,6 +32,8 @@ export type MembershipAction =
   | "ban"
   | "unban"
   | "refresh-profile"
+  /** A leave, by the invitee or another user, that does nothing unless the invite is still open. */
+  | "end-invite"
   /** Whatever the content says, as PUT /state does. */
   | "set";
 
@@ -77,6 +79,11 @@ export interface RedactionWrite extends Common {
   byServerAdmin: boolean;
   /** The sender is suspended, and so may redact only their own events. */
   suspended?: boolean;
+  /**
+   * If the sender may no longer speak in the room, the redaction follows the first of these past
+   * events after which they could.
+   */
+  orAfter?: EventId[];
 }
 
 /** A local user's receipts and fully read marker, which are refused together if any is not valid. */

@@ -1,4 +1,4 @@
-import { forbidden } from "../../protocol/errors.ts";
+import { forbidden, notFound } from "../../protocol/errors.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
 import type { Query } from "../../store/database/sql.ts";
 import { findReadAccess } from "../../store/rooms/read-access.ts";
@@ -18,8 +18,13 @@ export interface RoomAccess {
 }
 
 /** A room can be read by its members, by former members, and by anyone if it is world-readable. */
-export const readRoomAccess = ({ userKey }: Viewer, roomId: RoomId): Query<RoomAccess> =>
+export const readRoomAccess = ({ userKey, oversees }: Viewer, roomId: RoomId): Query<RoomAccess> =>
   findReadAccess(userKey, roomId).map((row) => {
+    if (oversees) {
+      if (!row) throw notFound("No such room");
+      const whole = { historyUpTo: row.head, stateFrom: 0, stateUpTo: row.head };
+      return { roomKey: row.roomKey, joined: false, ...whole, ignored: new Set() };
+    }
     if (!row || !(row.joinedUntil > 0 || row.worldReadable))
       throw forbidden("You are not in this room, and it is not open to previews");
     const { head, roomKey, membership, joinedSince, joinedUntil, worldReadable, ignored } = row;

@@ -141,25 +141,26 @@ export async function requireDevice(
   deviceId: string,
 ): Promise<Device> {
   const device = await db.run(findDevice(userKey, deviceId));
-  if (!device) throw notFound("You have no such device");
+  if (!device) throw notFound("No such device");
   return device;
 }
 
 /**
- * Creates a device with no access token, for an application service. Returns whether the device is
- * new.
+ * Creates a device with no access token, for an application service or an admin. Returns whether the
+ * device is new.
  * https://spec.matrix.org/v1.19/application-service-api/#creating-devices
  */
-export async function ensureAppserviceDevice(
+export async function ensureDevice(
   server: Server,
   { userId, userKey }: Owner,
   device: { deviceId: string; displayName: string | undefined; address: string },
+  first: Query<unknown> = known(undefined),
 ): Promise<boolean> {
   if (await server.db.run(findDevice(userKey, device.deviceId))) return false;
   await refuseReservedId(server, userId, device.deviceId);
   await checkDeviceQuota(server, userId, device.deviceId);
   const change = recordChanges(userId, [{ kind: "device", subject: device.deviceId }]);
-  await changeDeviceList(server, userId, together([upsertDevice(userId, device), change]));
+  await changeDeviceList(server, userId, together([first, upsertDevice(userId, device), change]));
   return true;
 }
 
@@ -167,12 +168,13 @@ export async function ensureAppserviceDevice(
 export async function renameDevice(
   server: Server,
   owner: Owner,
-  deviceId: string,
-  displayName: string | undefined,
+  { deviceId, displayName }: { deviceId: string; displayName: string | undefined },
+  first: Query<unknown> = known(undefined),
 ): Promise<void> {
   const device = await requireDevice(server, owner, deviceId);
   if (displayName === undefined || displayName === device.displayName) return;
   const write = together([
+    first,
     setDeviceName(owner.userKey, deviceId, displayName),
     recordChanges(owner.userId, [{ kind: "device", subject: deviceId }]),
   ]);

@@ -92,8 +92,9 @@ export async function quarantineUserMedia(
   { db }: Server,
   admin: Admin,
   userId: UserId,
+  { sparesCopies = false } = {},
 ): Promise<number> {
-  const uploads = { uploader: userId, table: await tableOfFiles(db, userId) };
+  const uploads = { uploader: userId, sparesCopies, table: await tableOfFiles(db, userId) };
   const { count } = await countUnquarantinedUploads(db, uploads);
   if (count === 0) return 0;
   const detail = `Files: ${count}`;

@@ -5,6 +5,7 @@ import { MEDIA_LIMITS, MEGABYTE } from "../../platform/limits/media.ts";
 import { UPKEEP_LIMITS } from "../../platform/limits/operations.ts";
 import { logFailure } from "../../platform/log.ts";
 import { notFound } from "../../protocol/errors.ts";
+import type { UserId } from "../../protocol/identifiers.ts";
 import { formatMxc, type Mxc } from "../../protocol/media.ts";
 import { violates } from "../../store/database/database.ts";
 import { known, type Query } from "../../store/database/sql.ts";
@@ -16,7 +17,9 @@ import {
   releaseContent,
 } from "../../store/media/media-content.ts";
 import {
+  type FileSearch,
   listExpiredCopies,
+  listFiles,
   listUnusedFiles,
   type UnusedFiles,
 } from "../../store/media/media-views.ts";
@@ -90,6 +93,24 @@ export async function deleteUnusedMedia(
   };
   await deleteFiles(server, refs, logAction(admin, entry));
   return refs;
+}
+
+/** Deletes a page of a user's uploads, and returns them. */
+export async function deleteUserMedia(
+  server: Server,
+  admin: Admin,
+  page: FileSearch & { uploader: UserId },
+): Promise<Mxc[]> {
+  const limit = Math.min(page.limit, FILES_DELETED_AT_ONCE);
+  const { files } = await listFiles(server.db, { ...page, limit });
+  if (files.length === 0) return [];
+  const entry = {
+    action: "Deleted a user’s media",
+    target: page.uploader,
+    detail: `Files: ${files.length}`,
+  };
+  await deleteFiles(server, files, logAction(admin, entry));
+  return files;
 }
 
 /** Removes some of the least recently used copies if the cache is over its size. True if more may be. */

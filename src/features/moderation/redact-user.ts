@@ -5,18 +5,15 @@ import type { Server } from "../../core/server/server.ts";
 import { ADMIN_LIMITS } from "../../platform/limits/operations.ts";
 import { randomLetters } from "../../platform/random.ts";
 import { invalidParam, type MatrixError } from "../../protocol/errors.ts";
-import {
-  type EventId,
-  type RoomId,
-  serverNameOf,
-  type UserId,
-} from "../../protocol/identifiers.ts";
+import { type EventId, serverNameOf, type UserId } from "../../protocol/identifiers.ts";
+import type { Query } from "../../store/database/sql.ts";
 import { FOREVER } from "../../store/database/stream.ts";
 import {
   findRoomToRedact,
   findUserRedaction,
   insertUserRedaction,
   type RedactionRequest,
+  type RoomToRedact,
   scanForSender,
   type Scanned,
   updateUserRedaction,
@@ -24,6 +21,9 @@ import {
 import { readSegment, SegmentUnreadable } from "../../store/segments/read.ts";
 import { type Admin, isOperator, logAction } from "../../store/server/admin-log.ts";
 import type { HistoryPoint } from "../../store/timeline/timelines.ts";
+import { findUser } from "../../store/users/users.ts";
+import { leaveAllRoomsJob } from "../auth/deactivate.ts";
+import { changeMembership } from "../rooms/membership.ts";
 
 export const redactUserJob = defineJob<{ id: string }>("redact-user");
 
@@ -33,7 +33,20 @@ export const redactUserJob = defineJob<{ id: string }>("redact-user");
  */
 type Progress = { roomKey: number; position: number; offset: number; count: number };
 
+/** What could not be removed, and why. */
+type Failure = [what: string, why: string];
+
 const REDACTED_PER_STEP = 25;
+
+/** Starts the job, which waits for the caller to run `write`. */
+export async function prepareRedaction(
+  server: Server,
+  request: RedactionRequest,
+): Promise<{ id: string; write: Query<unknown> }> {
+  const id = randomLetters(16);
+  await redactUserJob.start(server, { id });
+  return { id, write: insertUserRedaction(id, request) };
+}
 
 /** A local user's messages are redacted in their own name, and anybody else's in the admin's. */
 export async function startRedacting(
@@ -44,10 +57,9 @@ export async function startRedacting(
   const { userId } = wanted;
   const sender = asAdmin || serverNameOf(userId) !== server.name ? admin.userId : userId;
   if (isOperator(sender)) throw invalidParam("This needs an admin who is in the rooms");
-  const id = randomLetters(16);
-  await redactUserJob.start(server, { id });
+  const { id, write } = await prepareRedaction(server, { ...wanted, sender });
   await server.db.batch([
-    insertUserRedaction(id, { ...wanted, sender }),
+    write,
     logAction(admin, { action: "Redacted a user’s messages", target: userId }),
   ]);
   return id;
@@ -73,6 +85,7 @@ export async function redactUser(
   const { request, failures } = redaction;
   const room = await server.db.run(findRoomToRedact(request, progress.roomKey));
   if (!room) {
+    await resumeLeaving(server, request.sender);
     await server.db.run(updateUserRedaction(id, { ...redaction, finished: true }));
     return undefined;
   }
@@ -80,11 +93,14 @@ export async function redactUser(
 
   const { scanned, horizon, unreadable } = await readPage(server, request.userId, progress);
   const most = Math.min(REDACTED_PER_STEP, request.limit - progress.count);
-  const found = scanned.filter(({ eventId }) => eventId !== null).slice(0, most);
-  const targets = found.flatMap(({ eventId }) => eventId ?? []);
-  const refused = await Promise.all(
-    targets.map((target) => redact(server, request, room.roomId, target)),
-  );
+  const found = scanned
+    .map((row) => (request.removedBy ? row : { ...row, invitee: null }))
+    .filter(({ eventId, invitee }) => eventId ?? invitee)
+    .slice(0, most);
+  const refused = await Promise.all([
+    ...found.map(({ eventId }) => (eventId ? redact(server, request, room, eventId) : [])),
+    ...found.map(({ invitee }) => (invitee ? endInvite(server, request, room, invitee) : [])),
+  ]);
   const failed = [...unreadable, ...refused.flat()];
   if (failed.length > 0) {
     const all = [...Object.entries(failures), ...failed].slice(0, ADMIN_LIMITS.replyRows);
@@ -103,6 +119,12 @@ export async function redactUser(
   };
 }
 
+/** A deactivated user's leaving has waited for the redactions that are sent in their name. */
+async function resumeLeaving(server: Server, userId: UserId): Promise<void> {
+  const user = await server.db.run(findUser(userId));
+  if (user?.deactivated) await leaveAllRoomsJob.start(server, { userId, userKey: user.userKey });
+}
+
 const newestFirst = (a: HistoryPoint, b: HistoryPoint): number =>
   b.position - a.position || b.offset - a.offset;
 
@@ -114,12 +136,12 @@ async function readPage(
   { db, env }: Server,
   userId: UserId,
   before: Progress,
-): Promise<{ scanned: Scanned[]; horizon?: HistoryPoint; unreadable: [string, string][] }> {
+): Promise<{ scanned: Scanned[]; horizon?: HistoryPoint; unreadable: Failure[] }> {
   const { rows, segments, erased, horizons } = await db.run(
     scanForSender(before.roomKey, userId, before),
   );
   const inDatabase = new Set([...rows.map(({ key }) => key), ...erased]);
-  const unreadable: [string, string][] = [];
+  const unreadable: Failure[] = [];
   const moved: Scanned[] = [];
   for (const segment of segments.filter(({ messages }) => messages > 0)) {
     const events = await readSegment(env.MEDIA, segment).catch((error: unknown) => {
@@ -140,25 +162,60 @@ async function readPage(
   return { scanned, horizon, unreadable };
 }
 
+/** Says why a room refused a write, if it did. */
+async function refusalOf(write: Promise<unknown>): Promise<string | undefined> {
+  try {
+    await write;
+    return undefined;
+  } catch (error) {
+    if (!isPermanent(error)) throw error;
+    return (error as MatrixError).refusal.body.error ?? "Refused";
+  }
+}
+
 /** Redacts one event. Returns its ID and the reason if the room refuses, and otherwise nothing. */
 async function redact(
   server: Server,
-  { sender, reason }: RedactionRequest,
-  roomId: RoomId,
+  { userId, sender, reason, removedBy }: RedactionRequest,
+  { roomId, lastJoin }: RoomToRedact,
   target: EventId,
-): Promise<[EventId, string][]> {
-  const draft = { sender, type: "m.room.redaction", content: JSON.stringify({ reason }) };
-  try {
-    await submitWrite(server, roomId, {
-      kind: "redaction",
-      draft,
+): Promise<Failure[]> {
+  const sendAs = (user: UserId): Promise<string | undefined> =>
+    refusalOf(
+      submitWrite(server, roomId, {
+        kind: "redaction",
+        draft: { sender: user, type: "m.room.redaction", content: JSON.stringify({ reason }) },
+        target,
+        byServerAdmin: true,
+        rateLimited: false,
+        orAfter: user === userId ? [target, lastJoin ?? []].flat() : undefined,
+      }),
+    );
+  const refusal = await sendAs(sender);
+  if (!refusal) return [];
+  const adminRefused = !removedBy || isOperator(removedBy) || (await sendAs(removedBy));
+  return adminRefused ? [[target, refusal]] : [];
+}
+
+/**
+ * A local invitee is made to reject the invite, which needs no power. Another server's user must be
+ * kicked by the inviter.
+ */
+async function endInvite(
+  server: Server,
+  { userId }: RedactionRequest,
+  { roomId }: RoomToRedact,
+  target: UserId,
+): Promise<Failure[]> {
+  const sender = serverNameOf(target) === server.name ? target : userId;
+  const refusal = await refusalOf(
+    changeMembership(server, {
+      roomId,
+      action: "end-invite",
+      sender,
       target,
-      byServerAdmin: true,
-      rateLimited: false,
-    });
-    return [];
-  } catch (error) {
-    if (!isPermanent(error)) throw error;
-    return [[target, (error as MatrixError).refusal.body.error ?? "Refused"]];
-  }
+      exemptFromLimits: true,
+    }),
+  );
+  return refusal ? [[`${roomId} ${target}`, refusal]] : [];
 }

@@ -7,8 +7,10 @@ import type { Server } from "../../core/server/server.ts";
 import { hashPassword } from "../../platform/secrets.ts";
 import { forbidden, invalidParam, notFound } from "../../protocol/errors.ts";
 import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
+import { allowReset } from "../../store/auth/reset-approvals.ts";
 import { violates } from "../../store/database/database.ts";
 import { known, type Query, together } from "../../store/database/sql.ts";
+import { hasMasterKey } from "../../store/e2ee/cross-signing.ts";
 import {
   type Admin,
   type AdminAction,
@@ -19,10 +21,12 @@ import { type Account, findAccount } from "../../store/users/user-views.ts";
 import { type Flags, guardAdmin, markReactivated, setFlags } from "../../store/users/users.ts";
 import { replacePassword } from "../auth/change-password.ts";
 import { deactivate } from "../auth/deactivate.ts";
-import { removeDevices, signInDevice } from "../auth/devices.ts";
+import { ensureDevice, removeDevices, renameDevice, signInDevice } from "../auth/devices.ts";
 import { createAccount } from "../auth/register.ts";
 import type { UnbindResult } from "../auth/threepid-bindings.ts";
 import { parseNewUsername } from "../auth/usernames.ts";
+
+const RESET_ALLOWED_MS = 600_000;
 
 export async function findLocalAccount(
   server: Server,
@@ -82,11 +86,12 @@ const FLAG_ACTIONS: Record<keyof Flags, { on: string; off: string }> = {
   admin: { on: "Made admin", off: "Removed admin rights" },
   locked: { on: "Locked user", off: "Unlocked user" },
   suspended: { on: "Suspended user", off: "Lifted suspension" },
+  shadowBanned: { on: "Shadow-banned user", off: "Lifted shadow ban" },
 };
 
 /**
- * Checks a change to an account's flags, and returns its log entries. No admin can be locked or
- * suspended, and none can give up their own rights, so one admin always remains.
+ * Checks a change to an account's flags, and returns its log entries. No admin can be
+ * restricted, and none can give up their own rights, so one admin always remains.
  */
 export function planFlags(
   admin: Admin,
@@ -99,13 +104,13 @@ export function planFlags(
   );
   if (changed.length === 0) return [];
   if (account.userId === admin.userId) {
-    throw forbidden("You cannot lock or suspend yourself, or give up your own admin rights");
+    throw forbidden(
+      "You cannot lock, suspend or shadow-ban yourself, or give up your own admin rights",
+    );
   }
-  if (
-    next("admin") &&
-    (next("locked") || next("suspended") || account.guest || account.deactivated)
-  ) {
-    throw forbidden("An admin cannot be locked, suspended, deactivated or a guest");
+  const isRestricted = next("locked") || next("suspended") || next("shadowBanned");
+  if (next("admin") && (isRestricted || account.guest || account.deactivated)) {
+    throw forbidden("An admin cannot be locked, suspended, shadow-banned, deactivated or a guest");
   }
   return changed.map((flag) => ({ action: FLAG_ACTIONS[flag][next(flag) ? "on" : "off"] }));
 }
@@ -155,6 +160,45 @@ export async function signOutDevices(
     [{ action: "Signed out devices", detail: deviceIds.join(", ") }],
     (first) => removeDevices(server, account, { only: deviceIds }, first),
   );
+}
+
+/** Makes a device with no access token, unless the user has one with that ID. */
+export async function createDeviceFor(
+  server: Server,
+  admin: Admin,
+  account: Account,
+  deviceId: string,
+): Promise<void> {
+  const device = { deviceId, displayName: undefined, address: "" };
+  await runAdminAction(admin, account, [{ action: "Created device", detail: deviceId }], (first) =>
+    ensureDevice(server, account, device, first),
+  );
+}
+
+export async function renameDeviceFor(
+  server: Server,
+  admin: Admin,
+  account: Account,
+  { deviceId, displayName }: { deviceId: string; displayName: string | undefined },
+): Promise<void> {
+  await runAdminAction(admin, account, [{ action: "Renamed device", detail: deviceId }], (first) =>
+    renameDevice(server, account, { deviceId, displayName }, first),
+  );
+}
+
+/** Lets a user replace their cross-signing keys unchallenged, and returns until when. */
+export async function allowCrossSigningReset(
+  { db }: Server,
+  admin: Admin,
+  account: Account,
+): Promise<number> {
+  if (!(await db.run(hasMasterKey(account.userId))))
+    throw notFound("That user has no cross-signing keys");
+  const until = Date.now() + RESET_ALLOWED_MS;
+  await runAdminAction(admin, account, [{ action: "Allowed a cross-signing reset" }], (first) =>
+    db.batch([first, allowReset(account.userKey, until)]),
+  );
+  return until;
 }
 
 /**

@@ -6,7 +6,11 @@ import { OAUTH_LIMITS } from "../../platform/limits/accounts.ts";
 import { randomToken } from "../../platform/random.ts";
 import { MatrixError } from "../../protocol/errors.ts";
 import type { BrowserSession } from "../../store/auth/browser-sessions.ts";
-import { saveResetApproval, spendResetApproval } from "../../store/auth/reset-approvals.ts";
+import {
+  isResetAllowed,
+  saveResetApproval,
+  spendResetApproval,
+} from "../../store/auth/reset-approvals.ts";
 import { findOAuthLoginOfDevice } from "../../store/oauth/oauth-logins.ts";
 import { type AuthData, confirmIdentity } from "../auth/interactive-auth.ts";
 
@@ -29,9 +33,12 @@ export async function confirmReset(
 ): Promise<void> {
   // https://spec.matrix.org/v1.19/application-service-api/#cross-signing
   if (server.caller) return;
-  if (!(await server.db.run(findOAuthLoginOfDevice(requester.deviceKey)))) {
-    return confirmIdentity(server, requester, auth, ["replace-cross-signing-keys"]);
-  }
+  const [isAllowedByAdmin, oauthLogin] = await server.db.batch([
+    isResetAllowed(requester.userKey),
+    findOAuthLoginOfDevice(requester.deviceKey),
+  ]);
+  if (isAllowedByAdmin) return;
+  if (!oauthLogin) return confirmIdentity(server, requester, auth, ["replace-cross-signing-keys"]);
   if (await server.db.run(spendResetApproval(requester.userKey))) return;
   const body = {
     session: auth?.session || randomToken(24),

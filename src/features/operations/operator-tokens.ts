@@ -36,4 +36,5 @@ export const withoutAccount = ({ userId }: Admin): Requester => ({
   guest: false,
   locked: false,
   suspended: false,
+  shadowBanned: false,
 });

@@ -10,7 +10,7 @@ import { objectStub } from "../../platform/bindings.ts";
 import { PUSHER_LIMITS } from "../../platform/limits/delivery.ts";
 import { randomToken } from "../../platform/random.ts";
 import { invalidParam } from "../../protocol/errors.ts";
-import type { JsonObject } from "../../protocol/json.ts";
+import { type JsonObject, parseJson } from "../../protocol/json.ts";
 import { isPrivateHost } from "../../remote/addresses.ts";
 import { guardToken } from "../../store/auth/access-tokens.ts";
 import { violates } from "../../store/database/database.ts";
@@ -18,6 +18,7 @@ import { known } from "../../store/database/sql.ts";
 import {
   deleteOthersPushers,
   listPushers,
+  type Pusher,
   type PusherSettings,
   putPusher,
 } from "../../store/push/pushers.ts";
@@ -72,3 +73,15 @@ function checkGatewayUrl({ settings }: Server, text: string): void {
   if (url.username || url.password) throw invalidParam("data.url must not hold a password");
   if (!allowsPrivate && isPrivateHost(url)) throw invalidParam("data.url must be a public address");
 }
+
+/** A pusher as its user and an admin are shown it. */
+export const presentPusher = (pusher: Pusher): object => ({
+  kind: "http",
+  app_id: pusher.appId,
+  pushkey: pusher.pushkey,
+  app_display_name: pusher.appDisplayName,
+  device_display_name: pusher.deviceDisplayName,
+  profile_tag: pusher.profileTag ?? undefined,
+  lang: pusher.lang,
+  data: parseJson(pusher.data),
+});

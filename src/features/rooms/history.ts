@@ -177,13 +177,21 @@ export async function readEvent(
   return toClientEvent(bundle(event));
 }
 
-/** https://spec.matrix.org/v1.19/client-server-api/#event-context */
-export async function readContext(
+interface Context {
+  access: RoomAccess;
+  event: SeenEvent;
+  /** The nearest event comes first in each. */
+  before: PageResult;
+  after: PageResult;
+  members: Members;
+}
+
+export async function readEventsAround(
   server: Server,
   viewer: Viewer,
   { roomId, eventId }: { roomId: RoomId; eventId: EventId },
   { limit, filter }: Pick<PageRequest, "limit" | "filter">,
-): Promise<JsonStream> {
+): Promise<Context> {
   const access = await requireRoomAccess(server, viewer, roomId);
   const view = await server.db.run(viewEvent(viewer, roomId, eventId));
   const event = requireVisible(view, viewer);
@@ -223,18 +231,31 @@ export async function readContext(
   const cut = (page: Page, result: PageResult): PageResult =>
     shortenPage(page, result, result.events.filter((seen) => kept.has(seen.view.id)).map(bundle));
   const [before, after] = [cut(earlier, results[0]), cut(later, results[1])];
+  return { access, event: bundle(event), before, after, members: complete.members };
+}
 
+/** https://spec.matrix.org/v1.19/client-server-api/#event-context */
+export async function readContext(
+  server: Server,
+  viewer: Viewer,
+  target: { roomId: RoomId; eventId: EventId },
+  choices: Pick<PageRequest, "limit" | "filter">,
+): Promise<JsonStream> {
+  const { filter } = choices;
+  const { access, event, before, after, members } = await readEventsAround(
+    server,
+    viewer,
+    target,
+    choices,
+  );
   const state = stateEvents(server, viewer, {
     roomKey: access.roomKey,
     at: Math.min(streamPositionAt((after.events.at(-1) ?? event).view), access.historyUpTo),
     parts: filter?.lazy_load_members ? [null] : WHOLE_STATE,
   });
-  const senders = sendersOf(
-    [...before.events.toReversed(), event, ...after.events],
-    complete.members,
-  );
+  const senders = sendersOf([...before.events.toReversed(), event, ...after.events], members);
   return streamObject({
-    event: toClientEvent(bundle(event)),
+    event: toClientEvent(event),
     events_before: before.events.map(toClientEvent),
     events_after: after.events.map(toClientEvent),
     start: formatHistoryToken(server.epoch, before.next),

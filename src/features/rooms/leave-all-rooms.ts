@@ -1,6 +1,7 @@
 import type { Server } from "../../core/server/server.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import { deleteBackups } from "../../store/e2ee/backup-sessions.ts";
+import { isRedactingAs } from "../../store/moderation/user-redactions.ts";
 import { listRoomsOf } from "../../store/room/shared-rooms.ts";
 import { findUser } from "../../store/users/users.ts";
 import { changeOwnMemberships, ROOMS_PER_STEP } from "./each-room.ts";
@@ -15,8 +16,9 @@ export async function leaveAllRooms(
   progress: Progress | undefined,
 ): Promise<Progress | undefined> {
   const page = { after: progress?.after ?? 0, limit: ROOMS_PER_STEP };
-  const user = await server.db.run(findUser(userId));
-  if (!user?.deactivated) return undefined;
+  const [user, isRedacting] = await server.db.batch([findUser(userId), isRedactingAs(userId)]);
+  // Other servers apply only a member's redactions. The job that sends them starts this one again.
+  if (!user?.deactivated || isRedacting) return undefined;
   const rooms = await listRoomsOf(server.db, userKey, ["join", "invite", "knock"], page);
   const after = await changeOwnMemberships(server, { userId, action: "leave" }, rooms);
   const backupsRemain = await server.db.run(deleteBackups(userKey));

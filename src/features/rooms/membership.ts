@@ -36,6 +36,7 @@ const ACTIONS: Record<MembershipAction, { membership?: Membership; showsProfile?
   invite: { membership: "invite", showsProfile: true },
   knock: { membership: "knock", showsProfile: true },
   leave: { membership: "leave" },
+  "end-invite": { membership: "leave" },
   kick: { membership: "leave" },
   unban: { membership: "leave" },
   ban: { membership: "ban" },

@@ -1,3 +1,4 @@
+import { pretendEventId } from "../../core/requester/restrictions.ts";
 import { refusalFor } from "../../core/server/failures.ts";
 import { rememberDelay } from "../../core/server/lasting-changes.ts";
 import type { Server } from "../../core/server/server.ts";
@@ -31,6 +32,7 @@ interface DueEvent {
 async function send(server: Server, { event, sender }: DueEvent): Promise<EventId | undefined> {
   if (sender.deactivated || sender.locked) throw forbidden("The account is locked or deactivated");
   if (sender.suspended) throw userSuspended();
+  if (sender.shadowBanned) return pretendEventId();
   const requester = {
     userId: sender.userId,
     userKey: event.userKey,
@@ -43,6 +45,7 @@ async function send(server: Server, { event, sender }: DueEvent): Promise<EventI
     guest: sender.guest === 1,
     locked: false,
     suspended: false,
+    shadowBanned: false,
   };
   const { roomId, type, stateKey, delayId: txnId } = event;
   const sending = {

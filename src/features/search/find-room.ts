@@ -51,6 +51,12 @@ export const roomsThatAdmit = (summaries: readonly RoomSummary[]): RoomId[] => [
   ...new Set(summaries.flatMap((room) => [room.room_id, ...(room.allowed_room_ids ?? [])])),
 ];
 
+export const mayView = (
+  { viewer }: RoomLookup,
+  summary: RoomSummary,
+  memberships: Memberships,
+): boolean => viewer?.oversees ?? mayPreview(summary, memberships);
+
 export async function readMemberships(
   { server, viewer }: RoomLookup,
   summaries: readonly RoomSummary[],
@@ -128,6 +134,6 @@ export async function findRoom(
   const found = held?.resident ? held : await findElsewhere(lookup, { roomId, via, held });
   if (!found) return undefined;
   const memberships = await readMemberships(lookup, [found.summary]);
-  if (!mayPreview(found.summary, memberships)) return undefined;
+  if (!mayView(lookup, found.summary, memberships)) return undefined;
   return { ...found, membership: memberships.get(roomId) };
 }

@@ -7,7 +7,6 @@ import type { RoomId } from "../../protocol/identifiers.ts";
 import {
   type ChildEvent,
   isSpace,
-  mayPreview,
   parseChildren,
   type RoomSummary,
   serversOf,
@@ -19,6 +18,7 @@ import {
   type RoomLookup,
   findRoom,
   type FoundRoom,
+  mayView,
   readMemberships,
   withoutChildren,
 } from "./find-room.ts";
@@ -50,7 +50,7 @@ export async function readHierarchy(
     unreachable: new Set<string>(),
   };
   const root = await findRoom(lookup, scope.root, []);
-  if (!root || root.membership === "ban")
+  if (!root || (root.membership === "ban" && !viewer.oversees))
     throw forbidden("You are not in this room, and it is not open to previews");
   const walk: Walk = from
     ? await requireWalk(server, viewer, from, scope)
@@ -117,7 +117,7 @@ async function lookUp(
   const summaries = [...found.values()].flatMap((room) => room?.summary ?? []);
   const memberships = await readMemberships(lookup, summaries);
   for (const [roomId, room] of found)
-    foundRooms.set(roomId, room && mayPreview(room.summary, memberships) ? room : undefined);
+    foundRooms.set(roomId, room && mayView(lookup, room.summary, memberships) ? room : undefined);
   return JSON.stringify(summaries).length;
 }
 

@@ -9,7 +9,7 @@ export type Puppet = Omit<TokenOwner, "deviceId" | "deviceKey" | "expiresAt"> & 
 
 export const findPuppet = (userId: string, deviceId?: string): Query<Puppet | undefined> =>
   sql`SELECT user_id AS userId, users.user_key AS userKey, device_key AS deviceKey, admin, guest,
-        locked, suspended, last_seen_at AS lastSeenAt
+        locked, suspended, shadow_banned AS shadowBanned, last_seen_at AS lastSeenAt
       FROM users LEFT JOIN devices ON devices.user_key = users.user_key AND device_id = ${deviceId}
       WHERE user_id = ${userId} AND deactivated_at IS NULL`.first();
 

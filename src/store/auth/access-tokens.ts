@@ -14,6 +14,7 @@ export interface TokenOwner {
   guest: number;
   locked: number;
   suspended: number;
+  shadowBanned: number;
   expiresAt: number | null;
   lastSeenAt: number | null;
 }
@@ -25,7 +26,7 @@ export interface StoredTokens {
 }
 
 const OWNER_COLUMNS = sql`user_id AS userId, user_key AS userKey, device_id AS deviceId,
-  device_key AS deviceKey, admin, guest, locked, suspended,
+  device_key AS deviceKey, admin, guest, locked, suspended, shadow_banned AS shadowBanned,
   expires_at AS expiresAt, last_seen_at AS lastSeenAt`;
 
 export const findTokenOwner = (tokenHash: string): Query<TokenOwner | undefined> =>
@@ -77,6 +78,7 @@ export interface Admission {
   guest: boolean;
   locked: boolean;
   suspended: boolean;
+  shadowBanned: boolean;
   epoch: string;
   version: string;
 }
@@ -90,6 +92,7 @@ function lapsedAmong(admissions: readonly Admission[]): Sql {
     guest: given.guest,
     locked: given.locked,
     suspended: given.suspended,
+    shadowBanned: given.shadowBanned,
     epoch: given.epoch,
     version: given.version,
   }));
@@ -97,9 +100,10 @@ function lapsedAmong(admissions: readonly Admission[]): Sql {
     SELECT key FROM ${each(rows)} WHERE NOT EXISTS (
       SELECT 1 FROM access_tokens JOIN devices USING (device_key) JOIN users USING (user_key), server
       WHERE token_hash = value ->> 'tokenHash' AND (expires_at IS NULL OR expires_at > ${Date.now()})
-        AND (+device_key, device_id, admin, guest, locked, suspended, epoch, version) = (
+        AND (+device_key, device_id, admin, guest, locked, suspended, shadow_banned, epoch, version) = (
           value ->> 'deviceKey', value ->> 'deviceId', value ->> 'admin', value ->> 'guest',
-          value ->> 'locked', value ->> 'suspended', value ->> 'epoch', value ->> 'version'))`;
+          value ->> 'locked', value ->> 'suspended', value ->> 'shadowBanned',
+          value ->> 'epoch', value ->> 'version'))`;
 }
 
 /** Those of which anything is no longer true. */

@@ -36,6 +36,15 @@ export const insertIdentity = ({ issuer, subject }: Identity, userId: UserId): Q
   sql`INSERT INTO linked_identities (issuer, subject, user_key)
       VALUES (${issuer}, ${subject}, ${keyOfUser(userId)})`.changes();
 
+export const replaceIdentities = (
+  userId: UserId,
+  identities: readonly Identity[],
+): Query<unknown> =>
+  together([
+    sql`DELETE FROM linked_identities WHERE user_key = ${keyOfUser(userId)}`.changes(),
+    ...identities.map((identity) => insertIdentity(identity, userId)),
+  ]);
+
 const hasPassword = (userKey: number): Query<boolean> =>
   sql`SELECT 1 FROM users WHERE user_key = ${userKey} AND password_hash IS NOT NULL`.exists();
 

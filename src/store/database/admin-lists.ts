@@ -36,7 +36,7 @@ const TEXT_LENGTH = 600;
 const ROWS_AT_ONCE = 100;
 
 /** As SQLite sorts: NULL, then numbers, then text. */
-function compare(a: Value, b: Value): number {
+export function compare(a: Value, b: Value): number {
   const kindOf = (value: Value): number => (value === null ? 0 : typeof value === "number" ? 1 : 2);
   if (a === null || b === null || typeof a !== typeof b) return kindOf(a) - kindOf(b);
   return Number(a > b) - Number(a < b);

@@ -42,6 +42,7 @@ import oldVerifyKeys from "../../../migrations/0041_old_verify_keys.sql";
 import capitals from "../../../migrations/0042_capitals.sql";
 import scopedTokens from "../../../migrations/0043_scoped_tokens.sql";
 import autoJoins from "../../../migrations/0044_auto_joins.sql";
+import adminTools from "../../../migrations/0045_admin_tools.sql";
 import { type Database, DatabaseError, violates } from "./database.ts";
 import { type Query, Sql, sql, together } from "./sql.ts";
 
@@ -90,6 +91,7 @@ export const MIGRATIONS: Record<string, string> = {
   "0042_capitals.sql": capitals,
   "0043_scoped_tokens.sql": scopedTokens,
   "0044_auto_joins.sql": autoJoins,
+  "0045_admin_tools.sql": adminTools,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

@@ -57,6 +57,9 @@ export const guardMasterKey = (userId: UserId, master: SignedKey | undefined): Q
   guard(sql`${master?.content} IS (
     SELECT content FROM cross_signing_keys WHERE user_id = ${userId} AND usage = 'master')`);
 
+export const hasMasterKey = (userId: UserId): Query<boolean> =>
+  sql`SELECT 1 FROM cross_signing_keys WHERE user_id = ${userId} AND usage = 'master'`.exists();
+
 export const deleteCrossSigningKeys = (userId: UserId): Query<number> =>
   sql`DELETE FROM cross_signing_keys WHERE user_id = ${userId}`.changes();
 

@@ -1,8 +1,9 @@
 import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
+import type { RoomId } from "../../protocol/identifiers.ts";
 import type { Database } from "../database/database.ts";
 import { type Query, type Sql, sql } from "../database/sql.ts";
 import { FOREVER } from "../database/stream.ts";
-import { scan, type Table } from "../database/table-scans.ts";
+import { listOver, scan, type Table } from "../database/table-scans.ts";
 
 const ROOM_SERVERS: Table = {
   from: sql`room_servers`,
@@ -34,4 +35,20 @@ export async function listSharedServers(
     (a, b) => b.rooms - a.rooms || (a.serverName < b.serverName ? -1 : 1),
   );
   return { servers: servers.slice(from, from + limit), total: servers.length };
+}
+
+/** The rooms that a server is in, the oldest first. */
+export async function listRoomsOfServer(db: Database, serverName: string): Promise<RoomId[]> {
+  const stays: Table = {
+    from: sql`room_servers INDEXED BY room_servers_by_server`,
+    where: sql`server_name = ${serverName} AND until = ${FOREVER}`,
+    key: ["room_key"],
+    rows: PAGE_LIMITS.rowsScanned,
+  };
+  const rooms = await listOver<{ roomId: RoomId }>(
+    db,
+    stays,
+    (slice) => sql`SELECT room_id AS roomId FROM ${slice} CROSS JOIN rooms USING (room_key)`,
+  );
+  return rooms.map(({ roomId }) => roomId);
 }

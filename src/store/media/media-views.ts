@@ -2,14 +2,14 @@
 import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import { formatMxc, type FileLabel, type Mxc } from "../../protocol/media.ts";
-import { type AdminList, readAdminList } from "../database/admin-lists.ts";
+import { type AdminList, compare, readAdminList } from "../database/admin-lists.ts";
 import type { Database } from "../database/database.ts";
 import { type Query, type Sql, sql } from "../database/sql.ts";
 import { scan, sumOver, type Table } from "../database/table-scans.ts";
 import { jsonOf } from "../room/event-json.ts";
 import { inForce, NOW } from "../room/room-state.ts";
 import { keyOfUser } from "../users/users.ts";
-import type { MediaRef } from "./media.ts";
+import { type MediaRef, named } from "./media.ts";
 import { QUARANTINED_BY } from "./quarantined-media.ts";
 
 export interface FileView extends Mxc, FileLabel {
@@ -93,6 +93,58 @@ export async function listFiles(
     WHERE media_id = page.value ->> 0 AND origin = page.value ->> 1`,
   );
   return { files: rows, total };
+}
+
+export const findFileView = (mxc: Mxc): Query<FileView | undefined> =>
+  sql`SELECT ${COLUMNS} FROM ${filesIn(sql`media`)} WHERE ${named(mxc)}`.first();
+
+export const UPLOADER_ORDERS = ["user_id", "displayname", "media_count", "media_length"] as const;
+
+/** Named as in Synapse's admin API. */
+interface Uploader {
+  user_id: UserId;
+  displayname: string | null;
+  media_count: number;
+  media_length: number;
+}
+
+interface UploaderSearch {
+  /** Sought in user IDs and display names. */
+  search: string;
+  /** Only uploads between these times count. */
+  since: number;
+  until: number;
+  order: (typeof UPLOADER_ORDERS)[number];
+  descending: boolean;
+}
+
+/** Every uploader is held at once, so their names are cut to this many characters. */
+const UPLOADER_NAME_LENGTH = 100;
+
+export async function listUploaders(
+  db: Database,
+  { search, since, until, order, descending }: UploaderSearch,
+): Promise<Uploader[]> {
+  const addUp = (slice: Sql): Query<Uploader[]> =>
+    sql`SELECT user_id, substr(fields ->> 'displayname', 1, ${UPLOADER_NAME_LENGTH}) AS displayname,
+          media_count, media_length
+        FROM (SELECT user_key, count(*) AS media_count, sum(size) AS media_length FROM ${filesIn(slice)}
+              WHERE created_at BETWEEN ${since} AND ${until} GROUP BY user_key)
+        CROSS JOIN users USING (user_key) LEFT JOIN profiles USING (user_key)
+        WHERE instr(lower(printf('%s %s', user_id, displayname)), lower(${search}))`.all();
+  const uploaders = new Map<UserId, Uploader>();
+  for await (const found of scan(db, MEDIA, addUp)) {
+    for (const row of found) {
+      const earlier = uploaders.get(row.user_id);
+      row.media_count += earlier?.media_count ?? 0;
+      row.media_length += earlier?.media_length ?? 0;
+      uploaders.set(row.user_id, row);
+    }
+  }
+  const sign = descending ? -1 : 1;
+  return [...uploaders.values()].sort(
+    (a, b) => sign * compare(a[order], b[order]) || compare(a.user_id, b.user_id),
+  );
 }
 
 export interface MediaTotals {

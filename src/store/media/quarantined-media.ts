@@ -67,6 +67,8 @@ export const listQuarantinable = (mxcs: readonly Mxc[], serverName: string): Que
 interface Uploads {
   uploader: UserId;
   table: Table;
+  /** Other IDs of the same bytes are still served. */
+  sparesCopies?: boolean;
 }
 
 const uploadsIn = (slice: Sql, uploader: UserId): Sql =>
@@ -83,22 +85,22 @@ export const countUnquarantinedUploads = (
                    WHERE NOT protected AND NOT ${IS_LISTED}`,
   );
 
-const insertFrom = (rows: Sql, by: UserId): Sql =>
+const insertFrom = (rows: Sql, by: UserId, sha256 = sql`sha256`): Sql =>
   sql`INSERT OR IGNORE INTO quarantined_media (origin, media_id, sha256, quarantined_by)
-      SELECT origin, media_id, sha256, ${by} FROM ${rows} WHERE NOT protected`;
+      SELECT origin, media_id, ${sha256}, ${by} FROM ${rows} WHERE NOT protected`;
 
 export const quarantineIds = (mxcs: readonly Mxc[], by: UserId): Query<unknown> =>
   inChunks(rowsOf(mxcs), (ids) => insertFrom(wanted(ids), by));
 
 /** Quarantines the user's uploads in the next slice of the table, and returns where to continue. */
 export const quarantineUploads = (
-  { uploader, table }: Uploads,
+  { uploader, table, sparesCopies }: Uploads,
   by: UserId,
   after?: Cursor,
 ): Query<Cursor | undefined> =>
-  readSlice(table, after, (slice) => insertFrom(uploadsIn(slice, uploader), by).changes()).map(
-    ({ next }) => next,
-  );
+  readSlice(table, after, (slice) =>
+    insertFrom(uploadsIn(slice, uploader), by, sparesCopies ? sql`NULL` : undefined).changes(),
+  ).map(({ next }) => next);
 
 export const releaseFromQuarantine = (mxc: Mxc): Query<unknown> =>
   sql`DELETE FROM quarantined_media WHERE ${named(mxc)}`.changes();

@@ -24,9 +24,9 @@ export const findHistoryPoint = (
   ).first();
 
 export const insertHistoryPurge = (purgeId: string, purge: HistoryPurge): Query<unknown> =>
-  sql`INSERT INTO history_purges (purge_id, room_key, position, backfill_offset, sent_before, includes_local)
+  sql`INSERT INTO history_purges (purge_id, room_key, position, backfill_offset, sent_before, includes_local, started_at)
       VALUES (${purgeId}, ${keyOfRoom(purge.roomId)}, ${purge.before.position}, ${purge.before.offset},
-        ${purge.sentBefore}, ${purge.includesLocal})`.changes();
+        ${purge.sentBefore}, ${purge.includesLocal}, ${Date.now()})`.changes();
 
 export interface StoredHistoryPurge extends HistoryPurge {
   version: string;

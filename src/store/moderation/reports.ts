@@ -210,10 +210,13 @@ export async function findReportedMessage(
   };
 }
 
+const SUBJECTS = { events: sql`event_key IS NOT NULL`, users: sql`reports.room_key IS NULL` };
+
 export interface ReportSearch {
-  onlyEvents?: boolean;
-  /** Parts of the reporter's ID and of the room's. */
+  only?: keyof typeof SUBJECTS;
+  /** Parts of the IDs of the reporter, the reported user and the room. */
   reporter?: string;
+  user?: string;
   room?: string;
   oldestFirst?: boolean;
   from: number;
@@ -230,7 +233,8 @@ export async function listReports(
     table: REPORTS,
     rows: (slice) => sql`${slice} AS reports LEFT JOIN rooms USING (room_key)`,
     id: sql`report_key`,
-    wanted: sql`(event_key IS NOT NULL OR ${!search.onlyEvents})
+    wanted: sql`${search.only ? SUBJECTS[search.only] : sql`TRUE`}
+      AND instr(coalesce(user_id, ''), ${search.user ?? ""})
       AND instr(reporter, ${search.reporter ?? ""}) AND instr(coalesce(room_id, ''), ${search.room ?? ""})`,
     rank: sql`report_key`,
     descending: !search.oldestFirst,

@@ -1,6 +1,8 @@
 import { UPKEEP_LIMITS } from "../../platform/limits/operations.ts";
 import type { EventId, RoomId, UserId } from "../../protocol/identifiers.ts";
-import { each, type Query, sql, together } from "../database/sql.ts";
+import { each, type Query, type Sql, sql, together } from "../database/sql.ts";
+import { jsonOf } from "../room/event-json.ts";
+import { inForce, NOW } from "../room/room-state.ts";
 import { listSegmentsIn, type Segment } from "../segments/segments.ts";
 import type { HistoryPoint } from "../timeline/timelines.ts";
 
@@ -18,6 +20,11 @@ export interface RedactionRequest {
   /** How many of the user's latest events to redact in each room. */
   limit: number;
   reason?: string;
+  /**
+   * The admin who is removing the user as a spammer. Open invites from the user are then ended too,
+   * and the admin sends any redaction that the user cannot.
+   */
+  removedBy?: UserId;
 }
 
 export interface UserRedaction {
@@ -29,8 +36,8 @@ export interface UserRedaction {
 /** Stores a request, and drops the oldest of those that have finished. */
 export const insertUserRedaction = (id: string, request: RedactionRequest): Query<unknown> =>
   together([
-    sql`INSERT INTO user_redactions (redaction_id, request)
-        VALUES (${id}, ${JSON.stringify(request)})`.changes(),
+    sql`INSERT INTO user_redactions (redaction_id, request, started_at)
+        VALUES (${id}, ${JSON.stringify(request)}, ${Date.now()})`.changes(),
     sql`DELETE FROM user_redactions WHERE finished AND redaction_key
         <= (SELECT max(redaction_key) FROM user_redactions) - ${KEPT_REDACTIONS}`.changes(),
   ]);
@@ -54,20 +61,60 @@ export const updateUserRedaction = (
   sql`UPDATE user_redactions SET failures = ${JSON.stringify(failures)}, finished = ${finished}
       WHERE redaction_id = ${id}`.changes();
 
+export const isRedactingAs = (sender: UserId): Query<boolean> =>
+  sql`SELECT 1 FROM user_redactions WHERE NOT finished AND request ->> 'sender' = ${sender}`.exists();
+
+export interface RoomToRedact {
+  roomKey: number;
+  roomId: RoomId;
+  lastJoin: EventId | null;
+}
+
 /** The first of a request's rooms whose key is at least `fromKey`. */
 export const findRoomToRedact = (
   { userId, rooms }: RedactionRequest,
   fromKey: number,
-): Query<{ roomKey: number; roomId: RoomId } | undefined> =>
-  sql`SELECT room_key AS roomKey, room_id AS roomId FROM rooms
+): Query<RoomToRedact | undefined> =>
+  sql`SELECT room_key AS roomKey, room_id AS roomId, (
+        SELECT event_id FROM room_state AS s CROSS JOIN events USING (event_key)
+        WHERE s.room_key = rooms.room_key AND s.type = 'm.room.member' AND s.state_key = ${userId}
+          AND +membership = 'join' ORDER BY since DESC LIMIT 1) AS lastJoin
+      FROM rooms
       WHERE room_key >= ${fromKey}
         AND (${rooms.length === 0} OR room_id IN (SELECT value FROM ${each(rooms)}))
         AND EXISTS (SELECT 1 FROM room_state
           WHERE room_key = rooms.room_key AND type = 'm.room.member' AND state_key = ${userId})
       ORDER BY room_key LIMIT 1`.first();
 
-/** A place in a room's history. Only the user's unredacted messages have an `eventId`. */
-export type Scanned = HistoryPoint & { key: number; eventId: EventId | null };
+/** A place in a room's history. */
+export interface Scanned extends HistoryPoint {
+  key: number;
+  /** Set for an event to redact. */
+  eventId: EventId | null;
+  /** Set for an invite from the user that is still open. */
+  invitee?: UserId | null;
+}
+
+/**
+ * Holds for a row of events that is a member event with the user's name, avatar or words in it.
+ * Another user's kick or ban is left as it is. So is a third-party invite, which a redaction would
+ * make invalid.
+ */
+const showsUser = (userId: UserId): Sql => sql`type = 'm.room.member'
+  AND ${userId} IN (sender, state_key) AND (
+    SELECT content -> 'third_party_invite' IS NULL AND (
+      (sender = ${userId} AND content ->> 'reason' IS NOT NULL)
+      OR (state_key = ${userId} AND (sender = state_key OR content ->> 'membership' = 'invite')
+        AND coalesce(content ->> 'displayname', content ->> 'avatar_url') IS NOT NULL))
+    FROM (SELECT ${jsonOf(sql`events.event_key`)} -> 'content' AS content))`;
+
+const IS_OPEN_INVITE = sql`EXISTS (
+  SELECT 1 FROM room_state AS s WHERE ${inForce({
+    roomKey: sql`events.room_key`,
+    type: sql`'m.room.member'`,
+    stateKey: sql`events.state_key`,
+    at: sql`${NOW}`,
+  })} AND s.event_key = events.event_key AND s.membership = 'invite')`;
 
 export interface SenderScan {
   /** The rows in D1, newest first. */
@@ -91,8 +138,9 @@ export function scanForSender(
   return together({
     rows: sql`
       SELECT event_key AS key, position, backfill_offset AS offset,
-        iif(sender = ${sender} AND redacted_by IS NULL AND state_key IS NULL
-          AND type != 'm.room.redaction', event_id, NULL) AS eventId
+        iif(redacted_by IS NULL AND iif(state_key IS NULL,
+          sender = ${sender} AND type != 'm.room.redaction', ${showsUser(sender)}), event_id, NULL) AS eventId,
+        iif(sender = ${sender} AND type = 'm.room.member' AND ${IS_OPEN_INVITE}, state_key, NULL) AS invitee
       FROM events WHERE room_key = ${roomKey} AND position IS NOT NULL
         AND (position, backfill_offset) < (${before.position}, ${before.offset})
       ORDER BY position DESC, backfill_offset DESC LIMIT ${SCANNED_PER_STEP}`.all<Scanned>(),

@@ -13,6 +13,7 @@ export interface AccountAccess {
   /** Also set if the account was deactivated. */
   locked: number;
   suspended: number;
+  shadowBanned?: number;
   /** The devices that were left. */
   deviceKeys: number[];
   /** The key of the server's newest device. The record says nothing about later ones. */

@@ -19,6 +19,7 @@ import type {
 export const findAccountAccess = (userId: UserId): Query<AccountAccess | undefined> =>
   sql`SELECT json_object('kind', 'account', 'id', user_id, 'passwordHash', password_hash,
         'admin', admin, 'suspended', suspended, 'locked', locked OR deactivated_at IS NOT NULL,
+        'shadowBanned', shadow_banned,
         'deviceKeys', (SELECT json_group_array(device_key) FROM devices WHERE user_key = users.user_key),
         'lastDeviceKey', (SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'devices'),
         'addresses', (SELECT json_group_array(address) FROM email_addresses WHERE user_key = users.user_key),
@@ -120,6 +121,7 @@ const endAccessAgain = (accounts: readonly AccountAccess[]): Query<unknown> =>
           password_hash = coalesce(value ->> 'passwordHash', password_hash),
           locked = locked OR value ->> 'locked',
           suspended = suspended OR value ->> 'suspended',
+          shadow_banned = shadow_banned OR value ->> 'shadowBanned' IS 1,
           admin = admin AND value ->> 'admin' AND NOT (value ->> 'locked' OR value ->> 'suspended')
         FROM ${rows} WHERE user_id = value ->> 'id' AND deactivated_at IS NULL`,
     ),

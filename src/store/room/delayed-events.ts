@@ -112,7 +112,7 @@ export const cancelDelay = (ref: DelayRef): Query<number> =>
 
 /** The restrictions on a sender's account. Each flag is 0 or 1. */
 export interface DelaySender extends Record<
-  "guest" | "locked" | "suspended" | "deactivated",
+  "guest" | "locked" | "suspended" | "shadowBanned" | "deactivated",
   number
 > {
   userId: UserId;
@@ -127,7 +127,7 @@ export const claimDelay = (
     sql`UPDATE delayed_events SET attempts = attempts + 1
         WHERE ${is(ref)} AND finalised_at IS NULL AND ${DUE_AT} <= ${dueBy}
         RETURNING ${COLUMNS}`.first<DelayedEvent>(),
-    sql`SELECT user_id AS userId, guest, locked, suspended,
+    sql`SELECT user_id AS userId, guest, locked, suspended, shadow_banned AS shadowBanned,
           deactivated_at IS NOT NULL AS deactivated
         FROM delayed_events JOIN users USING (user_key) WHERE ${is(ref)}`.first<DelaySender>(),
   ]).map(([event, sender]) => event && sender && { event, sender });

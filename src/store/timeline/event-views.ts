@@ -33,6 +33,8 @@ export interface Viewer {
   deviceKey: number;
   /** Asks for the PDU keys that only servers use too. They make up most of a short message. */
   wantsWholePdus?: boolean;
+  /** A server admin, to whom every room is as if world-readable. Only `asOverseer` sets it. */
+  oversees?: true;
 }
 
 /** The PDU keys that a view's JSON always has. */
@@ -105,7 +107,7 @@ const SENDER_AND_CONTENT = sql`json_object('sender', c.sender, 'content', ${CITE
  * Unless the rows are state events, they must then pass through `fillInJson`.
  */
 export function viewColumns(
-  { userId, userKey, deviceKey, wantsWholePdus }: Viewer,
+  { userId, userKey, deviceKey, wantsWholePdus, oversees }: Viewer,
   roomKey: Sql = sql`e.room_key`,
 ): Sql {
   /** Whether a user was erased, unless the viewer's latest join came before the erasure. */
@@ -119,7 +121,8 @@ export function viewColumns(
   return sql`
     e.event_id AS id, coalesce(e.position, e.event_key) AS position,
     coalesce(e.backfill_offset, 0) AS offset, e.follows_gap AS followsGap,
-    e.sender_member AS senderMember, coalesce(e.visibility, 'joined') AS visibility,
+    e.sender_member AS senderMember, 
+    ${oversees ? sql`'world_readable'` : sql`coalesce(e.visibility, 'joined')`} AS visibility,
     ${jsonOrFolder(wantsWholePdus ? WHOLE_PDU : CLIENTS_PART)} AS json,
     (SELECT room_id FROM rooms WHERE room_key = ${roomKey}) AS roomId,
     (SELECT version FROM rooms WHERE room_key = ${roomKey}) AS version,

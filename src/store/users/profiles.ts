@@ -56,9 +56,10 @@ export function writeProfileField(
     .map((changes) => changes > 0);
 }
 
-/** The profile's revision, if the user's rooms do not all have it yet. */
+/** The profile's revision, if the user's rooms do not all have it yet and no shadow ban stops it. */
 export const findUnspreadRevision = (userKey: number): Query<number | undefined> =>
-  sql`SELECT revision FROM profiles WHERE user_key = ${userKey} AND revision > spread_revision`
+  sql`SELECT revision FROM profiles JOIN users USING (user_key)
+      WHERE user_key = ${userKey} AND revision > spread_revision AND NOT shadow_banned`
     .first<{ revision: number }>()
     .map((row) => row?.revision);
 

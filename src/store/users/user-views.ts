@@ -3,7 +3,7 @@ import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import { type AdminList, readAdminList } from "../database/admin-lists.ts";
 import type { Database } from "../database/database.ts";
-import { type Query, type Sql, sql } from "../database/sql.ts";
+import { each, type Query, type Sql, sql } from "../database/sql.ts";
 import { sumOver, type Table } from "../database/table-scans.ts";
 import { LAST_ACTIVE } from "./last-active.ts";
 import { type Flags, keyOfUser } from "./users.ts";
@@ -15,6 +15,7 @@ export interface Account extends Facts {
   userKey: number;
   displayName: string | null;
   avatarUrl: string | null;
+  userType: string | null;
   createdAt: number;
   lastSeenAt: number | null;
 }
@@ -29,6 +30,7 @@ const USERS_WITH_DEVICES = usersTable(PAGE_LIMITS.rowsScanned / 5);
 const selectAccounts = (users: Sql): Sql => sql`
   SELECT user_id AS userId, user_key AS userKey, fields ->> 'displayname' AS displayName,
     fields ->> 'avatar_url' AS avatarUrl, created_at AS createdAt, admin, guest, locked, suspended,
+    shadow_banned AS shadowBanned, user_type AS userType,
     deactivated_at IS NOT NULL AS deactivated, erased_position IS NOT NULL AS erased,
     ${LAST_ACTIVE} AS lastSeenAt
   FROM ${users} LEFT JOIN profiles USING (user_key)`;
@@ -39,6 +41,7 @@ const accountOf = (row: Row): Account => ({
   guest: row.guest === 1,
   locked: row.locked === 1,
   suspended: row.suspended === 1,
+  shadowBanned: row.shadowBanned === 1,
   deactivated: row.deactivated === 1,
   erased: row.erased === 1,
 });
@@ -59,9 +62,8 @@ export const ACCOUNT_ORDERS = {
   is_guest: sql`guest`,
   locked: sql`locked`,
   deactivated: sql`deactivated_at IS NOT NULL`,
-  // Every user is alike in these two.
-  user_type: sql`user_id`,
-  shadow_banned: sql`user_id`,
+  user_type: sql`user_type`,
+  shadow_banned: sql`shadow_banned`,
 };
 
 /** The filters of a user search. A flag that is undefined matches every user. */
@@ -72,6 +74,8 @@ export interface AccountSearch extends Partial<
   name?: string;
   /** Part of the user ID. */
   id?: string;
+  /** User types to leave out. The empty one stands for users who have none. */
+  exceptTypes?: readonly string[];
   order: keyof typeof ACCOUNT_ORDERS;
   backwards?: boolean;
   from: number;
@@ -101,7 +105,8 @@ export async function listAccounts(
     wanted: sql`instr(lower(user_id), lower(${search.id?.trim() ?? ""})) > 0
       AND ${matches(sql`admin`, search.admin)} AND ${matches(sql`guest`, search.guest)}
       AND ${matches(sql`locked`, search.locked)}
-      AND ${matches(sql`deactivated_at IS NOT NULL`, search.deactivated)}`,
+      AND ${matches(sql`deactivated_at IS NOT NULL`, search.deactivated)}
+      AND coalesce(user_type, '') NOT IN (SELECT value FROM ${each(search.exceptTypes ?? [])})`,
     name: nameFor(name),
     search: name,
     rank: ACCOUNT_ORDERS[order],

@@ -13,7 +13,7 @@ export interface User {
 }
 
 /** What an admin may switch on and off for a user. */
-export type Flags = Record<"admin" | "locked" | "suspended", boolean>;
+export type Flags = Record<"admin" | "locked" | "suspended" | "shadowBanned", boolean>;
 
 export interface NewUser {
   userId: UserId;
@@ -105,11 +105,15 @@ export const setFlags = (userId: UserId, flags: Partial<Flags>): Query<unknown> 
   together([
     sql`UPDATE users
         SET admin = coalesce(${flags.admin}, admin), locked = coalesce(${flags.locked}, locked),
-          suspended = coalesce(${flags.suspended}, suspended)
+          suspended = coalesce(${flags.suspended}, suspended),
+          shadow_banned = coalesce(${flags.shadowBanned}, shadow_banned)
         WHERE user_id = ${userId}`.changes(),
     wakeUsers(keyOfUser(userId)),
     revokeAdminLogins(keyOfUser(userId)),
   ]);
+
+export const setUserType = (userId: UserId, type: string | null): Query<unknown> =>
+  sql`UPDATE users SET user_type = ${type} WHERE user_id = ${userId}`.changes();
 
 /** Fails the batch unless the user is still an admin, so that two cannot remove each other at once. */
 export const guardAdmin = (userId: UserId): Query<number> =>

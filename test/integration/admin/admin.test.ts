@@ -159,7 +159,7 @@ describe("users", () => {
     for (const change of [{ admin: false }, { locked: true }, { deactivated: true }]) {
       expect(await admin.put(self, change)).toBeRefused(403, "M_FORBIDDEN");
     }
-    expect(await admin.put(self, { user_type: "bot" })).toBeRefused(400, "M_BAD_JSON");
+    expect(await admin.put(self, { is_guest: true })).toBeRefused(400, "M_BAD_JSON");
   });
 
   test("a change that is refused in part changes nothing", async () => {
@@ -221,7 +221,7 @@ describe("users", () => {
     expect(await admin.put(url, { deactivated: false })).toBeRefused(403, "M_FORBIDDEN");
   });
 
-  test("a user's latest messages are redacted, and those that cannot be are listed", async () => {
+  test("a user's latest messages are redacted, also in a room that they have left", async () => {
     const [roomId, left] = [
       await alice.createRoom({ preset: "public_chat" }),
       await bob.createRoom(),
@@ -237,7 +237,8 @@ describe("users", () => {
     const { redact_id } = await ok(admin.post(`${at(`${V1}/user`, bob)}/redact`, request));
     await expect
       .poll(() => ok(admin.get(`${V1}/user/redact_status/${redact_id}`)), { timeout: 20_000 })
-      .toEqual({ status: "complete", failed_redactions: { [stranded]: expect.any(String) } });
+      .toEqual({ status: "complete", failed_redactions: {} });
+    expect((await ok(bob.get(path`/rooms/${left}/event/${stranded}`))).content).toEqual({});
     const { chunk } = await alice.messages(roomId, { limit: 100 });
     expect(chunk.flatMap(({ content }) => content.body ?? [])).toEqual(["Stop", "Early"]);
   });

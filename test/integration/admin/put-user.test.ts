@@ -29,7 +29,7 @@ test.each([
   expect(await admin.get(url)).toBeRefused(404, "M_NOT_FOUND");
 });
 
-test("a record can be read, edited and put back, as Ketesa does, but its links stay", async () => {
+test("a record can be read, edited and put back, as Ketesa does", async () => {
   const { userId } = await server.register("ann");
   await server.query(
     "INSERT INTO linked_identities SELECT 'https://id.example', 'ann', user_key FROM users WHERE user_id = ?",
@@ -42,7 +42,12 @@ test("a record can be read, edited and put back, as Ketesa does, but its links s
   expect(await ok(admin.put(url, record))).toEqual(record);
   const edited = await ok(admin.put(url, { ...record, ...form, displayname: "Ann" }));
   expect(edited).toEqual({ ...record, displayname: "Ann" });
-  expect(await admin.put(url, { external_ids: [] })).toBeRefused(400, "M_BAD_JSON");
+  const unknown = [{ auth_provider: "https://other.example", external_id: "ann" }];
+  expect(await admin.put(url, { external_ids: unknown })).toBeRefused(400, "M_INVALID_PARAM");
+
+  const threepids = [{ medium: "email", address: `${randomUUID()}@example.org` }];
+  const closing = { ...(await ok(admin.put(url, { threepids }))), ...form, deactivated: true };
+  expect(await ok(admin.put(url, closing))).toMatchObject({ deactivated: true, threepids: [] });
 });
 
 test("a name that does not fit the profile leaves the other fields unchanged", async () => {

@@ -93,6 +93,29 @@ test("the user directory finds somebody by the last of their 12,000 rooms", asyn
   expect(await search()).toMatchObject([{ user_id: bot.userId }]);
 });
 
+test("an admin's counts and estimates cover a room of 12,000 invites, and the rooms around it", async () => {
+  const [admin, host, guest] = await Promise.all([
+    registerAdmin(server),
+    server.register("host"),
+    server.register("guest"),
+  ]);
+  const invitingRoom = () => host.createRoom({ invite: [guest.userId] });
+  const [, crowded] = [await invitingRoom(), await invitingRoom(), await invitingRoom()];
+  const [invite] = (await host.messages(crowded)).chunk;
+  await copyEvent(server, invite.event_id, 12_000);
+
+  const counted = await ok(admin.get(ADMIN + path`/v1/users/${host.userId}/sent_invite_count`));
+  expect(counted).toEqual({ invite_count: 12_003 });
+  const [{ bytes }] = await server.query(
+    `SELECT sum(length(json) + 500) AS bytes FROM events JOIN event_json USING (event_key)
+     WHERE room_key = (SELECT room_key FROM rooms WHERE room_id = ?)`,
+    crowded,
+  );
+  const { rooms } = await ok(admin.get(`${ADMIN}/v1/statistics/database/rooms`));
+  const estimate = rooms.find((room: Json) => room.room_id === crowded).estimated_size;
+  expect(estimate / bytes).toBeCloseTo(1, 1);
+});
+
 test("notifications are merged in order from rooms that have too many to examine at once", async () => {
   const [alice, bob] = await Promise.all([server.register("alice"), server.register("bob")]);
   const rooms: string[] = [];

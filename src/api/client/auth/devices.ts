@@ -1,7 +1,7 @@
 // https://spec.matrix.org/v1.19/client-server-api/#device-management
 import * as z from "zod";
 import {
-  ensureAppserviceDevice,
+  ensureDevice,
   removeDevices,
   renameDevice,
   requireDevice,
@@ -67,9 +67,9 @@ export const deviceRoutes = [
       if (server.caller) {
         const id = parseShape(deviceId, params.deviceId, invalidParam);
         const device = { deviceId: id, displayName: body.display_name, address };
-        if (await ensureAppserviceDevice(server, requester, device)) return jsonReply({}, 201);
+        if (await ensureDevice(server, requester, device)) return jsonReply({}, 201);
       }
-      await renameDevice(server, requester, params.deviceId, body.display_name);
+      await renameDevice(server, requester, { ...params, displayName: body.display_name });
       return {};
     },
   }),

@@ -27,6 +27,7 @@ export const aliasRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/directory/room/:roomAlias",
     access: "user",
+    pretend: () => ({}),
     body: z.object({ room_id: roomId }),
     async handle({ server, requester, params, body }) {
       await createAlias(server, requester, { alias: params.roomAlias, roomId: body.room_id });
@@ -37,6 +38,7 @@ export const aliasRoutes: Route[] = [
     method: "DELETE",
     path: "/_matrix/client/v3/directory/room/:roomAlias",
     access: "user",
+    pretend: () => ({}),
     async handle({ server, requester, params }) {
       await removeAlias(server, requester, params.roomAlias);
       return {};
@@ -64,6 +66,7 @@ export const aliasRoutes: Route[] = [
     method: "PUT",
     path: "/_matrix/client/v3/directory/list/room/:roomId",
     access: "user",
+    pretend: () => ({}),
     body: z.object({ visibility: optional(z.enum(["public", "private"])) }),
     async handle({ server, requester, params, body }) {
       await publishRoom(server, requester, { ...params, published: body.visibility !== "private" });

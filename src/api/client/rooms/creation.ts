@@ -6,6 +6,7 @@ import { PRESETS, type RoomOptions } from "../../../features/rooms/first-events.
 import { isPublisher } from "../../../features/rooms/publish.ts";
 import { inviteByAddress } from "../../../features/rooms/threepid-invite.ts";
 import { upgradeRoom } from "../../../features/rooms/upgrade.ts";
+import { randomToken } from "../../../platform/random.ts";
 import { type Route, route } from "../../http/route.ts";
 import { anyObject, optional, userId } from "../../http/schemas.ts";
 import { addressee } from "../../http/threepid-fields.ts";
@@ -13,6 +14,9 @@ import { addressee } from "../../http/threepid-fields.ts";
 const MAX_THREEPID_INVITES = 20;
 const MAX_INVITES = 200;
 const MAX_INITIAL_STATE = 200;
+
+/** A user under a shadow ban gets their room, but nobody hears of it. */
+const UNANNOUNCED = { invite: [], invite_3pid: [], visibility: "private" as const };
 
 const stateEvent = z.object({
   type: z.string().min(1),
@@ -40,7 +44,8 @@ export const creationRoutes: Route[] = [
       power_level_content_override: optional(anyObject),
       initial_state: optional(z.array(stateEvent).max(MAX_INITIAL_STATE)),
     }),
-    async handle({ server, requester, body, exactBody }) {
+    async handle({ server, requester, body: asked, exactBody }) {
+      const body = requester.shadowBanned ? { ...asked, ...UNANNOUNCED } : asked;
       const { invite_3pid: addressees = [] } = body;
       for (const { idServer } of addressees) requireTrusted(server, idServer);
       // Whatever becomes an event's content is taken as it was sent.
@@ -74,6 +79,7 @@ export const creationRoutes: Route[] = [
     path: "/_matrix/client/v3/rooms/:roomId/upgrade",
     access: "user",
     rate: "createRoom",
+    pretend: () => ({ replacement_room: `!${randomToken(32)}` }),
     body: z.object({ new_version: z.string(), additional_creators: optional(z.array(userId)) }),
     async handle({ server, requester, params: { roomId }, body }) {
       const upgrade = {

@@ -8,12 +8,18 @@ import { parseJsonInput } from "../../http/input.ts";
 import { type Route, route } from "../../http/route.ts";
 import { count } from "../../http/schemas.ts";
 
-const page = z.object({
+export const contextQuery = z.object({
   limit: count(LIMITS.eventsPerPage).default(10),
   filter: z
     .string()
     .transform((text) => (text ? parseJsonInput(roomEventFilter, text).shaped : undefined))
     .optional(),
+});
+
+export const messagesQuery = contextQuery.extend({
+  dir: z.enum(["b", "f"]).default("f"),
+  from: z.string().optional(),
+  to: z.string().optional(),
 });
 
 export const historyRoutes: Route[] = [
@@ -23,11 +29,7 @@ export const historyRoutes: Route[] = [
     access: "user",
     recallsCaller: "to read",
     guests: true,
-    query: page.extend({
-      dir: z.enum(["b", "f"]).default("f"),
-      from: z.string().optional(),
-      to: z.string().optional(),
-    }),
+    query: messagesQuery,
     async handle({ server, requester, params: { roomId }, query }) {
       const request = await withOwnTokens(server, roomId, query);
       const messages = await readMessages(server, requester, roomId, request);
@@ -46,7 +48,7 @@ export const historyRoutes: Route[] = [
     path: "/_matrix/client/v3/rooms/:roomId/context/:eventId",
     access: "user",
     guests: true,
-    query: page,
+    query: contextQuery,
     handle: ({ server, requester, params, query }) => readContext(server, requester, params, query),
   }),
 ];

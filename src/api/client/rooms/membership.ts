@@ -37,6 +37,10 @@ async function resolveRoom({
   return { roomId, via: [...via, ...servers] };
 }
 
+/** A user under a shadow ban may join and leave, but shows others nothing that they have written. */
+const shownBy = ({ shadowBanned }: Requester, content: JsonObject): JsonObject =>
+  shadowBanned ? { displayname: undefined, avatar_url: undefined } : content;
+
 interface JoinCall {
   server: Server;
   requester: Requester;
@@ -55,7 +59,11 @@ async function join(
     const { sender: inviter } = body.third_party_signed;
     await exchangeThreepidInvite(server, { roomId, sender: inviter, target: sender, signed });
   }
-  const content = { ...exactBody(), third_party_signed: undefined, reason: body.reason };
+  const content = shownBy(requester, {
+    ...exactBody(),
+    third_party_signed: undefined,
+    reason: body.reason,
+  });
   await changeMembership(server, { roomId, via, action: "join", sender, target: sender, content });
   return { room_id: roomId };
 }
@@ -68,6 +76,7 @@ const moderationRoute = (
     method: "POST",
     path,
     access: "user",
+    pretend: () => ({}),
     body: withReason.extend({ user_id: userId }),
     async handle({ server, requester, params: { roomId }, body: { user_id: target, reason } }) {
       await changeMembership(server, {
@@ -112,6 +121,7 @@ export const membershipRoutes: Route[] = [
         body,
       } = call;
       const { roomId, via } = await resolveRoom(call);
+      if (call.requester.shadowBanned) return { room_id: roomId };
       await changeMembership(server, {
         roomId,
         via,
@@ -127,6 +137,7 @@ export const membershipRoutes: Route[] = [
     method: "POST",
     path: "/_matrix/client/v3/rooms/:roomId/invite",
     access: "user",
+    pretend: () => ({}),
     body: withReason.extend({ user_id: optional(userId), medium: optional(z.string()) }),
     async handle({
       server,
@@ -155,13 +166,13 @@ export const membershipRoutes: Route[] = [
     whileSuspended: true,
     body: withReason,
     emptyBody: true,
-    async handle({ server, requester: { userId: sender }, params: { roomId }, body }) {
+    async handle({ server, requester, params: { roomId }, body }) {
       await changeMembership(server, {
         roomId,
         action: "leave",
-        sender,
-        target: sender,
-        content: body,
+        sender: requester.userId,
+        target: requester.userId,
+        content: shownBy(requester, body),
       });
       return {};
     },

@@ -1,9 +1,12 @@
 // https://spec.matrix.org/v1.19/client-server-api/#sending-events-to-a-room
 import * as z from "zod";
+import { pretendEventId } from "../../../core/requester/restrictions.ts";
 import { redactEvent, sendMessageEvent, sendStateEvent } from "../../../features/rooms/send.ts";
 import { type Route, route } from "../../http/route.ts";
 import { anyObject, optional } from "../../http/schemas.ts";
 import { readTimestamp } from "./timestamp.ts";
+
+const pretend = (): object => ({ event_id: pretendEventId() });
 
 export const sendingRoutes: Route[] = [
   route({
@@ -13,6 +16,7 @@ export const sendingRoutes: Route[] = [
     recallsCaller: "to write",
     guests: true,
     whileSuspended: true,
+    pretend,
     body: anyObject,
     async handle({
       server,
@@ -44,6 +48,7 @@ export const sendingRoutes: Route[] = [
     access: "user",
     recallsCaller: "to write",
     guests: true,
+    pretend,
     body: anyObject,
     async handle({
       server,
@@ -70,6 +75,7 @@ export const sendingRoutes: Route[] = [
     access: "user",
     recallsCaller: "to write",
     whileSuspended: true,
+    pretend,
     body: z.object({ reason: optional(z.string()) }),
     async handle({
       server,

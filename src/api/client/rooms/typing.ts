@@ -13,6 +13,7 @@ export const typingRoutes: Route[] = [
     path: "/_matrix/client/v3/rooms/:roomId/typing/:userId",
     access: "user",
     guests: true,
+    pretend: () => ({}),
     body: z.object({ typing: z.boolean(), timeout: optional(z.number()) }),
     async handle({ server, requester, params, body: { typing, timeout = DEFAULT_TIMEOUT_MS } }) {
       const { userId } = requireOwner(requester, params);

@@ -132,7 +132,7 @@ export const devicePages = [
     form: z.object({ name: deviceName.default("") }),
     handle: (call) =>
       withDevice(call, async (device) => {
-        await renameDevice(call.server, call.session, device.deviceId, call.form.name);
+        await renameDevice(call.server, call.session, { ...device, displayName: call.form.name });
         return { redirect: urlOf(device), done: "The device has been renamed." };
       }),
   }),
