@@ -9,6 +9,7 @@ import {
   type ObjectPlace,
 } from "../../src/platform/archive.ts";
 import { BACKUP_LIMITS } from "../../src/platform/limits/backup.ts";
+import { SEGMENT_TABLES } from "../../src/store/segments/objects.ts";
 import { type Connection, ServerError } from "../client/connection.ts";
 import { ArchiveWriter, type Contents } from "./archive.ts";
 import { DatabaseCopy, type Step } from "./copy-database.ts";
@@ -173,7 +174,7 @@ class ServerCopy {
       await this.#archive.addJson("rows", { table: table.name, rows });
       counts[table.name] = (counts[table.name] ?? 0) + rows.length;
       this.#options.progress("Writing", tables.indexOf(table), tables.length);
-      if (table.name !== "media_content" && table.name !== "segments") continue;
+      if (table.name !== "media_content" && !SEGMENT_TABLES.includes(table.name)) continue;
       for (const row of rows) {
         const [folder = "", sha256, md5] = ["folder", "sha256", "md5"].map((column) =>
           row[table.columns.indexOf(column)]?.toString(),

@@ -21,11 +21,12 @@ export const help = `Usage: myelin history lost [flags]
        myelin history repair FILE [flags]
        myelin history give-up FOLDER... [--yes] [flags]
 
-Old history is kept in R2, in segments. Nobody can scroll past one that is missing or damaged.
+Old history and backed-up room keys are kept in R2, in segments. Nobody can read past one that is
+missing or damaged.
 
 lost reads every segment, and lists those.
 repair puts back each that the backup FILE has, and changes nothing else.
-give-up removes their messages from their rooms for good, so that older ones can be reached again.
+give-up removes their messages or keys for good, so that the rest can be reached again.
 
 ${connectionHelp}`;
 
@@ -98,7 +99,7 @@ export async function run(args: string[], workingDir: string): Promise<void> {
     report(lost);
   } else if (action === "give-up" && names.length > 0) {
     const connection = connect(values, workingDir);
-    if (!values.yes) await requireConsent("Remove these segments' messages for good?");
+    if (!values.yes) await requireConsent("Remove these segments' messages or keys for good?");
     for (const folder of names) {
       await connection.json("DELETE", withQuery({ folder }));
       console.log(`Gave up ${printable(folder)}.`);

@@ -99,15 +99,11 @@ export interface KeyExport {
   old_verify_keys: Record<string, { key: string; expired_ts: number }>;
 }
 
-/** A segment of moved history whose object R2 has lost, and which an archive may have. */
-export interface LostSegment {
-  folder: string;
-  problem: "missing" | "damaged";
-  room_id: string;
-  events: number;
-  earliest_ts: number;
-  latest_ts: number;
-}
+/** A segment of moved history or of backed-up keys whose object R2 has lost, and which an archive may have. */
+export type LostSegment = { folder: string; problem: "missing" | "damaged" } & (
+  | { room_id: string; events: number; earliest_ts: number; latest_ts: number }
+  | { user_id: string; keys: number }
+);
 
 export interface LostSegmentsPage {
   segments: LostSegment[];
@@ -117,7 +113,10 @@ export interface LostSegmentsPage {
 const dayOf = (time: number): string => new Date(time).toJSON()?.slice(0, 10) ?? "an unknown day";
 
 export function describeLost(segment: LostSegment): string {
-  const { folder, problem, events, room_id, earliest_ts, latest_ts } = segment;
+  const { folder, problem } = segment;
+  if ("keys" in segment)
+    return `${folder} is ${problem}: ${segment.keys} backed-up room keys of ${segment.user_id}.`;
+  const { events, room_id, earliest_ts, latest_ts } = segment;
   return `${folder} is ${problem}: ${events} events of ${room_id}, from ${dayOf(earliest_ts)} to ${dayOf(latest_ts)}.`;
 }
 

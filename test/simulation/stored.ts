@@ -1,5 +1,10 @@
 // Reads what a server holds of some rooms, in D1 and in segments, without the product's readers.
-import { decodeSegment, EVENT_COLUMNS, locatorsOf } from "../../src/store/segments/format.ts";
+import {
+  decodeContents,
+  EVENT_COLUMNS,
+  locatorsOf,
+  type MovedEvent,
+} from "../../src/store/segments/format.ts";
 import { objectKeyOf } from "../../src/store/segments/objects.ts";
 import type { Json, Server } from "../support/index.ts";
 
@@ -33,7 +38,10 @@ export async function readStoredEvents(
   for (const { segment_key, folder, events: count } of segments) {
     const object = await server.meter.command("readR2", objectKeyOf(folder));
     if (object === null) throw broken(`a row points at the missing ${folder}`);
-    const held = decodeSegment(folder, Buffer.from(object, "base64"));
+    const held = decodeContents<{ events: MovedEvent[] }>(
+      folder,
+      Buffer.from(object, "base64"),
+    ).events;
     if (held.length !== count) throw broken(`${folder} has ${held.length} of ${count} events`);
     for (const event of held) {
       if (events.has(event.event_key)) throw broken(`${event.event_id} is in two segments`);

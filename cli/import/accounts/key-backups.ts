@@ -95,6 +95,11 @@ export const keyBackups: Converter = {
   },
   counts: [
     rowCount(BACKUPS, "e2e_room_keys_versions", "key_backups"),
-    rowCount(KEYS, "e2e_room_keys", "backup_sessions"),
+    {
+      subject: KEYS,
+      source: "SELECT count(*) FROM e2e_room_keys",
+      draft:
+        "SELECT (SELECT count(*) FROM backup_sessions) + (SELECT total(live_count) FROM key_segments)",
+    },
   ],
 };

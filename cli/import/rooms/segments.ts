@@ -1,7 +1,7 @@
 // Runs the server's own mover on the draft, so that what is loaded into D1 is within its target.
 import { type Host, takeMoveStep } from "../../../src/core/segments/move-step.ts";
 import { MEGABYTE } from "../../../src/platform/limits/media.ts";
-import { objectKeyOf } from "../../../src/store/segments/objects.ts";
+import { objectKeyOf, SEGMENT_TABLES } from "../../../src/store/segments/objects.ts";
 import type { Converter } from "../frame/converter.ts";
 import type { Draft } from "../frame/draft.ts";
 
@@ -28,7 +28,10 @@ export const segments: Converter = {
     const size = draft.bytes;
     for (let step = await takeMoveStep(host); step; step = await takeMoveStep(host, step))
       progress(size - draft.bytes, size - databaseTargetBytes);
-    for (const { folder } of draft.iterate<{ folder: string }>("SELECT folder FROM segments"))
+    const folders = SEGMENT_TABLES.map((table) => `SELECT folder FROM ${table}`).join(
+      " UNION ALL ",
+    );
+    for (const { folder } of draft.iterate<{ folder: string }>(folders))
       await draft.addFile(folder, readObject(draft, objectKeyOf(folder)));
     draft.run("DELETE FROM retired_segments");
     draft.run("UPDATE history_mover SET exhausted = 0, resting = 0");

@@ -1,5 +1,5 @@
-// Moves the oldest history to R2 while the database is above its target, and rewrites the segments
-// whose events have been recalled. docs/contributing/segments.md explains the design.
+// Moves backed-up keys and the oldest history to R2 while the database is above its target, and rewrites
+// the segments whose events have been recalled. docs/contributing/segments.md explains the design.
 import { moveHistoryJob } from "./move-job.ts";
 import { type Server, stampOf } from "../server/server.ts";
 import { objectStub } from "../../platform/bindings.ts";
@@ -13,8 +13,9 @@ import {
   readMoverState,
 } from "../../store/operations/movable-events.ts";
 import { applyMoves } from "../../store/operations/segment-writes.ts";
+import type { Storage } from "../../store/segments/write.ts";
 import { moverFor, type Progress, takeMoveStep } from "./move-step.ts";
-import { prepareRewrite, type Storage } from "./write-segments.ts";
+import { prepareRewrite } from "./write-segments.ts";
 
 /** The steps in one pass of upkeep, and how long the job leaves upkeep to work alone. */
 const STEPS_PER_PASS = 3;

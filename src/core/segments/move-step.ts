@@ -1,6 +1,6 @@
 // One step of moving history. It needs no bindings, so an import runs it in Node on a SQLite file.
 import { MEGABYTE } from "../../platform/limits/media.ts";
-import { SEGMENT_LIMITS } from "../../platform/limits/segments.ts";
+import { KEY_SEGMENT_LIMITS, SEGMENT_LIMITS } from "../../platform/limits/segments.ts";
 import { DatabaseError } from "../../store/database/database.ts";
 import { readDatabaseBytes } from "../../store/operations/activity.ts";
 import {
@@ -21,7 +21,9 @@ import {
 } from "../../store/operations/segment-writes.ts";
 import { isTracking } from "../../store/operations/backup-tracking.ts";
 import type { Segment } from "../../store/segments/segments.ts";
-import { type Mover, prepareMove, prepareRewrite, type Storage } from "./write-segments.ts";
+import type { Mover, Storage } from "../../store/segments/write.ts";
+import { type KeyProgress, moveKeys } from "./move-keys.ts";
+import { prepareMove, prepareRewrite } from "./write-segments.ts";
 
 /**
  * One room's events share their pages with other rooms', so moving them may free no page, and a full
@@ -39,6 +41,7 @@ export interface Host extends Storage {
 }
 
 export interface Progress {
+  keys?: KeyProgress;
   /** The key after which the search goes on, and whether it has covered all before that. */
   search?: { after: number; isFromStart: boolean };
   /** Rooms and segments that can make no progress in this run. */
@@ -127,6 +130,17 @@ async function moveOldest(
   return undefined;
 }
 
+/** Backed-up keys move first, since they are read far less than old messages are. */
+async function moveNext(
+  host: Host,
+  state: MoverState,
+  { keys, ...progress }: Progress,
+): Promise<Progress | undefined> {
+  const fewest = Math.min(KEY_SEGMENT_LIMITS.fewestMoved, host.targetMegabytes);
+  const next = keys && (await moveKeys(host, { ...state, fewest }, keys));
+  return next ? { ...progress, keys: next } : moveOldest(host, state, progress);
+}
+
 async function rewrite(
   host: Host,
   state: MoverState,
@@ -142,10 +156,10 @@ async function rewrite(
 const isAboveTarget = ({ targetMegabytes }: Host, bytes: number): boolean =>
   bytes > targetMegabytes * MEGABYTE;
 
-/** Rewrites a stale segment, or else moves some history. Undefined if there is no more to do. */
+/** Rewrites a stale segment, or else moves some keys or history. Undefined if there is no more to do. */
 export async function takeMoveStep(
   host: Host,
-  progress: Progress = { skippedRooms: [], skippedSegments: [], fullSteps: 0 },
+  progress: Progress = { keys: { after: 0 }, skippedRooms: [], skippedSegments: [], fullSteps: 0 },
 ): Promise<Progress | undefined> {
   const { state, bytes, stale, isBackingUp } = await host.db.batch({
     state: readMoverState(),
@@ -157,8 +171,9 @@ export async function takeMoveStep(
   if (isBackingUp) return undefined;
   try {
     if (stale && progress.fullSteps === 0) return await rewrite(host, state, stale, progress);
-    if (isAboveTarget(host, bytes))
-      return state.isResting ? undefined : await moveOldest(host, state, progress);
+    // A backup's move is finished once begun, or its first segments would be rewritten most often.
+    if (isAboveTarget(host, bytes) || progress.keys?.moving)
+      return state.isResting ? undefined : await moveNext(host, state, progress);
   } catch (error) {
     if (!(error instanceof DatabaseError && error.isFull) || progress.fullSteps > 0) throw error;
     return { ...progress, fullSteps: WHEN_FULL.steps };

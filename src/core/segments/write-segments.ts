@@ -1,9 +1,6 @@
 // Prepares a move: reads its events, writes their segments to R2, and reads those back. Nothing in
 // D1 changes until the caller applies it.
-import { createHash } from "node:crypto";
-import { isDeepStrictEqual } from "node:util";
 import { SEGMENT_LIMITS } from "../../platform/limits/segments.ts";
-import type { Database } from "../../store/database/database.ts";
 import { FOREVER } from "../../store/database/stream.ts";
 import {
   findNeighbours,
@@ -13,20 +10,10 @@ import {
   type Run,
 } from "../../store/operations/movable-events.ts";
 import type { Move, NewSegment } from "../../store/operations/segment-writes.ts";
-import { encodeSegment, type MovedEvent } from "../../store/segments/format.ts";
-import { newFolder } from "../../store/segments/objects.ts";
+import type { MovedEvent } from "../../store/segments/format.ts";
 import { ignoreUnreadable, readSegment } from "../../store/segments/read.ts";
 import type { Place, Segment } from "../../store/segments/segments.ts";
-
-export interface Storage {
-  db: Database;
-  bucket: R2Bucket;
-  putObject: (folder: string, bytes: Uint8Array) => Promise<unknown>;
-}
-
-export interface Mover extends Storage {
-  takeSegmentKey: () => number;
-}
+import { type Mover, writeContents } from "../../store/segments/write.ts";
 
 /** A segment that is to be rewritten, with what it holds. */
 interface Base {
@@ -70,24 +57,6 @@ function cut(placed: readonly { event: MovedEvent; place: Place }[]): Part[] {
   return parts;
 }
 
-async function writeSegment(
-  { bucket, putObject }: Mover,
-  segment: Omit<NewSegment, "folder" | "bytes" | "md5">,
-): Promise<NewSegment> {
-  const folder = newFolder(segment.key);
-  const bytes = encodeSegment(folder, segment.events);
-  await putObject(folder, bytes);
-  const readBack = await readSegment(bucket, { folder }).catch(ignoreUnreadable);
-  if (!isDeepStrictEqual(readBack, segment.events))
-    throw new Error("A segment did not read back as it was written");
-  return {
-    ...segment,
-    folder,
-    bytes: bytes.length,
-    md5: createHash("md5").update(bytes).digest("hex"),
-  };
-}
-
 /** Merges a segment, its recalled events and events that are new to it. Any may be absent. */
 async function merge(
   mover: Mover,
@@ -109,9 +78,14 @@ async function merge(
   // Search and retention go through segments by key, so one that gains an event takes a new key.
   const heir = parts.find(({ events }) => events.every((event) => kept.includes(event)));
   const written = await Promise.all(
-    parts.map((part) => {
+    parts.map(async (part) => {
       const key = base && part === heir ? base.segment.key : mover.takeSegmentKey();
-      return writeSegment(mover, { ...part, key, roomKey });
+      return {
+        ...part,
+        key,
+        roomKey,
+        ...(await writeContents(mover, key, { events: part.events })),
+      };
     }),
   );
   const replaced = base && { ...base, recalledKeys };

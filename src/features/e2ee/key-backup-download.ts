@@ -3,28 +3,48 @@ import type { Server } from "../../core/server/server.ts";
 import { notFound } from "../../protocol/errors.ts";
 import { JsonStream } from "../../protocol/json-stream.ts";
 import { type JsonObject, parseJsonObject } from "../../protocol/json.ts";
-import { type BackupSession, listSessions, type Scope } from "../../store/e2ee/backup-sessions.ts";
-import { type BackupId, findBackup } from "../../store/e2ee/key-backups.ts";
+import {
+  compareKeys,
+  firstIn,
+  isInScope,
+  justAfter,
+  type KeyId,
+  type Scope,
+} from "../../store/e2ee/backup-ranges.ts";
+import { listSessions, mergeSessions } from "../../store/e2ee/backup-sessions.ts";
+import { type BackupId, type BackupSession, findBackup } from "../../store/e2ee/key-backups.ts";
+import { listKeySegments, readKeySegment } from "../../store/e2ee/key-segments.ts";
 import { requireBackup } from "./key-backup-versions.ts";
 
-/**
- * At this page size, the largest backup takes a quarter of the calls to D1 that a request may make.
- */
+/** A page ends at either of these, so the largest backup takes a third of the calls to D1 that a request may make. */
 const SESSIONS_PER_PAGE = 1000;
+const SEGMENTS_PER_PAGE = 4;
 
-/** Every page checks the backup, so that one deleted halfway does not pass for complete. */
-async function readPage(
-  { db }: Server,
-  id: BackupId,
-  scope: Scope,
-  after?: BackupSession,
-): Promise<BackupSession[]> {
-  const [backup, sessions] = await db.batch([
+interface Page {
+  sessions: BackupSession[];
+  next: KeyId | undefined;
+}
+
+/**
+ * One batch reads the rows and the segments' names, so a key that is moving is found in one or the
+ * other. It also checks the backup, so that one deleted halfway does not pass for complete.
+ */
+async function readPage({ db }: Server, id: BackupId, scope: Scope, from: KeyId): Promise<Page> {
+  const [backup, rows, segments] = await db.batch([
     findBackup(id),
-    listSessions(id, scope, { after, limit: SESSIONS_PER_PAGE }),
+    listSessions(id, scope, { from, limit: SESSIONS_PER_PAGE, segments: SEGMENTS_PER_PAGE }),
+    listKeySegments(id, scope, { from, limit: SEGMENTS_PER_PAGE }),
   ]);
   requireBackup(backup);
-  return sessions;
+  const end = rows[SESSIONS_PER_PAGE - 1] ?? segments[SEGMENTS_PER_PAGE - 1]?.last;
+  const isReached = (key: KeyId): boolean => !end || compareKeys(key, end) <= 0;
+  const held = await Promise.all(
+    segments.filter(({ first }) => isReached(first)).map((each) => readKeySegment(db.bucket, each)),
+  );
+  const moved = held
+    .flat()
+    .filter((key) => isInScope(key, scope) && compareKeys(key, from) >= 0 && isReached(key));
+  return { sessions: mergeSessions(moved, rows), next: end && justAfter(end) };
 }
 
 const keyJson = ({ firstMessageIndex, forwardedCount, isVerified, data }: BackupSession): string =>
@@ -36,7 +56,7 @@ export async function readKey(
   id: BackupId,
   scope: Required<Scope>,
 ): Promise<JsonObject> {
-  const [session] = await readPage(server, id, scope);
+  const [session] = (await readPage(server, id, scope, scope)).sessions;
   if (!session) throw notFound("The backup has no such key");
   return parseJsonObject(keyJson(session));
 }
@@ -50,7 +70,6 @@ export const streamKeys = (
 
 async function* piecesOf(server: Server, id: BackupId, scope: Scope): AsyncGenerator<string> {
   const byRoom = scope.roomId === undefined;
-  let page: BackupSession[];
   let last: BackupSession | undefined;
 
   const entryOf = (session: BackupSession): string => {
@@ -62,9 +81,10 @@ async function* piecesOf(server: Server, id: BackupId, scope: Scope): AsyncGener
   };
 
   yield byRoom ? '{"rooms":{' : '{"sessions":{';
-  do {
-    page = await readPage(server, id, scope, last);
-    yield page.map(entryOf).join("");
-  } while (page.length === SESSIONS_PER_PAGE);
+  for (let from: KeyId | undefined = firstIn(scope); from;) {
+    const { sessions, next }: Page = await readPage(server, id, scope, from);
+    yield sessions.map(entryOf).join("");
+    from = next;
+  }
   yield byRoom && last ? "}}}}" : "}}";
 }

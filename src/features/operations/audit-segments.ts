@@ -21,7 +21,7 @@ import {
   objectKeyOf,
   segmentKeyOf,
 } from "../../store/segments/objects.ts";
-import { readSegment, SegmentUnreadable } from "../../store/segments/read.ts";
+import { readContents, SegmentUnreadable } from "../../store/segments/read.ts";
 import { retireFolders } from "../../store/segments/retirement.ts";
 
 /** The most that R2 lists or deletes in one call. */
@@ -76,7 +76,7 @@ export const examineSegments = (
     segments,
     async (segment) => {
       try {
-        await readSegment(env.MEDIA, segment);
+        await readContents(env.MEDIA, segment.folder);
         return { ...segment, problem: null };
       } catch (error) {
         if (!(error instanceof SegmentUnreadable)) throw error;

@@ -3,7 +3,12 @@ import { createHash } from "node:crypto";
 import type { Server } from "../../core/server/server.ts";
 import type { LostSegment, LostSegmentsPage } from "../../platform/archive.ts";
 import { invalidParam, notFound } from "../../protocol/errors.ts";
-import { together } from "../../store/database/sql.ts";
+import { type Query, together } from "../../store/database/sql.ts";
+import {
+  type DescribedKeySegment,
+  describeKeySegment,
+  dropKeySegments,
+} from "../../store/e2ee/key-segments.ts";
 import { putOriginal } from "../../store/media/media-bucket.ts";
 import {
   type AuditedSegment,
@@ -17,7 +22,7 @@ import {
   describeSegment,
   listStubs,
 } from "../../store/segments/lost.ts";
-import { ignoreUnreadable, readSegment } from "../../store/segments/read.ts";
+import { ignoreUnreadable, readContents } from "../../store/segments/read.ts";
 import { forgetMovedInSearch } from "../../store/segments/retirement.ts";
 import { guardSegments } from "../../store/segments/segments.ts";
 import { type Admin, logAction } from "../../store/server/admin-log.ts";
@@ -33,6 +38,13 @@ import { conflict } from "./backup/steps.ts";
  */
 export const SEGMENTS_READ = 250;
 
+type Described = DescribedSegment | DescribedKeySegment;
+
+const describe = (folder: string): Query<Described | undefined> =>
+  together([describeSegment(folder), describeKeySegment(folder)]).map(
+    ([ofEvents, ofKeys]) => ofEvents ?? ofKeys,
+  );
+
 /** Describes those of the examined segments that could not be read. */
 export async function describeLostAmong(
   server: Server,
@@ -40,10 +52,12 @@ export async function describeLostAmong(
 ): Promise<LostSegment[]> {
   const lost = examined.flatMap(({ folder, problem }) => (problem ? { folder, problem } : []));
   if (lost.length === 0) return [];
-  const described = await server.db.batch(lost.map(({ folder }) => describeSegment(folder)));
-  return lost.flatMap((segment, index) => {
-    if (!described[index]) return [];
-    const { roomId, events, earliestAt, latestAt } = described[index];
+  const described = await server.db.batch(lost.map(({ folder }) => describe(folder)));
+  return lost.flatMap((segment, index): LostSegment | [] => {
+    const found = described[index];
+    if (!found) return [];
+    if ("userId" in found) return { ...segment, user_id: found.userId, keys: found.keys };
+    const { roomId, events, earliestAt, latestAt } = found;
     return { ...segment, room_id: roomId, events, earliest_ts: earliestAt, latest_ts: latestAt };
   });
 }
@@ -59,8 +73,8 @@ export async function listLostSegments(server: Server, from: number): Promise<Lo
   };
 }
 
-async function requireSegment({ db }: Server, folder: string): Promise<DescribedSegment> {
-  const segment = await db.run(describeSegment(folder));
+async function requireSegment({ db }: Server, folder: string): Promise<Described> {
+  const segment = await db.run(describe(folder));
   if (!segment) throw notFound("No segment has that folder");
   return segment;
 }
@@ -77,16 +91,37 @@ export async function putSegmentBack(
   await putOriginal(server.env, folder, bytes);
   await server.db.batch([
     markProblem({ ...segment, problem: null }),
-    logAction(admin, { action: "Put history back", target: segment.roomId, detail: folder }),
+    logAction(
+      admin,
+      "userId" in segment
+        ? { action: "Put backed-up keys back", target: segment.userId, detail: folder }
+        : { action: "Put history back", target: segment.roomId, detail: folder },
+    ),
   ]);
 }
 
-/** Removes an unreadable segment's events from its room, so that reading goes on past them. */
+/** Removes an unreadable segment's events from its room, or its keys from their backup, so that reading goes on past them. */
 export async function giveSegmentUp(server: Server, admin: Admin, folder: string): Promise<void> {
   const segment = await requireSegment(server, folder);
-  if (await readSegment(server.env.MEDIA, segment).catch(ignoreUnreadable))
+  if (await readContents(server.env.MEDIA, folder).catch(ignoreUnreadable))
     throw conflict("That segment can be read, so nothing is lost");
-  const { roomId } = segment;
+  if (!("userId" in segment)) return giveHistoryUp(server, admin, segment);
+  await server.db.batch([
+    dropKeySegments([segment]),
+    logAction(admin, {
+      action: "Gave up lost backed-up keys",
+      target: segment.userId,
+      detail: folder,
+    }),
+  ]);
+}
+
+async function giveHistoryUp(
+  server: Server,
+  admin: Admin,
+  segment: DescribedSegment,
+): Promise<void> {
+  const { roomId, folder } = segment;
   const indexed = await findLostMessages(server, segment);
   const stubs = await server.db.run(listStubs(segment));
   const isDone = await commitErasure(

@@ -43,6 +43,7 @@ import capitals from "../../../migrations/0042_capitals.sql";
 import scopedTokens from "../../../migrations/0043_scoped_tokens.sql";
 import autoJoins from "../../../migrations/0044_auto_joins.sql";
 import adminTools from "../../../migrations/0045_admin_tools.sql";
+import keySegments from "../../../migrations/0046_key_segments.sql";
 import { type Database, DatabaseError, violates } from "./database.ts";
 import { type Query, Sql, sql, together } from "./sql.ts";
 
@@ -92,6 +93,7 @@ export const MIGRATIONS: Record<string, string> = {
   "0043_scoped_tokens.sql": scopedTokens,
   "0044_auto_joins.sql": autoJoins,
   "0045_admin_tools.sql": adminTools,
+  "0046_key_segments.sql": keySegments,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

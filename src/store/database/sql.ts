@@ -168,7 +168,10 @@ export function guard(...conditions: readonly [Sql, ...Sql[]]): Query<number> {
 /** The name of a table, a column or a trigger that is known only when the server runs. */
 export const named = (name: string): Sql => new Sql(`"${name.replaceAll('"', '""')}"`, []);
 
-export const joined = (parts: readonly Sql[], separator: ", " | " AND " | " + " = ", "): Sql =>
+export const joined = (
+  parts: readonly Sql[],
+  separator: ", " | " AND " | " + " | " UNION ALL " = ", ",
+): Sql =>
   new Sql(
     parts.map(({ text }) => text).join(separator),
     parts.flatMap(({ values }) => values),

@@ -1,7 +1,11 @@
-// A user's backup versions. Their totals are kept by backup-sessions.ts, with the rows they count.
+// A user's backup versions. Their totals are kept by backup-sessions.ts and key-segments.ts, with what they count.
 import { KEY_BACKUP_LIMITS } from "../../platform/limits/e2ee.ts";
+import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
+import { KEY_SEGMENT_LIMITS } from "../../platform/limits/segments.ts";
 import { guard, type Query, type Sql, sql, together } from "../database/sql.ts";
 import { HEAD } from "../database/stream.ts";
+import { readSlice } from "../database/table-scans.ts";
+import type { KeyId } from "./backup-ranges.ts";
 
 export interface BackupId {
   userKey: number;
@@ -18,6 +22,15 @@ export interface Backup extends BackupSettings {
   version: number;
   etag: number;
   count: number;
+}
+
+/** A room key in a backup. Segments store it with these names. */
+export interface BackupSession extends KeyId {
+  isVerified: number;
+  firstMessageIndex: number;
+  forwardedCount: number;
+  /** JSON text. */
+  data: string;
 }
 
 /** NULL if there is no such backup, or it has been deleted. */
@@ -40,6 +53,24 @@ export const findBackup = (id: BackupId): Query<Backup | undefined> => findByKey
 
 export const findCurrentBackup = (userKey: number): Query<Backup | undefined> =>
   findByKey(keyOfCurrent(userKey));
+
+/** Searches the next slice of all backups for one with enough keys in D1 to be worth rewriting its segments. */
+export const findBackupToMove = (
+  after: number,
+  fewest: number,
+): Query<{ due: { key: number; id: BackupId } | undefined; next: number | undefined }> =>
+  readSlice(
+    { from: sql`key_backups`, key: ["backup_key"], rows: PAGE_LIMITS.rowsScanned },
+    [after],
+    (slice) =>
+      sql`SELECT backup_key AS key, user_key AS userKey, version FROM ${slice}
+          WHERE NOT deleted
+            AND count - moved >= max(${fewest}, moved / ${KEY_SEGMENT_LIMITS.movedForEach})
+          ORDER BY backup_key LIMIT 1`.first<BackupId & { key: number }>(),
+  ).map(({ next, result: row }) => ({
+    due: row && { key: row.key, id: { userKey: row.userKey, version: row.version } },
+    next: next && Number(next[0]),
+  }));
 
 /** Whether the user has, or ever had, this version. */
 export const backupWasMade = ({ userKey, version }: BackupId): Query<boolean> =>
@@ -83,6 +114,10 @@ export const markBackupsDeleted = (userKey: number, version?: number): Query<unk
 
 export const guardCurrentBackup = (id: BackupId): Query<unknown> =>
   guard(sql`coalesce(${keyOfBackup(id)} = ${keyOfCurrent(id.userKey)}, FALSE)`);
+
+/** Fails the batch if the backup has been deleted, or its keys have changed. */
+export const guardEtag = (id: BackupId, etag: number): Query<unknown> =>
+  guard(sql`(SELECT etag FROM key_backups WHERE backup_key = ${keyOfBackup(id)}) IS ${etag}`);
 
 export const guardBackupSize = (id: BackupId): Query<unknown> =>
   guard(sql`NOT EXISTS (SELECT 1 FROM key_backups

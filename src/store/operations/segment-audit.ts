@@ -1,6 +1,6 @@
 // Compares the segments in D1 with the objects in R2, and finds the objects that may be deleted.
-import { each, type Query, type Sql, sql } from "../database/sql.ts";
-import { segmentKeyOf } from "../segments/objects.ts";
+import { each, joined, named, type Query, type Sql, sql, together } from "../database/sql.ts";
+import { SEGMENT_TABLES, segmentKeyOf } from "../segments/objects.ts";
 
 export type Problem = "missing" | "damaged";
 
@@ -11,22 +11,36 @@ export interface AuditedSegment {
   problem: Problem | null;
 }
 
-const AUDITED = sql`SELECT segment_key AS key, folder, md5, problem FROM segments`;
+const TABLES = SEGMENT_TABLES.map(named);
+
+/** Selects the segments of both kinds for which a condition holds. */
+const segmentsWhere = (condition: Sql): Sql =>
+  joined(
+    TABLES.map(
+      (table) =>
+        sql`SELECT segment_key AS key, folder, md5, problem FROM ${table} WHERE ${condition}`,
+    ),
+    " UNION ALL ",
+  );
 
 export const listSegmentsFrom = (key: number, limit: number): Query<AuditedSegment[]> =>
-  sql`${AUDITED} WHERE segment_key >= ${key} ORDER BY segment_key LIMIT ${limit}`.all();
+  sql`${segmentsWhere(sql`segment_key >= ${key}`)} ORDER BY key LIMIT ${limit}`.all();
 
 export const listUnreadableSegments = (limit: number): Query<AuditedSegment[]> =>
-  sql`${AUDITED} INDEXED BY unreadable_segments WHERE problem IS NOT NULL LIMIT ${limit}`.all();
+  sql`${segmentsWhere(sql`problem IS NOT NULL`)} LIMIT ${limit}`.all();
 
 export const markProblem = ({ key, folder, problem }: AuditedSegment): Query<unknown> =>
-  sql`UPDATE segments SET problem = ${problem}
-      WHERE segment_key = ${key} AND folder = ${folder}`.changes();
+  together(
+    TABLES.map((table) =>
+      sql`UPDATE ${table} SET problem = ${problem}
+          WHERE segment_key = ${key} AND folder = ${folder}`.changes(),
+    ),
+  );
 
 /** These folders as a table, and whether a segment uses each. */
 const withUse = (folders: readonly string[]): Sql => sql`(
   SELECT value ->> 'folder' AS folder, EXISTS (
-    SELECT 1 FROM segments WHERE segment_key = value ->> 'key' AND folder = value ->> 'folder') AS isUsed
+    ${segmentsWhere(sql`segment_key = value ->> 'key' AND folder = value ->> 'folder'`)}) AS isUsed
   FROM ${each(folders.map((folder) => ({ folder, key: segmentKeyOf(folder) })))}) AS listed`;
 
 const IS_RETIRED = sql`EXISTS (SELECT 1 FROM retired_segments WHERE folder = listed.folder)`;

@@ -13,6 +13,7 @@ import {
   retireFolders,
 } from "../segments/retirement.ts";
 import { guardSegments, hasJson, type Segment } from "../segments/segments.ts";
+import { guardLastSegmentKey, markLastSegmentKey } from "../segments/write.ts";
 import { FINGERPRINT, HAS_TIMELINE, type ReadEvent, recalledFrom } from "./movable-events.ts";
 
 /** More than one move leaves behind. */
@@ -132,7 +133,7 @@ export function applyMoves(moves: readonly Move[], lastSegmentKey: number): Quer
   const keysOf = (keys: readonly number[]): Sql => sql`SELECT value FROM ${each(keys)}`;
   const held = written.flatMap(({ events }) => events.map(({ event_key }) => event_key));
   return together([
-    guard(sql`(SELECT last_segment_key FROM history_mover) = ${lastSegmentKey}`),
+    guardLastSegmentKey(lastSegmentKey),
     guardSegments(oldSegments),
     ...moves.map(guardMove),
     deleteEventJson(
@@ -154,8 +155,7 @@ export function applyMoves(moves: readonly Move[], lastSegmentKey: number): Quer
       oldSegments.map(({ folder }) => folder),
       Date.now(),
     ),
-    sql`UPDATE history_mover
-        SET last_segment_key = ${Math.max(lastSegmentKey, ...written.map(({ key }) => key))}`.changes(),
+    markLastSegmentKey(Math.max(lastSegmentKey, ...written.map(({ key }) => key))),
     // A commit that was built on one of the deleted rows then fails, and is built again.
     sql`UPDATE rooms SET revision = ${randomToken(9)}
         WHERE room_key IN (${keysOf(moves.map(({ roomKey }) => roomKey))})`.changes(),

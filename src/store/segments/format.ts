@@ -6,7 +6,7 @@ import type { HistoryVisibility } from "../../protocol/visibility.ts";
 
 /**
  * An event's row of `events`, under the names of its columns, and its JSON. Objects are never
- * migrated, so `decodeSegment` must fill in any column that the table gains.
+ * migrated, so `readSegment` must fill in any column that the table gains.
  */
 export interface MovedEvent {
   event_key: number;
@@ -62,23 +62,15 @@ const FORMAT = 1;
 /** Far above any segment that is written, so only a damaged object reaches it. */
 const MOST_UNPACKED_BYTES = 32_000_000;
 
-interface Contents {
-  format: number;
-  folder: string;
-  events: readonly MovedEvent[];
-}
-
-/** `events` are in history order. */
-export const encodeSegment = (folder: string, events: readonly MovedEvent[]): Uint8Array =>
-  gzipSync(JSON.stringify({ format: FORMAT, folder, events } satisfies Contents));
+export const encodeContents = (folder: string, contents: object): Uint8Array =>
+  gzipSync(JSON.stringify({ format: FORMAT, folder, ...contents }));
 
 /** Throws unless the bytes pass gzip's checksum, and were written for this folder. */
-export function decodeSegment(folder: string, bytes: Uint8Array): MovedEvent[] {
+export function decodeContents<Contents>(name: string, bytes: Uint8Array): Contents {
   const text = gunzipSync(bytes, { maxOutputLength: MOST_UNPACKED_BYTES }).toString();
-  const contents = JSON.parse(text) as Contents;
-  if (contents.format !== FORMAT || contents.folder !== folder)
-    throw new Error("The object is not this segment");
-  return [...contents.events];
+  const { format, folder, ...contents } = JSON.parse(text) as Record<string, unknown>;
+  if (format !== FORMAT || folder !== name) throw new Error("The object is not this segment");
+  return contents as Contents;
 }
 
 /** 47 bits of a hash, which SQLite stores in six bytes. */

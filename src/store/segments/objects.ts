@@ -5,6 +5,8 @@ import { randomLetters } from "../../platform/random.ts";
 import { unavailable } from "../../protocol/errors.ts";
 
 export const SEGMENTS_PREFIX = "history/";
+/** The tables whose rows name these objects, each by a `segment_key`, a `folder` and an `md5`. */
+export const SEGMENT_TABLES = ["segments", "key_segments"];
 const SUFFIX = "/original";
 const KEY_DIGITS = 10;
 

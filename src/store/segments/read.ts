@@ -3,47 +3,53 @@ import pMap from "p-map";
 import { logFailure } from "../../platform/log.ts";
 import { MatrixError } from "../../protocol/errors.ts";
 import type { EventId } from "../../protocol/identifiers.ts";
-import { decodeSegment, type MovedEvent } from "./format.ts";
+import { decodeContents, type MovedEvent } from "./format.ts";
 import { findObject } from "./objects.ts";
 import type { FoundEvent } from "./recall.ts";
 import { distinctSegments, type Located, type Segment } from "./segments.ts";
 
 /** As many calls as Cloudflare lets wait at once. */
-const READS_AT_ONCE = 6;
+export const READS_AT_ONCE = 6;
 
 /** A segment's object is missing or damaged, so trying again will not help. */
 export class SegmentUnreadable extends MatrixError {
   readonly problem: "missing" | "damaged";
 
-  constructor(folder: string, problem: SegmentUnreadable["problem"]) {
-    const error = `This stretch of history is ${problem} in the server's storage (${folder})`;
+  constructor(
+    folder: string,
+    problem: SegmentUnreadable["problem"],
+    subject = "This stretch of history",
+  ) {
+    const error = `${subject} is ${problem} in the server's storage (${folder})`;
     super({ status: 502, body: { errcode: "M_UNKNOWN", error } });
     this.problem = problem;
   }
 }
 
-function unreadable(
+/** What a segment of either kind holds. `subject` names that in an error. */
+export async function readContents<Contents>(
+  bucket: R2Bucket,
   folder: string,
-  problem: SegmentUnreadable["problem"],
-  cause: unknown = new Error("R2 has no such object"),
-): SegmentUnreadable {
-  logFailure(`a segment is ${problem}`, cause, { folder });
-  return new SegmentUnreadable(folder, problem);
+  subject?: string,
+): Promise<Contents> {
+  function unreadable(problem: SegmentUnreadable["problem"], cause: unknown): SegmentUnreadable {
+    logFailure(`a segment is ${problem}`, cause, { folder });
+    return new SegmentUnreadable(folder, problem, subject);
+  }
+  const bytes = await findObject(bucket, folder);
+  if (!bytes) throw unreadable("missing", new Error("R2 has no such object"));
+  try {
+    return decodeContents(folder, bytes);
+  } catch (error) {
+    throw unreadable("damaged", error);
+  }
 }
 
 /** A segment's events, in history order. Where D1 has a row for one of them, that row is newer. */
-export async function readSegment(
+export const readSegment = async (
   bucket: R2Bucket,
   { folder }: Pick<Segment, "folder">,
-): Promise<MovedEvent[]> {
-  const bytes = await findObject(bucket, folder);
-  if (!bytes) throw unreadable(folder, "missing");
-  try {
-    return decodeSegment(folder, bytes);
-  } catch (error) {
-    throw unreadable(folder, "damaged", error);
-  }
-}
+): Promise<MovedEvent[]> => (await readContents<{ events: MovedEvent[] }>(bucket, folder)).events;
 
 /**
  * Confirms located events in their segments. Only those events are held, however many segments there

@@ -204,9 +204,12 @@ test("queues, jobs and delayed events carry on, from an archive of an earlier re
   await ok(alice.put(path`/profile/${alice.userId}/displayname`, { displayname: "Restored" }));
 
   const migration = "0006_key_backups.sql";
-  await server.query("DROP TABLE backup_sessions");
-  await server.query("DROP TABLE key_backups");
-  await server.query("DELETE FROM d1_migrations WHERE name = ?", migration);
+  for (const table of ["key_segments", "backup_sessions", "key_backups"])
+    await server.query(`DROP TABLE ${table}`);
+  await server.query(
+    "DELETE FROM d1_migrations WHERE name = ? OR name GLOB '*_key_segments.sql'",
+    migration,
+  );
   const { file } = await takeBackup(server, admin.accessToken);
   expect((await verify(file)).contents.migrations).not.toContain(migration);
   const member = path`/rooms/${roomId}/state/m.room.member/${alice.userId}`;

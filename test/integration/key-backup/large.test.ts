@@ -68,7 +68,7 @@ test("50,000 sessions are downloaded in pages and deleted in parts", async () =>
 
 test("a download starts before it is all read, and breaks off if the backup is deleted", async () => {
   const { user, version, download } = await filled(1500, 2);
-  const fault = await server.meter.fault({ sql: /session_id\) >/, effect: "hold" });
+  const fault = await server.meter.fault({ sql: /FROM backup_sessions/, skip: 1, effect: "hold" });
   const response = await download();
   const parsed = response.json().then(
     () => "complete",

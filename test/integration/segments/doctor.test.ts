@@ -1,7 +1,7 @@
 import { beforeAll, expect, test } from "vitest";
 import { Connection } from "../../../cli/client/connection.ts";
 import { listLost } from "../../../cli/commands/history.ts";
-import { encodeSegment } from "../../../src/store/segments/format.ts";
+import { encodeContents } from "../../../src/store/segments/format.ts";
 import { movedAmong, moveEverything, TINY_TARGET } from "../../support/history.ts";
 import { type Json, ok, path, slow, type User, useServer } from "../../support/index.ts";
 import { registerAdmin } from "../moderation/admin.ts";
@@ -113,7 +113,7 @@ test("the audit goes on past a page of objects, and past a page of rows", slow, 
   const folderOf = (key: number) => `history/${String(key).padStart(10, "0")}/copy`;
   const etags = new Map<number, string>();
   for (let key = 1000; key < 2100; key++) {
-    const bytes = encodeSegment(folderOf(key), []);
+    const bytes = encodeContents(folderOf(key), { events: [] });
     const object = await bucket.put(`${folderOf(key)}/original`, bytes, { customMetadata });
     etags.set(key, object!.etag);
   }

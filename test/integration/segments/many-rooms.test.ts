@@ -3,7 +3,7 @@
 import pMap from "p-map";
 import { beforeAll, expect, test, vi } from "vitest";
 import { SYNC_LIMITS } from "../../../src/platform/limits/sync.ts";
-import { encodeSegment } from "../../../src/store/segments/format.ts";
+import { encodeContents } from "../../../src/store/segments/format.ts";
 import { newFolder, objectKeyOf } from "../../../src/store/segments/objects.ts";
 import { type Json, ok, type User, useServer } from "../../support/index.ts";
 import { countIndexed } from "../search/stored-index.ts";
@@ -22,7 +22,8 @@ async function moveNotices(): Promise<void> {
   const bucket = await server.r2();
   await pMap(
     segments,
-    ({ event, folder }) => bucket.put(objectKeyOf(folder), encodeSegment(folder, [event])),
+    ({ event, folder }) =>
+      bucket.put(objectKeyOf(folder), encodeContents(folder, { events: [event] })),
     { concurrency: 8 },
   );
   await server.query(

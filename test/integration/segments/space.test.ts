@@ -25,6 +25,20 @@ test("a full database digs itself out, though one room's move frees no page", as
   expect(server.one(COUNT_EVENTS)).toBe(6100);
 });
 
+test("a database that key backups have filled digs itself out", async () => {
+  const server = new SqliteServer();
+  // No page has two keys of one backup.
+  server.fillBackups(500, 20);
+  server.makeFull();
+  expect(server.bytes).toBeGreaterThan(10e6);
+
+  await server.moveDownTo(2);
+  expect(server.bytes).toBeLessThanOrEqual(2e6);
+  server.fillBackups(100, 20);
+  const stored = `SELECT (SELECT count(*) FROM backup_sessions) + total(live_count) FROM key_segments`;
+  expect(server.one(stored)).toBe(12_000);
+});
+
 test("the rows that stay are packed into full pages", async () => {
   const server = new SqliteServer();
   server.fill(12_000, 5);

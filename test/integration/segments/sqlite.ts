@@ -108,6 +108,28 @@ export class SqliteServer {
     }
   }
 
+  /** Gives each user a backup if they have none, and adds keys of the usual size to each in turn. */
+  fillBackups(keysEach: number, users: number): void {
+    this.sqlite.exec("PRAGMA foreign_keys = OFF");
+    for (let count = 0; count < keysEach * users; count++) {
+      const key = 1 + (count % users);
+      const backup = { user_key: key, version: 1, algorithm: "", auth_data: "{}" };
+      if (count < users) this.#insert("key_backups", { backup_key: key, ...backup });
+      this.#insert("backup_sessions", {
+        backup_key: key,
+        room_id: `!${this.#random(4)}`.padEnd(44, "r"),
+        session_id: text(43),
+        is_verified: 0,
+        first_message_index: 0,
+        forwarded_count: 0,
+        bytes: 800,
+        session_data: text(713),
+      });
+    }
+    this.sqlite.exec(`PRAGMA foreign_keys = ON;
+      UPDATE key_backups SET count = count + ${keysEach}, bytes = bytes + ${keysEach * 800}`);
+  }
+
   #batch(statements: { text: string; values: Json[] }[]): unknown[] {
     this.sqlite.exec("BEGIN");
     try {

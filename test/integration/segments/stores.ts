@@ -1,12 +1,15 @@
 // Looks at events in D1 and R2 directly, without the server's readers.
 import { expect } from "vitest";
-import { decodeSegment, locatorsOf } from "../../../src/store/segments/format.ts";
+import { decodeContents, locatorsOf, type MovedEvent } from "../../../src/store/segments/format.ts";
 import type { Json, Server, User } from "../../support/index.ts";
 
 export async function readObject(server: Server, folder: string): Promise<Json[]> {
   const object = await (await server.r2()).get(`${folder}/original`);
   if (!object) throw new Error(`R2 lacks ${folder}`);
-  return decodeSegment(folder, new Uint8Array(await object.arrayBuffer()));
+  return decodeContents<{ events: MovedEvent[] }>(
+    folder,
+    new Uint8Array(await object.arrayBuffer()),
+  ).events;
 }
 
 export const listFolders = async (server: Server): Promise<string[]> =>

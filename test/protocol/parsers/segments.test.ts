@@ -1,8 +1,8 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import {
-  decodeSegment,
-  encodeSegment,
+  decodeContents,
+  encodeContents,
   type MovedEvent,
 } from "../../../src/store/segments/format.ts";
 import { holds } from "./inputs.ts";
@@ -15,7 +15,7 @@ const events = fc
 
 function tryDecoding(bytes: Uint8Array): MovedEvent[] | undefined {
   try {
-    return decodeSegment(FOLDER, bytes);
+    return decodeContents<{ events: MovedEvent[] }>(FOLDER, bytes).events;
   } catch {
     return undefined;
   }
@@ -23,13 +23,13 @@ function tryDecoding(bytes: Uint8Array): MovedEvent[] | undefined {
 
 test("a segment reads back as it was written, and only under its own name", () =>
   holds(events, (written) => {
-    expect(tryDecoding(encodeSegment(FOLDER, written))).toEqual(written);
-    expect(tryDecoding(encodeSegment(`${FOLDER}b`, written))).toBeUndefined();
+    expect(tryDecoding(encodeContents(FOLDER, { events: written }))).toEqual(written);
+    expect(tryDecoding(encodeContents(`${FOLDER}b`, { events: written }))).toBeUndefined();
   }));
 
 test("a segment that is cut short or has a wrong bit never gives other events", () =>
   holds(fc.tuple(events, fc.nat(), fc.nat(7)), ([written, place, bit]) => {
-    const bytes = encodeSegment(FOLDER, written);
+    const bytes = encodeContents(FOLDER, { events: written });
     const at = place % bytes.length;
     expect(tryDecoding(bytes.subarray(0, at))).toBeUndefined();
     // Some bits of gzip's header mean nothing.

@@ -3,7 +3,7 @@
 import * as z from "zod";
 import { badJson } from "../../../protocol/errors.ts";
 import { isJsonObject, type JsonObject } from "../../../protocol/json.ts";
-import type { BackupSession } from "../../../store/e2ee/backup-sessions.ts";
+import type { BackupSession } from "../../../store/e2ee/key-backups.ts";
 import { parseShape } from "../../http/input.ts";
 
 const exactObject = z.custom<JsonObject>(isJsonObject, "Expected an object");

@@ -39,7 +39,7 @@ async function checkSegments(server: Server): Promise<Verdict> {
     unreadable.length > SEGMENTS_NAMED ? ["So are others, which myelin history lost lists."] : [];
   return failed(
     [...named, ...rest].join(" "),
-    "Nobody can scroll past these. Put them back from a backup with myelin history repair FILE. If no backup has one, let its messages go with myelin history give-up FOLDER.",
+    "Nobody can scroll past lost history, and a key backup with a lost part cannot be restored. Put them back from a backup with myelin history repair FILE. If no backup has one, let what it held go with myelin history give-up FOLDER.",
   );
 }
 
