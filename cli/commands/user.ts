@@ -88,7 +88,7 @@ async function resolveName(server: Connection, name: string): Promise<string> {
   return `@${localpart.toLowerCase()}:${serverName}`;
 }
 
-const MARKS = ["admin", "locked", "suspended", "deactivated"] as const;
+const MARKS = ["admin", "locked", "suspended", "shadow_banned", "deactivated"] as const;
 
 interface Page {
   users: ({ name: string } & Record<(typeof MARKS)[number], boolean>)[];

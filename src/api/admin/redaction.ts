@@ -20,6 +20,8 @@ export const redactionRoutes = [
       rooms: z.array(roomId).max(ADMIN_LIMITS.replyRows),
       reason: optional(z.string().max(ADMIN_LIMITS.reasonLength)),
       limit: optional(z.int().positive()),
+      after_ts: optional(z.int()),
+      before_ts: optional(z.int()),
       use_admin: optional(z.boolean()),
     }),
     async handle({ server, requester, params: { userId }, body }) {
@@ -30,6 +32,8 @@ export const redactionRoutes = [
           rooms,
           reason,
           limit,
+          since: body.after_ts,
+          until: body.before_ts,
           asAdmin,
         }),
       };

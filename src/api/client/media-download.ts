@@ -24,7 +24,11 @@ interface MediaCall<Query = z.output<typeof downloadQuery>> {
 function requestedMedia(call: MediaCall): Promise<Media> {
   const { server, requester, address, params, query, waitUntil } = call;
   const caller = requester?.userId ?? networkOf(address);
-  const options = { waitMs: query.timeout_ms, remoteFor: query.allow_remote ? caller : undefined };
+  const options = {
+    waitMs: query.timeout_ms,
+    remoteFor: query.allow_remote ? caller : undefined,
+    evenInQuarantine: requester?.admin && query.admin_unsafely_bypass_quarantine,
+  };
   const lookup = requireMedia(server, parseMxc(params), options);
   // A remote file is still fetched for the next client, even if this one disconnects.
   if (params.serverName !== server.name) waitUntil(Promise.allSettled([lookup]));

@@ -17,6 +17,8 @@ export function parseMxc({ serverName, mediaId }: { serverName: string; mediaId:
 export const downloadQuery = z.object({
   timeout_ms: count(MAX_UPLOAD_WAIT_MS).default(20_000),
   allow_remote: flag.default(true),
+  // Synapse's, with which Ketesa shows an admin a file in quarantine.
+  admin_unsafely_bypass_quarantine: flag.optional(),
 });
 
 const pixels = count(100_000).refine((value) => value > 0, "Expected at least 1");

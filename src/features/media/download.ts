@@ -29,13 +29,15 @@ const PENDING_UPLOAD_BACK_OFF = { shortestMs: 50, longestMs: 1000 };
 /**
  * Finds media, waiting up to `waitMs` if its upload is pending, here or at its origin. Remote media
  * is found only if `remoteFor` is given: the user or network whose rate limit a fetch counts
- * against.
+ * against. Only an admin may ask for a file `evenInQuarantine`.
  */
 export async function requireMedia(
   server: Server,
   mxc: Mxc,
-  { waitMs, remoteFor }: { waitMs: number; remoteFor?: string },
+  { waitMs, remoteFor, evenInQuarantine }: { waitMs: number; remoteFor?: string; evenInQuarantine?: boolean },
 ): Promise<Media> {
+  const held = evenInQuarantine ? await server.db.run(findMedia(mxc)) : undefined;
+  if (held && held.sha256 !== null) return held;
   if (mxc.origin === server.name) return requireLocalMedia(server, mxc, waitMs);
   if (remoteFor === undefined) throw notFound("No such media");
   if (!federatesWith(server, mxc.origin)) throw notFederating(mxc.origin);

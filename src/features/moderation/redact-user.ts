@@ -93,7 +93,9 @@ export async function redactUser(
 
   const { scanned, horizon, unreadable } = await readPage(server, request.userId, progress);
   const most = Math.min(REDACTED_PER_STEP, request.limit - progress.count);
+  const { since = -Infinity, until = Infinity } = request;
   const found = scanned
+    .filter(({ sentAt }) => since <= sentAt && sentAt <= until)
     .map((row) => (request.removedBy ? row : { ...row, invitee: null }))
     .filter(({ eventId, invitee }) => eventId ?? invitee)
     .slice(0, most);
@@ -152,7 +154,7 @@ async function readPage(
     for (const { event_key: key, position, backfill_offset, ...event } of events) {
       if (position === null || event.sender !== userId || event.redacted_by !== null) continue;
       if (!inDatabase.has(key))
-        moved.push({ key, position, offset: backfill_offset ?? 0, eventId: event.event_id });
+        moved.push({ key, position, offset: backfill_offset ?? 0, sentAt: event.sent_at, eventId: event.event_id });
     }
   }
   const [horizon] = horizons.toSorted(newestFirst);

@@ -1,10 +1,12 @@
 import { UPKEEP_LIMITS } from "../../platform/limits/operations.ts";
 import type { EventId, RoomId, UserId } from "../../protocol/identifiers.ts";
 import { each, type Query, type Sql, sql, together } from "../database/sql.ts";
+import { FOREVER } from "../database/stream.ts";
 import { jsonOf } from "../room/event-json.ts";
 import { inForce, NOW } from "../room/room-state.ts";
 import { listSegmentsIn, type Segment } from "../segments/segments.ts";
 import type { HistoryPoint } from "../timeline/timelines.ts";
+import { keyOfUser } from "../users/users.ts";
 
 const SCANNED_PER_STEP = 1000;
 /** More erased events than ever wait for their segments to be rewritten. */
@@ -19,6 +21,9 @@ export interface RedactionRequest {
   rooms: RoomId[];
   /** How many of the user's latest events to redact in each room. */
   limit: number;
+  /** The earliest and the latest timestamps of the events to redact. */
+  since?: number;
+  until?: number;
   reason?: string;
   /**
    * The admin who is removing the user as a spammer. Open invites from the user are then ended too,
@@ -70,25 +75,38 @@ export interface RoomToRedact {
   lastJoin: EventId | null;
 }
 
+/**
+ * The first key from `fromKey` on of a room where a user has a membership. A local user's is found even
+ * if state resolution has since dropped it.
+ */
+const nextRoomOf = (userId: UserId, fromKey: number): Sql => sql`
+  SELECT min(room_key) FROM (
+    SELECT min(room_key) AS room_key FROM memberships
+    WHERE user_key = ${keyOfUser(userId)} AND room_key >= ${fromKey}
+    UNION ALL
+    SELECT (SELECT min(room_key) FROM room_state INDEXED BY room_state_by_member
+      WHERE state_key = ${userId} AND membership = kind.value AND until = ${FOREVER} AND room_key >= ${fromKey})
+    FROM json_each('["join", "leave", "ban", "invite", "knock"]') AS kind)`;
+
 /** The first of a request's rooms whose key is at least `fromKey`. */
-export const findRoomToRedact = (
+export function findRoomToRedact(
   { userId, rooms }: RedactionRequest,
   fromKey: number,
-): Query<RoomToRedact | undefined> =>
-  sql`SELECT room_key AS roomKey, room_id AS roomId, (
-        SELECT event_id FROM room_state AS s CROSS JOIN events USING (event_key)
-        WHERE s.room_key = rooms.room_key AND s.type = 'm.room.member' AND s.state_key = ${userId}
-          AND +membership = 'join' ORDER BY since DESC LIMIT 1) AS lastJoin
-      FROM rooms
-      WHERE room_key >= ${fromKey}
-        AND (${rooms.length === 0} OR room_id IN (SELECT value FROM ${each(rooms)}))
-        AND EXISTS (SELECT 1 FROM room_state
-          WHERE room_key = rooms.room_key AND type = 'm.room.member' AND state_key = ${userId})
-      ORDER BY room_key LIMIT 1`.first();
+): Query<RoomToRedact | undefined> {
+  const nextNamed = sql`SELECT min(room_key) FROM ${each(rooms)} CROSS JOIN rooms ON room_id = value
+    WHERE room_key >= ${fromKey}`;
+  return sql`
+    SELECT room_key AS roomKey, room_id AS roomId, (
+      SELECT event_id FROM room_state AS s CROSS JOIN events USING (event_key)
+      WHERE s.room_key = rooms.room_key AND s.type = 'm.room.member' AND s.state_key = ${userId}
+        AND +membership = 'join' ORDER BY since DESC LIMIT 1) AS lastJoin
+    FROM rooms WHERE room_key = (${rooms.length > 0 ? nextNamed : nextRoomOf(userId, fromKey)})`.first();
+}
 
 /** A place in a room's history. */
 export interface Scanned extends HistoryPoint {
   key: number;
+  sentAt: number;
   /** Set for an event to redact. */
   eventId: EventId | null;
   /** Set for an invite from the user that is still open. */
@@ -137,7 +155,7 @@ export function scanForSender(
   const range = { after: { position: 0, offset: 0 }, upTo, direction: "b" } as const;
   return together({
     rows: sql`
-      SELECT event_key AS key, position, backfill_offset AS offset,
+      SELECT event_key AS key, position, backfill_offset AS offset, sent_at AS sentAt,
         iif(redacted_by IS NULL AND iif(state_key IS NULL,
           sender = ${sender} AND type != 'm.room.redaction', ${showsUser(sender)}), event_id, NULL) AS eventId,
         iif(sender = ${sender} AND type = 'm.room.member' AND ${IS_OPEN_INVITE}, state_key, NULL) AS invitee

@@ -85,6 +85,8 @@ describe("removing a spammer", () => {
     });
     for (const mxc of uploads) expect(await download(bob, mxc)).toBeRefused(404, "M_NOT_FOUND");
     await expectFile(bob, original, picture);
+    const anyway = (user: User) => download(user, uploads[0], { admin_unsafely_bypass_quarantine: true });
+    expect([(await anyway(bob)).status, (await anyway(admin)).status]).toEqual([404, 200]);
     expect(await remove(spammer)).toEqual({});
     expect(await askToRemove(admin)).toBeRefused(403, "M_FORBIDDEN");
   });
@@ -155,6 +157,18 @@ describe("removing a spammer", () => {
     expect(await seenIn(withAdmin)).not.toContain("SPAM");
   });
 
+  test("an admin who is in the room redacts another server's user there", async () => {
+    const [peer, roomId] = await Promise.all([startPeer(), publicRoom(admin, [alice])]);
+    const spammer = peer.userId("seller");
+    const remote = await peer.join(server, roomId, spammer);
+    await ok(peer.send(server, [remote.say("SPAM")]));
+    expect(await seenIn(roomId)).toContain("SPAM");
+
+    const url = ADMIN + path`/v1/user/${spammer}/redact`;
+    expect(await failuresOf(ok(admin.post(url, { rooms: [] })))).toEqual({});
+    expect(await seenIn(roomId)).not.toContain("SPAM");
+  });
+
   test("Synapse's redaction of a user also takes messages and names after a deactivation", async () => {
     const spammer = await newSpammer();
     const roomId = await publicRoom(alice, [spammer]);
@@ -163,6 +177,9 @@ describe("removing a spammer", () => {
     await untilGone(spammer, roomId);
 
     const url = ADMIN + path`/v1/user/${spammer.userId}/redact`;
+    for (const span of [{ before_ts: 1 }, { after_ts: 2 * Date.now() }])
+      await failuresOf(ok(admin.post(url, { rooms: [], ...span })));
+    expect(bodiesOf(await pageAll(alice, roomId))).toEqual(["SPAM"]);
     expect(await failuresOf(ok(admin.post(url, { rooms: [] })))).toEqual({});
     expect(await seenIn(roomId)).not.toContain("SPAM");
   });
