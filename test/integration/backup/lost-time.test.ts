@@ -150,15 +150,17 @@ test("an account that was deactivated in the lost time comes back whole, but loc
   expect((await ok(back.get("/joined_rooms"))).joined_rooms).toEqual([roomId]);
 });
 
-test("an admin who was demoted in the lost time stays so, and a locked account stays locked", async () => {
+test("an admin who was demoted in the lost time stays so, and a lock and a shadow ban stay", async () => {
   const [former, spammer] = [await registerAdmin(server), await server.register("spammer")];
   const earlier = await dump(server);
   await ok(admin.put(ADMIN + path`/v2/users/${former.userId}`, { admin: false }));
   await ok(admin.put(ADMIN + path`/v2/users/${spammer.userId}`, { locked: true }));
+  await ok(admin.post(ADMIN + path`/v1/users/${spammer.userId}/shadow_ban`));
   await rollBack(server, earlier);
 
   expect(await former.get(`${ADMIN}/v2/users`)).toBeRefused(403, "M_FORBIDDEN");
   expect(await whoami(spammer)).toBeRefused(401, "M_USER_LOCKED");
+  expect((await ok(admin.get(ADMIN + path`/v2/users/${spammer.userId}`))).shadow_banned).toBe(true);
   await untilRecovered(server);
 });
 

@@ -20,6 +20,14 @@ export const ADMINISTRATION: Tailors = [
     },
   ],
   [
+    /user_reports\//,
+    async ({ alice, bob, admin }) => {
+      await alice.post(path`/users/${bob.userId}/report`, { reason: "Spam" });
+      const [{ id }] = (await ok(admin.get(`${ADMIN}/v1/user_reports`))).user_reports;
+      return { params: { reportId: id } };
+    },
+  ],
+  [
     /POST \/admin\/invitations/,
     (_, draft) =>
       void (draft.body = {
