@@ -34,7 +34,11 @@ const PENDING_UPLOAD_BACK_OFF = { shortestMs: 50, longestMs: 1000 };
 export async function requireMedia(
   server: Server,
   mxc: Mxc,
-  { waitMs, remoteFor, evenInQuarantine }: { waitMs: number; remoteFor?: string; evenInQuarantine?: boolean },
+  {
+    waitMs,
+    remoteFor,
+    evenInQuarantine,
+  }: { waitMs: number; remoteFor?: string; evenInQuarantine?: boolean },
 ): Promise<Media> {
   const held = evenInQuarantine ? await server.db.run(findMedia(mxc)) : undefined;
   if (held && held.sha256 !== null) return held;

@@ -154,7 +154,13 @@ async function readPage(
     for (const { event_key: key, position, backfill_offset, ...event } of events) {
       if (position === null || event.sender !== userId || event.redacted_by !== null) continue;
       if (!inDatabase.has(key))
-        moved.push({ key, position, offset: backfill_offset ?? 0, sentAt: event.sent_at, eventId: event.event_id });
+        moved.push({
+          key,
+          position,
+          offset: backfill_offset ?? 0,
+          sentAt: event.sent_at,
+          eventId: event.event_id,
+        });
     }
   }
   const [horizon] = horizons.toSorted(newestFirst);

@@ -102,7 +102,7 @@ test("an admin's counts and estimates cover a room of 12,000 invites, and the ro
   const invitingRoom = () => host.createRoom({ invite: [guest.userId] });
   const [, crowded] = [await invitingRoom(), await invitingRoom(), await invitingRoom()];
   const [invite] = (await host.messages(crowded)).chunk;
-  await copyEvent(server, invite.event_id, 12_000);
+  await copyEvent(server, invite.event_id, 12_000, { sender: "sender" });
 
   const counted = await ok(admin.get(ADMIN + path`/v1/users/${host.userId}/sent_invite_count`));
   expect(counted).toEqual({ invite_count: 12_003 });

@@ -85,7 +85,8 @@ describe("removing a spammer", () => {
     });
     for (const mxc of uploads) expect(await download(bob, mxc)).toBeRefused(404, "M_NOT_FOUND");
     await expectFile(bob, original, picture);
-    const anyway = (user: User) => download(user, uploads[0], { admin_unsafely_bypass_quarantine: true });
+    const anyway = (user: User) =>
+      download(user, uploads[0], { admin_unsafely_bypass_quarantine: true });
     expect([(await anyway(bob)).status, (await anyway(admin)).status]).toEqual([404, 200]);
     expect(await remove(spammer)).toEqual({});
     expect(await askToRemove(admin)).toBeRefused(403, "M_FORBIDDEN");
