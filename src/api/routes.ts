@@ -97,6 +97,7 @@ import { linkedProviderPages } from "./pages/account/providers.tsx";
 import { securityPages } from "./pages/account/security.tsx";
 import { appservicePages } from "./pages/admin/appservices.tsx";
 import { autoJoinPages } from "./pages/admin/auto-join.tsx";
+import { bulkActionPage } from "./pages/admin/bulk-actions.tsx";
 import { federationListPages } from "./pages/admin/federation-lists.tsx";
 import { federationPages } from "./pages/admin/federation.tsx";
 import { invitationPages } from "./pages/admin/invitations.tsx";
@@ -104,6 +105,8 @@ import { logPages } from "./pages/admin/log.tsx";
 import { mediaPages } from "./pages/admin/media.tsx";
 import { noticePages } from "./pages/admin/notices.tsx";
 import { overviewPages } from "./pages/admin/overview.tsx";
+import { reportActionPages } from "./pages/admin/report-actions.tsx";
+import { reportFileRoutes } from "./pages/admin/report-files.tsx";
 import { reportPages } from "./pages/admin/reports.tsx";
 import { roomPages } from "./pages/admin/room.tsx";
 import { roomListPages } from "./pages/admin/rooms.tsx";
@@ -236,6 +239,7 @@ export const ROUTES: readonly Route[] = [
   ...securityPages,
   ...appservicePages,
   ...autoJoinPages,
+  bulkActionPage,
   ...federationListPages,
   ...federationPages,
   ...invitationPages,
@@ -243,6 +247,8 @@ export const ROUTES: readonly Route[] = [
   ...mediaPages,
   ...noticePages,
   ...overviewPages,
+  ...reportActionPages,
+  ...reportFileRoutes,
   ...reportPages,
   ...roomPages,
   ...roomListPages,

@@ -1,6 +1,6 @@
 // From an empty server to a second user's login, and through every page of the admin console.
-import { join } from "node:path";
 import type { Page } from "playwright-core";
+import sharp from "sharp";
 import { expect, test } from "vitest";
 import { bundle } from "../../cli/launcher/bundle.ts";
 import { availablePort } from "../../cli/launcher/ports.ts";
@@ -8,14 +8,7 @@ import { startRuntime } from "../../cli/launcher/runtime.ts";
 import { listRoutes } from "../support/routes.ts";
 import { launchChromium } from "./element/browser.ts";
 import { logIn } from "./log-in.ts";
-import { PASSWORD } from "./pages.ts";
-
-/** A folder in which to leave a picture of each page. Taking them is slow. */
-const SCREENSHOTS = process.env.MYELIN_SCREENSHOTS;
-const SCREENS = [
-  { name: "phone", size: { width: 320, height: 740 }, colorScheme: "dark" },
-  { name: "desktop", size: { width: 1200, height: 800 }, colorScheme: "light" },
-] as const;
+import { lookAt, PASSWORD } from "./pages.ts";
 
 const SETUP_TOKEN = "kT7vQ2xLm9RbWz4HcYp8";
 const MARKUP = `<b id="injected">Tea & cake</b>`;
@@ -43,38 +36,13 @@ const handsOn = (page: Page) => ({
 
 const newAccount = (Username: string) => ({ Username, Password: PASSWORD, "Repeat it": PASSWORD });
 
-/** The words that the page breaks over two lines. A break after punctuation is not inside a word. */
-const BROKEN_WORDS = `{
-  const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
-  const broken = [];
-  for (let node; (node = walker.nextNode()); ) {
-    for (const { 0: word, index } of node.data.matchAll(/[A-Za-z0-9]+/g)) {
-      const range = new Range();
-      range.setStart(node, index);
-      range.setEnd(node, index + word.length);
-      if (new Set([...range.getClientRects()].map(({ top }) => top)).size > 1) broken.push(word);
-    }
-  }
-  broken;
-}`;
-
 /** Opens one page for each path that the console links to. Each must fit both screens, in whole words. */
 async function tour(page: Page, url: string, start: string[]): Promise<string[]> {
   const found = new Map(start.map((path) => [new URL(path, url).pathname, url + path]));
   for (const [path, target] of found) {
     expect((await page.goto(target))?.status(), target).toBe(200);
     expect(await page.locator("#injected").count(), target).toBe(0);
-    for (const { name, size, colorScheme } of SCREENS) {
-      await page.setViewportSize(size);
-      expect
-        .soft(await page.evaluate("document.documentElement.scrollWidth"), target)
-        .toBe(size.width);
-      expect.soft(await page.evaluate(BROKEN_WORDS), `${target} on a ${name}`).toEqual([]);
-      if (!SCREENSHOTS) continue;
-      await page.emulateMedia({ colorScheme });
-      const file = join(SCREENSHOTS, `${path.slice(1).replaceAll("/", "-")}-${name}.png`);
-      await page.screenshot({ path: file, fullPage: true, caret: "initial" });
-    }
+    await lookAt(page, path.slice(1).replaceAll("/", "-"));
     for (const link of await page.evaluate<string[]>("[...document.links].map((a) => a.href)")) {
       const { origin, pathname } = new URL(link);
       if (origin === url && pathname.startsWith("/admin") && !found.has(pathname))
@@ -120,13 +88,13 @@ test("an operator sets a server up, invites somebody and looks after it", async 
   const bob = await logIn(url, "bob");
   const whoami = () => bob("GET", "/account/whoami");
   expect((await whoami()).user_id).toBe(`@bob:${name}`);
-  const { room_id } = await bob("POST", "/createRoom", { name: MARKUP, topic: MARKUP });
-  const room = `/rooms/${encodeURIComponent(room_id)}`;
-  const { event_id } = await bob("PUT", `${room}/send/m.room.message/1`, {
-    msgtype: "m.text",
-    body: MARKUP,
+  const carolId = `@carol:${name}`;
+  const { room_id } = await bob("POST", "/createRoom", {
+    name: MARKUP,
+    topic: MARKUP,
+    preset: "public_chat",
   });
-  await bob("POST", `${room}/report/${encodeURIComponent(event_id)}`, { reason: MARKUP });
+  const room = `/rooms/${encodeURIComponent(room_id)}`;
   await bob("PUT", `/profile/@bob:${name}/displayname`, { displayname: MARKUP });
   await bob(
     "POST",
@@ -147,6 +115,28 @@ test("an operator sets a server up, invites somebody and looks after it", async 
   await read("They are now an admin");
   const carol = await logIn(url, "carol", "another password");
   expect(await carol("GET", "/_synapse/admin/v1/server_version")).toHaveProperty("server_version");
+
+  // Carol's picture is reported.
+  const create = { width: 640, height: 360, channels: 3, background: "teal" } as const;
+  const picture = new Blob([await sharp({ create }).png().toBuffer()], { type: "image/png" });
+  const { content_uri } = await carol("POST", "/_matrix/media/v3/upload", picture);
+  await carol("POST", `${room}/join`, {});
+  await bob("PUT", `${room}/send/m.room.message/1`, { msgtype: "m.text", body: "Who is there?" });
+  const message = { msgtype: "m.image", body: MARKUP, url: content_uri };
+  const { event_id } = await carol("PUT", `${room}/send/m.room.message/1`, message);
+  await bob("POST", `${room}/report/${encodeURIComponent(event_id)}`, { reason: MARKUP });
+
+  await follow("Users");
+  for (const userId of [`@bob:${name}`, carolId]) await page.locator(`[name="${userId}"]`).check();
+  await page.getByLabel("Action").selectOption("Remove as spammers");
+  await press("Apply");
+  await read("Remove as spammers: 2 users?");
+  await lookAt(page, "admin-users-bulk");
+  await follow("Cancel");
+  await page.locator(`[name="${carolId}"]`).check();
+  await press("Apply");
+  await read("An admin cannot be");
+  await lookAt(page, "admin-users-bulk-failures");
 
   await follow("Users");
   await follow(`@bob:${name}`);
@@ -173,7 +163,10 @@ test("an operator sets a server up, invites somebody and looks after it", async 
   await read("chat-bridge");
 
   const pages = (await listRoutes()).filter(
-    (route) => route.access === "console" && route.method === "GET",
+    (route) =>
+      route.access === "console" &&
+      route.method === "GET" &&
+      route.path !== "/admin/report/file/content",
   );
   const start = ["/admin", "/admin/welcome", `/admin/user?user_id=@bob:${name}`];
   expect((await tour(page, url, start)).toSorted()).toEqual(
@@ -184,6 +177,14 @@ test("an operator sets a server up, invites somebody and looks after it", async 
   await follow("A report is waiting");
   await follow(/^A message from/);
   await read(MARKUP);
+  await follow("View");
+  await expect
+    .poll(() => page.evaluate("document.querySelector('.reported').naturalWidth"))
+    .toBe(640);
+  await press("Quarantine");
+  await follow("Redact message");
+  await press("Redact message");
+  await read("The message has been redacted");
   await press("Close report");
   await read("The report has been closed");
   await read("Nothing is waiting");

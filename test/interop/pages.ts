@@ -1,6 +1,7 @@
 // A server and a Chromium for one test file, and the ways in which a person uses a page.
-import { afterAll, beforeAll, onTestFinished } from "vitest";
-import type { Browser } from "playwright-core";
+import { join } from "node:path";
+import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
+import type { Browser, Page } from "playwright-core";
 import { bundle } from "../../cli/launcher/bundle.ts";
 import { type Runtime, type RuntimeOptions, startRuntime } from "../../cli/launcher/runtime.ts";
 import { launchChromium } from "./element/browser.ts";
@@ -82,6 +83,32 @@ export const SPLIT_WORDS = `{
   }
   split;
 }`;
+
+/** A folder in which to leave a picture of each page. Taking them is slow. */
+const SCREENSHOTS = process.env.MYELIN_SCREENSHOTS;
+const SCREENS = [
+  { name: "phone", size: { width: 320, height: 740 }, colorScheme: "dark" },
+  { name: "desktop", size: { width: 1200, height: 800 }, colorScheme: "light" },
+] as const;
+
+/** Checks that the page fits both screens, in whole words. */
+export async function lookAt(page: Page, title: string) {
+  for (const { name, size, colorScheme } of SCREENS) {
+    const label = `${title}-${name}`;
+    await page.setViewportSize(size);
+    expect
+      .soft(await page.evaluate("document.documentElement.scrollWidth"), label)
+      .toBe(size.width);
+    expect.soft(await page.evaluate(SPLIT_WORDS), label).toEqual([]);
+    if (!SCREENSHOTS) continue;
+    await page.emulateMedia({ colorScheme });
+    await page.screenshot({
+      path: join(SCREENSHOTS, `${label}.png`),
+      fullPage: true,
+      caret: "initial",
+    });
+  }
+}
 
 /** The server gets the first click, and the browser drops its reply for the second's. */
 export async function clickTwice({ page, button }: Person, name: string) {

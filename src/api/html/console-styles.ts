@@ -6,7 +6,7 @@ body.console { max-width: 76rem; padding-top: 1.25rem; gap: 1rem; }
 .console nav a { border-radius: .5rem; white-space: nowrap; }
 .console nav .aside { font-weight: 400; }
 .console main { align-content: start; }
-.console main form:not([role]) { max-width: 36rem; }
+.console main form:not([role], :has(table)), .console form > section > .pair { max-width: 36rem; }
 .console button, .console .button { padding: .5rem 1rem; font-size: .9375rem; white-space: nowrap; }
 .console form > button, .console section > .button { justify-self: start; }
 .console .buttons > * { flex: none; }
@@ -66,6 +66,11 @@ time { white-space: nowrap; }
 
 .pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(12rem, 1fr)); gap: 1.125rem; }
 blockquote { padding-left: 1rem; border-left: 3px solid var(--accent); white-space: pre-wrap; }
+.conversation { display: grid; gap: .25rem; padding: 0; list-style: none; }
+.conversation li { min-width: 0; padding: .5rem .75rem; border-radius: .5rem; }
+.conversation li[aria-current] { background: var(--warning-tint); }
+.conversation p { white-space: pre-line; }
+.reported { max-width: 100%; border-radius: .5rem; }
 .notice a { color: inherit; font-weight: 600; }
 
 .chart { display: grid; grid-template: 11rem auto / max-content minmax(0, 1fr); gap: .5rem .75rem; color: var(--muted); font-size: .8125rem; }
@@ -87,6 +92,7 @@ td a { text-decoration: none; }
 td a:hover { text-decoration: underline; }
 .console td button, .console td .button { width: max-content; padding: .25rem .625rem; font-size: .8125rem; }
 td .buttons { flex-wrap: nowrap; gap: .375rem; }
+td .checkbox > span { min-width: 0; }
 td form { display: block; }
 tbody tr { border-top: 1px solid var(--line); }
 @media (min-width: 44rem) {

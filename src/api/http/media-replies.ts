@@ -29,6 +29,14 @@ export function fileReply(file: Download, range?: ByteRange): Response {
   return new Response(file.body, { status: range ? 206 : 200, headers });
 }
 
+/** A file for one of this server's own pages, which a cookie admits to. */
+export function pageFileReply(file: Download): Response {
+  const reply = fileReply(file);
+  reply.headers.set("Cross-Origin-Resource-Policy", "same-origin");
+  reply.headers.set("Cache-Control", "no-store");
+  return reply;
+}
+
 /**
  * Reads a request for one range. Anything else gets the whole file, as HTTP allows.
  * https://www.rfc-editor.org/rfc/rfc9110#name-range

@@ -1,13 +1,15 @@
 import { decodeHTMLAttribute } from "entities/decode";
 import type { Server } from "../../core/server/server.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
-import { type Mxc, readMxc } from "../../protocol/media.ts";
+import type { JsonObject } from "../../protocol/json.ts";
+import { formatMxc, type Mxc, readMxc } from "../../protocol/media.ts";
 import {
   END_OF_HISTORY,
   findEndOfStep,
   findMediaMentions,
   findMovedMediaMentions,
   type MediaMentions,
+  mentionsIn,
 } from "../../store/media/room-media.ts";
 import type { HistoryPoint } from "../../store/timeline/timelines.ts";
 
@@ -34,11 +36,8 @@ export async function listRoomMedia({ db }: Server, roomId: RoomId): Promise<Roo
   ): Promise<boolean> {
     let before: HistoryPoint | undefined = END_OF_HISTORY;
     for (let taken = 0; before && taken < steps && found.size < FILES_LISTED_PER_ROOM; taken++) {
-      const { urls, html, stoppedAt }: MediaMentions = await step(before);
-      for (const url of [...urls, ...(await inlineImages(html))]) {
-        const mxc = readMxc(url);
-        if (mxc) found.set(url, mxc);
-      }
+      const { stoppedAt, ...mentions }: MediaMentions = await step(before);
+      for (const mxc of await filesOf(mentions)) found.set(formatMxc(mxc), mxc);
       before = stoppedAt;
     }
     return before === undefined;
@@ -57,6 +56,13 @@ export async function listRoomMedia({ db }: Server, roomId: RoomId): Promise<Roo
   });
   return { mxcs: [...found.values()], truncated: !(searchedD1 && searchedSegments && isWhole) };
 }
+
+/** The files that events with these contents carry, or show inline. */
+export const listFilesIn = (contents: readonly JsonObject[]): Promise<Mxc[]> =>
+  filesOf(mentionsIn(contents.map((content) => JSON.stringify(content))));
+
+const filesOf = async ({ urls, html }: Omit<MediaMentions, "stoppedAt">): Promise<Mxc[]> =>
+  [...new Set([...urls, ...(await inlineImages(html))])].flatMap((url) => readMxc(url) ?? []);
 
 /** Each body is parsed alone, so that an unclosed comment in one cannot hide the next. */
 async function inlineImages(bodies: readonly string[]): Promise<string[]> {

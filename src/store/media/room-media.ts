@@ -87,7 +87,8 @@ export const findMovedMediaMentions = (
     };
   });
 
-function mentionsIn(contents: readonly string[]): Pick<MediaMentions, "urls" | "html"> {
+/** Where events' contents, given as JSON, may name files. */
+export function mentionsIn(contents: readonly string[]): Pick<MediaMentions, "urls" | "html"> {
   const texts = contents.flatMap(textsIn);
   const textsAt = (...keys: string[]): string[] =>
     texts.filter(([key]) => keys.includes(key)).map(([, text]) => text);

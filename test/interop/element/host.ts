@@ -35,8 +35,11 @@ function configure(homeserver: string, self: string) {
   };
 }
 
-/** Serves Element's UI on loopback. The page may reach only its own origin and the homeserver. */
-export async function hostElement(homeserver: string) {
+/**
+ * Serves Element's UI on loopback. The page may reach only its own origin and the homeserver. Unless
+ * that is its default, it starts with a homeserver that does not answer.
+ */
+export async function hostElement(homeserver: string, { isDefault = true } = {}) {
   const folder = temporaryFolder();
   await bundle(folder);
 
@@ -54,7 +57,10 @@ export async function hostElement(homeserver: string) {
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}/`;
-  await writeFile(join(folder, "config.json"), JSON.stringify(configure(homeserver, url)));
+  await writeFile(
+    join(folder, "config.json"),
+    JSON.stringify(configure(isDefault ? homeserver : url, url)),
+  );
 
   return {
     url,

@@ -13,7 +13,7 @@ import { formatMxc, type Mxc, readMxc, sniffImageType } from "../../../protocol/
 import { Field, Form } from "../../html/components.tsx";
 import { page } from "../../html/page.tsx";
 import { plainRefusalView, refusePage } from "../../html/refusals.tsx";
-import { fileReply } from "../../http/media-replies.ts";
+import { pageFileReply } from "../../http/media-replies.ts";
 import { route } from "../../http/route.ts";
 
 const PATH = "/account/avatar";
@@ -57,10 +57,7 @@ export const avatarRoutes = [
       if (!mxc) throw notFound("You have no picture");
       const media = await requireMedia(server, mxc, { waitMs: 0, remoteFor: userId });
       const size = { width: 96, height: 96, method: "crop" } as const;
-      const reply = fileReply(await openThumbnail(server, { ...media, ...mxc }, size));
-      reply.headers.set("Cross-Origin-Resource-Policy", "same-origin");
-      reply.headers.set("Cache-Control", "no-store");
-      return reply;
+      return pageFileReply(await openThumbnail(server, { ...media, ...mxc }, size));
     },
     refuse: (refusal, request, env) =>
       refusePage(refusal, { request, env, view: plainRefusalView() }),

@@ -100,6 +100,8 @@ export const Action = (props: {
 export const userUrl = (userId: UserId, path = "/admin/user"): string =>
   localUrl(path, { user_id: userId });
 
+export const reportUrl = (id: number, path = "/admin/report"): string => `${path}?id=${id}`;
+
 /** Links to a local user's page. The sender of server notices has no account to link to. */
 export const UserLink = ({ userId }: { userId: UserId }): JSX.Element =>
   userId === noticeSender({ name: serverNameOf(userId) }) ? (

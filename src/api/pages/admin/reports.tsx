@@ -1,12 +1,15 @@
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
-import * as z from "zod";
 import type { Server } from "../../../core/server/server.ts";
+import type { SeenEvent } from "../../../core/timeline/visibility.ts";
+import { readConversation } from "../../../features/moderation/report-evidence.ts";
 import { closeReport, requireReport } from "../../../features/moderation/reports.ts";
+import { MatrixError } from "../../../protocol/errors.ts";
 import type { Pdu } from "../../../protocol/events.ts";
 import { serverNameOf, type UserId } from "../../../protocol/identifiers.ts";
-import { isJsonObject } from "../../../protocol/json.ts";
+import { isJsonObject, textOrNothing } from "../../../protocol/json.ts";
 import { isWellFormedEdit } from "../../../protocol/relations.ts";
+import type { BrowserSession } from "../../../store/auth/browser-sessions.ts";
 import {
   findReportedMessage,
   listReports,
@@ -16,17 +19,15 @@ import {
 import { Id } from "../../html/components.tsx";
 import { localUrl } from "../../html/locations.ts";
 import { page } from "../../html/page.tsx";
-import { count } from "../../http/schemas.ts";
 import { consoleView, inConsole } from "./frame.tsx";
-import { Action, Facts, formatCount, Time, UserLink } from "./parts.tsx";
+import { Badge, Facts, formatCount, reportUrl, Time, UserLink } from "./parts.tsx";
+import { reportButtons } from "./report-actions.tsx";
+import { filesSection } from "./report-files.tsx";
 import { listQuery, pageAt, PagedTable } from "./table.tsx";
+import { reportQuery as query } from "./typed-ids.ts";
 
 const EXCERPT_LENGTH = 140;
-
-/** No report has the ID 0, so one that is no number is not found. */
-const query = z.object({ id: count(Number.MAX_SAFE_INTEGER).catch(0) });
-
-const urlOf = ({ id }: Report): string => `/admin/report?id=${id}`;
+const CONTEXT_LENGTH = 1000;
 
 function subjectOf({ eventId, roomId, roomName, userId }: Report): Child {
   const subject = <Id of={userId ?? roomId ?? ""} />;
@@ -34,8 +35,8 @@ function subjectOf({ eventId, roomId, roomName, userId }: Report): Child {
   return roomId ? ["The room ", roomName || subject] : ["The user ", subject];
 }
 
-const excerpt = (text: string): string =>
-  text.length > EXCERPT_LENGTH ? `${text.slice(0, EXCERPT_LENGTH).toWellFormed()}…` : text;
+const excerpt = (text: string, length = EXCERPT_LENGTH): string =>
+  text.length > length ? `${text.slice(0, length).toWellFormed()}…` : text;
 
 const AnyUser = ({ server, userId }: { server: Server; userId: UserId }): JSX.Element =>
   serverNameOf(userId) === server.name ? <UserLink userId={userId} /> : <Id of={userId} />;
@@ -89,6 +90,53 @@ const Evidence = ({ reported, versions, edits }: ReportedMessage): JSX.Element =
   </>
 );
 
+function Summary({ pdu: { type, content } }: Pick<SeenEvent, "pdu">): JSX.Element {
+  if (Object.keys(content).length === 0) return <p class="muted">Removed</p>;
+  if (type === "m.room.encrypted") return <p class="muted">Encrypted</p>;
+  const body = textOrNothing(content.body);
+  if (body === undefined) return <p class="muted">{type}</p>;
+  return (
+    <p dir="auto">
+      {content.url !== undefined && <Badge>File</Badge>} {excerpt(body, CONTEXT_LENGTH)}
+    </p>
+  );
+}
+
+/** A report stays readable though the history around it has been erased or cannot be read. */
+async function contextSection(
+  server: Server,
+  session: BrowserSession,
+  { roomId, eventId }: Report,
+): Promise<JSX.Element | undefined> {
+  if (!roomId || !eventId) return undefined;
+  const content = await readConversation(server, session, { roomId, eventId }).then(
+    (events) => (
+      <ol class="conversation">
+        {events.map(({ view, pdu }) => (
+          <li aria-current={view.id === eventId ? "true" : undefined}>
+            <span class="hint">
+              <AnyUser server={server} userId={pdu.sender} /> <Time at={pdu.origin_server_ts} />{" "}
+              {view.id === eventId && <Badge kind="error">Reported</Badge>}
+            </span>
+            <Summary pdu={pdu} />
+          </li>
+        ))}
+      </ol>
+    ),
+    (error: unknown) => {
+      if (!(error instanceof MatrixError)) throw error;
+      const { status, body } = error.refusal;
+      return <p class="muted">{status === 404 ? "Its place in the room is gone" : body.error}.</p>;
+    },
+  );
+  return (
+    <section>
+      <h2>In the room now</h2>
+      {content}
+    </section>
+  );
+}
+
 export const reportPages = [
   page({
     method: "GET",
@@ -107,7 +155,7 @@ export const reportPages = [
           columns={{
             Report: (report) => (
               <>
-                <a href={urlOf(report)}>{subjectOf(report)}</a>
+                <a href={reportUrl(report.id)}>{subjectOf(report)}</a>
                 <bdi class="hint">{excerpt(report.reason)}</bdi>
               </>
             ),
@@ -123,9 +171,14 @@ export const reportPages = [
     path: "/admin/report",
     ...inConsole("Reports"),
     query,
-    async handle({ server, query: { id } }) {
+    async handle({ server, session, query: { id } }) {
       const report = await requireReport(server, id);
       const message = await findReportedMessage(server.db, report);
+      const [buttons, files, context] = await Promise.all([
+        reportButtons(server, report, message),
+        message && filesSection(server, id, message),
+        contextSection(server, session, report),
+      ]);
       const { userId, roomId, eventId } = report;
       const roomUrl = localUrl("/admin/room", { room_id: roomId ?? undefined });
       return consoleView(
@@ -146,8 +199,10 @@ export const reportPages = [
               When: <Time at={report.reportedAt} />,
             }}
           />
-          <Action url={urlOf(report)} label="Close report" />
+          {buttons}
           {message && <Evidence {...message} />}
+          {files}
+          {context}
         </>,
       );
     },

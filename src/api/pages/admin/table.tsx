@@ -5,7 +5,7 @@ import { count } from "../../http/schemas.ts";
 import { typedText } from "./typed-ids.ts";
 
 /** Rows on one page of the console. */
-const PAGE_ROWS = 50;
+export const PAGE_ROWS = 50;
 
 const LONGEST_SEARCH = 255;
 

@@ -5,9 +5,15 @@ import { parseLoginName } from "../../../features/auth/usernames.ts";
 import { invalidParam } from "../../../protocol/errors.ts";
 import { isRoomId, isUserId, type RoomId, type UserId } from "../../../protocol/identifiers.ts";
 import { type Mxc, readMxc } from "../../../protocol/media.ts";
+import { count } from "../../http/schemas.ts";
 
 /** Accepts any text, so that errors come from the parsers below and not from the schema. */
 export const typedText = z.string().trim().default("");
+
+/** No report has the ID 0, so one that is no number is not found. */
+export const reportId = count(Number.MAX_SAFE_INTEGER).catch(0);
+
+export const reportQuery = z.object({ id: reportId });
 
 export function parseRoomId(text: string): RoomId {
   if (isRoomId(text)) return text;

@@ -1,9 +1,11 @@
 // The confirmation pages for actions on a user that are hard to undo.
 import type { Child } from "hono/jsx";
 import * as z from "zod";
+import { removeSpammer } from "../../../features/moderation/remove-spammer.ts";
 import {
   changeFlags,
   deactivateUser,
+  requireAccount,
   requireOpenAccount,
   resetPassword,
   signOutDevices,
@@ -16,10 +18,10 @@ import { NewPassword, newPasswordFields, parseNewPassword } from "../../html/new
 import { page } from "../../html/page.tsx";
 import type { Call, Route } from "../../http/route.ts";
 import { flag } from "../../http/schemas.ts";
+import { WARNINGS } from "./bulk-actions.tsx";
 import { confirmView, inConsole } from "./frame.tsx";
-import { userUrl } from "./parts.tsx";
 import { parseUserId } from "./typed-ids.ts";
-import { userQuery } from "./user.tsx";
+import { returnUrl, userQuery } from "./user.tsx";
 
 const query = userQuery.extend({ device_id: z.string().default("") });
 
@@ -33,16 +35,23 @@ interface Words {
 
 interface Question<Fields> {
   path: string;
+  /** By default, only an account that is not deactivated is found. */
+  find?: typeof requireAccount;
   ask: (account: Account, visit: Visit) => Promise<Words> | Words;
   form: z.ZodType<Fields>;
   /** Returns the sentence that says what was done. */
   act: (account: Account, visit: Visit & { form: Fields }) => Promise<string>;
 }
 
-const accountOf = ({ server, query: { user_id } }: Visit): Promise<Account> =>
-  requireOpenAccount(server, parseUserId(server, user_id));
-
-function question<Fields>({ path, ask, form, act }: Question<Fields>): Route[] {
+function question<Fields>({
+  path,
+  find = requireOpenAccount,
+  ask,
+  form,
+  act,
+}: Question<Fields>): Route[] {
+  const accountOf = ({ server, query: { user_id } }: Visit): Promise<Account> =>
+    find(server, parseUserId(server, user_id));
   const declared = { path, ...inConsole("Users"), recentSignIn: true, query } as const;
   return [
     page({
@@ -54,7 +63,7 @@ function question<Fields>({ path, ask, form, act }: Question<Fields>): Route[] {
         return confirmView("Users", {
           ...words,
           content: [<Identity userId={account.userId} />, content],
-          cancelUrl: userUrl(account.userId),
+          cancelUrl: returnUrl(account, visit.query),
         });
       },
     }),
@@ -64,7 +73,7 @@ function question<Fields>({ path, ask, form, act }: Question<Fields>): Route[] {
       form,
       async handle(visit) {
         const account = await accountOf(visit);
-        return { redirect: userUrl(account.userId), done: await act(account, visit) };
+        return { redirect: returnUrl(account, visit.query), done: await act(account, visit) };
       },
     }),
   ];
@@ -154,10 +163,7 @@ export const userConfirmationPages = [
       button: "Deactivate account",
       content: (
         <>
-          <Notice kind="warning">
-            They leave all their rooms, and lose their devices and their key backup. Nobody else can
-            take their address.
-          </Notice>
+          <Notice kind="warning">{WARNINGS.deactivate}</Notice>
           <Checkbox
             name="erase"
             label="Erase them too"
@@ -170,6 +176,21 @@ export const userConfirmationPages = [
     async act(account, { server, session, form }) {
       await deactivateUser(server, session, account, form);
       return `The account has been deactivated${form.erase ? " and erased" : ", and not erased"}.`;
+    },
+  }),
+
+  ...question({
+    path: "/admin/user/remove-spammer",
+    find: requireAccount,
+    ask: () => ({
+      title: "Remove this spammer?",
+      button: "Remove spammer",
+      content: <Notice kind="warning">{WARNINGS.removeSpammer}</Notice>,
+    }),
+    form: z.object({}),
+    async act({ userId }, { server, session }) {
+      await removeSpammer(server, session, userId);
+      return "The spammer has been removed. Their messages are being redacted in the background.";
     },
   }),
 ];

@@ -14,13 +14,17 @@ import { localUrl } from "../../html/locations.ts";
 import { page } from "../../html/page.tsx";
 import { flag } from "../../http/schemas.ts";
 import { consoleView, inConsole } from "./frame.tsx";
-import { Action, Facts, Time, userUrl } from "./parts.tsx";
+import { Action, Facts, reportUrl, Time, userUrl } from "./parts.tsx";
 import { UserLimits } from "./storage.tsx";
 import { Table } from "./table.tsx";
-import { parseUserId, typedText } from "./typed-ids.ts";
+import { parseUserId, reportId, typedText } from "./typed-ids.ts";
 import { AccountStatus } from "./users.tsx";
 
-export const userQuery = z.object({ user_id: typedText });
+export const userQuery = z.object({ user_id: typedText, report: reportId.optional() });
+
+/** Where an action on a user leads back to: the report that it was taken from, or else their page. */
+export const returnUrl = ({ userId }: Account, { report }: z.output<typeof userQuery>): string =>
+  report ? reportUrl(report) : userUrl(userId);
 
 const Link = (props: { account: Account; path: string; label: string }): JSX.Element => (
   <a class="button quiet" href={userUrl(props.account.userId, props.path)}>
@@ -28,12 +32,16 @@ const Link = (props: { account: Account; path: string; label: string }): JSX.Ele
   </a>
 );
 
+const RemoveSpammer = ({ account }: { account: Account }): JSX.Element => (
+  <Link account={account} path="/admin/user/remove-spammer" label="Remove spammer" />
+);
+
 const Restrictions = ({ account }: { account: Account }): JSX.Element => (
   <section>
     <h2>Restrict</h2>
     <p class="muted">
-      A suspended user can read but not write. A locked user can do nothing. Neither loses their
-      devices or their rooms.
+      A suspended user can read but not write. A locked user can do nothing. What a shadow-banned
+      user sends reaches nobody, and they are not told. None loses their devices or their rooms.
     </p>
     <div class="buttons">
       <Action
@@ -45,6 +53,11 @@ const Restrictions = ({ account }: { account: Account }): JSX.Element => (
         url={userUrl(account.userId)}
         label={account.locked ? "Unlock" : "Lock"}
         fields={{ locked: String(!account.locked) }}
+      />
+      <Action
+        url={userUrl(account.userId)}
+        label={account.shadowBanned ? "Lift shadow ban" : "Shadow-ban"}
+        fields={{ shadowBanned: String(!account.shadowBanned) }}
       />
     </div>
   </section>
@@ -103,6 +116,7 @@ const OpenAccount = (props: {
               label={account.admin ? "Remove admin rights" : "Make admin"}
             />
             <Link account={account} path="/admin/user/deactivate" label="Deactivate" />
+            {!account.admin && <RemoveSpammer account={account} />}
           </>
         )}
       </div>
@@ -112,17 +126,21 @@ const OpenAccount = (props: {
   );
 };
 
-const ClosedAccount = ({ account }: { account: Account }): JSX.Element =>
-  account.erased ? (
-    <p class="muted">An erased account cannot be brought back.</p>
-  ) : (
-    <>
-      <p class="muted">
-        If you reactivate this account, it has no rooms, and needs a new password.
-      </p>
-      <Action url={userUrl(account.userId, "/admin/user/reactivate")} label="Reactivate" />
-    </>
-  );
+const ClosedAccount = ({ account }: { account: Account }): JSX.Element => (
+  <>
+    <p class="muted">
+      {account.erased
+        ? "An erased account cannot be brought back."
+        : "If you reactivate this account, it has no rooms, and needs a new password."}
+    </p>
+    <div class="buttons">
+      {!account.erased && (
+        <Action url={userUrl(account.userId, "/admin/user/reactivate")} label="Reactivate" />
+      )}
+      <RemoveSpammer account={account} />
+    </div>
+  </>
+);
 
 export const userPages = [
   page({
@@ -169,13 +187,19 @@ export const userPages = [
     path: "/admin/user",
     ...inConsole("Users"),
     query: userQuery,
-    form: z.object({ locked: flag.optional(), suspended: flag.optional() }),
+    form: z.object({
+      locked: flag.optional(),
+      suspended: flag.optional(),
+      shadowBanned: flag.optional(),
+    }),
     async handle({ server, session, query, form }) {
       const account = await requireOpenAccount(server, parseUserId(server, query.user_id));
       await changeFlags(server, session, account, form);
-      const states = Object.entries(form).map(([state, isOn]) => (isOn ? state : `not ${state}`));
+      const states = Object.entries(form).map(
+        ([name, isOn]) => (isOn ? "" : "not ") + (name === "shadowBanned" ? "shadow-banned" : name),
+      );
       return {
-        redirect: userUrl(account.userId),
+        redirect: returnUrl(account, query),
         done: `The account is now ${states.join(" and ")}.`,
       };
     },

@@ -5,21 +5,24 @@ import { createUser } from "../../../features/moderation/users.ts";
 import { type Account, listAccounts } from "../../../store/users/user-views.ts";
 import { Checkbox, Field, Form, Id } from "../../html/components.tsx";
 import type { View } from "../../html/layout.tsx";
+import { localUrl } from "../../html/locations.ts";
 import { NewPassword, newPasswordFields, parseNewPassword } from "../../html/new-password.tsx";
 import { page } from "../../html/page.tsx";
 import { flag } from "../../http/schemas.ts";
+import { BulkForm } from "./bulk-actions.tsx";
 import { consoleView, inConsole, SearchOf } from "./frame.tsx";
 import { Badge, Time, UserLink, userUrl } from "./parts.tsx";
-import { listQuery, pageAt, PagedTable } from "./table.tsx";
+import { listQuery, PAGE_ROWS, pageAt, PagedTable } from "./table.tsx";
 
 export function AccountStatus({ account }: { account: Account }): JSX.Element {
-  const { admin, guest, locked, suspended, deactivated, erased } = account;
+  const { admin, guest, locked, suspended, shadowBanned, deactivated, erased } = account;
   if (deactivated) return <Badge>{erased ? "Erased" : "Deactivated"}</Badge>;
   return (
     <>
       {admin ? <Badge kind="success">Admin</Badge> : <Badge>{guest ? "Guest" : "Member"}</Badge>}
       {locked && <Badge kind="error">Locked</Badge>}
       {suspended && <Badge kind="warning">Suspended</Badge>}
+      {shadowBanned && <Badge kind="warning">Shadow-banned</Badge>}
     </>
   );
 }
@@ -59,39 +62,54 @@ export const usersPages = [
     method: "GET",
     path: "/admin/users",
     ...inConsole("Users"),
-    query: listQuery,
-    async handle({ server, request, query: { from, search } }) {
+    query: listQuery.extend({ newest: flag.catch(false) }),
+    async handle({ server, request, query: { from, search, newest } }) {
       const { accounts } = await listAccounts(server.db, {
         name: search,
         ...pageAt(from),
-        order: "name",
+        order: newest ? "creation_ts" : "name",
+        backwards: newest,
       });
       return consoleView(
         "Users",
         "Users",
         <>
           <SearchOf section="Users" value={search}>
-            <a class="button" href="/admin/users/new">
-              Create a user
-            </a>
+            <div class="buttons">
+              <a
+                class="button quiet"
+                href={localUrl("/admin/users", { search, newest: newest ? undefined : "true" })}
+              >
+                {newest ? "Sort by name" : "Newest first"}
+              </a>
+              <a class="button" href="/admin/users/new">
+                Create a user
+              </a>
+            </div>
           </SearchOf>
-          <PagedTable
+          <BulkForm
             request={request}
-            from={from}
-            rows={accounts}
-            empty="No user matches."
-            columns={{
-              User: ({ userId, displayName }) => (
-                <>
-                  <UserLink userId={userId} />
-                  <bdi class="hint">{displayName}</bdi>
-                </>
-              ),
-              Standing: (account) => <AccountStatus account={account} />,
-              "Last active": ({ lastSeenAt }) => <Time at={lastSeenAt} />,
-              Created: ({ createdAt }) => <Time at={createdAt} />,
-            }}
-          />
+            listed={accounts.slice(0, PAGE_ROWS).map(({ userId }) => userId)}
+          >
+            <PagedTable
+              request={request}
+              from={from}
+              rows={accounts}
+              empty="No user matches."
+              columns={{
+                User: ({ userId, displayName }) => (
+                  <Checkbox
+                    name={userId}
+                    label={<UserLink userId={userId} />}
+                    hint={<bdi>{displayName}</bdi>}
+                  />
+                ),
+                Standing: (account) => <AccountStatus account={account} />,
+                "Last active": ({ lastSeenAt }) => <Time at={lastSeenAt} />,
+                Created: ({ createdAt }) => <Time at={createdAt} />,
+              }}
+            />
+          </BulkForm>
         </>,
       );
     },

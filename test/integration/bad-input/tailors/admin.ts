@@ -12,7 +12,7 @@ export const ADMINISTRATION: Tailors = [
   [/doctor\/deep/, ({ pick }) => ({ body: { check: pick(["triggers", "d1_region"]) } })],
   [/server_notice/, () => ({ body: { content: { msgtype: "m.text", body: "Hello" } } })],
   [
-    /event_reports\/|admin\/report$/,
+    /event_reports\/|admin\/report(\/|$)/,
     async ({ alice, admin, room, message }) => {
       await alice.post(path`/rooms/${room.id}/report/${message}`, {});
       const [{ id }] = (await ok(admin.get(`${ADMIN}/v1/event_reports`))).event_reports;
@@ -47,6 +47,12 @@ export const ADMINISTRATION: Tailors = [
   [
     /POST \/admin\/federation\/lists/,
     () => ({ body: { FEDERATION_DENY_LIST: "denied.invalid", FEDERATION_ALLOW_LIST: "" } }),
+  ],
+  [
+    /POST \/admin\/users\/bulk/,
+    async ({ server }) => ({
+      body: { whom: "listed", listed: (await server.register("spare")).userId },
+    }),
   ],
   [/POST \/admin\/federation\/retry/, ({ peer }) => ({ body: { server_name: peer.name } })],
   [/POST \/admin\/notices/, ({ bob }) => ({ body: { user_id: bob.userId } })],
