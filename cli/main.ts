@@ -28,6 +28,13 @@ const COMMANDS = new Map<string, { summary: string; load: () => Promise<Command>
     },
   ],
   [
+    "snapshot",
+    {
+      summary: "List the snapshots that a server keeps in R2, or ask for one",
+      load: () => import("./commands/snapshot.ts"),
+    },
+  ],
+  [
     "recover",
     {
       summary: "Bring a server back into step after a D1 Time Travel rollback",

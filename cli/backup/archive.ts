@@ -1,27 +1,19 @@
 // Writes and reads the records of a backup archive. docs/contributing/backup.md gives the format.
-import { createHash, type Hash } from "node:crypto";
+import { createHash } from "node:crypto";
 import type { FileHandle } from "node:fs/promises";
-import { promisify } from "node:util";
-import zlib from "node:zlib";
-import type { Counters, Origin, TableShape } from "../../src/platform/archive.ts";
-import { BACKUP_LIMITS } from "../../src/platform/limits/backup.ts";
+import {
+  ARCHIVE_FORMAT,
+  type Chunks,
+  type Contents,
+  type Heading,
+  RecordWriter,
+  unpack,
+} from "../../src/features/operations/backup/record-writer.ts";
+import { writeAt } from "./scratch.ts";
 
-const FORMAT = 1;
 const FIRST_LINE = /^myelin-archive (\d+)$/;
 const LONGEST_LINE = 2048;
 const CHUNK_BYTES = 1 << 20;
-
-export interface Contents extends Origin {
-  created_at: string;
-  tables: TableShape[];
-  counters: Counters;
-  /** How many rows each table has. */
-  rows: Record<string, number>;
-  /** The folders of files that were deleted after they had been copied. */
-  deleted_files: string[];
-}
-
-type Heading = { type: "file"; folder: string } | { type: "rows" | "objects" | "contents" };
 
 /** A range of the archive's bytes. */
 export interface Span {
@@ -39,77 +31,39 @@ export interface VerifiedArchive {
   contents: Contents;
 }
 
-const [gzip, gunzip] = [promisify(zlib.gzip), promisify(zlib.gunzip)];
-
-export class ArchiveWriter {
+/** Writes to a file, and so can take back what it has written. */
+export class ArchiveWriter extends RecordWriter {
   readonly #file: FileHandle;
-  #hash: Hash = createHash("sha256");
-  #length = 0;
 
   constructor(file: FileHandle) {
+    super((chunk, position) => writeAt(file, chunk, position));
     this.#file = file;
   }
 
-  /** Appends a record. If the source fails, the archive is left as it was, so the caller can retry. */
-  async add(
-    heading: Heading,
-    bytes: number,
-    source: AsyncIterable<Uint8Array> | Iterable<Uint8Array>,
-  ): Promise<void> {
-    if (this.#length === 0) await this.#write(Buffer.from(`myelin-archive ${FORMAT}\n`));
-    const [hash, length] = [this.#hash.copy(), this.#length];
+  /** If the source fails, the archive is left as it was, so the caller can retry. */
+  override async add(heading: Heading, bytes: number, source: Chunks): Promise<void> {
+    const [hash, length] = [this.hash.copy(), this.length];
     try {
-      await this.#writeLine({ ...heading, bytes });
-      const end = this.#length + bytes;
-      for await (const chunk of source) await this.#write(chunk);
-      if (this.#length !== end) throw new Error("A file arrived with the wrong length");
+      await super.add(heading, bytes, source);
     } catch (error) {
-      [this.#hash, this.#length] = [hash, length];
+      [this.hash, this.length] = [hash, length];
       await this.#file.truncate(length);
       throw error;
     }
   }
 
-  async addJson(type: "rows" | "objects" | "contents", value: object): Promise<void> {
-    const json = Buffer.from(JSON.stringify(value));
-    // Better no archive than one that turns out to be useless when it is needed.
-    if (json.length > BACKUP_LIMITS.recordBytes)
-      throw new Error(`A record of ${type} is too large for a restore to read`);
-    const packed = await gzip(json, { level: zlib.constants.Z_BEST_SPEED });
-    await this.add({ type }, packed.length, [packed]);
-  }
-
   /** Puts all that has been added on the disk, and returns its length. */
   async sync(): Promise<number> {
     await this.#file.sync();
-    return this.#length;
+    return this.length;
   }
 
   /** Goes on from a length that `sync` gave an earlier writer of this file, and drops what follows it. */
   async resumeAt(length: number): Promise<void> {
     for await (const chunk of new ArchiveReader(this.#file).read({ offset: 0, bytes: length }))
-      this.#hash.update(chunk);
+      this.hash.update(chunk);
     await this.#file.truncate(length);
-    this.#length = length;
-  }
-
-  /** Writes the closing checksum, and returns the archive's size. */
-  async end(): Promise<number> {
-    await this.#writeLine({ type: "end", sha256: this.#hash.copy().digest("hex") });
-    return this.#length;
-  }
-
-  #writeLine(value: object): Promise<void> {
-    return this.#write(Buffer.from(`${JSON.stringify(value)}\n`));
-  }
-
-  async #write(chunk: Uint8Array): Promise<void> {
-    this.#hash.update(chunk);
-    for (let done = 0; done < chunk.length;) {
-      const { bytesWritten } = await this.#file.write(chunk, done, undefined, this.#length);
-      done += bytesWritten;
-      this.#length += bytesWritten;
-    }
+    this.length = length;
   }
 }
 
@@ -127,7 +81,7 @@ export class ArchiveReader {
     let { line, offset } = await this.#readLine(0);
     const format = FIRST_LINE.exec(line ?? "")?.[1];
     if (!format) throw new Error("That is not a Myelin archive");
-    if (Number(format) > FORMAT) {
+    if (Number(format) > ARCHIVE_FORMAT) {
       throw new Error(`The archive has format ${format}, from a newer release. Upgrade Myelin`);
     }
     for (let number = 1; ; number++) {
@@ -177,8 +131,7 @@ export class ArchiveReader {
 
   /** The JSON in a record other than a file. */
   async readText(record: ArchiveRecord): Promise<string> {
-    const packed = Buffer.concat(await Array.fromAsync(this.read(record)));
-    return (await gunzip(packed, { maxOutputLength: BACKUP_LIMITS.recordBytes })).toString();
+    return unpack(Buffer.concat(await Array.fromAsync(this.read(record))));
   }
 
   async #readLine(start: number): Promise<{ line: string | undefined; offset: number }> {

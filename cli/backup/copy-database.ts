@@ -4,6 +4,7 @@
  * scratch file, and only the final version of each row goes on to the archive.
  */
 import type { FileHandle } from "node:fs/promises";
+import { keyOf, RowVersions } from "../../src/features/operations/backup/rows.ts";
 import type {
   BackupStart,
   ChangesPage,
@@ -25,8 +26,7 @@ export class DatabaseCopy {
   readonly #reader: ArchiveReader;
   /** The table of each page in the scratch file, and the round of changes that brought it. */
   readonly #pages: { table: string; round: number }[] = [];
-  /** For each value of a key, the last round that touched it. The first reading is round 0. */
-  readonly #touched = new Map<string, number>();
+  readonly #versions = new RowVersions();
   #round = 0;
   #lastChange = 0;
 
@@ -42,14 +42,15 @@ export class DatabaseCopy {
     while ("after" in tracking) tracking = await this.#step<Tracking>("track", tracking);
     const { tables } = tracking;
     let bytes = 0;
-    for (const { name: table, keys } of this.#start.tables) {
+    for (const shape of this.#start.tables) {
+      const table = shape.name;
       if (!tables.includes(table)) continue;
       for (let after: Row | undefined; ;) {
         const { rows } = await this.#step<{ rows: Row[] }>("rows", { table, after });
         const last = rows.at(-1);
         if (!last) break;
         await this.#keep(table, rows);
-        after = valuesAt(last, keys[0] ?? []);
+        after = keyOf(shape, last);
         bytes += JSON.stringify(rows).length;
         progress("Database", bytes, this.#start.totals.database_bytes);
       }
@@ -70,7 +71,7 @@ export class DatabaseCopy {
         const page = this.#pages[record.number - 1];
         if (page?.table !== table.name) continue;
         const all = JSON.parse(await this.#reader.readText(record)) as Row[];
-        const rows = all.filter((row) => !this.#isTouchedAfter(table, row, page.round));
+        const rows = this.#versions.finalAmong(table, all, page.round);
         if (rows.length > 0) yield { table, rows };
       }
     }
@@ -88,19 +89,12 @@ export class DatabaseCopy {
     }
   }
 
-  #isTouchedAfter({ name, keys }: TableShape, row: Row, round: number): boolean {
-    return keys.some(
-      (key, place) =>
-        (this.#touched.get(nameOf(name, [place, ...valuesAt(row, key)])) ?? 0) > round,
-    );
-  }
-
   /** Reads one page of changed rows, and returns how many changes are left. */
   async #readChanges(): Promise<number> {
     const page = await this.#step<ChangesPage>("changes", { after: this.#lastChange });
     this.#round++;
     for (const { table, touched, rows } of page.tables) {
-      for (const key of touched) this.#touched.set(nameOf(table, key), this.#round);
+      this.#versions.note(table, touched, this.#round);
       await this.#keep(table, rows);
     }
     this.#lastChange = page.next;
@@ -112,7 +106,3 @@ export class DatabaseCopy {
     this.#pages.push({ table, round: this.#round });
   }
 }
-
-const valuesAt = (row: Row, places: number[]): Row => places.map((place) => row[place] ?? null);
-
-const nameOf = (table: string, key: Row): string => table + JSON.stringify(key);

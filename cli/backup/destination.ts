@@ -1,15 +1,18 @@
-// Loads an archive file into a deployed server, a running local one, or a data folder.
+// Loads an archive or a snapshot into a deployed server, a running local one, or a data folder.
 import { randomBytes } from "node:crypto";
-import fs from "node:fs/promises";
 import path from "node:path";
+import type { Contents } from "../../src/features/operations/backup/record-writer.ts";
 import { LAUNCHER_PREFIX } from "../../src/platform/operator-tokens.ts";
 import { connect, Connection, type ConnectionFlags } from "../client/connection.ts";
 import { bundle } from "../launcher/bundle.ts";
 import { lockDataFolder, findRunning } from "../launcher/data-folder.ts";
 import type { Runtime } from "../launcher/runtime.ts";
 import { defaultDataDir } from "../toolchain/places.js";
-import { ArchiveReader, type Contents, type VerifiedArchive } from "./archive.ts";
+import { ArchiveReader, ArchiveWriter } from "./archive.ts";
+import { chooseSnapshot, copySnapshot } from "./copy-snapshot.ts";
+import { type Input, openArchive } from "./input.ts";
 import { loadArchive, type LoadOptions } from "./load-archive.ts";
+import { openScratch } from "./scratch.ts";
 
 /** A server that is running, or the path of a data folder with none. */
 export type Destination = Connection | string;
@@ -23,35 +26,45 @@ export function findDestination(flags: ConnectionFlags, workingDir: string): Des
 
 /** Checks the whole archive before it loads any of it. */
 export async function loadFile(
-  name: string,
+  input: Input,
   destination: Destination,
   options: LoadOptions,
 ): Promise<Contents> {
-  const file = await openFile(name);
-  try {
-    const archive = await new ArchiveReader(file).verify((done, total) =>
-      options.progress("Checking", done, total),
-    );
-    if (typeof destination === "string") await loadFolder(destination, archive, options);
-    else await loadArchive(destination, archive, options);
-    return archive.contents;
-  } finally {
-    await file.close();
-  }
+  await using file = await openArchive(input);
+  const archive = await new ArchiveReader(file).verify((done, total) =>
+    options.progress("Checking", done, total),
+  );
+  await loadInto(destination, options, (server, how) => loadArchive(server, archive, how));
+  return archive.contents;
 }
 
-async function openFile(file: string): Promise<fs.FileHandle> {
-  const stats = await fs.stat(file).catch(() => undefined);
-  if (!stats?.isFile()) throw new Error(`There is no file at ${file}`);
-  return fs.open(file);
-}
-
-/** Runs a server on the folder for as long as the loading takes. */
-async function loadFolder(
-  dataDir: string,
-  archive: VerifiedArchive,
+/**
+ * Loads a snapshot from the destination's own bucket, where its files are already. Every page is
+ * read and checked before any is loaded.
+ */
+export const loadSnapshot = (
+  which: string,
+  destination: Destination,
   options: LoadOptions,
-): Promise<void> {
+): Promise<Contents> =>
+  loadInto(destination, options, async (server, how) => {
+    const { progress } = how;
+    const snapshot = await chooseSnapshot(server, which);
+    await using file = await openScratch();
+    await copySnapshot(server, snapshot, new ArchiveWriter(file), { progress, withoutFiles: true });
+    const archive = await new ArchiveReader(file).verify(() => {});
+    await loadArchive(server, archive, how);
+    return archive.contents;
+  });
+
+/** A folder is given a server for as long as the loading takes. */
+async function loadInto<Result>(
+  destination: Destination,
+  options: LoadOptions,
+  load: (server: Connection, options: LoadOptions) => Promise<Result>,
+): Promise<Result> {
+  if (typeof destination !== "string") return load(destination, options);
+  const dataDir = destination;
   const release = lockDataFolder(dataDir);
   let runtime: Runtime | undefined;
   try {
@@ -62,10 +75,7 @@ async function loadFolder(
     const token = LAUNCHER_PREFIX + randomBytes(32).toString("base64url");
     runtime = await startRuntime({ bundle: built, dataDir, vars: { LAUNCHER_TOKEN: token } });
     // Recovery waits for the first real start, since this server lacks the flags to reach other servers.
-    await loadArchive(new Connection(runtime.url, token), archive, {
-      ...options,
-      deferRecovery: true,
-    });
+    return await load(new Connection(runtime.url, token), { ...options, deferRecovery: true });
   } finally {
     await runtime?.miniflare.dispose();
     release();

@@ -35,6 +35,9 @@ export function parseArguments<Options extends ParseArgsOptionsConfig>(
   return parsed;
 }
 
+export const megabytesOf = (bytes: number): string =>
+  `${(bytes / 1e6).toLocaleString("en", { maximumSignificantDigits: 3 })} MB`;
+
 /** Text from a server, without the characters that a terminal would take as instructions. */
 export const printable = (text: string): string =>
   text.replaceAll(/[\p{Cc}\p{Bidi_C}]/gu, "\uFFFD");

@@ -1,11 +1,10 @@
-import fs from "node:fs/promises";
-import path from "node:path";
 import {
   describeLost,
   type LostSegment,
   type LostSegmentsPage,
 } from "../../src/platform/archive.ts";
 import { ArchiveReader } from "../backup/archive.ts";
+import { identityHelp, identityOption, type Input, inputOf, openArchive } from "../backup/input.ts";
 import { withRetries } from "../backup/transfer.ts";
 import {
   connect,
@@ -27,6 +26,8 @@ missing or damaged.
 lost reads every segment, and lists those.
 repair puts back each that the backup FILE has, and changes nothing else.
 give-up removes their messages or keys for good, so that the rest can be reached again.
+
+${identityHelp}
 
 ${connectionHelp}`;
 
@@ -60,24 +61,18 @@ async function putBack(connection: Connection, folder: string, body: Buffer): Pr
 /** Puts back the lost segments that an archive has, and gives their number and the others. */
 export async function repair(
   connection: Connection,
-  file: string,
+  input: Input,
 ): Promise<{ repaired: number; lost: LostSegment[] }> {
-  const handle = await fs.open(file).catch((cause: NodeJS.ErrnoException) => {
-    throw new Error(`Cannot read ${file}: ${cause.code}`, { cause });
-  });
-  try {
-    const lost = new Map((await listLost(connection)).map((each) => [each.folder, each]));
-    const { size } = lost;
-    const reader = new ArchiveReader(handle);
-    for await (const record of reader.records()) {
-      if (record.type !== "file" || !lost.has(record.folder)) continue;
-      const bytes = Buffer.concat(await Array.fromAsync(reader.read(record)));
-      if (await putBack(connection, record.folder, bytes)) lost.delete(record.folder);
-    }
-    return { repaired: size - lost.size, lost: [...lost.values()] };
-  } finally {
-    await handle.close();
+  await using file = await openArchive(input);
+  const lost = new Map((await listLost(connection)).map((each) => [each.folder, each]));
+  const { size } = lost;
+  const reader = new ArchiveReader(file);
+  for await (const record of reader.records()) {
+    if (record.type !== "file" || !lost.has(record.folder)) continue;
+    const bytes = Buffer.concat(await Array.fromAsync(reader.read(record)));
+    if (await putBack(connection, record.folder, bytes)) lost.delete(record.folder);
   }
+  return { repaired: size - lost.size, lost: [...lost.values()] };
 }
 
 function report(lost: readonly LostSegment[]): void {
@@ -87,14 +82,14 @@ function report(lost: readonly LostSegment[]): void {
 }
 
 export async function run(args: string[], workingDir: string): Promise<void> {
-  const options = { ...connectionOptions, yes: { type: "boolean" } } as const;
+  const options = { ...connectionOptions, ...identityOption, yes: { type: "boolean" } } as const;
   const { values, positionals } = parseArguments("history", args, options);
   const [action, ...names] = positionals;
   if (action === "lost" && names.length === 0) {
     report(await listLost(connect(values, workingDir)));
   } else if (action === "repair" && names[0] && names.length === 1) {
-    const file = path.resolve(workingDir, names[0]);
-    const { repaired, lost } = await repair(connect(values, workingDir), file);
+    const input = inputOf(names[0], values, workingDir);
+    const { repaired, lost } = await repair(connect(values, workingDir), input);
     console.log(`Segments put back: ${repaired}.`);
     report(lost);
   } else if (action === "give-up" && names.length > 0) {

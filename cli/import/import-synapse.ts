@@ -139,7 +139,7 @@ export async function importSynapse(
     const { file, outcome } = await withSources(config, (sources) =>
       makeArchive(config, sources, { ...options, folder }),
     );
-    await loadFile(file, destination, options);
+    await loadFile({ file }, destination, options);
     return outcome;
   });
 }

@@ -19,6 +19,7 @@ import { searchAdminRoutes } from "./admin/search.ts";
 import { setUpRoutes } from "./admin/set-up.ts";
 import { sharedSecretRoutes } from "./admin/shared-secret.ts";
 import { statisticsRoutes } from "./admin/statistics.ts";
+import { snapshotRoutes } from "./admin/snapshots.ts";
 import { lostSegmentRoutes } from "./admin/lost-segments.ts";
 import { upkeepRoutes } from "./admin/upkeep.ts";
 import { userDataRoutes } from "./admin/user-data.ts";
@@ -98,6 +99,7 @@ import { securityPages } from "./pages/account/security.tsx";
 import { appservicePages } from "./pages/admin/appservices.tsx";
 import { autoJoinPages } from "./pages/admin/auto-join.tsx";
 import { bulkActionPage } from "./pages/admin/bulk-actions.tsx";
+import { backupPages } from "./pages/admin/backups.tsx";
 import { federationListPages } from "./pages/admin/federation-lists.tsx";
 import { federationPages } from "./pages/admin/federation.tsx";
 import { invitationPages } from "./pages/admin/invitations.tsx";
@@ -216,6 +218,7 @@ export const ROUTES: readonly Route[] = [
   ...setUpRoutes,
   ...sharedSecretRoutes,
   ...statisticsRoutes,
+  ...snapshotRoutes,
   ...upkeepRoutes,
   ...lostSegmentRoutes,
   ...userDataRoutes,
@@ -240,6 +243,7 @@ export const ROUTES: readonly Route[] = [
   ...appservicePages,
   ...autoJoinPages,
   bulkActionPage,
+  ...backupPages,
   ...federationListPages,
   ...federationPages,
   ...invitationPages,

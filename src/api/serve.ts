@@ -41,7 +41,8 @@ async function serveRequest(route: Route, context: HttpContext): Promise<Respons
     (isOperatorToken(token) || token.startsWith(RESTORE_KEY_PREFIX))
   ) {
     const { env, req } = context;
-    return jsonReply(await route.restoring({ env, request: req.raw, address, token }));
+    const result = await route.restoring({ env, request: req.raw, address, token });
+    return result instanceof Response ? result : jsonReply(result);
   }
   const recalled = route.recallsCaller && recall(route, context, address);
   if (recalled) {

@@ -19,6 +19,7 @@ import { redactUser, redactUserJob } from "../features/moderation/redact-user.ts
 import { purgeRoomJob } from "../features/moderation/start-purge.ts";
 import { ringAlarms, ringAlarmsJob } from "../features/operations/doctor/deep-objects.ts";
 import { removeProbe, removeProbeJob } from "../features/operations/doctor/deep-storage.ts";
+import { keepSnapshots, snapshotsJob } from "../features/operations/backup/snapshot-job.ts";
 import { finishErasures } from "../features/operations/finish-erasures.ts";
 import { indexFiles, indexFilesJob } from "../features/operations/index-files.ts";
 import { moveHistory } from "../core/segments/move-history.ts";
@@ -72,6 +73,7 @@ const STEPS = new Map([
   entry(removeGuestsJob, removeGuests),
   entry(removeProbeJob, removeProbe),
   entry(ringAlarmsJob, ringAlarms),
+  entry(snapshotsJob, keepSnapshots),
   entry(spreadProfileJob, spreadProfile),
   entry(wakeSyncsJob, wakeSyncs),
   entry(withdrawAddressesJob, withdrawAddresses),

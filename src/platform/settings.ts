@@ -205,6 +205,14 @@ export const SETTINGS = z.object({
     description:
       "How many days a copy of another server's file is kept after its last use. 0 keeps it for ever.",
   }),
+  SNAPSHOT_RETENTION_DAYS: days
+    // A recovery keeps the files that the database no longer knows for only 30 days.
+    .refine((kept) => kept <= 30, "Expected 0 to 30")
+    .default(7)
+    .meta({
+      description:
+        "How many days each daily snapshot is kept in R2, with whatever has been deleted since. 0 takes none, and deletes them all.",
+    }),
   ALLOW_PRIVATE_ADDRESSES: toggle.default(false).meta({
     description: "Whether the server may make requests to private and loopback addresses.",
   }),

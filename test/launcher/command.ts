@@ -8,7 +8,7 @@ const checkout = [process.execPath, path.join(import.meta.dirname, "../../cli/my
 /** Runs the `myelin` command to its end. */
 export async function myelin(
   args: string[],
-  { input = "", env = {}, command = checkout } = {},
+  { input = "" as string | Buffer, env = {}, command = checkout } = {},
 ): Promise<{ status: number | null; stdout: string; stderr: string }> {
   const [program = "", ...before] = command;
   const child = spawn(program, [...before, ...args], { env: { ...process.env, ...env } });

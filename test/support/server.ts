@@ -32,6 +32,7 @@ const DEFAULT_VARS = {
   SERVER_NAME: "localhost",
   REGISTRATION: "open",
   RATE_LIMITS: "off",
+  SNAPSHOT_RETENTION_DAYS: "0",
   TRUSTED_KEY_SERVERS: "",
 };
 

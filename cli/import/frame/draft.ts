@@ -11,7 +11,8 @@ import { Database } from "../../../src/store/database/database.ts";
 import type { Sql } from "../../../src/store/database/sql.ts";
 import { readCounters, readPage } from "../../../src/store/operations/table-rows.ts";
 import { listTables, shapeOf } from "../../../src/store/operations/table-shapes.ts";
-import type { ArchiveWriter, Contents } from "../../backup/archive.ts";
+import type { Contents } from "../../../src/features/operations/backup/record-writer.ts";
+import type { ArchiveWriter } from "../../backup/archive.ts";
 
 const MIGRATIONS = new URL("../../../migrations/", import.meta.url);
 

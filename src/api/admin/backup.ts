@@ -20,7 +20,7 @@ import { listFiles } from "../../store/operations/backup-files.ts";
 import { pauseWrites } from "../../store/operations/backup-tracking.ts";
 import { type Route, route } from "../http/route.ts";
 import { anyObject } from "../http/schemas.ts";
-import { objectPlace, row } from "./backup-fields.ts";
+import { bytesReply, objectPlace, row } from "./backup-fields.ts";
 
 const { namesPerPage, objectsPerRequest } = BACKUP_LIMITS;
 
@@ -60,13 +60,7 @@ export const backupRoutes: Route[] = [
 
   step("file", storedFile, async (backup, content) => {
     const { body, size } = await readFile(backup, content);
-    return new Response(body, {
-      headers: {
-        "Content-Type": "application/octet-stream",
-        "Content-Length": String(size),
-        "Cache-Control": "no-store, no-transform",
-      },
-    });
+    return bytesReply(body, size);
   }),
 
   step("track", z.object({ after: z.int().nonnegative().default(0) }), (backup, { after }) =>

@@ -20,7 +20,7 @@ import { badJson, invalidParam } from "../../protocol/errors.ts";
 import { isServerName } from "../../protocol/identifiers.ts";
 import { parseShape, readText } from "../http/input.ts";
 import { type Route, route } from "../http/route.ts";
-import { objectPlace, row } from "./backup-fields.ts";
+import { objectPlace, readQuery, row } from "./backup-fields.ts";
 
 /**
  * Reads a restore's body, which may be far larger than others. It holds no number whose exact text
@@ -36,9 +36,6 @@ async function readJson<Shape>(request: Request, schema: z.ZodType<Shape>): Prom
   }
   return parseShape(schema, json, badJson);
 }
-
-const readQuery = <Shape>({ url }: Request, schema: z.ZodType<Shape>): Shape =>
-  parseShape(schema, Object.fromEntries(new URL(url).searchParams), invalidParam);
 
 const restoreRoute = (name: string, restoring: Route["restoring"]): Route =>
   route({

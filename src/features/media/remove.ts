@@ -30,6 +30,7 @@ import {
   type MediaRef,
 } from "../../store/media/media.ts";
 import { listExcessCopies, removeFromCache } from "../../store/media/remote-media-cache.ts";
+import { readHolds } from "../../store/operations/snapshot-state.ts";
 import { type Admin, logAction } from "../../store/server/admin-log.ts";
 
 /** A copy this new may not have been served yet, so it is not removed to make room. */
@@ -44,8 +45,14 @@ const PENDING_UPLOADS_PER_SWEEP = 5000;
 /** A Worker may have six connections open at once, and a download may be using one. */
 const FOLDERS_AT_ONCE = 5;
 
-async function emptyFolders({ env }: Server, folders: readonly string[]): Promise<void> {
-  await pMap(folders, (folder) => emptyFolder(env.MEDIA, folder), { concurrency: FOLDERS_AT_ONCE });
+async function emptyFolders(
+  { env }: Server,
+  folders: readonly string[],
+  sparedUntil?: number,
+): Promise<void> {
+  await pMap(folders, (folder) => emptyFolder(env.MEDIA, folder, sparedUntil), {
+    concurrency: FOLDERS_AT_ONCE,
+  });
 }
 
 /** Deletes IDs, and their bytes and thumbnails unless another ID leads to them. */
@@ -63,8 +70,10 @@ export async function deleteFiles(
     removeFromCache(refs),
     logEntry,
   ]);
-  // The folders stay on record, so the sweep catches a thumbnail that is being made just now.
-  await emptyFolders(server, folders);
+  if (folders.length === 0) return;
+  // The folders stay on record. So the sweep catches a thumbnail that is being made just now, and
+  // deletes a file that a snapshot may need once that has expired.
+  await emptyFolders(server, folders, (await readHolds(server)).uploadedUntil);
 }
 
 export async function deleteMedia(server: Server, admin: Admin, mxc: Mxc): Promise<void> {
@@ -151,8 +160,9 @@ export async function discardFolder({ db, env }: Server, folder: string): Promis
 /** Removes expired IDs, and whatever requests that were cut short have left in R2. */
 export async function sweepMedia(server: Server): Promise<boolean> {
   const now = Date.now();
+  const { releasedFrom: releasedBefore } = await readHolds(server);
   const [folders] = await server.db.batch([
-    abandonOldFolders(now - LOOSE_FOLDER_MS, FOLDERS_PER_SWEEP),
+    abandonOldFolders({ before: now - LOOSE_FOLDER_MS, releasedBefore }, FOLDERS_PER_SWEEP),
     deletePendingMedia(now - MEDIA_LIMITS.pendingUploadMs, PENDING_UPLOADS_PER_SWEEP),
   ]);
   await emptyFolders(server, folders);

@@ -13,6 +13,7 @@ import {
   listUnused,
   markProblem,
 } from "../../store/operations/segment-audit.ts";
+import { readHolds } from "../../store/operations/snapshot-state.ts";
 import { readSweep, saveSweep } from "../../store/operations/sweeps.ts";
 import {
   deleteObjects,
@@ -123,9 +124,12 @@ export async function auditSegments(server: Server): Promise<boolean> {
   return next !== undefined;
 }
 
-/** Deletes objects that have been out of use for longer than Time Travel reaches back. */
-export async function deleteRetiredSegments({ db, env }: Server): Promise<boolean> {
-  const time = Date.now() - KEPT_MS;
+/** Deletes objects that have been out of use for longer than Time Travel or any snapshot reaches back. */
+export async function deleteRetiredSegments(server: Server): Promise<boolean> {
+  const { db, env } = server;
+  const pastTimeTravel = Date.now() - KEPT_MS;
+  if ((await db.run(listRetiredBefore(pastTimeTravel, 1))).length === 0) return false;
+  const time = Math.min(pastTimeTravel, (await readHolds(server)).releasedFrom);
   const folders = await db.run(listRetiredBefore(time, OBJECTS_PER_CALL));
   if (folders.length === 0) return false;
   await deleteObjects(env.MEDIA, await db.run(listUnused(folders)));

@@ -114,6 +114,14 @@ export async function authenticateRestoreStart(
   return unfinished;
 }
 
+/** The name that a server which is open to a restore has already, if any. */
+export const findOwnName = async (
+  env: Env,
+  unfinished: Restoration | undefined,
+): Promise<string | undefined> =>
+  env.SERVER_NAME?.trim() ||
+  (unfinished?.serverName ?? (await new Database(env.DB).run(findServer()))?.name);
+
 export async function beginRestore(
   env: Env,
   plan: Plan,

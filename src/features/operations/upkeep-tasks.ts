@@ -15,6 +15,7 @@ import { forgetOldPurges, resumePurges } from "../moderation/start-purge.ts";
 import { rearmDelays } from "../rooms/delayed-event-alarm.ts";
 import { updateIndex } from "../search/update-index.ts";
 import { auditSegments, deleteRetiredSegments } from "./audit-segments.ts";
+import { startSnapshotsIfDue } from "./backup/snapshot-job.ts";
 import { endAbandonedBackup } from "./backup/steps.ts";
 import { resumeErasures } from "./finish-erasures.ts";
 import { startIndexingFiles } from "./index-files.ts";
@@ -63,4 +64,6 @@ export const TASKS: Record<string, Task> = {
   "unfinished erasures": resumeErasures,
   "old purges": forgetOldPurges,
   "unconfirmed memberships": resumeUndoingMemberships,
+  // Last, so that the snapshot has none of what the other tasks delete.
+  snapshots: startSnapshotsIfDue,
 };

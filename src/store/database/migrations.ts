@@ -44,6 +44,7 @@ import scopedTokens from "../../../migrations/0043_scoped_tokens.sql";
 import autoJoins from "../../../migrations/0044_auto_joins.sql";
 import adminTools from "../../../migrations/0045_admin_tools.sql";
 import keySegments from "../../../migrations/0046_key_segments.sql";
+import snapshots from "../../../migrations/0047_snapshots.sql";
 import { type Database, DatabaseError, violates } from "./database.ts";
 import { type Query, Sql, sql, together } from "./sql.ts";
 
@@ -94,6 +95,7 @@ export const MIGRATIONS: Record<string, string> = {
   "0044_auto_joins.sql": autoJoins,
   "0045_admin_tools.sql": adminTools,
   "0046_key_segments.sql": keySegments,
+  "0047_snapshots.sql": snapshots,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

@@ -130,8 +130,17 @@ export const finishAssembly = (
     ),
   );
 
-/** A folder holds a few dozen files at most, so one page lists it. */
-export async function emptyFolder(bucket: R2Bucket, folder: string): Promise<void> {
+/**
+ * Spares a folder whose original was uploaded up to `sparedUntil`. A folder holds a few dozen files
+ * at most, so one page lists it.
+ */
+export async function emptyFolder(
+  bucket: R2Bucket,
+  folder: string,
+  sparedUntil = 0,
+): Promise<void> {
   const { objects } = await call(bucket.list({ prefix: `${folder}/` }));
+  const original = objects.find(({ key }) => key === `${folder}/${ORIGINAL}`);
+  if (original && original.uploaded.getTime() <= sparedUntil) return;
   if (objects.length > 0) await call(bucket.delete(objects.map(({ key }) => key)));
 }

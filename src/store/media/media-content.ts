@@ -47,9 +47,14 @@ export const insertLooseFolder = (folder: string, now: number): Query<number> =>
 export const abandonFolder = (folder: string): Query<boolean> =>
   sql`UPDATE loose_media_folders SET abandoned = 1 WHERE folder = ${folder} RETURNING 1`.exists();
 
-export const abandonOldFolders = (before: number, limit: number): Query<string[]> =>
+/** A folder that was content, and so is abandoned already, waits until `releasedBefore` too. */
+export const abandonOldFolders = (
+  { before, releasedBefore }: { before: number; releasedBefore: number },
+  limit: number,
+): Query<string[]> =>
   sql`UPDATE loose_media_folders SET abandoned = 1 WHERE folder IN (
-      SELECT folder FROM loose_media_folders WHERE loose_since <= ${before} LIMIT ${limit}
+      SELECT folder FROM loose_media_folders WHERE loose_since <= ${before}
+        AND (NOT abandoned OR loose_since < ${releasedBefore}) LIMIT ${limit}
     ) RETURNING folder`
     .all<{ folder: string }>()
     .map((rows) => rows.map(({ folder }) => folder));

@@ -12,16 +12,25 @@ const MIGRATIONS = sql`(SELECT count(*) FROM d1_migrations)`;
 const LAST_CHANGE = sql`(SELECT coalesce(max(place), 0) FROM snapshot_changes)`;
 const TRIGGER_PREFIX = "snapshot ";
 
-const isSilentFor = (ms: number): Sql =>
-  sql`NOT EXISTS (SELECT 1 FROM snapshot WHERE heard_at > ${NOW} - ${ms})`;
+/** Begins the ID of a backup that the server takes by itself. */
+export const SCHEDULED_PREFIX = "scheduled-";
 
-/** Fails the batch if another backup is running. */
-export const beginSnapshot = (backupId: string): Query<unknown> =>
-  together([
-    guard(isSilentFor(BACKUP_LIMITS.givesWayMs)),
+export const IS_SCHEDULED = sql`backup_id GLOB ${`${SCHEDULED_PREFIX}*`}`;
+
+/**
+ * Fails the batch if another backup is running. A scheduled one gives way to any other, and never
+ * takes the place of an admin's, which may be silent only because it writes to a slow pipe.
+ */
+export function beginSnapshot(backupId: string): Query<unknown> {
+  const isAlive = backupId.startsWith(SCHEDULED_PREFIX)
+    ? sql`TRUE`
+    : sql`heard_at > ${NOW} - ${BACKUP_LIMITS.givesWayMs}`;
+  return together([
+    guard(sql`NOT EXISTS (SELECT 1 FROM snapshot WHERE NOT ${IS_SCHEDULED} AND ${isAlive})`),
     sql`REPLACE INTO snapshot (only_row, backup_id, migrations, heard_at)
         VALUES (1, ${backupId}, ${MIGRATIONS}, ${NOW})`.changes(),
   ]);
+}
 
 /**
  * Fails the batch unless this backup is still the current one, with its schema and any lease
@@ -40,7 +49,7 @@ export const findSnapshot = (): Query<
   { backupId: string; pausedFor: number | null; isAbandoned: number } | undefined
 > =>
   sql`SELECT backup_id AS backupId, paused_for AS pausedFor,
-        ${isSilentFor(BACKUP_LIMITS.abandonedMs)} AS isAbandoned FROM snapshot`.first();
+        heard_at <= ${NOW} - ${BACKUP_LIMITS.abandonedMs} AS isAbandoned FROM snapshot`.first();
 
 export const guardSnapshot = (backupId: string): Query<unknown> =>
   guard(sql`EXISTS (SELECT 1 FROM snapshot WHERE backup_id = ${backupId})`);

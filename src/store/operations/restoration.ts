@@ -24,9 +24,15 @@ export const findRestoration = (): Query<Restoration | undefined> =>
   sql`SELECT archive, server_name AS serverName, key_hash AS keyHash, loaded, finished
       FROM restoration`.first();
 
+/**
+ * A new database in place of a lost one looks like a rollback, so a recovery may have given it the
+ * latest accounts again. Those are locked, and have no devices.
+ */
+export const IS_EMPTY = sql`(NOT EXISTS (SELECT 1 FROM rooms) AND NOT EXISTS (SELECT 1 FROM devices)
+  AND NOT EXISTS (SELECT 1 FROM users WHERE NOT locked))`;
+
 export const guardEmpty = (): Query<unknown> =>
-  guard(sql`NOT EXISTS (SELECT 1 FROM users) AND NOT EXISTS (SELECT 1 FROM rooms)
-    AND NOT EXISTS (SELECT 1 FROM restoration WHERE NOT finished)`);
+  guard(sql`${IS_EMPTY} AND NOT EXISTS (SELECT 1 FROM restoration WHERE NOT finished)`);
 
 /** Fails the batch unless the holder of this key is the one who is loading the server. */
 export const guardLoader = (keyHash: string): Query<unknown> =>

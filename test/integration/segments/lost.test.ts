@@ -127,7 +127,7 @@ test("a backup puts back the segments that it has as they now are", slow, async 
   const [{ folder }] = await segmentsOf(server, changed.roomId);
   const connection = new Connection(server.url, admin.accessToken);
 
-  expect(await repair(connection, file)).toMatchObject({ repaired: 1, lost: [{ folder }] });
+  expect(await repair(connection, { file })).toMatchObject({ repaired: 1, lost: [{ folder }] });
   expect(await bodiesIn(kept.roomId)).toEqual(["Latest", "Three", "Two", "One"]);
   expect(await admin.put(LOST + path`?folder=${folder}`, {})).toBeRefused(400, "M_INVALID_PARAM");
 });

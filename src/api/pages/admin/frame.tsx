@@ -19,6 +19,7 @@ const SECTIONS = {
   Notices: "/admin/notices",
   Settings: "/admin/settings",
   Storage: "/admin/storage",
+  Backups: "/admin/backups",
   Doctor: "/admin/doctor",
   Log: "/admin/log",
 };

@@ -82,6 +82,24 @@ export function askAboutCacheSize(
   );
 }
 
+function askAboutSnapshots(
+  { settings }: Server,
+  setting: Setting,
+  value: string,
+): View | undefined {
+  const days = parseSetting("SNAPSHOT_RETENTION_DAYS", value);
+  if (days >= settings.SNAPSHOT_RETENTION_DAYS) return undefined;
+  const which = days === 0 ? "All snapshots" : `Snapshots that are over ${plural(days, "day")} old`;
+  return question(
+    {
+      title: days === 0 ? "Turn snapshots off?" : `Keep snapshots for ${plural(days, "day")}?`,
+      content: <Notice kind="warning">{which} will be deleted for good within the hour.</Notice>,
+      button: "Delete snapshots",
+    },
+    { value, opened: hashOfSetting(setting), confirmed: "true" },
+  );
+}
+
 /** Asks only if a retention period is turned on or shortened. */
 export async function askAboutRetention(
   server: Server,
@@ -89,6 +107,7 @@ export async function askAboutRetention(
   value: string,
 ): Promise<View | undefined> {
   const { name } = setting;
+  if (name === "SNAPSHOT_RETENTION_DAYS") return askAboutSnapshots(server, setting, value);
   if (name !== "MESSAGE_RETENTION_DAYS" && name !== "REMOTE_MEDIA_RETENTION_DAYS") return undefined;
   const [days, kept] = [parseSetting(name, value), server.settings[name]];
   if (days === 0 || (kept !== 0 && days >= kept)) return undefined;

@@ -1,4 +1,6 @@
-// The server's side of a backup. The `myelin backup` command takes it through these steps.
+// The server's side of a backup. The `myelin backup` command takes it through these steps, and so
+// does the job that takes snapshots.
+import { rewriteRecalled } from "../../../core/segments/move-history.ts";
 import type { Server } from "../../../core/server/server.ts";
 import type {
   BackupStart,
@@ -12,7 +14,7 @@ import { randomLetters } from "../../../platform/random.ts";
 import { type MatrixError, matrixError, notFound } from "../../../protocol/errors.ts";
 import { type Database, violates } from "../../../store/database/database.ts";
 import { countObjects } from "../../../store/database/object-names.ts";
-import { type Query, together } from "../../../store/database/sql.ts";
+import { known, type Query, together } from "../../../store/database/sql.ts";
 import { findFile, ORIGINAL, type StoredFile } from "../../../store/media/media-bucket.ts";
 import { readDatabaseBytes } from "../../../store/operations/activity.ts";
 import { isFileListed, measureFiles } from "../../../store/operations/backup-files.ts";
@@ -30,6 +32,7 @@ import {
   listChanges,
   listTrackers,
   resumeWrites,
+  SCHEDULED_PREFIX,
   startTracking,
 } from "../../../store/operations/backup-tracking.ts";
 import {
@@ -48,7 +51,6 @@ import {
   type Table,
 } from "../../../store/operations/table-shapes.ts";
 import { type Admin, logAction } from "../../../store/server/admin-log.ts";
-import { rewriteRecalled } from "../../../core/segments/move-history.ts";
 
 export interface Backup {
   server: Server;
@@ -91,25 +93,37 @@ async function stopTracking(db: Database, id: string): Promise<void> {
   await db.batch([guardSnapshot(id), dropChanges()]);
 }
 
-export async function beginBackup({ db, name }: Server, admin: Admin): Promise<BackupStart> {
-  const id = randomLetters(16);
-  const { migrations, tables, totals } = await unlessStale(
-    db.batch({
-      begun: beginSnapshot(id),
-      logged: logAction(admin, { action: "Began a backup" }),
-      migrations: listAppliedMigrations(),
-      tables: listTables(),
-      totals: together({
+async function begin<Extra>(
+  { db, name }: Server,
+  id: string,
+  alongside: Query<Extra>,
+): Promise<[Omit<BackupStart, "totals">, Extra]> {
+  const [, migrations, tables, extra] = await unlessStale(
+    db.batch([beginSnapshot(id), listAppliedMigrations(), listTables(), alongside]),
+    `Another backup is running. If it has died, try again in ${BACKUP_LIMITS.givesWayMs / 1000} seconds`,
+  );
+  await unlessStale(stopTracking(db, id), BACKUP_EXPIRED);
+  return [{ backup_id: id, server_name: name, migrations, tables: tables.map(shapeOf) }, extra];
+}
+
+export async function beginBackup(server: Server, admin: Admin): Promise<BackupStart> {
+  const [start, [, totals]] = await begin(
+    server,
+    randomLetters(16),
+    together([
+      logAction(admin, { action: "Began a backup" }),
+      together({
         file_bytes: measureFiles(),
         database_bytes: readDatabaseBytes(),
         objects: countObjects(),
       }),
-    }),
-    `Another backup is running. If it has died, try again in ${BACKUP_LIMITS.givesWayMs / 1000} seconds`,
+    ]),
   );
-  await unlessStale(stopTracking(db, id), BACKUP_EXPIRED);
-  return { backup_id: id, server_name: name, migrations, tables: tables.map(shapeOf), totals };
+  return { ...start, totals };
 }
+
+export const beginScheduledBackup = async (server: Server): Promise<Omit<BackupStart, "totals">> =>
+  (await begin(server, SCHEDULED_PREFIX + randomLetters(16), known(undefined)))[0];
 
 /**
  * Opens a media file or, with no hash, a segment. Throws 410 if it has been deleted, and 404 if D1
@@ -129,19 +143,31 @@ export async function readFile(
 }
 
 /**
- * Starts tracking changes, and names the tables that have rows to read. Any rows that the other
- * tables gain will be among the changes. Segments with recalled events are rewritten first, or the
- * archive would have the text of moved messages that have been redacted.
+ * Starts tracking changes to some tables, or to all, and names those that have rows to read. Any rows
+ * that the others gain will be among the changes.
  */
-export async function trackChanges(backup: Backup, rewrittenTo: number): Promise<Tracking> {
-  const tables = await runInBackup(backup, listTables());
-  const after = await rewriteRecalled(backup.server, rewrittenTo);
-  if (after !== undefined) return { after };
+export async function trackTables(backup: Backup, names?: readonly string[]): Promise<string[]> {
+  const all = await runInBackup(backup, listTables());
+  const tables = all.filter(({ name }) => names?.includes(name) ?? true);
   const [, filled] = await runInBackup(
     backup,
     together([startTracking(tables), together(tables.map(hasRows))]),
   );
-  return { tables: tables.filter((_, index) => filled[index]).map(({ name }) => name) };
+  return tables.filter((_, index) => filled[index]).map(({ name }) => name);
+}
+
+/**
+ * Rewrites some segments with recalled events, and says where to go on from unless none is left. A
+ * backup does this first, or it would have the text of moved messages that have been redacted.
+ */
+export async function rewriteSegments(backup: Backup, after: number): Promise<number | undefined> {
+  await runInBackup(backup, known(undefined));
+  return rewriteRecalled(backup.server, after);
+}
+
+export async function trackChanges(backup: Backup, rewrittenTo: number): Promise<Tracking> {
+  const after = await rewriteSegments(backup, rewrittenTo);
+  return after === undefined ? { tables: await trackTables(backup) } : { after };
 }
 
 const notTracking = (): MatrixError => conflict("This backup is not tracking changes");

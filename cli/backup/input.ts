@@ -1,0 +1,76 @@
+// Opens an archive that a command was given: a file or a pipe, as it is or encrypted with age.
+import fs, { type FileHandle } from "node:fs/promises";
+import path from "node:path";
+import { Decrypter } from "age-encryption";
+import type { Chunks } from "../../src/features/operations/backup/record-writer.ts";
+import { readFile } from "../client/flag-files.ts";
+import { ArchiveReader } from "./archive.ts";
+import { PIPE } from "./output.ts";
+import { fill, openScratch } from "./scratch.ts";
+
+export const identityOption = { identity: { type: "string" } } as const;
+
+export const identityHelp = "  --identity FILE       The age key file that decrypts the archive";
+
+export interface Input {
+  /** A whole path, or `PIPE`. */
+  file: string;
+  /** The path of a file as `age-keygen` writes it. */
+  identity?: string;
+}
+
+export const inputOf = (name: string, flags: { identity?: string }, workingDir: string): Input => ({
+  file: name === PIPE ? PIPE : path.resolve(workingDir, name),
+  identity: flags.identity && path.resolve(workingDir, flags.identity),
+});
+
+const AGE_HEADER = Buffer.from("age-encryption.org/");
+
+/** A restore reads an archive twice, so one that is piped or encrypted is copied to a scratch file. */
+export async function openArchive({ file, identity }: Input): Promise<FileHandle> {
+  const decrypter = identity ? decrypterFor(identity) : undefined;
+  const given = await (file === PIPE ? spool(process.stdin) : openFile(file));
+  const { buffer } = await given.read(Buffer.alloc(AGE_HEADER.length), { position: 0 });
+  if (!buffer.equals(AGE_HEADER)) return given;
+
+  await using encrypted = given;
+  if (!decrypter) throw new Error("The archive is encrypted. Give its key file with --identity");
+  const { size: bytes } = await encrypted.stat();
+  const chunks = ReadableStream.from(new ArchiveReader(encrypted).read({ offset: 0, bytes }));
+  try {
+    return await spool(await decrypter.decrypt(chunks));
+  } catch (cause) {
+    throw new Error(`Cannot decrypt the archive: ${(cause as Error).message}`, { cause });
+  }
+}
+
+async function openFile(file: string): Promise<FileHandle> {
+  const stats = await fs.stat(file).catch(() => undefined);
+  if (!stats?.isFile()) throw new Error(`There is no file at ${file}`);
+  return fs.open(file);
+}
+
+async function spool(source: Chunks): Promise<FileHandle> {
+  const scratch = await openScratch();
+  try {
+    await fill(scratch, source);
+    return scratch;
+  } catch (error) {
+    await scratch.close();
+    throw error;
+  }
+}
+
+function decrypterFor(file: string): Decrypter {
+  const keys = readFile("identity", file)
+    .toString()
+    .match(/^AGE-SECRET-KEY-\S+/gm) ?? [""];
+  const decrypter = new Decrypter();
+  try {
+    for (const key of keys) decrypter.addIdentity(key);
+  } catch {
+    // The library's error may quote the key.
+    throw new Error(`--identity: ${file} is not an age key file`);
+  }
+  return decrypter;
+}

@@ -1,0 +1,38 @@
+import { randomBytes } from "node:crypto";
+import fs, { type FileHandle } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import path from "node:path";
+import type { Chunks } from "../../src/features/operations/backup/record-writer.ts";
+
+/** Creates a file that only its owner can read. */
+export const createPrivate = (name: string): Promise<FileHandle> =>
+  fs.open(name, "wx+", 0o600).catch((cause: NodeJS.ErrnoException) => {
+    throw new Error(`Cannot write in ${path.dirname(name)}: ${cause.code}`, { cause });
+  });
+
+/** A file with no name. Its secrets go when it is closed, even if the command is killed. */
+export async function openScratch(folder = tmpdir()): Promise<FileHandle> {
+  const name = path.join(folder, `.myelin-${randomBytes(8).toString("hex")}`);
+  const file = await createPrivate(name);
+  await fs.rm(name);
+  return file;
+}
+
+export async function writeAt(
+  file: FileHandle,
+  chunk: Uint8Array,
+  position: number,
+): Promise<void> {
+  for (let done = 0; done < chunk.length;)
+    done += (await file.write(chunk, done, undefined, position + done)).bytesWritten;
+}
+
+/** Writes from the file's start, and returns how many bytes there were. */
+export async function fill(file: FileHandle, source: Chunks): Promise<number> {
+  let length = 0;
+  for await (const chunk of source) {
+    await writeAt(file, chunk, length);
+    length += chunk.length;
+  }
+  return length;
+}
