@@ -24,6 +24,11 @@ export class Audit {
     this.#lostEpochs.add(epoch);
   }
 
+  /** Only a rollback lets a server forget a connection. It may do so before it has noticed. */
+  mayForget(token: string | undefined): boolean {
+    return token !== undefined && this.#lostEpochs.has(parseToken(token).epoch);
+  }
+
   /** Checks the replies that a server has given since the last check, and returns the violations. */
   async check(server: Server): Promise<string[]> {
     const due = this.exchanges.filter(

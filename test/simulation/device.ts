@@ -2,14 +2,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { SLIDING } from "../peers/element-x.ts";
 import { type Json, ok, path, type Reply, type User } from "../support/index.ts";
 import { RoomMirror } from "../support/mirror.ts";
-import { type Exchange, logged } from "./exchanges.ts";
+import type { Audit } from "./audit.ts";
+import { logged } from "./exchanges.ts";
 import { PATIENCE_MS } from "./network.ts";
 import type { Plan } from "./plan.ts";
 
 const LONGEST_BACK_OFF_MS = 500;
 const MOST_PAGES = 100;
-
-const NOTHING = { set_presence: "offline", filter: { room: { rooms: [] } } };
 
 const epochIn = (token: string): string => token.split("_")[1];
 
@@ -37,7 +36,7 @@ export class Device {
   readonly toDevice: Json[] = [];
   /** Its latest sync, until the reply has been taken in. */
   polling: Promise<News> | undefined;
-  readonly #log: Exchange[];
+  readonly #audit: Audit;
   #epoch: string | undefined;
   #position: string | undefined;
   #toDevicePosition: string | undefined;
@@ -46,9 +45,9 @@ export class Device {
     user: User,
     options: Plan["clients"][number],
     roomIds: readonly string[],
-    log: Exchange[],
+    audit: Audit,
   ) {
-    this.#log = log;
+    this.#audit = audit;
     this.user = user;
     this.options = options;
     this.mirrors = new Map(roomIds.map((roomId) => [roomId, new RoomMirror()]));
@@ -59,7 +58,7 @@ export class Device {
     const sliding = this.options.dialect === "sliding";
     const once = async (): Promise<News> => {
       let reply = await persist(() => this.#request(timeout));
-      while (reply.body.errcode === "M_UNKNOWN_POS" && (await this.#isFromEarlierEpoch())) {
+      if (reply.body.errcode === "M_UNKNOWN_POS" && this.#audit.mayForget(this.#position)) {
         this.#position = undefined;
         reply = await persist(() => this.#request(0));
       }
@@ -89,12 +88,6 @@ export class Device {
     throw new Error(`Paging through ${roomId} never ended for ${this.user.userId}`);
   }
 
-  /** Nothing else gives a server the right to forget a connection. */
-  async #isFromEarlierEpoch(): Promise<boolean> {
-    const { next_batch } = await ok(persist(() => this.user.get("/sync", NOTHING)));
-    return this.#position !== undefined && epochIn(next_batch) !== this.#epoch;
-  }
-
   /** Matrix cannot take an event back, so after a recovery the user clears the client's cache. */
   #startAfreshInNewEpoch(token: string): void {
     const epoch = epochIn(token);
@@ -106,7 +99,7 @@ export class Device {
   #request(timeout: number): Promise<Reply> {
     const { user, options: asked } = this;
     const sync = { user, asked, roomIds: [...this.mirrors.keys()], since: this.#position };
-    return logged(this.#log, { ...sync, accessToken: user.accessToken }, () =>
+    return logged(this.#audit.exchanges, { ...sync, accessToken: user.accessToken }, () =>
       asked.dialect === "sliding" ? this.#slide(timeout) : this.#ask(timeout),
     );
   }

@@ -91,9 +91,9 @@ export class Member {
       const reply = await persist(() => this.#request(timeout));
       const { errcode } = reply.body;
       if (errcode === undefined || Date.now() > deadline) {
-        const next = parseToken(tokenIn(await ok(reply)));
-        const { epoch, deviceKey } = forgotten ? parseToken(forgotten) : ({} as Json);
-        if (epoch === next.epoch && deviceKey === next.deviceKey)
+        const { deviceKey } = parseToken(tokenIn(await ok(reply)));
+        const isSameDevice = forgotten && parseToken(forgotten).deviceKey === deviceKey;
+        if (isSameDevice && !this.#host.audit.mayForget(forgotten))
           throw new Error(`${this.user.userId} had its connection forgotten at ${forgotten}`);
         return reply;
       }

@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { ROOM_FEDERATION_LIMITS } from "../../src/platform/limits/federation.ts";
 import { type Json, ok, path, type Reply } from "../support/index.ts";
+import type { Audit } from "./audit.ts";
 import { Device, persist } from "./device.ts";
-import type { Exchange } from "./exchanges.ts";
 import { type Network, PATIENCE_MS } from "./network.ts";
 import { type Action, homeOf, type Plan, type RoomPlan, SERVERS } from "./plan.ts";
 
@@ -32,10 +32,10 @@ export class People {
     this.#network = network;
   }
 
-  async gather({ rooms, clients }: Plan, log: Exchange[]): Promise<void> {
+  async gather({ rooms, clients }: Plan, audit: Audit): Promise<void> {
     for (const room of rooms) this.roomIds.push(await this.#createRoom(room));
     for (const [index, user] of this.#network.users.entries())
-      this.devices.push(new Device(user, clients[index], this.roomIds, log));
+      this.devices.push(new Device(user, clients[index], this.roomIds, audit));
     for (const [room, { creator, members }] of rooms.entries()) {
       for (const user of members)
         await ok((await this.act({ does: "join", user, room, via: [homeOf(creator)] }))!);

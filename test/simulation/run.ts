@@ -100,10 +100,7 @@ export class Run {
       // What earlier seeds left in D1 would otherwise meet this one's faults in its place.
       await this.#moveAll();
       await this.#network.clearRecords();
-      await Promise.all([
-        this.#people.gather(this.#plan, this.#audit.exchanges),
-        this.#chat.gather(),
-      ]);
+      await Promise.all([this.#people.gather(this.#plan, this.#audit), this.#chat.gather()]);
       if (this.#plan.steps.some((step) => "misdeed" in step))
         await this.#peer.join(this.#people.roomIds, this.#plan.rooms);
       await this.#settle();
