@@ -32,7 +32,7 @@ export function ClientLinks(props: {
     login_hint: userId && `mxid:${userId}`,
   });
   return (
-    <>
+    <div class="clients">
       <section>
         <a class="button" href={chosen || ELEMENT_WEB} target="_blank">
           Open {chosen ? CLIENT_NAME || new URL(CLIENT_URL).host : "Element in your browser"}
@@ -53,7 +53,7 @@ export function ClientLinks(props: {
       </section>
       <section>
         <a class="button quiet" href={onPhone}>
-          Open Element X on this phone
+          Open Element X on a phone
         </a>
         <QrCode of={onPhone} label="A QR code that opens Element X" />
         <p class="hint">
@@ -61,6 +61,6 @@ export function ClientLinks(props: {
           must install it first, come back here afterwards.
         </p>
       </section>
-    </>
+    </div>
   );
 }

@@ -36,6 +36,7 @@ main > h2 { padding-top: 1.25rem; border-top: 1px solid var(--line); }
 .empty { padding: 2rem 1rem; border: 1px dashed var(--line); border-radius: .75rem; color: var(--muted); text-align: center; }
 pre { padding: .75rem 1rem; border-radius: .5rem; background: var(--page); font: .8125rem/1.5 ui-monospace, monospace; white-space: pre-wrap; }
 pre.copy { font-size: 1rem; cursor: copy; user-select: all; }
+details pre { overflow-x: auto; overflow-wrap: normal; }
 pre.lines { overflow-x: auto; font-size: .8125rem; white-space: pre; }
 .console .qr { justify-self: start; }
 .id { display: inline-block; max-width: 100%; overflow-x: auto; overflow-wrap: normal; vertical-align: top; }

@@ -82,6 +82,8 @@ button:hover, .button:hover { filter: brightness(1.1); }
 .success { background: var(--tint); }
 .code { font-family: ui-monospace, monospace; white-space: nowrap; }
 .links { display: flex; flex-wrap: wrap; gap: .25rem 1.25rem; justify-content: center; font-size: .9375rem; }
+.clients { display: grid; gap: inherit; }
+@media (max-width: 30rem) { .clients > :last-child { order: -1; } }
 .address { display: block; margin-top: .375rem; padding: .5rem; border-radius: .5rem; background: var(--page); text-align: center; user-select: all; }
 .qr { justify-self: center; width: 12rem; height: 12rem; border-radius: .5rem; }
 .points { margin-top: .25rem; padding-left: 1.25rem; }

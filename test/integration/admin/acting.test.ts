@@ -126,6 +126,18 @@ describe("a report", () => {
   });
 });
 
+test("a restriction leads back to the report that it was made from", async () => {
+  const { alice, bob, roomId, root } = await conversation(server);
+  const { id, open } = await report(bob, roomId, root);
+  const user = path`/admin/user?user_id=${alice.userId}`;
+  const page = await browser.submit(await open(), { suspended: "true" }, `${user}&report=${id}`);
+  expect(textOf(page)).toMatch(/^ReportThe account is now suspended/);
+  expect(textOf(await browser.submit(page, { shadowBanned: "true" }, user))).toContain(
+    "Lift shadow ban",
+  );
+  expect(await accountOf(alice)).toMatchObject({ suspended: true, shadow_banned: true });
+});
+
 describe("a bulk action", () => {
   const BULK = "/admin/users/bulk";
   const tick = (...users: { userId: string }[]) =>

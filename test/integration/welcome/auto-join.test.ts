@@ -42,6 +42,7 @@ afterEach(async () => {
 
 const newName = () => `n${randomUUID().slice(0, 8)}`;
 const idOf = (name: string) => `@${name}:${server.name}`;
+const jobFor = (alias: string) => JSON.stringify({ alias, kind: "auto-join" });
 const choose = (...aliases: string[]) => storeSetting(server, "AUTO_JOIN_ROOMS", aliases.join());
 
 async function newRoom(options: object = { preset: "public_chat" }, owner = admin) {
@@ -180,7 +181,7 @@ describe("AUTO_JOIN_ROOMS", () => {
     expect([await roomsOf(stays.userId), await roomsOf(goes.userId)]).toEqual([[room.id], []]);
   });
 
-  test("joins another server's room once that is up again, and no other room waits", async () => {
+  test("tries a server that is down for a day, and no other room waits for it", async () => {
     const [peer, local] = [await startPeer(), await newRoom()];
     const [remote, alias] = [peer.createRoom(), `#hall:${peer.name}`];
     peer.aliases.set(alias, remote.id);
@@ -189,6 +190,10 @@ describe("AUTO_JOIN_ROOMS", () => {
     const member = await server.register("member");
     await member.syncUntil((sync) => sync.rooms?.join?.[local.id]);
     await expect.poll(status).toMatch(/status 503.*1 member/);
+
+    await server.query("UPDATE auto_joins SET due_since = due_since - 86400000");
+    await server.object("JobObject", jobFor(alias)).runAlarm();
+    expect(await roomsOf(member.userId)).toEqual([local.id]);
     mend();
     await repair(alias, "retry");
     expect(await roomsOf(member.userId)).toEqual([local.id, remote.id].toSorted());
@@ -211,7 +216,7 @@ describe("AUTO_JOIN_ROOMS", () => {
     await choose(room.alias);
     const fault = await server.meter.fault({
       binding: "JOBS",
-      target: JSON.stringify({ alias: room.alias, kind: "auto-join" }),
+      target: jobFor(room.alias),
       effect: "fail-before",
       times: "always",
     });
