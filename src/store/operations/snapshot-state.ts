@@ -64,8 +64,8 @@ export const noteVerified = (id: string, damage: string | undefined, now: number
   sql`UPDATE snapshot_state SET to_verify = nullif(to_verify, ${id}), verified_id = ${id},
         verified_at = ${now}, damage = ${damage}`.changes();
 
-/** R2, D1 and each isolate have clocks of their own. */
-const SKEW_MS = MINUTE_MS;
+/** R2's clock is not the Worker's, and a release is timed just before the write that makes it. */
+const MARGINS = { uploadMs: MINUTE_MS, releaseMs: 5000 };
 
 /** A snapshot can need a file only if it was uploaded up to one time, and released from another on. */
 interface Holds {
@@ -85,7 +85,7 @@ export async function readHolds(server: {
     ...(isTaking ? [{ started_at: attemptAt ?? 0, taken_at: Infinity }] : []),
   ];
   return {
-    uploadedUntil: Math.max(0, ...spans.map(({ taken_at }) => taken_at + SKEW_MS)),
-    releasedFrom: Math.min(Date.now(), ...spans.map(({ started_at }) => started_at - SKEW_MS)),
+    uploadedUntil: Math.max(0, ...spans.map(({ taken_at }) => taken_at + MARGINS.uploadMs)),
+    releasedFrom: Math.min(Date.now(), ...spans.map(({ started_at }) => started_at - MARGINS.releaseMs)),
   };
 }

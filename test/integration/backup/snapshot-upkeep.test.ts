@@ -5,6 +5,7 @@ import { beforeAll, expect, test } from "vitest";
 import { Connection } from "../../../cli/client/connection.ts";
 import { backUp } from "../../../cli/commands/backup.ts";
 import { DAY_MS } from "../../../src/platform/durations.ts";
+import { myelin } from "../../launcher/command.ts";
 import { ok, path, slow, type User, useServer } from "../../support/index.ts";
 import { pathOf, upload } from "../media/requests.ts";
 import { ADMIN, registerAdmin, storeSetting } from "../moderation/admin.ts";
@@ -190,6 +191,24 @@ test.for([
   const browser = await signIn(server, admin);
   expect((await browser.open("/admin/backups")).html).toContain("The last attempt failed");
   await server.query("UPDATE snapshot_state SET failure = NULL");
+});
+
+test("the command asks for one and lists it, and the console deletes it", slow, async () => {
+  const env = { MYELIN_URL: server.url, MYELIN_TOKEN: admin.accessToken };
+  const before = await idsKept();
+  expect((await myelin(["snapshot", "take"], { env })).status).toBe(0);
+  await untilSettled(server);
+  const [id] = await idsKept();
+  expect((await myelin(["snapshot", "list"], { env })).stdout).toMatch(RegExp(`^${id}\tlocalhost`));
+
+  const browser = await signIn(server, admin);
+  await browser.submit(await browser.open(`/admin/snapshot/delete?id=${id}`), {});
+  expect(await idsKept()).toEqual(before);
+  await untilSettled(server);
+
+  await server.query("UPDATE browser_sessions SET signed_in_at = signed_in_at - ?", DAY_MS / 24);
+  const { html } = await browser.open(`/admin/snapshot/download?id=${before[0]}`);
+  expect(html).toContain('type="password"');
 });
 
 test("turning them off deletes them all", slow, async () => {

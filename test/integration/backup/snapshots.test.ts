@@ -2,11 +2,10 @@
 import { randomBytes } from "node:crypto";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { loadSnapshot } from "../../../cli/backup/destination.ts";
 import { Connection } from "../../../cli/client/connection.ts";
 import { backUp } from "../../../cli/commands/backup.ts";
 import { cutPages } from "../../../src/features/operations/backup/snapshot-pages.ts";
-import { bearerOfSetUpToken } from "../../../src/platform/operator-tokens.ts";
+import { myelin, refusal } from "../../launcher/command.ts";
 import { moveEverything, movedAmong, TINY_TARGET } from "../../support/history.ts";
 import { type Json, ok, path, type Server, slow, startServer } from "../../support/index.ts";
 import { expectFile, pathOf, upload } from "../media/requests.ts";
@@ -96,8 +95,10 @@ test("one taken under load, with moved history, restores whole", slow, async () 
   await ok(admin.delete(`${ADMIN}/v1/media${pathOf(file)}`));
 
   async function expectWhole(target: Server, load: () => Promise<unknown>): Promise<void> {
+    // The recovery would change the tables while they are compared.
+    const fault = { sql: /WHERE recovering/, effect: "hold", times: "always" } as const;
+    const recovery = await target.meter.fault(fault);
     await load();
-    const recovery = await target.meter.fault({ sql: /WHERE recovering/, effect: "hold" });
     const restored = await dump(target);
     await recovery.release();
     for (const [table, rows] of Object.entries(atPause))
@@ -124,7 +125,7 @@ test("one taken under load, with moved history, restores whole", slow, async () 
   const connection = new Connection(server.url, admin.accessToken);
   await backUp(connection, archive, { ...quietly, snapshot: "latest" });
   const elsewhere = await startEmptyServer();
-  await expectWhole(elsewhere, () => restore(elsewhere, archive, { deferRecovery: true }));
+  await expectWhole(elsewhere, () => restore(elsewhere, archive));
 
   // The operator has only the bucket. Until they notice, the server runs on an empty database.
   await loseDatabase(server);
@@ -135,13 +136,10 @@ test("one taken under load, with moved history, restores whole", slow, async () 
   await server.meter.settle();
   expect((await stateOf(server)).attempt_at).toBeNull();
   const load = (token: string) =>
-    loadSnapshot("latest", new Connection(server.url, bearerOfSetUpToken(token)), {
-      ...quietly,
-      deferRecovery: true,
-    });
-  await expect(load("not the set-up token")).rejects.toThrow("not this server's");
-  await expectWhole(server, () => load(SETUP_TOKEN));
-  await expect(load(SETUP_TOKEN)).rejects.toThrow("set up already");
+    myelin(["restore", "--snapshot", "latest", "--url", server.url, "--setup-token", token]);
+  expect(await load("not the set-up token")).toEqual(refusal("not this server's"));
+  await expectWhole(server, async () => expect((await load(SETUP_TOKEN)).stderr).toBe(""));
+  expect(await load(SETUP_TOKEN)).toEqual(refusal("set up already"));
 });
 
 test("one taken after a quiet day writes in proportion to what changed", slow, async () => {
