@@ -4,8 +4,8 @@ import { DAY_MS, HOUR_MS, MINUTE_MS } from "../durations.ts";
 export const SNAPSHOT_LIMITS = {
   /** The day's snapshot is due from this time, in UTC. */
   dueAtMs: 3 * HOUR_MS,
-  /** How soon an attempt follows one that gave way to a backup or an upgrade, and one that failed. */
-  afterLapseMs: 50 * MINUTE_MS,
+  /** The least time between two scheduled attempts, and after one that failed. */
+  apartMs: 50 * MINUTE_MS,
   afterFailureMs: 4 * HOUR_MS,
   overdueMs: 2 * DAY_MS,
   mostKept: 100,

@@ -86,6 +86,9 @@ export async function readHolds(server: {
   ];
   return {
     uploadedUntil: Math.max(0, ...spans.map(({ taken_at }) => taken_at + MARGINS.uploadMs)),
-    releasedFrom: Math.min(Date.now(), ...spans.map(({ started_at }) => started_at - MARGINS.releaseMs)),
+    releasedFrom: Math.min(
+      Date.now(),
+      ...spans.map(({ started_at }) => started_at - MARGINS.releaseMs),
+    ),
   };
 }

@@ -114,6 +114,27 @@ test(
   },
 );
 
+test(
+  "the next is due a day later, and a file that is deleted meanwhile waits for it",
+  slow,
+  async () => {
+    const file = await upload(alice, Buffer.from("Fleeting"));
+    const before = await snapshotsOf(server);
+    for (const each of before) await ageSnapshot(server, each, 1);
+    const fault = await server.meter.fault({ sql: /OVER \(ROWS/, effect: "hold" });
+    await server.runScheduled();
+    await fault.untilHit();
+    await ok(admin.delete(`${ADMIN}/v1/media${pathOf(file)}`));
+    const stored = await keysUnder(server, "content/");
+    await fault.release();
+    await untilSettled(server);
+
+    expect(await idsKept()).toHaveLength(before.length + 1);
+    expect(stored).toHaveLength(1);
+    await (await server.r2()).delete(stored);
+  },
+);
+
 test("the console downloads one as an archive, and verifies it", slow, async () => {
   await alice.send(roomId, "Treasured");
   await upload(alice, Buffer.from("Kept"));

@@ -10,7 +10,7 @@ import { moveEverything, movedAmong, TINY_TARGET } from "../../support/history.t
 import { type Json, ok, path, type Server, slow, startServer } from "../../support/index.ts";
 import { expectFile, pathOf, upload } from "../media/requests.ts";
 import { ADMIN, registerAdmin, storeSetting } from "../moderation/admin.ts";
-import { dump, newFolder, restore, startEmptyServer, untilRecovered } from "./archives.ts";
+import { dump, newFolder, restore, startEmptyServer, untilRecovered, verify } from "./archives.ts";
 import {
   snapshotsOf,
   startSnapshot,
@@ -143,13 +143,18 @@ test("one taken under load, with moved history, restores whole", slow, async () 
 });
 
 test("one taken after a quiet day writes in proportion to what changed", slow, async () => {
-  const server = await startServer({ vars: WITH_SNAPSHOTS });
-  const alice = await server.register("alice");
+  const server = await startServer({ vars: WITH_SNAPSHOTS, capHeap: true });
+  const [admin, alice] = [await registerAdmin(server), await server.register("alice")];
   const roomId = await alice.createRoom();
-  await server.query(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 12000)
-    INSERT INTO key_documents SELECT 'server' || i, 1e15, hex(randomblob(1200)) FROM n`);
+  // The table takes more reads than one step makes.
+  for (const from of [1, 9001]) {
+    await server.query(
+      `WITH RECURSIVE n (i) AS (SELECT ${from} UNION ALL SELECT i + 1 FROM n LIMIT 9000)
+       INSERT INTO key_documents SELECT 'server' || i, 1e15, hex(randomblob(1200)) FROM n`,
+    );
+  }
   const first = await takeSnapshot(server);
-  expect(first.bytes).toBeGreaterThan(28e6);
+  expect(first.bytes).toBeGreaterThan(43e6);
 
   await alice.send(roomId, "Anybody there?");
   await server.query("DELETE FROM key_documents WHERE server_name = 'server100'");
@@ -161,6 +166,10 @@ test("one taken after a quiet day writes in proportion to what changed", slow, a
   expect(puts.length).toBeGreaterThan(0);
   expect(puts.length).toBeLessThan(25);
   expect(second.added_bytes).toBeLessThan(first.added_bytes / 10);
+  const archive = join(await newFolder(), "archive");
+  const connection = new Connection(server.url, admin.accessToken);
+  await backUp(connection, archive, { ...quietly, snapshot: "latest" });
+  expect((await verify(archive)).contents.rows.key_documents).toBe(17_999);
 
   // The small tables, which take most writes, have no triggers until the large one has been read.
   const placeOf = (pattern: RegExp) => log.findLastIndex(({ sql }) => pattern.test(String(sql)));

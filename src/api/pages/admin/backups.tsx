@@ -14,7 +14,7 @@ import {
   type SnapshotStatus,
 } from "../../../features/operations/backup/snapshot-status.ts";
 import type { Snapshot } from "../../../platform/snapshots.ts";
-import { Id, Notice } from "../../html/components.tsx";
+import { Notice } from "../../html/components.tsx";
 import { redirectReply } from "../../html/layout.tsx";
 import { localUrl, signInUrl } from "../../html/locations.ts";
 import { page } from "../../html/page.tsx";
@@ -61,7 +61,7 @@ const Details = ({ status, of }: { status: SnapshotStatus; of: Snapshot }): JSX.
     <Facts
       of={{
         Taken: <Time at={of.taken_at} />,
-        ID: <Id of={of.id} />,
+        ID: <a href={urlOf(of.id)}>{of.id}</a>,
         Database: formatBytes(of.bytes),
         Files: `${plural(of.files, "file")} (${formatBytes(of.file_bytes)})`,
         "Added to R2": formatBytes(of.added_bytes),

@@ -25,11 +25,12 @@ interface Progress {
 }
 
 function isSnapshotDue(state: SnapshotState, latest: Snapshot | undefined): boolean {
-  const { dueAtMs, afterFailureMs, afterLapseMs } = SNAPSHOT_LIMITS;
+  const { dueAtMs, afterFailureMs, apartMs } = SNAPSHOT_LIMITS;
   const now = Date.now();
   const dueSince = now - ((now - dueAtMs) % DAY_MS);
-  const retryAt = (state.attemptAt ?? 0) + (state.failure ? afterFailureMs : afterLapseMs);
-  return state.wanted === 1 || ((latest?.started_at ?? 0) < dueSince && now >= retryAt);
+  const latestAt = latest?.started_at ?? 0;
+  const soonest = (state.attemptAt ?? latestAt) + (state.failure ? afterFailureMs : apartMs);
+  return state.wanted === 1 || (latestAt < dueSince && now >= soonest);
 }
 
 /** The job's next piece of work, as a function that begins it. */
