@@ -172,8 +172,9 @@ export class DishonestPeer {
       pdus: pdusOf(state),
       auth_chain: pdusOf(chain),
     }));
-    // Matrix gives a server that joins no way to check the state that it is told.
-    on("GET", "/v1/make_join/*", () => refuse(500, "M_UNKNOWN"));
+    // Matrix gives a server outside the room no way to check the state that it is told.
+    for (const handshake of ["make_join", "make_leave"])
+      on("GET", `/v1/${handshake}/*`, () => refuse(500, "M_UNKNOWN"));
     for (const method of ["GET", "POST", "PUT"])
       on(method, "/_matrix/federation/*", () => this.#answerBadly());
   }

@@ -129,6 +129,12 @@ export class Graph {
     });
   }
 
+  /** Whether only a claimed state gives a user's membership at an event. A server may not have got it. */
+  isClaimedMember(userId: string, { before, ancestors }: GraphEvent): boolean {
+    const member = this.find(before, "m.room.member", userId);
+    return member !== undefined && !ancestors.has(member.id);
+  }
+
   /** Whether a user was in the room at an event, knew it, and on no branch has gone since. */
   staysFrom(event: GraphEvent, { userId, server }: { userId: string; server: Server }): boolean {
     const join = this.find(event.before, "m.room.member", userId);

@@ -138,7 +138,7 @@ export function* readable(
   for (const event of events.filter((each) => graph.maySee(userId, each))) {
     const copy = history.find(({ event_id }) => event_id === event.id);
     const outcome = graph.copies.get(server)?.get(event.id)?.outcome ?? "missing";
-    if (!copy && !REFUSED.includes(outcome))
+    if (!copy && !REFUSED.includes(outcome) && !graph.isClaimedMember(userId, event))
       yield `Unreadable: the history of ${userId} lacks ${short(event.id)}, which is ${outcome} there`;
     if (copy && copy.content.body !== event.pdu.content.body)
       yield `Unreadable: ${userId} is shown ${short(event.id)} without its text`;
