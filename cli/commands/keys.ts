@@ -12,17 +12,24 @@ import { readText } from "../import/frame/config.ts";
 import { formatKeyFile, parseKeyFile } from "../import/signing-keys.ts";
 import { parseArguments, printable } from "./command.ts";
 
-export const help = `Usage: myelin keys export FILE [flags]
+export const help = `Usage: myelin keys rotate [flags]
+       myelin keys export FILE [flags]
        myelin keys import FILE [flags]
 
 FILE is a signing key file as Synapse keeps it, such as example.org.signing.key. Keep it secret.
 
+rotate makes the server sign with a new key. The key that it had stays published as an old one.
 export writes a new file, and prints any earlier keys as Synapse's old_signing_keys option.
-import makes the server sign with the file's key. The key that it had stays published as an old one.
+import makes the server sign with the file's key. The key that it had stays published too.
 
 ${connectionHelp}`;
 
 const SIGNING_KEY = "/_myelin/admin/v1/signing_key";
+
+async function rotateKey(connection: Connection): Promise<void> {
+  const reply = await connection.json<{ key_id: string }>("POST", `${SIGNING_KEY}/rotate`);
+  console.log(`The server signs with ${printable(reply.key_id)}.`);
+}
 
 async function exportKey(connection: Connection, file: string): Promise<void> {
   const keys = await connection.json<KeyExport>("POST", `${SIGNING_KEY}/export`);
@@ -51,8 +58,9 @@ async function importKey(connection: Connection, file: string): Promise<void> {
 export async function run(args: string[], workingDir: string): Promise<void> {
   const { values, positionals } = parseArguments("keys", args, connectionOptions);
   const [action, name, ...extra] = positionals;
+  if (action === "rotate" && name === undefined) return rotateKey(connect(values, workingDir));
   if ((action !== "export" && action !== "import") || !name || extra.length > 0)
-    throw new Error("Give export or import, and one file. See myelin keys --help");
+    throw new Error("Give rotate, or else export or import and one file. See myelin keys --help");
   const act = action === "export" ? exportKey : importKey;
   await act(connect(values, workingDir), path.resolve(workingDir, name));
 }

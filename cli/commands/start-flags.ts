@@ -126,7 +126,8 @@ async function resolveHost(host: string): Promise<string> {
 function parseVar(text: string): [name: string, value: string] {
   const [, name, value = ""] = /^(\w+)=(.*)$/s.exec(text) ?? [];
   if (name === undefined) throw new Error("--var takes NAME=VALUE");
-  const problem = name === "SETUP_TOKEN" ? checkSetUpToken(value) : checkSetting(name, value);
+  const isToken = name === "SETUP_TOKEN" || name === "ADMIN_RESET_TOKEN";
+  const problem = isToken ? checkSetUpToken(value, name) : checkSetting(name, value);
   if (problem) throw new Error(`--var ${problem}`);
   return [name, value];
 }

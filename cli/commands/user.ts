@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import { resolve } from "node:path";
 import {
   connect,
   type Connection,
@@ -9,6 +10,7 @@ import {
 } from "../client/connection.ts";
 import { parseArguments, printable } from "./command.ts";
 import { readNewPassword, readPassword, requireConsent } from "./prompts.ts";
+import { exportUser } from "./user-export.ts";
 
 export const help = `Usage: myelin user ACTION [NAME] [flags]
 
@@ -18,6 +20,7 @@ export const help = `Usage: myelin user ACTION [NAME] [flags]
   make-admin NAME       Make an account an admin
   remove-admin NAME     Make it an ordinary account again
   deactivate NAME       Close an account; with --erase, also hide its messages from newcomers
+  export NAME FILE      Write a person's data to a ZIP file
   login NAME            Sign in with a password, and print a token for --token
 
 NAME is a username or a full ID. A password is asked for, or read from standard input.
@@ -44,17 +47,29 @@ interface Target {
   userId: string;
   /** The ID, as a segment of a path. */
   segment: string;
+  /** The whole path of the file, for an action that takes one. */
+  file: string;
   flags: Partial<Record<Switch, boolean>>;
 }
 
 const API = "/_synapse/admin";
 
-const ACTIONS = new Map<string, { takes: Switch[]; act: (target: Target) => Promise<void> }>([
+interface Action {
+  takes: Switch[];
+  takesFile?: true;
+  act: (target: Target) => Promise<void>;
+}
+
+const ACTIONS = new Map<string, Action>([
   ["create", { takes: ["admin", "random-password"], act: create }],
   ["reset-password", { takes: ["random-password"], act: resetPassword }],
   ["make-admin", { takes: [], act: (target) => setAdmin(target, { admin: true }) }],
   ["remove-admin", { takes: [], act: (target) => setAdmin(target, { admin: false }) }],
   ["deactivate", { takes: ["erase", "yes"], act: deactivate }],
+  [
+    "export",
+    { takes: [], takesFile: true, act: (it) => exportUser(it.server, it.userId, it.file) },
+  ],
   ["login", { takes: [], act: logIn }],
 ]);
 
@@ -62,6 +77,9 @@ export async function run(args: string[], workingDir: string): Promise<void> {
   const { values: flags, positionals } = parseArguments("user", args, options);
   const [verb = "", name, ...extra] = positionals;
   const action = ACTIONS.get(verb);
+  const file = action?.takesFile ? extra.shift() : "";
+  if (file === undefined)
+    throw new Error(`${verb} takes a name and a file. See myelin user --help`);
   if (action ? !name || extra.length > 0 : verb !== "list" || name !== undefined) {
     throw new Error("Give list, or an action and one name. See myelin user --help");
   }
@@ -73,7 +91,8 @@ export async function run(args: string[], workingDir: string): Promise<void> {
   const server = (isLogin ? locate : connect)(flags, workingDir);
   if (!action || !name) return list(server);
   const userId = isLogin ? name : await resolveName(server, name);
-  await action.act({ server, userId, segment: encodeURIComponent(userId), flags });
+  const segment = encodeURIComponent(userId);
+  await action.act({ server, userId, segment, file: resolve(workingDir, file), flags });
 }
 
 async function resolveName(server: Connection, name: string): Promise<string> {

@@ -23,6 +23,7 @@ import { snapshotRoutes } from "./admin/snapshots.ts";
 import { lostSegmentRoutes } from "./admin/lost-segments.ts";
 import { upkeepRoutes } from "./admin/upkeep.ts";
 import { userDataRoutes } from "./admin/user-data.ts";
+import { userExportRoute } from "./admin/user-export.ts";
 import { userRoutes } from "./admin/users.ts";
 import { versionRoutes } from "./admin/version.ts";
 import { administrationRoutes } from "./client/administration.ts";
@@ -87,12 +88,14 @@ import type { Route } from "./http/route.ts";
 import { authorisationPages } from "./oauth/authorise.tsx";
 import { oauthDiscoveryRoutes } from "./oauth/discovery.ts";
 import { linkPages } from "./oauth/link.tsx";
+import { providerLogoutRoute } from "./oauth/provider-logout.ts";
 import { clientRegistrationRoute } from "./oauth/registration.ts";
 import { tokenRoutes } from "./oauth/tokens.ts";
 import { userinfoRoutes } from "./oauth/userinfo.ts";
 import { avatarRoutes } from "./pages/account/avatar.tsx";
 import { devicePages } from "./pages/account/devices.tsx";
 import { addressPages } from "./pages/account/email-addresses.tsx";
+import { exportRoutes } from "./pages/account/export.tsx";
 import { profilePages } from "./pages/account/profile.tsx";
 import { linkedProviderPages } from "./pages/account/providers.tsx";
 import { securityPages } from "./pages/account/security.tsx";
@@ -113,6 +116,7 @@ import { reportPages } from "./pages/admin/reports.tsx";
 import { roomPages } from "./pages/admin/room.tsx";
 import { roomListPages } from "./pages/admin/rooms.tsx";
 import { settingsPages } from "./pages/admin/settings.tsx";
+import { signingKeyPages } from "./pages/admin/signing-key.tsx";
 import { storagePages } from "./pages/admin/storage.tsx";
 import { userConfirmationPages } from "./pages/admin/user-confirmations.tsx";
 import { userPages } from "./pages/admin/user.tsx";
@@ -126,6 +130,7 @@ import { signUpPages } from "./pages/auth/sign-up.tsx";
 import { clientLoginPages } from "./pages/auth/sso-login.tsx";
 import { providerPages } from "./pages/auth/sso-providers.tsx";
 import { ssoWelcomePages } from "./pages/auth/sso-welcome.tsx";
+import { adminResetPages } from "./pages/set-up/admin-reset.tsx";
 import { doctorRoutes } from "./pages/set-up/doctor.tsx";
 import { firstRunPages } from "./pages/set-up/first-run.tsx";
 import { homePage } from "./pages/set-up/home.tsx";
@@ -222,6 +227,7 @@ export const ROUTES: readonly Route[] = [
   ...upkeepRoutes,
   ...lostSegmentRoutes,
   ...userDataRoutes,
+  userExportRoute,
   ...userRoutes,
   ...versionRoutes,
 
@@ -229,6 +235,7 @@ export const ROUTES: readonly Route[] = [
   ...authorisationPages,
   ...oauthDiscoveryRoutes,
   ...linkPages,
+  providerLogoutRoute,
   clientRegistrationRoute,
   ...tokenRoutes,
   ...userinfoRoutes,
@@ -237,6 +244,7 @@ export const ROUTES: readonly Route[] = [
   ...avatarRoutes,
   ...devicePages,
   ...addressPages,
+  ...exportRoutes,
   ...profilePages,
   ...linkedProviderPages,
   ...securityPages,
@@ -257,6 +265,7 @@ export const ROUTES: readonly Route[] = [
   ...roomPages,
   ...roomListPages,
   ...settingsPages,
+  ...signingKeyPages,
   ...storagePages,
   ...userConfirmationPages,
   ...userPages,
@@ -270,6 +279,7 @@ export const ROUTES: readonly Route[] = [
   ...clientLoginPages,
   ...providerPages,
   ...ssoWelcomePages,
+  ...adminResetPages,
   ...doctorRoutes,
   ...firstRunPages,
   homePage,

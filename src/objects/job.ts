@@ -1,10 +1,18 @@
 import { DurableObject } from "cloudflare:workers";
 import { type Job, listJob, unlistJob } from "../core/jobs/job.ts";
 import { JobRunner, type StepResult } from "../core/jobs/runner.ts";
-import { openCurrentServer } from "../core/server/server.ts";
+import { openCurrentServer, openServer } from "../core/server/server.ts";
+import {
+  exportFiles,
+  exportRooms,
+  type FileTask,
+  type RoomTask,
+  type Step,
+} from "../features/auth/export-steps.ts";
 import { backOff } from "../platform/back-off.ts";
 import type { Env } from "../platform/bindings.ts";
 import { known } from "../store/database/sql.ts";
+import type { Viewer } from "../store/timeline/event-views.ts";
 import { findStep, requireStep } from "./job-steps.ts";
 
 /**
@@ -29,6 +37,7 @@ interface State {
 /**
  * One per job. Each alarm runs one step, and all that the object knows is in its storage, so it
  * survives eviction. A job that keeps finding nothing to do is over, and its storage is deleted.
+ * An export of a user's data is driven by its download instead, and stores nothing.
  */
 export class JobObject extends DurableObject<Env> {
   readonly #runner: JobRunner<State, "done"> = new JobRunner(this.ctx.storage, {
@@ -49,6 +58,14 @@ export class JobObject extends DurableObject<Env> {
   status(): { failures: number; idleChecks: number } | undefined {
     const { state } = this.#runner;
     return state && { failures: state.failures ?? 0, idleChecks: state.idleChecks };
+  }
+
+  async exportRooms(viewer: Viewer, rooms: RoomTask[], stamp: string): Promise<Step<RoomTask>> {
+    return exportRooms(await openServer(this.env, stamp), viewer, rooms);
+  }
+
+  async exportFiles(files: FileTask[], stamp: string): Promise<Step<FileTask>> {
+    return exportFiles(await openServer(this.env, stamp), files);
   }
 
   override alarm(): Promise<void> {

@@ -3,7 +3,7 @@ import { type DelegatedReply, makeDelegatedRequest } from "../core/outbox/delega
 import type { HandOver } from "../core/outbox/hand-over.ts";
 import { findPusherOfOutbox } from "../core/outbox/pusher-outbox-name.ts";
 import { type Channel, OutboxSender, type Outage } from "../core/outbox/sender.ts";
-import { openServer } from "../core/server/server.ts";
+import { openCurrentServer, openServer, type Server, stampOf } from "../core/server/server.ts";
 import { AppserviceChannel } from "../features/appservices/channel.ts";
 import { type AppserviceStatus, type PingFailure } from "../features/appservices/outbox.ts";
 import { ServerChannel } from "../features/federation/channel.ts";
@@ -18,6 +18,7 @@ import {
   type StoragePage,
   type StoragePlace,
 } from "../store/database/object-storage.ts";
+import { known } from "../store/database/sql.ts";
 import { type OutgoingEdu, ServerQueue } from "../store/federation/server-queue.ts";
 
 /**
@@ -118,7 +119,15 @@ export class OutboxObject extends DurableObject<Env> {
   }
 
   override alarm(): Promise<void> {
-    return this.#sender.onAlarm(this.#channel, () => openServer(this.env, this.#stamp));
+    return this.#sender.onAlarm(this.#channel, () => this.#openServer());
+  }
+
+  /** A retry has no caller to bring a stamp, and may have failed for a key that has been replaced. */
+  async #openServer(): Promise<Server> {
+    if (!this.#sender.outage) return openServer(this.env, this.#stamp);
+    const { server } = await openCurrentServer(this.env, known(undefined));
+    this.#stamp = stampOf(server);
+    return server;
   }
 
   /**

@@ -31,6 +31,8 @@ export interface Env extends Partial<Record<SettingName, unknown>> {
   TAKE_OVER?: string;
   /** Opens the first-run page. */
   SETUP_TOKEN?: string | number;
+  /** Opens the page that lets an admin back in, for one use. */
+  ADMIN_RESET_TOKEN?: string | number;
   /** Set by the launcher, so that the `myelin` command can act as an admin. */
   LAUNCHER_TOKEN?: string;
   /** Set to "true" by the launcher when it listens on loopback and was told of no proxy. */

@@ -16,13 +16,13 @@ const SHORTEST_SET_UP_TOKEN = 16;
 const PLACEHOLDER =
   /example|(change|replace)[\W_]?(me|this)|your[\W_].*(token|secret)|openssl rand/i;
 
-/** Says why a value cannot serve as SETUP_TOKEN, or nothing if it can. */
-export function checkSetUpToken(value: string): string | undefined {
+/** Says why a value cannot serve as SETUP_TOKEN or a variable like it, or nothing if it can. */
+export function checkSetUpToken(value: string, name = "SETUP_TOKEN"): string | undefined {
   const token = value.trim();
-  if (token === "") return "SETUP_TOKEN is not set";
+  if (token === "") return `${name} is not set`;
   if (token.length < SHORTEST_SET_UP_TOKEN) {
-    return `SETUP_TOKEN is shorter than ${SHORTEST_SET_UP_TOKEN} characters`;
+    return `${name} is shorter than ${SHORTEST_SET_UP_TOKEN} characters`;
   }
   const isGuessable = PLACEHOLDER.test(token) || new Set(token).size < 5;
-  return isGuessable ? "SETUP_TOKEN is an example, or too easy to guess" : undefined;
+  return isGuessable ? `${name} is an example, or too easy to guess` : undefined;
 }

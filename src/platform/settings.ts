@@ -125,6 +125,10 @@ export const SETTINGS = z.object({
         "The chat app that the home page and sign-up offer in place of app.element.io. {server} in it stands for this server.",
     }),
   CLIENT_NAME: z.string().default("").meta({ description: "What those pages call that app." }),
+  PASSWORDS: toggle.default(true).meta({
+    description:
+      "Whether people may sign in and sign up with a password. If not, only single sign-on is left.",
+  }),
   RATE_LIMITS: z
     .enum(["on", "off"])
     .default("on")
@@ -182,6 +186,18 @@ export const SETTINGS = z.object({
   }),
   FEDERATION_DENY_LIST: serverPatterns.default([]).meta({
     description: "Servers never to federate with, even if they are on the allow list.",
+  }),
+  ANTISPAM_URL: serviceUrl("http").default("").meta({
+    description:
+      "A moderation bot to ask about each invite and join: the base_url that it gives for synapse-http-antispam.",
+  }),
+  ANTISPAM_SECRET: z
+    .string()
+    .regex(/^[ -~]*$/, "Expected ASCII text on one line")
+    .default("")
+    .meta({ description: "The authorization that the bot expects.", secret: true }),
+  ANTISPAM_WHEN_DOWN: z.enum(["refuse", "allow"]).default("refuse").meta({
+    description: "What becomes of invites and joins while that bot gives no answer.",
   }),
   DATABASE_TARGET_MB: megabytes
     .refine((size) => size >= 1, "Expected at least 1")

@@ -1,6 +1,12 @@
 // Requests to an OpenID Connect provider, for SSO.
 // https://openid.net/specs/openid-connect-core-1_0.html#CodeFlowAuth
-import { createLocalJWKSet, errors, type JSONWebKeySet, jwtVerify } from "jose";
+import {
+  createLocalJWKSet,
+  errors,
+  type JSONWebKeySet,
+  jwtVerify,
+  type JWTVerifyGetKey,
+} from "jose";
 import * as z from "zod";
 import { issuerName, type Provider, providerUrl } from "../platform/provider-settings.ts";
 import type { JsonObject } from "../protocol/json.ts";
@@ -11,9 +17,11 @@ const REQUEST_TIMEOUT_MS = 10_000;
 const MAX_REPLY_BYTES = 262_144;
 /** How far a provider's clock may be from ours. */
 const CLOCK_SKEW_SECONDS = 120;
+/** The oldest logout token that is taken, since older providers give it no expiry. */
+const LOGOUT_TOKEN_SECONDS = 300;
 
 /** What a provider says about a person. */
-export type Claims = Record<string, unknown> & { sub: string };
+export type Claims = Record<string, unknown> & { sub: string; sid?: string };
 
 const metadataShape = z.object({
   issuer: z.string(),
@@ -29,7 +37,20 @@ type Metadata = z.output<typeof metadataShape>;
 const tokensShape = z.object({ id_token: z.string(), access_token: z.string() });
 
 /** OpenID Connect allows a subject 255 characters. */
-const subjectShape = z.looseObject({ sub: z.string().min(1).max(255) });
+const subject = z.string().min(1).max(255);
+const sid = z.string().min(1).max(1024).optional();
+
+const subjectShape = z.looseObject({ sub: subject, sid: sid.catch(undefined) });
+
+/** The required event and the lack of a nonce keep an ID token from passing for a logout token. */
+const logoutShape = z
+  .object({
+    sub: subject.optional(),
+    sid,
+    events: z.object({ "http://schemas.openid.net/event/backchannel-logout": z.object({}) }),
+    nonce: z.never().optional(),
+  })
+  .refine((claims) => claims.sub ?? claims.sid, { path: ["sub"] });
 
 /**
  * The name of the field or claim that an error is about. The log would strip it from the error's
@@ -125,19 +146,20 @@ export async function redeemCode(
     headers: { Authorization: `Bearer ${tokens.access_token}` },
   });
   if (profile.sub !== claims.sub) throw new Error("The user info is about somebody else");
-  return { ...profile, ...claims };
+  return { ...profile, sid: undefined, ...claims };
 }
 
-/**
- * A key set holds only public keys, so a token that is unsigned or signed with a secret fails.
- * https://openid.net/specs/openid-connect-core-1_0.html#IDTokenValidation
- */
+/** A key set holds only public keys, so a token that is unsigned or signed with a secret fails. */
+const keySetOf = (keys: JsonObject): JWTVerifyGetKey =>
+  createLocalJWKSet(keys as unknown as JSONWebKeySet);
+
+/** https://openid.net/specs/openid-connect-core-1_0.html#IDTokenValidation */
 async function verifyIdToken(
   token: string,
   keys: JsonObject,
   { issuer, audience, nonce }: Record<"issuer" | "audience" | "nonce", string>,
 ): Promise<Claims> {
-  const { payload } = await jwtVerify(token, createLocalJWKSet(keys as unknown as JSONWebKeySet), {
+  const { payload } = await jwtVerify(token, keySetOf(keys), {
     issuer,
     audience,
     requiredClaims: ["exp", "iat"],
@@ -146,4 +168,20 @@ async function verifyIdToken(
   if (payload.nonce !== nonce) throw new Error("The ID token has the wrong nonce");
   if ((payload.azp ?? audience) !== audience) throw new Error("The ID token is for another client");
   return subjectShape.parse(payload);
+}
+
+/** https://openid.net/specs/openid-connect-backchannel-1_0.html#Validation */
+export async function verifyLogoutToken(
+  sender: Sender,
+  provider: Provider,
+  token: string,
+): Promise<{ sub?: string; sid?: string }> {
+  const { issuer, jwks_uri } = await fetchMetadata(sender, provider);
+  const { payload } = await jwtVerify(token, keySetOf(await fetchJson(sender, jwks_uri)), {
+    issuer,
+    audience: provider.client_id,
+    maxTokenAge: LOGOUT_TOKEN_SECONDS,
+    clockTolerance: CLOCK_SKEW_SECONDS,
+  });
+  return logoutShape.parse(payload);
 }

@@ -31,7 +31,18 @@ async function host(listener?: RequestListener) {
 /** It takes any name and password, and gives names only at its userinfo endpoint. */
 const providerFor = (issuer: string, serverUrl: string): RequestListener =>
   new Provider(issuer, {
-    clients: [{ ...CLIENT, redirect_uris: [`${serverUrl}/sign-on/callback/work`] }],
+    clients: [
+      {
+        ...CLIENT,
+        redirect_uris: [`${serverUrl}/sign-on/callback/work`],
+        backchannel_logout_uri: `${serverUrl}/sign-on/logout/work`,
+        backchannel_logout_session_required: true,
+      },
+    ],
+    features: { backchannelLogout: { enabled: true } },
+    // By default it calls no private address, and the server is on loopback.
+    fetch: (url: string, { method, headers, body }: RequestInit) =>
+      fetch(url, { method, headers, body }),
     claims: { profile: ["name", "preferred_username"] },
     ttl: { AccessToken: 600, Grant: 600, IdToken: 600, Interaction: 600, Session: 600 },
     pkce: { required: () => true },
@@ -54,7 +65,7 @@ async function logInAtProvider(page: Page, name: string) {
   await press(page, "Sign-in");
 }
 
-test("people sign up, sign in, confirm and link through a provider", async () => {
+test("people sign up, sign in, confirm, link and log out through a provider", async () => {
   using upstream = await host();
   using app = await host((_, response) => response.end("The app"));
   // Another host than the server's, so that cookies cross between sites as they do in production.
@@ -62,7 +73,9 @@ test("people sign up, sign in, confirm and link through a provider", async () =>
   const appUrl = `http://127.0.0.1:${app.port}/`;
   const providers = JSON.stringify([{ id: "work", name: "Work", issuer, ...CLIENT }]);
   await using server = await ServerProcess.start(
-    ["ALLOW_PRIVATE_ADDRESSES=true", `OIDC_PROVIDERS=${providers}`].flatMap((it) => ["--var", it]),
+    ["ALLOW_PRIVATE_ADDRESSES=true", "TRUSTED_KEY_SERVERS=", `OIDC_PROVIDERS=${providers}`].flatMap(
+      (it) => ["--var", it],
+    ),
   );
   const baseUrl = server.url;
   upstream.site.on("request", providerFor(issuer, baseUrl));
@@ -173,6 +186,17 @@ test("people sign up, sign in, confirm and link through a provider", async () =>
   await other.getByRole("link", { name: "Continue with Work" }).click();
   await press(other, "Allow");
   expect(await handedOver()).toMatchObject({ user_id: "@ada:localhost", device_id: "BYPROVIDER" });
+
+  // The first Ada logs out at the provider, which ends her app's login and her browser's session.
+  const { access_token: accessToken } = (await handedOver()) as { access_token: string };
+  await second.whoami();
+  await page.goto(`${issuer}/session/end`);
+  await press(page, "Yes, sign me out");
+  await page.getByRole("heading", { name: "Sign-out Success" }).waitFor();
+  await expect(second.whoami()).rejects.toMatchObject({ errcode: "M_UNKNOWN_TOKEN" });
+  await page.goto(`${baseUrl}/account`);
+  await page.getByRole("heading", { name: "Sign in", exact: true }).waitFor();
+  await createClient({ baseUrl, accessToken }).whoami();
 
   expect(violations).toEqual([]);
 });

@@ -221,3 +221,27 @@ test("Synapse joins a room, and backfills all of its moved history", async () =>
     .toEqual(before);
   expect(countInDatabase(sent)).toEqual([0]);
 });
+
+test("Synapse accepts events from before and after a rotation of the signing key", async () => {
+  const [alice, bob] = await Promise.all([pair.myelin, pair.synapse].map(Account.register));
+  const rotate = async () =>
+    expect(await myelin(["keys", "rotate", "--data", pair.myelin.dataDir!])).toMatchObject({
+      stdout: expect.stringContaining("The server signs with ed25519:"),
+    });
+  const shared = await alice.createRoom({ preset: "public_chat" });
+  await bob.enter("join", shared, alice.home);
+  await bob.untilEvent(shared, await alice.say(shared, "By a key that Synapse has cached"));
+
+  await rotate();
+  const later = await alice.createRoom({ preset: "public_chat" });
+  await alice.say(later, "By a key that Synapse knows only as an old one");
+  await rotate();
+  await alice.say(later, "By the newest key");
+
+  await bob.untilEvent(shared, await alice.say(shared, "Sent after both rotations"));
+  await alice.untilEvent(shared, await bob.say(shared, "An answer"));
+  await bob.enter("join", later, alice.home);
+  await expect
+    .poll(async () => bodiesOf(await bob.history(later)))
+    .toEqual(["By a key that Synapse knows only as an old one", "By the newest key"]);
+});

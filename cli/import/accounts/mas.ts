@@ -15,7 +15,7 @@ import {
   PERSONAL_TOKENS,
 } from "./mas-sessions.ts";
 import { hashRows, masCount, type MasRows, readMas, ulidOf } from "./mas-source.ts";
-import { addPassword } from "./passwords.ts";
+import { addPassword, turnPasswordsOff } from "./passwords.ts";
 import { addLink, addProvider, isSubjectTemplate, type ProviderDraft } from "./sso.ts";
 import { leaveAllRooms } from "./users.ts";
 
@@ -75,6 +75,7 @@ const PASSWORDS: MasRows = {
 const addPasswords: Step = async (run, source, config) => {
   const { subject } = PASSWORDS;
   const { enabled = true, schemes = [{ version: 1 }] } = config.section("passwords");
+  if (!enabled) turnPasswordsOff(run);
   const preparations = new Map(
     listOf(enabled ? schemes : []).map((scheme) => [
       scheme.version,

@@ -75,6 +75,14 @@ export function addPassword(
   tally(run, subject);
 }
 
+/** Carries over that the other program lets nobody sign in with a password. */
+export function turnPasswordsOff({ draft, report }: Import): void {
+  draft.insert("settings", { name: "PASSWORDS", value: "false" }, "REPLACE");
+  report.note(
+    "Passwords stay off (PASSWORDS=false). An admin who has no provider gets in with ADMIN_RESET_TOKEN.",
+  );
+}
+
 const HASHES = "users WHERE password_hash <> ''";
 
 export const passwords: Converter = {
@@ -87,8 +95,9 @@ export const passwords: Converter = {
       localdb_enabled = true,
       pepper,
     } = sectionOf(config.options.password_config);
-    const isOn = enabled && enabled !== "only_for_reauth" && localdb_enabled;
-    if (!isOn || delegatesSignIn(config)) {
+    const isOn = enabled && enabled !== "only_for_reauth";
+    if (!isOn && !delegatesSignIn(config)) turnPasswordsOff(run);
+    if (!isOn || !localdb_enabled || delegatesSignIn(config)) {
       const reason = delegatesSignIn(config) ? REPLACED_BY_MAS : "password_config turns them off";
       const total = await source.count(`SELECT count(*) FROM ${HASHES}`);
       return report.leaveOut("passwords", reason, undefined, total);

@@ -1,6 +1,6 @@
 // The endpoints of `myelin keys`.
 import * as z from "zod";
-import { exportKeys, importKey } from "../../features/operations/signing-keys.ts";
+import { exportKeys, importKey, rotateKey } from "../../features/operations/signing-keys.ts";
 import { type Route, route } from "../http/route.ts";
 
 export const signingKeyRoutes: Route[] = [
@@ -9,6 +9,13 @@ export const signingKeyRoutes: Route[] = [
     path: "/_myelin/admin/v1/signing_key/export",
     access: "admin",
     handle: ({ server, requester }) => exportKeys(server, requester),
+  }),
+
+  route({
+    method: "POST",
+    path: "/_myelin/admin/v1/signing_key/rotate",
+    access: "admin",
+    handle: async ({ server, requester }) => ({ key_id: await rotateKey(server, requester) }),
   }),
 
   route({

@@ -1,6 +1,6 @@
 // How a client finds the server and learns what it supports: well-known files, versions and
 // capabilities.
-import { isBoundToProvider } from "../../features/auth/sso-binding.ts";
+import { maySetPassword } from "../../features/auth/change-password.ts";
 import { DELAY_LIMITS } from "../../platform/limits/calls.ts";
 import { notFound } from "../../protocol/errors.ts";
 import { ROOM_VERSIONS } from "../../protocol/room-versions.ts";
@@ -77,7 +77,7 @@ export const discoveryRoutes: Route[] = [
           available: Object.fromEntries(ROOM_VERSIONS.map((version) => [version, "stable"])),
         },
         "m.change_password": {
-          enabled: !requester.guest && !(await isBoundToProvider(server, requester.userKey)),
+          enabled: !requester.guest && (await maySetPassword(server, requester.userKey)),
         },
         "m.set_displayname": { enabled: true },
         "m.set_avatar_url": { enabled: true },

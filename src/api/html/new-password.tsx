@@ -1,8 +1,9 @@
 import type { JSX } from "hono/jsx/jsx-runtime";
 import * as z from "zod";
+import type { Server } from "../../core/server/server.ts";
 import { LIMITS } from "../../platform/limits/requests.ts";
 import { invalidParam } from "../../protocol/errors.ts";
-import { Field } from "./components.tsx";
+import { Field, Notice } from "./components.tsx";
 
 /** The minimum length of a password that is chosen on one of these pages. */
 const SHORTEST_PASSWORD = 8;
@@ -41,3 +42,14 @@ export const passwordChanged = ({ logOutOthers }: { logOutOthers: boolean }): st
   logOutOthers
     ? "Your password has been changed. All your devices have been signed out."
     : "Your password has been changed. Your devices are still signed in.";
+
+/** For an admin who sets somebody's password, which they may do ahead of turning passwords on. */
+export const PasswordsOff = ({ server }: { server: Server }): JSX.Element => (
+  <>
+    {!server.settings.PASSWORDS && (
+      <Notice kind="warning">
+        Passwords are off, so this one will not work until they are on.
+      </Notice>
+    )}
+  </>
+);

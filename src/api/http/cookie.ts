@@ -28,12 +28,16 @@ export function formatCookie(request: Request, token: string): string {
 
 export const csrfTokenFor = (browserToken: string): string => digest(`csrf ${browserToken}`);
 
+/** Whether the browser says that another site's page made the request. */
+export const isFromOtherSite = ({ headers }: Request): boolean =>
+  ["cross-site", "same-site"].includes(headers.get("Sec-Fetch-Site") ?? "");
+
 /** The CSRF check: whether a form came from a page that this server gave to this browser. */
 export function isOwnForm(request: Request, csrfToken = ""): boolean {
   const token = readBrowserToken(request);
-  const site = request.headers.get("Sec-Fetch-Site");
-  const isForeign = site === "cross-site" || site === "same-site";
-  return !isForeign && token !== undefined && isSameSecret(csrfToken, csrfTokenFor(token));
+  return (
+    !isFromOtherSite(request) && token !== undefined && isSameSecret(csrfToken, csrfTokenFor(token))
+  );
 }
 
 /** Whether the browser itself says that one of this server's pages made the request. */

@@ -107,7 +107,7 @@ export class KeyRing {
     const [, stored, retired, former] = await server.db.batch([
       write,
       findServerKeys(first),
-      wantsOwn ? readRetiredOwnKeys(server) : known(undefined),
+      wantsOwn ? readRetiredOwnKeys() : known(undefined),
       wantsOwn && this.#former ? readFormerKeys(server) : known(undefined),
     ]);
     if (former) this.#former = former;

@@ -1,9 +1,8 @@
 import type { JsonObject } from "../../protocol/json.ts";
 import { buildKeyDocument, type ServerKey } from "../../protocol/server-keys.ts";
-import { signingKeyFromSeed } from "../../protocol/signing.ts";
 import { type Query, together } from "../../store/database/sql.ts";
 import { findFirstKeyTime, findServerKeys } from "../../store/federation/server-keys.ts";
-import { listExpiredSigningKeys, listOldVerifyKeys } from "../../store/server/server.ts";
+import { listOldKeys } from "../../store/server/server.ts";
 import type { Server } from "../server/server.ts";
 
 /** How far ahead our key document's `valid_until_ts` lies. */
@@ -16,16 +15,9 @@ export const currentOwnKey = ({ signingKey: { keyId, publicKey } }: Server): Ser
   retired: false,
 });
 
-export const readRetiredOwnKeys = ({ name }: Server): Query<ServerKey[]> =>
-  together([listExpiredSigningKeys(), listOldVerifyKeys()]).map(([expired, imported]) =>
-    expired
-      .map(({ keyId, seed, expiredAt }) => ({
-        keyId,
-        publicKey: signingKeyFromSeed(name, keyId, seed).publicKey,
-        expiredAt,
-      }))
-      .concat(imported)
-      .map(({ expiredAt, ...key }) => ({ ...key, validUntil: expiredAt, retired: true })),
+export const readRetiredOwnKeys = (): Query<ServerKey[]> =>
+  listOldKeys().map((keys) =>
+    keys.map(({ expiredAt, ...key }) => ({ ...key, validUntil: expiredAt, retired: true })),
   );
 
 /** What notaries have told us of the keys of a former server that had this one's name. */
@@ -47,6 +39,6 @@ export const readFormerKeys = ({ name }: Server): Query<FormerKeys> =>
 
 /** https://spec.matrix.org/v1.19/server-server-api/#publishing-keys */
 export async function publishKeys(server: Server): Promise<JsonObject> {
-  const retired = await server.db.run(readRetiredOwnKeys(server));
+  const retired = await server.db.run(readRetiredOwnKeys());
   return buildKeyDocument(server.signingKey, retired, Date.now() + KEY_VALIDITY_MS);
 }

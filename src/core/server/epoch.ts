@@ -19,6 +19,7 @@ import { type Admin, logAction } from "../../store/server/admin-log.ts";
 import { endTakeOver, keepEpoch } from "../../store/server/deployment.ts";
 import { withDueWakes } from "../../store/server/due-wakes.ts";
 import { defineJob } from "../jobs/job.ts";
+import { rememberSigningKeys } from "./lasting-changes.ts";
 import { exchangePosition } from "./stream-head.ts";
 
 /** Every restore and rollback starts this job, so it need not be listed. */
@@ -64,6 +65,8 @@ export async function beginRecovery(
       leaseToAll(Date.now() + LIMITS.syncTimeoutMs),
       logAction(admin, { action }),
     ]);
+    // The key that has just been made must outlast a second rollback.
+    if (changes.some(({ kind }) => kind === "keys")) await rememberSigningKeys(server);
   } catch (error) {
     if (!violates(error, "stale")) throw error;
   }

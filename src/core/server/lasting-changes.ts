@@ -1,25 +1,30 @@
 // Changes that must survive a rollback of D1. A rollback must not restore revoked access or send a
 // cancelled delayed event. So these changes are also recorded in the deployment's Durable Object,
 // and a recovery applies them again.
+import type { Placement } from "../../platform/bindings.ts";
 import { deploymentStub } from "../../platform/deployment.ts";
 import { logFailure } from "../../platform/log.ts";
 import type { EventId, UserId } from "../../protocol/identifiers.ts";
 import type { TokenLimits } from "../../store/auth/registration-tokens.ts";
+import type { Database } from "../../store/database/database.ts";
 import { known, type Query } from "../../store/database/sql.ts";
 import { advanceStream } from "../../store/database/stream.ts";
 import type { LastingChange } from "../../store/operations/deployment-memory.ts";
 import {
   findAccountAccess,
+  findPublishedKeys,
   findRegistration,
   findReplacedLogin,
 } from "../../store/operations/lasting-changes.ts";
 import type { Server } from "./server.ts";
 
+type Storage = Placement & { db: Database };
+
 /**
  * The change is given a position of its own, so that a rollback to before it is always noticed.
  * This never throws: the change has been made, and its caller may no longer be able to repeat it.
  */
-async function remember(server: Server, find: Query<LastingChange | undefined>): Promise<void> {
+async function remember(server: Storage, find: Query<LastingChange | undefined>): Promise<void> {
   try {
     const [change, position] = await server.db.batch([find, advanceStream()]);
     if (change) await deploymentStub(server).noteChange(change, position);
@@ -65,3 +70,11 @@ export const rememberRevokedToken = (server: Server, tokenHash: string): Promise
 /** Call this after sending a delayed event or, with no `eventId`, cancelling it. */
 export const rememberDelay = (server: Server, id: string, eventId?: EventId): Promise<void> =>
   remember(server, known({ kind: "delay", id, eventId: eventId ?? null }));
+
+/** Call this after replacing the signing key. */
+export const rememberSigningKeys = (server: Storage): Promise<void> =>
+  remember(server, findPublishedKeys());
+
+/** Call this after using a token of the operator's that works once. */
+export const rememberSpentToken = (server: Server, tokenHash: string): Promise<void> =>
+  remember(server, known({ kind: "spent", id: tokenHash }));

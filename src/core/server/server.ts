@@ -8,7 +8,7 @@ import { resolveSettings, type Settings, withoutWrongEntries } from "../../platf
 import type { Appservice } from "../../protocol/appservices/appservice.ts";
 import { invalidParam, MatrixError, unavailable } from "../../protocol/errors.ts";
 import { isServerName } from "../../protocol/identifiers.ts";
-import { generateSeed, type SigningKey, signingKeyFromSeed } from "../../protocol/signing.ts";
+import { type SigningKey, signingKeyFromSeed } from "../../protocol/signing.ts";
 import { listRegistrations } from "../../store/appservices/registrations.ts";
 import { Database, RolledBack, suggestsRollback } from "../../store/database/database.ts";
 import { migrate } from "../../store/database/migrations.ts";
@@ -24,6 +24,7 @@ import {
   findStampAndHead,
   initialiseServer,
   listStoredSettings,
+  newSigningKey,
   type ServerRow,
   type StampAndHead,
 } from "../../store/server/server.ts";
@@ -252,7 +253,4 @@ function configuredName(env: Env): string | undefined {
 }
 
 const initialise = (name: string): Query<unknown> =>
-  initialiseServer(
-    { name, epoch: randomLetters(8), version: randomToken(9) },
-    { keyId: `ed25519:${randomLetters(8)}`, seed: generateSeed() },
-  );
+  initialiseServer({ name, epoch: randomLetters(8), version: randomToken(9) }, newSigningKey());

@@ -21,6 +21,7 @@ import {
   findBrowserSession,
   insertBrowserSession,
 } from "../../store/auth/browser-sessions.ts";
+import { recordSsoBrowser, type SsoSession } from "../../store/auth/sso-sessions.ts";
 import { known, type Query } from "../../store/database/sql.ts";
 import { type PasswordLogin, withPassword } from "./login.ts";
 import { isNameOf } from "./usernames.ts";
@@ -74,6 +75,7 @@ export async function openBrowserSession(
   userId: UserId,
   replaced: BrowserSession | undefined,
   first: Query<unknown>,
+  sso?: SsoSession,
 ): Promise<string> {
   // Not the 401 that the API gives, which would only send the browser back to sign in.
   if (await isLocked(server, userId)) throw forbidden("This account has been locked");
@@ -82,6 +84,7 @@ export async function openBrowserSession(
     first,
     replaced ? deleteBrowserSession(replaced.sessionHash) : known(0),
     insertBrowserSession(digest(token), userId),
+    sso ? recordSsoBrowser(digest(token), sso) : known(0),
   ]);
   rememberToken(memoryKeyOf(token), { isReal: true });
   return token;

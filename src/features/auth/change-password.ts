@@ -15,7 +15,8 @@ import { violates } from "../../store/database/database.ts";
 import { type Query, together } from "../../store/database/sql.ts";
 import { setPasswordHash } from "../../store/users/users.ts";
 import { removeDevices } from "./devices.ts";
-import { requireUnbound } from "./sso-binding.ts";
+import { requirePasswords } from "./passwords.ts";
+import { isBoundToProvider, requireUnbound } from "./sso-binding.ts";
 
 interface PasswordChange {
   password: string;
@@ -37,12 +38,21 @@ export const replacePassword = (
     deleteLinksOf(userKey),
   ]);
 
+/** Refuses unless the user may choose a password for themselves. */
+export async function requireMaySetPassword(server: Server, userKey: number): Promise<void> {
+  requirePasswords(server);
+  await requireUnbound(server, userKey);
+}
+
+export const maySetPassword = async (server: Server, userKey: number): Promise<boolean> =>
+  server.settings.PASSWORDS && !(await isBoundToProvider(server, userKey));
+
 export async function changePassword(
   server: Server,
   caller: Requester | BrowserSession,
   { password, logOutOthers }: PasswordChange,
 ): Promise<void> {
-  await requireUnbound(server, caller.userKey);
+  await requireMaySetPassword(server, caller.userKey);
   const isDevice = "deviceId" in caller;
   const change = together([
     // Without the guard, two callers that race could each log the other out.
@@ -67,7 +77,7 @@ export async function resetPassword(
 ): Promise<void> {
   if (userId === null || userKey === null) throw new Error("A link for a reset names no account");
   if (await isLocked(server, userId)) throw userLocked();
-  await requireUnbound(server, userKey);
+  await requireMaySetPassword(server, userKey);
   const change = together([
     spendLinks(sid),
     guardAddressOwner(address, userKey),

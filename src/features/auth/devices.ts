@@ -7,6 +7,7 @@ import { randomLetters } from "../../platform/random.ts";
 import { invalidParam, matrixError, notFound } from "../../protocol/errors.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import { replaceDeviceTokens, type StoredTokens } from "../../store/auth/access-tokens.ts";
+import { recordSsoDevice } from "../../store/auth/sso-sessions.ts";
 import { known, type Query, together } from "../../store/database/sql.ts";
 import { isCrossSigningKey } from "../../store/e2ee/cross-signing.ts";
 import { findDehydratedDevice } from "../../store/e2ee/dehydrated-devices.ts";
@@ -47,8 +48,8 @@ export interface DeviceRequest {
   /** Tokens that OAuth has minted, and the write that records their grant. */
   granted?: { tokens: Tokens; stored: StoredTokens; record: Query<unknown> };
   /**
-   * Set when an existing login asked for this one, as with a login token or an admin's login as a
-   * user.
+   * Set when a browser or another login asked for this one, as with OAuth, a login token or an
+   * admin's login as a user.
    */
   source?: LoginSource;
   address: string;
@@ -80,6 +81,7 @@ export function prepareDevice(
     deleteOAuthLogin(userId, deviceId),
     deleteDevicePushers(keyOfDevice(userId, deviceId)),
     recordLoginSource(keyOfDevice(userId, deviceId), source),
+    recordSsoDevice(keyOfDevice(userId, deviceId), source),
     granted?.record ?? known(undefined),
   ]).map(([, revoked]) => revoked);
   return { credentials: { device_id: deviceId, ...tokens }, write };

@@ -27,6 +27,7 @@ import {
   wasAttempted,
 } from "../../store/auth/email-links.ts";
 import { composeEmail } from "./email-texts.ts";
+import { requirePasswords } from "./passwords.ts";
 
 /** Requests for an email per network address. */
 const REQUESTS_PER_CALLER = { burst: 10, perSecond: 1 / 300 };
@@ -70,7 +71,7 @@ const linkExpired = (): MatrixError =>
  * token.
  */
 export const registersByEmail = (server: Server): boolean =>
-  server.settings.REGISTRATION === "open" && canSendEmail(server);
+  server.settings.REGISTRATION === "open" && server.settings.PASSWORDS && canSendEmail(server);
 
 export function requireEmail(server: Server): void {
   if (!canSendEmail(server)) throw mediumNotSupported("email");
@@ -91,6 +92,8 @@ export async function sendLink(server: Server, request: LinkRequest): Promise<st
   if (purpose === "register" && !registersByEmail(server)) {
     throw matrixError(403, "M_THREEPID_DENIED", "An email address cannot open an account here");
   }
+  const isReset = purpose === "reset" || purpose === "reset-by-page";
+  if (isReset) requirePasswords(server);
   const address = parseAddress(request.email);
   const sid = sessionId(purpose, address, clientSecret);
   const link = { sid, sendAttempt, purpose, address, nextLink };
@@ -103,7 +106,6 @@ export async function sendLink(server: Server, request: LinkRequest): Promise<st
     REQUESTS_PER_CALLER,
   );
   await applySharedRateLimit(server, `email-to ${mailboxOf(address)}`, EMAILS_PER_RECIPIENT);
-  const isReset = purpose === "reset" || purpose === "reset-by-page";
   // An account with no password signs in through a provider, which email must not get round.
   const isPossible = isReset ? owner?.hasPassword : !owner;
   if (isPossible) await applySharedRateLimit(server, "email", EMAILS_PER_SERVER);

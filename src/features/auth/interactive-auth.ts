@@ -145,6 +145,7 @@ export async function confirmIdentity(
 
 /** The stages to offer a user: password, SSO or both, according to how they can sign in. */
 async function stagesFor(server: Server, requester: Requester): Promise<Stage[]> {
+  if (!server.settings.PASSWORDS) return [SSO_STAGE];
   const password = passwordStage(server, requester);
   const providers = server.settings.OIDC_PROVIDERS;
   if (providers.length === 0) return [password];

@@ -31,11 +31,15 @@ export async function logInWithToken(
   const owner = await server.db.run(findLoginToken(tokenHash));
   if (!owner) throw badToken();
   if (owner.locked) throw userLocked();
+  const source = {
+    deviceKey: owner.deviceKey ?? undefined,
+    sessionHash: owner.sessionHash ?? undefined,
+  };
   try {
     const credentials = await signInDevice(
       server,
       owner.userId,
-      { ...device, source: { deviceKey: owner.deviceKey ?? undefined } },
+      { ...device, source },
       spendLoginToken(tokenHash),
     );
     return { user_id: owner.userId, ...credentials };

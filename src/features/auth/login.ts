@@ -10,6 +10,7 @@ import type { Query } from "../../store/database/sql.ts";
 import { findUser, guardPassword, rehashPassword } from "../../store/users/users.ts";
 import { type Credentials, type DeviceRequest, signInDevice } from "./devices.ts";
 import { resolveLoginName } from "./email-addresses.ts";
+import { requirePasswords } from "./passwords.ts";
 
 type Purpose = "login" | "confirmation";
 
@@ -36,6 +37,7 @@ export async function checkPassword(
   purpose: Purpose,
   { userId, password, address = "" }: { userId: UserId; password: string; address?: string },
 ): Promise<string | undefined> {
+  requirePasswords(server);
   const hash = (await server.db.run(findUser(userId)))?.passwordHash ?? undefined;
   const check = (): string | undefined =>
     verifyPassword(password, hash, server.settings.IMPORTED_PASSWORDS);

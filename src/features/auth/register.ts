@@ -19,6 +19,7 @@ import { type Credentials, type DeviceRequest, prepareDevice } from "./devices.t
 import { claimRegisteredAddress, emailRegistrationStages } from "./email-stage.ts";
 import { type AuthData, passInteractiveAuth, type Stage } from "./interactive-auth.ts";
 import { planAutoJoins } from "./plan-auto-joins.ts";
+import { requirePasswords } from "./passwords.ts";
 import { findTokenProblem, type TokenAttempt } from "./registration-tokens.ts";
 import { recordRegistration, repeatRegistration } from "./repeated-registration.ts";
 import { requireGuest, upgradeGuest } from "./upgrade-guest.ts";
@@ -118,6 +119,7 @@ async function registerNewAccount(
   auth: AuthData | undefined,
 ): Promise<Registered> {
   requireRegistrationEnabled(server);
+  requirePasswords(server);
   const guest = guestToken ? await requireGuest(server, guestToken, request) : undefined;
   if (!guest && request.username !== undefined) {
     await requireFreeUsername(server, request.username);
@@ -154,6 +156,7 @@ export async function signUpBrowser(
   current: BrowserSession | undefined,
 ): Promise<string> {
   requireRegistrationEnabled(server);
+  requirePasswords(server);
   await requireFreeUsername(server, username);
   if (server.settings.REGISTRATION !== "open") await requireRegistrationToken(server, attempt);
   const last = await chargeRegistration(server, attempt);

@@ -17,6 +17,7 @@ import {
 import { violates } from "../../store/database/database.ts";
 import { notSignedIn, openBrowserSession } from "./browser-sessions.ts";
 import { requireUnbound } from "./sso-binding.ts";
+import { ssoSessionOf } from "./sso-logout.ts";
 import { checkAuthTime } from "./sso-provider.ts";
 
 export const identityTaken = (): MatrixError =>
@@ -38,7 +39,14 @@ export async function signInAs(
   // flow began.
   if (current?.userId === userId) checkAuthTime(provider, claims);
   try {
-    return await openBrowserSession(server, userId, current, guardIdentityOwner(identity, userId));
+    const unchanged = guardIdentityOwner(identity, userId);
+    return await openBrowserSession(
+      server,
+      userId,
+      current,
+      unchanged,
+      ssoSessionOf(provider, claims),
+    );
   } catch (error) {
     throw violates(error, "stale") ? forbidden("The account has changed. Sign in again") : error;
   }
@@ -69,6 +77,8 @@ export async function unlinkProvider(
   await requireUnbound(server, userKey);
   const { db, settings } = server;
   const others = settings.OIDC_PROVIDERS.map((other) => other.issuer).filter((it) => it !== issuer);
-  if (await db.run(deleteIdentity(userKey, issuer, others))) return rememberAccess(server, userId);
-  throw forbidden("Set a password or link another provider first, or you could not sign in again");
+  if (await db.run(deleteIdentity(userKey, issuer, { others, passwordCounts: settings.PASSWORDS })))
+    return rememberAccess(server, userId);
+  const advice = settings.PASSWORDS ? "Set a password or link" : "Link";
+  throw forbidden(`${advice} another provider first, or you could not sign in again`);
 }

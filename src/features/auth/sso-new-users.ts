@@ -15,6 +15,7 @@ import {
   insertIdentity,
 } from "../../store/auth/linked-identities.ts";
 import { spendRegistrationToken } from "../../store/auth/registration-tokens.ts";
+import type { SsoSession } from "../../store/auth/sso-sessions.ts";
 import { violates } from "../../store/database/database.ts";
 import { together } from "../../store/database/sql.ts";
 import { isNameTaken } from "../../store/users/users.ts";
@@ -22,12 +23,14 @@ import { openBrowserSession } from "./browser-sessions.ts";
 import { createAccount, requireRegistrationToken } from "./register.ts";
 import { BrowserStep, type StepRef } from "./sso-browser-steps.ts";
 import { identityTaken } from "./sso-identities.ts";
+import { ssoSessionOf } from "./sso-logout.ts";
 import { type SsoIntent, requireProvider } from "./sso-provider.ts";
 import { generateUsername, parseNewUsername, requireFreeUsername } from "./usernames.ts";
 
 interface PendingRegistration extends Pick<SsoIntent, "next" | "token"> {
   providerId: string;
   identity: Identity;
+  ssoSession: SsoSession | undefined;
   suggestedUsername: string;
   displayName: string | undefined;
 }
@@ -86,6 +89,7 @@ export async function beginSsoRegistration(
   return REGISTRATION_STEP.begin(server, browserToken, {
     providerId: provider.id,
     identity: { issuer: provider.issuer, subject: claims.sub },
+    ssoSession: ssoSessionOf(provider, claims),
     suggestedUsername: await suggestUsername(server, claims),
     displayName: name || undefined,
     next,
@@ -131,5 +135,6 @@ export async function completeSsoRegistration(
   await createAccount(server, account, undefined).catch((error: unknown) => {
     throw violates(error, IDENTITY_TAKEN) ? identityTaken() : error;
   });
-  return openBrowserSession(server, userId, current, guardIdentityOwner(identity, userId));
+  const unchanged = guardIdentityOwner(identity, userId);
+  return openBrowserSession(server, userId, current, unchanged, welcome.ssoSession);
 }

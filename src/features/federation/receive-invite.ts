@@ -21,6 +21,7 @@ import { findEvents } from "../../store/room/events.ts";
 import { findMembership } from "../../store/room/memberships.ts";
 import { findUser } from "../../store/users/users.ts";
 import { askForUsers } from "../appservices/queries.ts";
+import { requireMayInvite } from "../users/antispam.ts";
 import { checkInvitesWelcome } from "../users/invite-permission.ts";
 import { stripRoomState } from "./invite-room-state.ts";
 import { recordOutOfBand } from "./knock-and-leave.ts";
@@ -59,6 +60,7 @@ export async function acceptInvite(server: Server, invitation: IncomingInvite): 
   await countRemoteInvite(server, received, {
     isOutOfBand: !access?.inRoom || !access.resident,
   });
+  await requireMayInvite(server, { inviter: received.pdu.sender, invitees: [invitee], roomId });
 
   const event = countersign(received, rules, server.signingKey);
   const wire = { event: toWire(event), rateLimited: false };

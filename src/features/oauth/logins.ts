@@ -75,6 +75,7 @@ export async function startLogin(
     deviceId,
     displayName: nameOfClient(client),
     address: caller.address,
+    source: { sessionHash: consent.sessionHash },
     granted: { tokens, stored, record: insertOAuthLogin(login) },
   };
   try {

@@ -74,7 +74,8 @@ export async function storeSettings(
     }
     if (value !== undefined) parseSetting(name, value);
   }
-  if ("OIDC_PROVIDERS" in changes) await refuseLockOut(server, admin, changes.OIDC_PROVIDERS);
+  if ("OIDC_PROVIDERS" in changes || "PASSWORDS" in changes)
+    await refuseLockOut(server, admin, changes);
   const entries = values.map(([name, value]) =>
     logAction(admin, {
       action: value === undefined ? "Reset setting" : "Changed setting",
@@ -93,18 +94,30 @@ export async function storeSettings(
   }
 }
 
-/** An admin with no password must keep a provider that they are linked to. */
+/** An admin must keep a password that works, or a provider that they are linked to. */
 async function refuseLockOut(
-  { db }: Server,
+  { db, settings }: Server,
   admin: Admin,
-  text: string | undefined,
+  changes: Partial<Record<SettingName, string>>,
 ): Promise<void> {
-  const providers = parseSetting("OIDC_PROVIDERS", text ?? "");
+  const providers =
+    "OIDC_PROVIDERS" in changes
+      ? parseSetting("OIDC_PROVIDERS", changes.OIDC_PROVIDERS ?? "")
+      : settings.OIDC_PROVIDERS;
+  const passwords =
+    "PASSWORDS" in changes
+      ? parseSetting("PASSWORDS", changes.PASSWORDS ?? "true")
+      : settings.PASSWORDS;
+  if (passwords && !("OIDC_PROVIDERS" in changes)) return;
   const [user, identities] = await db.batch([
     findUser(admin.userId),
     listIdentitiesOf(admin.userId),
   ]);
-  if (user?.passwordHash !== null) return;
+  if (!user || (passwords && user.passwordHash !== null)) return;
   if (providers.some(({ issuer }) => identities.some((linked) => linked.issuer === issuer))) return;
-  throw forbidden("You have no password, and without your provider you could not sign in again");
+  throw forbidden(
+    passwords
+      ? "You have no password, and without your provider you could not sign in again"
+      : "With passwords off, you could not sign in again unless your account is linked to a provider",
+  );
 }

@@ -13,6 +13,7 @@ import { known } from "../../store/database/sql.ts";
 import { listMemberProfiles } from "../../store/users/profiles.ts";
 import { askForUsers } from "../appservices/queries.ts";
 import { inviteRemoteUser } from "../federation/send-invite.ts";
+import { requireMayInvite } from "../users/antispam.ts";
 import { carrySettingsInto } from "../users/carry-room-settings.ts";
 import { checkAliasQuota, parseLocalAlias } from "./aliases.ts";
 import { firstEvents, type RoomOptions } from "./first-events.ts";
@@ -55,7 +56,7 @@ export async function createRoom(
   // A remote user's server must sign their invite, so remote invites are sent after the commit.
   const isRemoteInvite = (draft: Draft): draft is Draft & { stateKey: UserId } =>
     draft.type === "m.room.member" && serverNameOf(draft.stateKey as UserId) !== server.name;
-  const roomId = await commitNewRoom(server, rules, {
+  const roomId = await commitNewRoom(server, rules, invitees, {
     draft: create,
     followers: followers.filter((draft) => !isRemoteInvite(draft)),
     published: options.visibility === "public",
@@ -104,6 +105,7 @@ async function inviteAll(
 async function commitNewRoom(
   server: Server,
   rules: RoomRules,
+  invitees: readonly UserId[],
   contents: Pick<CreateWrite, "draft" | "followers" | "published" | "alias">,
 ): Promise<RoomId> {
   for (let attempt = 1; ; attempt++) {
@@ -114,6 +116,7 @@ async function commitNewRoom(
       rateLimited: false,
     };
     const roomId = newRoomId(server, write, rules);
+    await requireMayInvite(server, { inviter: write.draft.sender, invitees, roomId });
     try {
       await submitWrite(server, roomId, { kind: "create", ...write });
       return roomId;

@@ -25,6 +25,7 @@ import { askForUsers } from "../appservices/queries.ts";
 import { introduceUser } from "../federation/introduce-user.ts";
 import { changeMembershipRemotely } from "../federation/remote-membership.ts";
 import { inviteRemoteUser } from "../federation/send-invite.ts";
+import { requireMayInvite, requireMayJoin } from "../users/antispam.ts";
 import { carrySettingsInto } from "../users/carry-room-settings.ts";
 import { checkInvitesWelcome } from "../users/invite-permission.ts";
 import { checkGuestMembership } from "./guest-access.ts";
@@ -94,6 +95,17 @@ async function sendMemberEvent(
     countInvites(server, sender, reachesOut ? 1 : 0),
   ]);
   if (byGuest) await checkGuestMembership(server, { roomId, membership, isOwn });
+  if (membership === "invite" && !change.exemptFromLimits)
+    await requireMayInvite(server, { inviter: sender, invitees: [target], roomId });
+  if (
+    membership === "join" &&
+    isOwn &&
+    current?.membership !== "join" &&
+    !change.exemptFromLimits
+  ) {
+    const isInvited = current?.membership === "invite";
+    await requireMayJoin(server, { userId: target, roomId, isInvited });
+  }
   const draft = {
     sender,
     type: "m.room.member",

@@ -1,5 +1,9 @@
+import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
+import type { Database } from "../database/database.ts";
 import { each, guard, type Query, sql, together } from "../database/sql.ts";
+import { listOver } from "../database/table-scans.ts";
+import { usersTable } from "../users/user-views.ts";
 import { keyOfUser } from "../users/users.ts";
 
 /**
@@ -13,6 +17,7 @@ export interface Identity {
 
 interface Holder {
   userId: UserId;
+  userKey: number;
   deactivated: number;
 }
 
@@ -20,7 +25,7 @@ interface Holder {
 export const IDENTITY_TAKEN = "linked_identities.issuer";
 
 export const findIdentityOwner = ({ issuer, subject }: Identity): Query<Holder | undefined> =>
-  sql`SELECT user_id AS userId, deactivated_at IS NOT NULL AS deactivated
+  sql`SELECT user_id AS userId, user_key AS userKey, deactivated_at IS NOT NULL AS deactivated
       FROM linked_identities JOIN users USING (user_key)
       WHERE issuer = ${issuer} AND subject = ${subject}`.first();
 
@@ -61,14 +66,29 @@ export const findSignInMethods = (userKey: number): Query<SignInMethods> =>
       .map((rows) => rows.map(({ issuer }) => issuer)),
   });
 
-/** Does nothing unless the user has a password, or an identity at one of the `others`. */
+/** Does nothing unless the user has a password that counts, or an identity at one of the `others`. */
 export const deleteIdentity = (
   userKey: number,
   issuer: string,
-  others: readonly string[],
+  { others, passwordCounts }: { others: readonly string[]; passwordCounts: boolean },
 ): Query<boolean> =>
   sql`DELETE FROM linked_identities WHERE user_key = ${userKey} AND issuer = ${issuer} AND (
-        EXISTS (SELECT 1 FROM users WHERE user_key = ${userKey} AND password_hash IS NOT NULL)
+        EXISTS (SELECT 1 FROM users
+          WHERE user_key = ${userKey} AND password_hash IS NOT NULL AND ${passwordCounts})
         OR EXISTS (SELECT 1 FROM linked_identities
           WHERE user_key = ${userKey} AND issuer IN (SELECT value FROM ${each(others)})))
       RETURNING 1`.exists();
+
+/** The accounts that have a password, and no identity at any of these issuers. */
+export const listPasswordOnly = (
+  db: Database,
+  issuers: readonly string[],
+): Promise<{ userId: UserId; admin: number }[]> =>
+  listOver(
+    db,
+    usersTable(PAGE_LIMITS.rowsScanned),
+    (slice) => sql`
+    SELECT user_id AS userId, admin FROM ${slice} AS u
+    WHERE password_hash IS NOT NULL AND NOT EXISTS (SELECT 1 FROM linked_identities AS l
+      WHERE l.user_key = u.user_key AND +issuer IN (SELECT value FROM ${each(issuers)}))`,
+  );

@@ -28,13 +28,18 @@ export const insertLoginToken = (
   ]);
 
 const selectLive = (tokenHash: string): Sql =>
-  sql`SELECT user_id AS userId, locked, device_key AS deviceKey
+  sql`SELECT user_id AS userId, locked, device_key AS deviceKey, session_hash AS sessionHash
       FROM login_tokens JOIN users USING (user_key)
       WHERE token_hash = ${tokenHash} AND expires_at > ${Date.now()} AND deactivated_at IS NULL`;
 
-export const findLoginToken = (
-  tokenHash: string,
-): Query<{ userId: UserId; locked: number; deviceKey: number | null } | undefined> =>
+interface LiveToken {
+  userId: UserId;
+  locked: number;
+  deviceKey: number | null;
+  sessionHash: string | null;
+}
+
+export const findLoginToken = (tokenHash: string): Query<LiveToken | undefined> =>
   selectLive(tokenHash).first();
 
 /** Uses up a token, or fails the batch if it is no longer good. */

@@ -45,6 +45,7 @@ import autoJoins from "../../../migrations/0044_auto_joins.sql";
 import adminTools from "../../../migrations/0045_admin_tools.sql";
 import keySegments from "../../../migrations/0046_key_segments.sql";
 import snapshots from "../../../migrations/0047_snapshots.sql";
+import ssoSessions from "../../../migrations/0048_sso_sessions.sql";
 import { type Database, DatabaseError, violates } from "./database.ts";
 import { type Query, Sql, sql, together } from "./sql.ts";
 
@@ -96,6 +97,7 @@ export const MIGRATIONS: Record<string, string> = {
   "0045_admin_tools.sql": adminTools,
   "0046_key_segments.sql": keySegments,
   "0047_snapshots.sql": snapshots,
+  "0048_sso_sessions.sql": ssoSessions,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

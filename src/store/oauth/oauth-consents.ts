@@ -7,6 +7,7 @@ import type { CodeRequest } from "./oauth-codes.ts";
 
 export interface Consent {
   codeHash: string;
+  sessionHash: string;
   userId: UserId;
   userKey: number;
   signedInAt: number;
@@ -19,8 +20,9 @@ export interface Consent {
 type ConsentRow = Omit<Consent, "request"> & { request: string | null };
 
 export const findConsent = (codeHash: string): Query<Consent | undefined> =>
-  sql`SELECT code_hash AS codeHash, user_id AS userId, user_key AS userKey,
-        signed_in_at AS signedInAt, spent_at AS spentAt, login_hash AS loginHash, request
+  sql`SELECT code_hash AS codeHash, session_hash AS sessionHash, user_id AS userId,
+        user_key AS userKey, signed_in_at AS signedInAt, spent_at AS spentAt,
+        login_hash AS loginHash, request
       FROM oauth_consents JOIN browser_sessions USING (session_hash) JOIN users USING (user_key)
       WHERE code_hash = ${codeHash} AND expires_at > ${Date.now()}`
     .first<ConsentRow>()

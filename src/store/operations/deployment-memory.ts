@@ -3,6 +3,7 @@ import { BACKUP_LIMITS } from "../../platform/limits/backup.ts";
 import type { EventId, UserId } from "../../protocol/identifiers.ts";
 import type { Identity } from "../auth/linked-identities.ts";
 import type { TokenLimits } from "../auth/registration-tokens.ts";
+import type { OldKey } from "../server/server.ts";
 
 /** Who could use an account, and for what, just after that changed. Each flag is 0 or 1. */
 export interface AccountAccess {
@@ -66,6 +67,20 @@ export interface FinalisedDelay {
   eventId: EventId | null;
 }
 
+/** The public halves of the server's signing keys, just after one was replaced. */
+export interface PublishedKeys {
+  kind: "keys";
+  id: "signing";
+  current: Omit<OldKey, "expiredAt">;
+  old: OldKey[];
+}
+
+/** A token of the operator's that works once, and has been used. The ID is its hash. */
+export interface SpentToken {
+  kind: "spent";
+  id: string;
+}
+
 /** A change that a rollback must not undo. A later one with the same kind and ID replaces it. */
 export type LastingChange =
   | AccountAccess
@@ -74,7 +89,9 @@ export type LastingChange =
   | AppserviceAccess
   | InvitationAccess
   | RevokedToken
-  | FinalisedDelay;
+  | FinalisedDelay
+  | PublishedKeys
+  | SpentToken;
 
 const POSITION = "position";
 

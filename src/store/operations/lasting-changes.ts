@@ -2,6 +2,14 @@
 import { localpartOf, type UserId } from "../../protocol/identifiers.ts";
 import { deleteScopedTokensByHash } from "../auth/scoped-tokens.ts";
 import { inChunks, type Query, sql, together } from "../database/sql.ts";
+import {
+  findSigningKey,
+  KEY_HANDOVER_MS,
+  listOldKeys,
+  newSigningKey,
+  publicKeyOf,
+  replaceSigningKey,
+} from "../server/server.ts";
 import { revokeAdminLogins, revokeLoginsMadeBy } from "../users/admin-logins.ts";
 import { keyOfDevice } from "../users/devices.ts";
 import { keyOfUser } from "../users/users.ts";
@@ -11,8 +19,10 @@ import type {
   FinalisedDelay,
   InvitationAccess,
   LastingChange,
+  PublishedKeys,
   Registration,
   ReplacedLogin,
+  SpentToken,
 } from "./deployment-memory.ts";
 
 /** A deactivated account counts as locked, so that after a rollback an admin can undo a mistake. */
@@ -41,6 +51,17 @@ export const findReplacedLogin = (
   deviceId: string,
 ): Query<ReplacedLogin | undefined> =>
   sql`SELECT 'login' AS kind, ${keyOfDevice(userId, deviceId)} AS id WHERE id IS NOT NULL`.first();
+
+export const findPublishedKeys = (): Query<PublishedKeys | undefined> =>
+  together([findSigningKey(), listOldKeys()]).map(
+    ([key, old]) =>
+      key && {
+        kind: "keys",
+        id: "signing",
+        current: { keyId: key.keyId, publicKey: publicKeyOf(key) },
+        old,
+      },
+  );
 
 /**
  * Recreates the accounts that a rollback lost. Other servers know their user IDs, so no stranger
@@ -171,6 +192,36 @@ const finaliseAgain = (delays: readonly FinalisedDelay[]): Query<unknown> =>
       FROM ${rows} WHERE delay_id = value ->> 'id' AND finalised_at IS NULL`,
   );
 
+/**
+ * Publishes every key as an old one, so that what each signed can still be verified, and makes a new
+ * key. The key that the rollback brought back may have leaked, and a later one may have been imported
+ * by whoever the rollback is meant to undo.
+ */
+function replaceKeysAgain({ current, old }: PublishedKeys): Query<unknown> {
+  const keys = [...old, { ...current, expiredAt: Date.now() + KEY_HANDOVER_MS }];
+  return together([
+    inChunks(
+      keys,
+      (rows) => sql`UPDATE signing_keys SET expired_at = value ->> 'expiredAt'
+        FROM ${rows} WHERE key_id = value ->> 'keyId'`,
+    ),
+    inChunks(
+      keys,
+      (rows) => sql`INSERT OR IGNORE INTO old_verify_keys (key_id, public_key, expired_at)
+        SELECT value ->> 'keyId', value ->> 'publicKey', value ->> 'expiredAt' FROM ${rows}
+        WHERE value ->> 'keyId' NOT IN (SELECT key_id FROM signing_keys)`,
+    ),
+    replaceSigningKey(newSigningKey()),
+  ]);
+}
+
+const spendTokensAgain = (tokens: readonly SpentToken[]): Query<unknown> =>
+  inChunks(
+    tokens,
+    (rows) =>
+      sql`INSERT OR IGNORE INTO spent_set_up_tokens (token_hash) SELECT value ->> 'id' FROM ${rows}`,
+  );
+
 export const repeatChanges = (changes: readonly LastingChange[]): Query<unknown> =>
   together([
     registerAgain(changes.filter((change) => change.kind === "registration")),
@@ -184,4 +235,6 @@ export const repeatChanges = (changes: readonly LastingChange[]): Query<unknown>
     // Any browser may have signed out in the lost time, and signing in again costs little.
     sql`DELETE FROM browser_sessions`.changes(),
     finaliseAgain(changes.filter((change) => change.kind === "delay")),
+    spendTokensAgain(changes.filter((change) => change.kind === "spent")),
+    ...changes.filter((change) => change.kind === "keys").map(replaceKeysAgain),
   ]);

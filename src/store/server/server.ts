@@ -1,3 +1,5 @@
+import { randomLetters } from "../../platform/random.ts";
+import { generateSeed, signingKeyFromSeed } from "../../protocol/signing.ts";
 import { Query, sql, together } from "../database/sql.ts";
 import { expectHead } from "../database/stream.ts";
 
@@ -16,6 +18,17 @@ export interface SigningKeyRow {
   keyId: string;
   seed: string;
 }
+
+export interface OldKey {
+  keyId: string;
+  publicKey: string;
+  expiredAt: number;
+}
+
+export const newSigningKey = (): SigningKeyRow => ({
+  keyId: `ed25519:${randomLetters(8)}`,
+  seed: generateSeed(),
+});
 
 export const findServer = (): Query<ServerRow | undefined> =>
   sql`SELECT name, epoch, epoch_position AS epochPosition, version FROM server`.first();
@@ -45,18 +58,27 @@ export const findSigningKey = (): Query<SigningKeyRow | undefined> =>
   sql`SELECT key_id AS keyId, seed FROM signing_keys
       WHERE expired_at IS NULL ORDER BY created_at DESC LIMIT 1`.first();
 
-export const listExpiredSigningKeys = (): Query<(SigningKeyRow & { expiredAt: number })[]> =>
+const listExpiredSigningKeys = (): Query<(SigningKeyRow & { expiredAt: number })[]> =>
   sql`SELECT key_id AS keyId, seed, expired_at AS expiredAt FROM signing_keys
       WHERE expired_at IS NOT NULL`.all();
 
-export const listOldVerifyKeys = (): Query<
-  { keyId: string; publicKey: string; expiredAt: number }[]
-> =>
+const listOldVerifyKeys = (): Query<OldKey[]> =>
   sql`SELECT key_id AS keyId, public_key AS publicKey, expired_at AS expiredAt
       FROM old_verify_keys`.all();
 
+export const publicKeyOf = ({ keyId, seed }: SigningKeyRow): string =>
+  signingKeyFromSeed("", keyId, seed).publicKey;
+
+/** The keys that the server no longer signs with, and still publishes. */
+export const listOldKeys = (): Query<OldKey[]> =>
+  together([listExpiredSigningKeys(), listOldVerifyKeys()]).map(([expired, publicOnly]) =>
+    expired
+      .map((key) => ({ keyId: key.keyId, publicKey: publicKeyOf(key), expiredAt: key.expiredAt }))
+      .concat(publicOnly),
+  );
+
 /** An isolate may sign with the old key until it has read the change, so that key expires a little later. */
-const KEY_HANDOVER_MS = 60_000;
+export const KEY_HANDOVER_MS = 60_000;
 
 export const replaceSigningKey = ({ keyId, seed }: SigningKeyRow): Query<unknown> =>
   together([

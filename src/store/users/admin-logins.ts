@@ -3,8 +3,9 @@ import type { UserId } from "../../protocol/identifiers.ts";
 import { guard, type Query, type Sql, sql, together } from "../database/sql.ts";
 import { wakeUsers } from "../server/due-wakes.ts";
 
-/** The device that asked for a login, and its user if they asked as an admin. */
+/** The browser session or the device that asked for a login, and its user if they asked as an admin. */
 export interface LoginSource {
+  sessionHash?: string;
   deviceKey?: number;
   adminKey?: number;
 }

@@ -3,8 +3,10 @@ import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import { run } from "../../../cli/commands/keys.ts";
 import { generateSeed, signingKeyFromSeed } from "../../../src/protocol/signing.ts";
-import { type Json, ok, useServer } from "../../support/index.ts";
-import { newFolder } from "../backup/archives.ts";
+import { type Json, ok, slow, useServer } from "../../support/index.ts";
+import { dump, newFolder, rollBack, untilRecovered } from "../backup/archives.ts";
+import { registerAdmin } from "../moderation/admin.ts";
+import { signIn } from "../oauth/browser.ts";
 
 const server = useServer();
 
@@ -61,4 +63,56 @@ test("an old key that was imported without its private half stays published", as
   const key = publicKeyOf(generateSeed());
   await server.query("INSERT INTO old_verify_keys VALUES ('ed25519:lost', ?, 1234)", key);
   expect((await published()).old_verify_keys["ed25519:lost"]).toEqual({ key, expired_ts: 1234 });
+});
+
+async function signerOf(eventId: string) {
+  const [{ json }] = await server.query(
+    "SELECT json FROM events JOIN event_json USING (event_key) WHERE event_id = ?",
+    eventId,
+  );
+  return Object.keys(JSON.parse(json).signatures[server.name]);
+}
+
+test("the command and the console rotate the key, which a room that is awake then uses", async () => {
+  const [admin, member] = [await registerAdmin(server), await server.register("member")];
+  using log = vi.spyOn(console, "log").mockReturnValue();
+  const rotate = (token: string) => run(["rotate", "--url", server.url, `--token=${token}`], ".");
+  const roomId = await member.createRoom();
+  const first = await published();
+  await expect(rotate(member.accessToken)).rejects.toMatchObject({ status: 403 });
+
+  await rotate(admin.accessToken);
+  const signer = await signerOf(await member.send(roomId, "After"));
+  const second = await published();
+  expect(signer).toEqual(Object.keys(second.verify_keys));
+  expect(log).toHaveBeenCalledWith(`The server signs with ${signer[0]}.`);
+  expect(second.old_verify_keys).toMatchObject(first.verify_keys);
+
+  const browser = await signIn(server, admin);
+  const { html } = await browser.send(await browser.open("/admin/federation/key/rotate"));
+  const third = await published();
+  expect(html).toContain(`The server signs with ${Object.keys(third.verify_keys)[0]}.`);
+  expect(third.old_verify_keys).toMatchObject({ ...first.verify_keys, ...second.verify_keys });
+});
+
+test("no rollback brings a retired key back, or loses one that has signed", slow, async () => {
+  const admin = await registerAdmin(server);
+  const roomId = await admin.createRoom();
+  await server.meter.settle();
+  const [earlier, first] = [await dump(server), await published()];
+  await ok(admin.post("/_myelin/admin/v1/signing_key/rotate"));
+  let last = await published();
+
+  for (const _ of ["a rollback", "a second one, to the same time"]) {
+    await rollBack(server, earlier);
+    const now = await published();
+    await untilRecovered(server);
+    expect(now.old_verify_keys).toMatchObject({ ...last.old_verify_keys, ...last.verify_keys });
+    expect(now.old_verify_keys).toMatchObject(first.verify_keys);
+    const signer = await signerOf(await admin.send(roomId, "After"));
+    expect(signer).toEqual(Object.keys(now.verify_keys));
+    expect(now.old_verify_keys).not.toHaveProperty(signer);
+    await server.meter.settle();
+    last = now;
+  }
 });

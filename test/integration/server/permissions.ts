@@ -249,9 +249,11 @@ export const PUBLIC = new Set([
   "GET /.well-known/matrix/server",
   "GET /.well-known/matrix/support",
   "GET /",
-  // These ask for the set-up token in a form.
+  // These ask for the set-up token or the admin reset token in a form.
   "GET /setup",
   "POST /setup",
+  "GET /setup/reset",
+  "POST /setup/reset",
   // It only repeats what it was sent.
   "GET /_matrix/federation/unstable/myelin/echo/*",
   "GET /_matrix/client/versions",
@@ -309,6 +311,8 @@ export const PUBLIC = new Set([
   "GET /sign-on/callback/*",
   "GET /sign-on/welcome",
   "POST /sign-on/welcome",
+  // This has a token that a provider has signed.
+  "POST /sign-on/logout/*",
   // These have an OpenID token in their body.
   "POST /livekit/jwt/get_token",
   "POST /livekit/jwt/sfu/get",

@@ -49,6 +49,7 @@ export async function startProvider() {
     ...service,
     /** Laid over the discovery document. */
     metadata,
+    sign,
     /** Takes the URL that a browser was sent to, and returns the one that it is sent back to. */
     approve(location: string, script: Script): string {
       const asked = new URL(location).searchParams;

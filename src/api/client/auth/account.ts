@@ -2,14 +2,18 @@
 import * as z from "zod";
 import { notForGuests } from "../../../core/requester/restrictions.ts";
 import type { Server } from "../../../core/server/server.ts";
-import { changePassword, resetPassword } from "../../../features/auth/change-password.ts";
+import {
+  changePassword,
+  requireMaySetPassword,
+  resetPassword,
+} from "../../../features/auth/change-password.ts";
 import { deactivate } from "../../../features/auth/deactivate.ts";
 import { emailStage, requireConfirmed } from "../../../features/auth/email-stage.ts";
 import {
   confirmIdentity,
   requireInteractiveAuth,
 } from "../../../features/auth/interactive-auth.ts";
-import { requireUnbound } from "../../../features/auth/sso-binding.ts";
+import { requirePasswords } from "../../../features/auth/passwords.ts";
 import type { UserId } from "../../../protocol/identifiers.ts";
 import { canSendEmail } from "../../../remote/email.ts";
 import { listPeopleAmong } from "../../../store/appservices/users.ts";
@@ -51,12 +55,13 @@ export const ownAccountRoutes = [
       if (requester) {
         if (requester.guest) throw notForGuests();
         // This is checked before interactive auth too, so that nobody completes that for nothing.
-        await requireUnbound(server, requester.userKey);
+        await requireMaySetPassword(server, requester.userKey);
         await confirmIdentity(server, requester, body.auth, ["change-password"]);
         await changePassword(server, requester, change);
         return {};
       }
       if (!canSendEmail(server)) throw missingToken();
+      requirePasswords(server);
       const { passedWith } = await requireInteractiveAuth(server, body.auth, {
         operation: ["reset-password"],
         stages: [emailStage(server, "reset")],

@@ -1,5 +1,6 @@
 // https://spec.matrix.org/v1.19/client-server-api/#legacy-login
 import * as z from "zod";
+import type { Server } from "../../../core/server/server.ts";
 import { logInForAppservice } from "../../../features/auth/appservice-accounts.ts";
 import type { DeviceRequest } from "../../../features/auth/devices.ts";
 import { logInWithToken } from "../../../features/auth/login-tokens.ts";
@@ -28,6 +29,8 @@ interface LoginType {
   type: string;
   /** Further fields for this type's entry in the list of login flows. */
   details?: object;
+  /** Whether it is in that list. By default it is. */
+  isOffered?: (server: Server) => boolean;
   logIn: (call: LoginCall, device: DeviceRequest) => Promise<Login>;
 }
 
@@ -49,6 +52,7 @@ function nameIn({ body }: LoginCall): string {
 export const LOGIN_TYPES: readonly LoginType[] = [
   {
     type: "m.login.password",
+    isOffered: ({ settings }) => settings.PASSWORDS,
     async logIn(call, device) {
       const name = nameIn(call);
       const { password } = call.body;

@@ -19,7 +19,9 @@ export const loginRoutes = [
     access: "public",
     handle: ({ server, request }) => ({
       flows: [
-        ...LOGIN_TYPES.map(({ type, details }) => ({ type, ...details })),
+        ...LOGIN_TYPES.filter(({ isOffered }) => isOffered?.(server) ?? true).map(
+          ({ type, details }) => ({ type, ...details }),
+        ),
         ...ssoFlows(server, request),
       ],
     }),

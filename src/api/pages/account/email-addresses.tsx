@@ -20,7 +20,9 @@ async function addressesView(server: Server, userKey: number): Promise<View> {
     "Security",
     "Email addresses",
     <>
-      <p>You can sign in with any of these, and use it to reset your password.</p>
+      {server.settings.PASSWORDS && (
+        <p>You can sign in with any of these, and use it to reset your password.</p>
+      )}
       {addresses.map(({ address }) => (
         <Form>
           <input type="hidden" name="remove" value={address} />

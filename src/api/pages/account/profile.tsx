@@ -38,6 +38,9 @@ function profileView(server: Server, { userId, admin }: BrowserSession, profile:
       </Form>
       <AvatarForms server={server} profile={profile} />
       <section>
+        <a class="button quiet" href="/account/export">
+          Download your data
+        </a>
         <Form action="/account/sign-out">
           <button class="quiet">Sign out of this browser</button>
         </Form>

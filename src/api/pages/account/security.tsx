@@ -1,8 +1,11 @@
 import type { Child } from "hono/jsx";
 import * as z from "zod";
-import { changePassword } from "../../../features/auth/change-password.ts";
+import {
+  changePassword,
+  maySetPassword,
+  requireMaySetPassword,
+} from "../../../features/auth/change-password.ts";
 import { deactivate } from "../../../features/auth/deactivate.ts";
-import { isBoundToProvider, requireUnbound } from "../../../features/auth/sso-binding.ts";
 import { isNameOf } from "../../../features/auth/usernames.ts";
 import { approveReset } from "../../../features/oauth/reset-approval.ts";
 import { OAUTH_LIMITS } from "../../../platform/limits/accounts.ts";
@@ -88,7 +91,7 @@ export const securityPages = [
       securityView(
         "Security",
         <ul class="rows">
-          {(await isBoundToProvider(server, session.userKey)) ? (
+          {!(await maySetPassword(server, session.userKey)) ? (
             <Row href="/account/email" label="Email addresses" hint="Add or remove one" />
           ) : (
             <>
@@ -126,7 +129,7 @@ export const securityPages = [
     path: "/account/password",
     ...sensitive,
     async handle({ server, session }) {
-      await requireUnbound(server, session.userKey);
+      await requireMaySetPassword(server, session.userKey);
       return passwordView(session);
     },
   }),

@@ -48,6 +48,9 @@ export const federationPages = [
             <a class="button quiet" href="/admin/federation/lists">
               Allow and deny lists
             </a>
+            <a class="button quiet" href="/admin/federation/key">
+              Signing key
+            </a>
           </SearchOf>
           <PagedTable
             request={request}

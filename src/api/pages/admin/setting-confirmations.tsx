@@ -5,12 +5,13 @@ import type { Setting } from "../../../features/operations/settings.ts";
 import { DAY_MS } from "../../../platform/durations.ts";
 import { digest } from "../../../platform/secrets.ts";
 import { parseSetting } from "../../../platform/settings.ts";
+import { listPasswordOnly } from "../../../store/auth/linked-identities.ts";
 import { measureUnusedFiles } from "../../../store/media/media-views.ts";
 import { countMessagesBefore } from "../../../store/moderation/message-counts.ts";
 import { Notice } from "../../html/components.tsx";
 import type { View } from "../../html/layout.tsx";
 import { confirmView } from "./frame.tsx";
-import { Facts, formatBytes, formatMessages, plural, Prose } from "./parts.tsx";
+import { Facts, formatBytes, formatMessages, plural, Prose, UserLink } from "./parts.tsx";
 
 /**
  * A hash of a setting's value, which tells whether it has changed since its form was opened. The
@@ -52,6 +53,44 @@ export const askAboutOverwriting = (setting: Setting, value: string): View =>
     },
     { value, opened: hashOfSetting(setting) },
   );
+
+/** Asks only if passwords are turned off while some accounts have no other way in. */
+export async function askAboutPasswords(
+  { db, settings }: Server,
+  setting: Setting,
+  value: string,
+): Promise<View | undefined> {
+  const { name } = setting;
+  if (name !== "PASSWORDS" || !settings[name] || parseSetting(name, value)) return undefined;
+  const issuers = settings.OIDC_PROVIDERS.map(({ issuer }) => issuer);
+  const accounts = await listPasswordOnly(db, issuers);
+  if (accounts.length === 0) return undefined;
+  const admins = accounts.filter(({ admin }) => admin);
+  const content = (
+    <>
+      <Notice kind="warning">
+        This leaves {plural(accounts.length, "account")} with no way to sign in, for want of a link
+        to a provider. Devices that are signed in stay so.
+      </Notice>
+      {admins.length > 0 && (
+        <Facts
+          of={{
+            "Admins among them": admins.map(({ userId }) => (
+              <div>
+                <UserLink userId={userId} />
+              </div>
+            )),
+          }}
+        />
+      )}
+      <p>People link a provider on their account’s Security page, so ask them to do that first.</p>
+    </>
+  );
+  return question(
+    { title: "Turn passwords off?", content, button: "Turn them off" },
+    { value, opened: hashOfSetting(setting), confirmed: "true" },
+  );
+}
 
 const MAY_BE_LOST = (
   <p>A file is fetched again when it is wanted, but is lost if its server no longer has it.</p>

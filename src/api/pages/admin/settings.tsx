@@ -18,6 +18,7 @@ import { Action, Badge, Prose } from "./parts.tsx";
 import {
   askAboutCacheSize,
   askAboutOverwriting,
+  askAboutPasswords,
   askAboutRetention,
   hashOfSetting,
 } from "./setting-confirmations.tsx";
@@ -164,6 +165,7 @@ export const settingsPages = [
         const question =
           !confirmed &&
           (askAboutCacheSize(server, setting, value) ??
+            (await askAboutPasswords(server, setting, value)) ??
             (await askAboutRetention(server, setting, value)));
         if (question) return question;
       }

@@ -14,7 +14,12 @@ import { notFound } from "../../../protocol/errors.ts";
 import { type Device, listDevices } from "../../../store/users/devices.ts";
 import type { Account } from "../../../store/users/user-views.ts";
 import { Checkbox, Id, Identity, Notice } from "../../html/components.tsx";
-import { NewPassword, newPasswordFields, parseNewPassword } from "../../html/new-password.tsx";
+import {
+  NewPassword,
+  newPasswordFields,
+  parseNewPassword,
+  PasswordsOff,
+} from "../../html/new-password.tsx";
 import { page } from "../../html/page.tsx";
 import type { Call, Route } from "../../http/route.ts";
 import { flag } from "../../http/schemas.ts";
@@ -89,12 +94,13 @@ async function requireDevice({ userKey }: Account, visit: Visit): Promise<Device
 export const userConfirmationPages = [
   ...question({
     path: "/admin/user/password",
-    ask: () => ({
+    ask: (_, { server }) => ({
       title: "Reset this password?",
       button: "Reset password",
       content: (
         <>
           <NewPassword label="New password" />
+          <PasswordsOff server={server} />
           <Checkbox
             name="sign_out"
             label="Sign out all their devices"

@@ -6,7 +6,12 @@ import { type Account, listAccounts } from "../../../store/users/user-views.ts";
 import { Checkbox, Field, Form, Id } from "../../html/components.tsx";
 import type { View } from "../../html/layout.tsx";
 import { localUrl } from "../../html/locations.ts";
-import { NewPassword, newPasswordFields, parseNewPassword } from "../../html/new-password.tsx";
+import {
+  NewPassword,
+  newPasswordFields,
+  parseNewPassword,
+  PasswordsOff,
+} from "../../html/new-password.tsx";
 import { page } from "../../html/page.tsx";
 import { flag } from "../../http/schemas.ts";
 import { BulkForm } from "./bulk-actions.tsx";
@@ -27,7 +32,7 @@ export function AccountStatus({ account }: { account: Account }): JSX.Element {
   );
 }
 
-const newUserView = ({ name }: Server): View =>
+const newUserView = (server: Server): View =>
   consoleView(
     "Users",
     "Create a user",
@@ -40,7 +45,7 @@ const newUserView = ({ name }: Server): View =>
         label="Username"
         hint={
           <>
-            Their address will be <Id of={`@username:${name}`} />. It cannot be changed.
+            Their address will be <Id of={`@username:${server.name}`} />. It cannot be changed.
           </>
         }
         name="username"
@@ -48,6 +53,7 @@ const newUserView = ({ name }: Server): View =>
         autofocus
       />
       <NewPassword label="Password" />
+      <PasswordsOff server={server} />
       <Checkbox
         name="admin"
         label="Make them an admin"

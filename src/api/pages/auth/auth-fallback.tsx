@@ -5,6 +5,7 @@ import { isRecent } from "../../../features/auth/browser-sessions.ts";
 import { findConfirmed, sendLink } from "../../../features/auth/email-links.ts";
 import { passStage, requireChallenge } from "../../../features/auth/interactive-auth.ts";
 import { checkPassword } from "../../../features/auth/login.ts";
+import { requirePasswords } from "../../../features/auth/passwords.ts";
 import { requireRegistrationToken } from "../../../features/auth/register.ts";
 import { forbidden, type MatrixError, notFound } from "../../../protocol/errors.ts";
 import type { OpenChallenge, PassedStage } from "../../../store/auth/auth-sessions.ts";
@@ -131,6 +132,7 @@ async function withStage(
   if (type === "m.oauth") return { redirect: "/account/reset-identity" };
   const stage = STAGE_PAGES.get(type);
   if (!stage) throw notFound("There is no page for that type of authentication");
+  if (type === "m.login.password") requirePasswords(server);
   const challenge = await requireChallenge(server, sessionId);
   if (stage.needsSignIn) {
     const { userId } = challenge;

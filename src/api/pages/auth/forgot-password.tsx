@@ -62,7 +62,8 @@ export const forgottenPasswordPages = [
   page({
     method: "GET",
     ...forgotten,
-    handle: ({ server, query }) => formView(server, query.next),
+    handle: ({ server, query: { next } }) =>
+      server.settings.PASSWORDS ? formView(server, next) : { redirect: signInUrl(next) },
   }),
 
   page({

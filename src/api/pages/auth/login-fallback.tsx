@@ -22,14 +22,18 @@ export const loginFallbackPages = [
         <>
           <p id="status" role="alert" hidden />
           <form method="post">
-            <Field label="Username" name="username" autocomplete="username" autofocus />
-            <Field
-              label="Password"
-              name="password"
-              type="password"
-              autocomplete="current-password"
-            />
-            <button>Sign in</button>
+            {server.settings.PASSWORDS && (
+              <>
+                <Field label="Username" name="username" autocomplete="username" autofocus />
+                <Field
+                  label="Password"
+                  name="password"
+                  type="password"
+                  autocomplete="current-password"
+                />
+                <button>Sign in</button>
+              </>
+            )}
             {server.settings.OIDC_PROVIDERS.length > 0 && (
               <a id="sign-on" class="button quiet" href={ssoUrl(request)}>
                 Use single sign-on

@@ -6,7 +6,7 @@ import { Field, Form } from "../../html/components.tsx";
 import type { View } from "../../html/layout.tsx";
 import { localUrl, nextPath, signUpUrl } from "../../html/locations.ts";
 import { attempt, page } from "../../html/page.tsx";
-import { ProviderButtons } from "../../html/provider-buttons.tsx";
+import { NoWayIn, ProviderButtons } from "../../html/provider-buttons.tsx";
 import type { Call } from "../../http/route.ts";
 
 const query = z.object({
@@ -34,26 +34,32 @@ function signInView(
           isAgain && <p>Sign in again to continue.</p>
         )}
         <ProviderButtons providers={server.settings.OIDC_PROVIDERS} next={next} again={isAgain} />
-        <Form>
-          <Field
-            label="Username"
-            name="username"
-            value={username}
-            autocomplete="username"
-            autofocus={!username}
-          />
-          <Field
-            label="Password"
-            name="password"
-            type="password"
-            autocomplete="current-password"
-            autofocus={Boolean(username)}
-          />
-          <button>{isAgain ? "Continue" : "Sign in"}</button>
-        </Form>
-        <p class="links">
-          <a href={localUrl("/account/forgot-password", { next })}>Forgot your password?</a>
-        </p>
+        {server.settings.PASSWORDS ? (
+          <>
+            <Form>
+              <Field
+                label="Username"
+                name="username"
+                value={username}
+                autocomplete="username"
+                autofocus={!username}
+              />
+              <Field
+                label="Password"
+                name="password"
+                type="password"
+                autocomplete="current-password"
+                autofocus={Boolean(username)}
+              />
+              <button>{isAgain ? "Continue" : "Sign in"}</button>
+            </Form>
+            <p class="links">
+              <a href={localUrl("/account/forgot-password", { next })}>Forgot your password?</a>
+            </p>
+          </>
+        ) : (
+          <NoWayIn server={server} />
+        )}
         {!isAgain && server.settings.REGISTRATION !== "closed" && (
           <p class="links">
             <a href={signUpUrl(next)}>Create an account</a>

@@ -30,26 +30,28 @@ function signUpView({ name, settings }: Server, { next, token }: z.output<typeof
     content: (
       <>
         <ProviderButtons providers={settings.OIDC_PROVIDERS} next={next} token={token} />
-        <Form>
-          <Field
-            label="Username"
-            hint={<UsernameHint serverName={name} />}
-            name="username"
-            autocomplete="username"
-            autofocus
-          />
-          <NewPassword label="Password" />
-          {settings.REGISTRATION === "token" && (
+        {settings.PASSWORDS && (
+          <Form>
             <Field
-              label="Registration token"
-              hint="This server is by invitation. Its link fills this in, or you can ask whoever runs the server for a token."
-              name="token"
-              value={token}
-              autocomplete="off"
+              label="Username"
+              hint={<UsernameHint serverName={name} />}
+              name="username"
+              autocomplete="username"
+              autofocus
             />
-          )}
-          <button>Create account</button>
-        </Form>
+            <NewPassword label="Password" />
+            {settings.REGISTRATION === "token" && (
+              <Field
+                label="Registration token"
+                hint="This server is by invitation. Its link fills this in, or you can ask whoever runs the server for a token."
+                name="token"
+                value={token}
+                autocomplete="off"
+              />
+            )}
+            <button>Create account</button>
+          </Form>
+        )}
         {signIn}
       </>
     ),

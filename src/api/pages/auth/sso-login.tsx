@@ -21,7 +21,9 @@ export function ssoFlows({ settings }: Server, request: Request): object[] {
     {
       type: "m.login.sso",
       // A client that honours the preference shows no password field of its own.
-      identity_providers: [...providers, { id: OWN_PROVIDER_ID, name: "Password" }],
+      identity_providers: settings.PASSWORDS
+        ? [...providers, { id: OWN_PROVIDER_ID, name: "Password" }]
+        : providers,
       oauth_aware_preferred: true,
       "org.matrix.msc3824.delegated_oidc_compatibility": true,
     },
