@@ -2,7 +2,8 @@
 import { DAYS_BILLED, type Line, priceMonth } from "../../src/platform/prices.ts";
 import type { Count, Tally } from "../../test/meter/timed/records.ts";
 import type { Part } from "./day.ts";
-import { type Growth, historyIn } from "./history.ts";
+import { historyIn } from "./history.ts";
+import { addSize, type Tables } from "./tables.ts";
 
 const OBJECT_GB = 0.128;
 
@@ -51,13 +52,18 @@ export function tallyMonth(parts: readonly Part[]): Tally {
 
 const sum = (numbers: number[]): number => numbers.reduce((one, other) => one + other, 0);
 
-const monthly = (parts: readonly Part[], field: "heldMs" | "d1BytesAdded" | "preflights"): number =>
+const monthly = (parts: readonly Part[], field: "heldMs" | "preflights"): number =>
   DAYS_BILLED * sum(parts.map(({ sample, timesADay }) => sample[field] * timesADay));
 
-export const growthOf = (parts: readonly Part[]): Growth => ({
-  events: DAYS_BILLED * sum(parts.map(({ events = 0, timesADay }) => events * timesADay)),
-  bytes: monthly(parts, "d1BytesAdded"),
-});
+/** What a month adds to each table. */
+export function growthOf(parts: readonly Part[]): Tables {
+  const growth: Tables = {};
+  for (const { sample, timesADay } of parts) {
+    for (const [name, size] of Object.entries(sample.gains))
+      addSize(growth, name, size, timesADay * DAYS_BILLED);
+  }
+  return growth;
+}
 
 export function bill(parts: readonly Part[], assumed: Assumptions): Line[] {
   const month = tallyMonth(parts);
@@ -85,7 +91,7 @@ export function bill(parts: readonly Part[], assumed: Assumptions): Line[] {
     "D1 rows written": total("D1 rows written") + history.rowsWritten,
     "Object rows read": total("object rows read"),
     "Object rows written": total("object rows written"),
-    "D1 storage, GB": heldGb("d1Bytes") + history.d1Gb,
+    "D1 storage, GB": heldGb("d1Bytes") + history.d1Gb + history.searchGb,
     "Object storage, GB": heldGb("objectBytes"),
     "KV reads": total("KV reads"),
     "KV writes": total("KV writes"),

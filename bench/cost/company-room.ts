@@ -29,7 +29,7 @@ export async function companyRoom(world: World, size = COMPANY_SIZE): Promise<Pa
   const messagesADay = Math.round(WORKING_MS / CYCLE_MS);
   return [
     { name: "arriving", sample: arriving, timesADay: 1 },
-    { name: "working hours", sample: working, events: 1, timesADay: messagesADay },
+    { name: "working hours", sample: working, timesADay: messagesADay },
     { name: "leaving", sample: leaving, timesADay: 1 },
     await sampleUpkeep(world, messagesADay),
     await sampleCron(world),

@@ -12,8 +12,6 @@ export interface Part {
   name: string;
   sample: Sample;
   timesADay: number;
-  /** The events that the sample adds to rooms. */
-  events?: number;
   /** Set if this part would cost the same for any number of people. */
   isFixed?: boolean;
 }
@@ -41,9 +39,7 @@ export async function sampleUpkeep(world: World, timesADay: number): Promise<Par
     await runCron(world);
     await world.sleep(JOBS_ENDING_MS);
   });
-  // Pages that it frees may date from setting up, and would not be freed again each day.
-  const d1BytesAdded = Math.max(sample.d1BytesAdded, 0);
-  return { name: "upkeep", sample: { ...sample, d1BytesAdded }, timesADay };
+  return { name: "upkeep", sample, timesADay };
 }
 
 export function leave(desktops: readonly Desktop[]): void {

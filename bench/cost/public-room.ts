@@ -81,12 +81,11 @@ async function sampleRoom(world: World, room: CrowdedRoom, hosts: Host[]): Promi
   await world.run(() => world.sleep(2 * CYCLE_MS));
   const unwatched = await world.sample(chatter);
   const [samples, share] = [A_DAY.messages / times, WORKING_MS / DAY];
-  const events = times * (1 + A_DAY.joins / A_DAY.messages);
   return [
-    { name: "the room, watched", sample: watched, events, timesADay: samples * share },
-    { name: "the room, unwatched", sample: unwatched, events, timesADay: samples * (1 - share) },
+    { name: "the room, watched", sample: watched, timesADay: samples * share },
+    { name: "the room, unwatched", sample: unwatched, timesADay: samples * (1 - share) },
     { name: "own receipts", sample: receipt, timesADay: A_DAY.ownReceipts },
-    { name: "own messages", sample: message, events: 1, timesADay: A_DAY.ownMessages },
+    { name: "own messages", sample: message, timesADay: A_DAY.ownMessages },
     commute,
     await sampleUpkeep(world, samples / 2),
     await sampleCron(world),

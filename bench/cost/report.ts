@@ -1,7 +1,7 @@
 import { chargeOf, PLAN_DOLLARS } from "../../src/platform/prices.ts";
 import { ASSUMED, type Assumptions, bill, growthOf, listPriceOf, tallyMonth } from "./bill.ts";
 import type { Part } from "./day.ts";
-import { historyIn, monthsUntil } from "./history.ts";
+import { fateOf, historyIn, monthsUntil } from "./history.ts";
 
 const HANDLERS_SHOWN = 20;
 const FIFTH_YEAR = 60;
@@ -29,14 +29,19 @@ const table = (head: string[], rows: string[][]): string =>
 
 function describeGrowth(parts: readonly Part[]): string {
   const growth = growthOf(parts);
-  if (growth.events === 0) return "No history is added.";
+  if (!growth.events) return "No history is added.";
   const { moving, full } = monthsUntil(growth);
-  const { d1Gb, r2Gb } = historyIn(FIFTH_YEAR, growth);
+  const { d1Gb, searchGb, r2Gb } = historyIn(FIFTH_YEAR, growth);
+  const tables = Object.entries(growth)
+    .toSorted(([, one], [, other]) => other.bytes - one.bytes)
+    .map(([name, { rows, bytes }]) => [name, quantity(rows), quantity(bytes / 1e6), fateOf(name)]);
   return [
-    `D1 grows by ${quantity(growth.bytes / 1e9)} GB a month, and history starts to move after ${quantity(moving)} months.`,
-    `After five years D1 holds ${quantity(d1Gb)} GB, and R2 ${quantity(r2Gb)} GB.`,
-    `D1 is full after ${quantity(full / 12)} years.`,
-  ].join(" ");
+    table(["Table", "Rows a month", "MB a month", "Then"], tables),
+    "",
+    moving ? `Moving starts in month ${moving}.` : "Nothing moves within a century.",
+    `After five years D1 holds ${quantity(d1Gb)} GB, the search index ${quantity(searchGb)} GB, and R2 ${quantity(r2Gb)} GB.`,
+    full ? `D1 is full after ${quantity(full / 12)} years.` : "D1 lasts over a century.",
+  ].join("\n");
 }
 
 /** A month's bill, and how it moves with the assumptions, as Markdown. */

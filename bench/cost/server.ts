@@ -23,7 +23,7 @@ export async function withServer<Result>(
       ALLOW_PRIVATE_ADDRESSES: "true",
     },
   });
-  const world = new World(runtime.url);
+  const world = new World(runtime.url, dataDir);
   try {
     return await use(world);
   } finally {

@@ -65,7 +65,6 @@ export async function team(world: World, size = TEAM_SIZE): Promise<Part[]> {
     {
       name: "working hours",
       sample,
-      events: times,
       timesADay: (size * MESSAGES_A_DAY_EACH) / times,
     },
     commute,

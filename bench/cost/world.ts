@@ -11,6 +11,7 @@ import {
   type Tally,
   TIMED_PATH,
 } from "../../test/meter/timed/records.ts";
+import { gainsOf, readTables, type Tables } from "./tables.ts";
 
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
@@ -24,7 +25,8 @@ const AHEAD_MS = 6 * HOUR;
 /** What the server did in a span of simulated time. */
 export interface Sample {
   tally: Tally;
-  d1BytesAdded: number;
+  /** By table of D1. */
+  gains: Tables;
   /** The size of D1 at the end of the span. */
   d1Bytes: number;
   objectBytes: number;
@@ -46,6 +48,7 @@ interface Call {
 export class World {
   now = Math.ceil((Date.now() + AHEAD_MS) / HOUR) * HOUR;
   readonly #url: string;
+  readonly #dataDir: string;
   readonly #agent = new Agent({ keepAlive: true });
   readonly #events = new EventEmitter();
   #sleepers: { dueAt: number; wake: () => void }[] = [];
@@ -56,8 +59,9 @@ export class World {
   #failure: { error: unknown } | undefined;
   #seed = 1;
 
-  constructor(url: string) {
+  constructor(url: string, dataDir: string) {
     this.#url = url;
+    this.#dataDir = dataDir;
   }
 
   /** A number from 0 up to the bound. The sequence is the same on every run. */
@@ -108,14 +112,15 @@ export class World {
   }
 
   async sample(activity: () => Promise<unknown>): Promise<Sample> {
-    const before = await this.#takeStock();
+    await this.#takeStock();
+    const before = readTables(this.#dataDir);
     this.#heldMs = 0;
     this.#preflights = 0;
     await this.run(activity);
     const { tally, d1Bytes, objectBytes } = await this.#takeStock();
     return {
       tally,
-      d1BytesAdded: d1Bytes - before.d1Bytes,
+      gains: gainsOf(before, readTables(this.#dataDir)),
       d1Bytes,
       objectBytes,
       heldMs: this.#heldMs,
