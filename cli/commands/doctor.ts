@@ -89,7 +89,8 @@ async function examine(server: Connection, deadline?: AbortSignal): Promise<Find
 async function examineDeeply(server: Connection): Promise<Finding[]> {
   const deadline = AbortSignal.timeout(DEEP_MS);
   const version = await server
-    .fetch("/_synapse/admin/v1/server_version", withTimeout())
+    .fetch("/_myelin/admin/v1/server", withTimeout())
+    .then(() => server.fetch("/_synapse/admin/v1/server_version", withTimeout()))
     .then((reply) => reply.json() as Promise<{ server_version: string }>)
     .catch(() => undefined);
   // The ordinary checks say why a server does not answer, or why it refuses the token.

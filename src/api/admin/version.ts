@@ -6,7 +6,8 @@ export const versionRoutes: Route[] = [
   route({
     method: "GET",
     path: "/_synapse/admin/v1/server_version",
-    access: "admin",
+    // Ketesa asks before anybody has signed in, and the federation API gives the version anyway.
+    access: "public",
     handle: () => ({ server_version: `Myelin ${manifest.version}` }),
   }),
 ];

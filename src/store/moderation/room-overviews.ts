@@ -106,7 +106,7 @@ const columnsWith = (state_events: Sql): Sql =>
   );
 
 /** Whether an admin is shown a room `r`. It is false for the rows that a finished purge leaves. */
-const IS_KNOWN = sql`(r.extremities != '[]' OR ${isBeingPurged(sql`r.room_id`)}
+export const IS_KNOWN = sql`(r.extremities != '[]' OR ${isBeingPurged(sql`r.room_id`)}
   OR EXISTS (SELECT 1 FROM memberships WHERE room_key = r.room_key AND NOT forgotten))`;
 
 export interface RoomSearch {

@@ -3,6 +3,7 @@ import { ROW_BYTES } from "../../platform/limits/storage.ts";
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
 import { each, type Query, sql } from "../database/sql.ts";
 import { locateIds } from "../segments/segments.ts";
+import { IS_KNOWN } from "./room-overviews.ts";
 
 /** The room of an event. A moved event is found by a short hash, which may name other rooms too. */
 export const listRoomsThatMayHold = (eventId: EventId): Query<RoomId[]> =>
@@ -40,5 +41,5 @@ export const estimateLargestRooms = (): Query<{ roomId: RoomId; bytes: number }[
         FROM samples CROSS JOIN event_json ON event_json.event_key >= start AND event_json.event_key < stop
         CROSS JOIN events ON events.event_key = event_json.event_key
         GROUP BY room_key ORDER BY bytes DESC LIMIT ${LARGEST_ROOMS})
-      SELECT room_id AS roomId, round(bytes) AS bytes FROM sizes CROSS JOIN rooms USING (room_key)
-      ORDER BY bytes DESC`.all();
+      SELECT room_id AS roomId, round(bytes) AS bytes FROM sizes CROSS JOIN rooms AS r USING (room_key)
+      WHERE ${IS_KNOWN} ORDER BY bytes DESC`.all();

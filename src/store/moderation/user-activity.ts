@@ -6,6 +6,7 @@ import type { Database } from "../database/database.ts";
 import { type Query, type Sql, sql } from "../database/sql.ts";
 import { type Cursor, listOver, readSlice, sumOver, type Table } from "../database/table-scans.ts";
 import { membershipsOf } from "../room/shared-rooms.ts";
+import { IS_KNOWN } from "./room-overviews.ts";
 
 export const listMemberships = (
   db: Database,
@@ -15,7 +16,8 @@ export const listMemberships = (
     db,
     membershipsOf(userKey),
     (slice) =>
-      sql`SELECT room_id AS roomId, membership FROM ${slice} CROSS JOIN rooms USING (room_key)`,
+      sql`SELECT room_id AS roomId, membership FROM ${slice} CROSS JOIN rooms AS r USING (room_key)
+      WHERE ${IS_KNOWN}`,
   );
 
 /** How many rooms have a join of the user's from this time on, whether or not they have left since. */

@@ -36,6 +36,11 @@ async function create(localpart: string, fields: object = {}): Promise<Json> {
   return body;
 }
 
+test("the version needs no token", async () => {
+  const { server_version } = await ok(server.anonymous.get(`${ADMIN}/v1/server_version`));
+  expect(server_version).toMatch(/^Myelin /);
+});
+
 describe("users", () => {
   test("version 3 of the list selects by deactivation, and types can be left out", async () => {
     await create("listed-bot", { user_type: "bot" });
@@ -249,6 +254,13 @@ describe("rooms", () => {
     expect(largest.room_id).toBe(roomId);
     expect(largest.estimated_size).toBeGreaterThan(60_000);
     expect(largest.estimated_size).toBeLessThan(75_000);
+  });
+
+  test("a purged room is no longer listed, since Ketesa would ask for its details", async () => {
+    const roomId = await bob.createRoom();
+    await purge(admin, roomId);
+    for (const list of ["/v1/statistics/database/rooms", path`/v1/users/${bob.userId}/memberships`])
+      expect(JSON.stringify(await read(list))).not.toContain(roomId);
   });
 
   test("another server's rooms are listed", async () => {
