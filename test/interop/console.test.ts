@@ -114,7 +114,7 @@ test("an operator sets a server up, invites somebody and looks after it", async 
   await press("Make admin");
   await read("They are now an admin");
   const carol = await logIn(url, "carol", "another password");
-  expect(await carol("GET", "/_synapse/admin/v1/server_version")).toHaveProperty("server_version");
+  expect(await carol("GET", "/_synapse/admin/v2/users")).toHaveProperty("users");
 
   // Carol's picture is reported.
   const create = { width: 640, height: 360, channels: 3, background: "teal" } as const;

@@ -28,7 +28,7 @@ const EXCUSED: Record<string, string> = {
   "It revokes no access token that still works": `exchangeRefreshToken revokeReplacedRefreshToken`,
   "It changes nothing that a sync has yet to send": `endRecovery ensureAuthEdges fenceRoom
     fillInContent markAnnounced markDeviceSeen moveToReplacement putPusher renewPresence
-    rehashPassword renewUnchangedPresence setPasswordHash setPublished stageDelta writeRateOverride`,
+    rehashPassword renewUnchangedPresence setPasswordHash setUserType allowReset setPublished stageDelta writeRateOverride`,
   "It commits with the erasure of the same events, which wakes their room": `deleteLostSegment`,
   "It changes only where history is kept": `applyMoves deleteSpareStubs recallEvents`,
   "An application service's syncs always read D1": `renewVersion`,
