@@ -256,6 +256,7 @@ export const PUBLIC = new Set([
   "POST /setup/reset",
   // It only repeats what it was sent.
   "GET /_matrix/federation/unstable/myelin/echo/*",
+  "GET /_synapse/admin/v1/server_version",
   "GET /_matrix/client/versions",
   "GET /_matrix/client/v3/login",
   "POST /_matrix/client/v3/login",
