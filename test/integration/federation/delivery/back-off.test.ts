@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { generateSeed, signingKeyFromSeed } from "../../../../src/protocol/signing.ts";
 import { ok, refuse, slow, startPeer, useServer } from "../../../support/index.ts";
 import { launchedWith, MockBridge } from "../../appservices/bridge.ts";
 import { meet } from "../edus/meeting.ts";
@@ -95,4 +96,28 @@ test("a bridge's Retry-After is honoured", async () => {
   const { log } = await server.meter.measure(() => user.createRoom());
   await expect.poll(() => bridge.received).not.toHaveLength(0);
   expect(await minutesLeft(log.find(({ method }) => method === "handOver")!.target!)).toBe(10);
+});
+
+test("a retry is signed with the current key, although no caller has told the outbox of it", async () => {
+  const { alice, peer, roomId } = await meet(server);
+  const relent = peer.on("PUT", SEND, () => tooMany("600"));
+  const eventId = await alice.send(roomId, "Hello");
+  await expect.poll(() => minutesLeft(peer.name)).toBe(10);
+
+  // A rotation that another isolate has made.
+  const seed = generateSeed();
+  const { keyId, publicKey } = signingKeyFromSeed(server.name, "ed25519:next", seed);
+  server.publicKeys = { [keyId]: { key: publicKey } };
+  await server.query("UPDATE signing_keys SET expired_at = ?", Date.now() + 60_000);
+  await server.query(
+    "INSERT INTO signing_keys (key_id, seed, created_at) VALUES (?, ?, ?)",
+    keyId,
+    seed,
+    Date.now(),
+  );
+  await server.query("UPDATE server SET version = 'rotated'");
+  relent();
+  await server.object("OutboxObject", peer.name).runAlarm();
+  await peer.untilEvent(eventId);
+  expect(peer.requestsTo(SEND).at(-1)?.headers.authorization).toContain(keyId);
 });
