@@ -29,12 +29,7 @@ export const signingKeyPages = [
             Other servers check this server’s events and requests with its key. Rotate the key if it
             may have leaked, as in a backup.
           </p>
-          <Facts
-            of={{
-              Key: <Id of={signingKey.keyId} />,
-              "Public half": <Id of={signingKey.publicKey} />,
-            }}
-          />
+          <Facts of={{ Key: <Id of={signingKey.keyId} /> }} />
           <div class="buttons">
             <a class="button quiet" href={rotation.path}>
               Rotate the key
