@@ -10,7 +10,7 @@ import type { RoomId } from "../../protocol/identifiers.ts";
 import { textOrNothing } from "../../protocol/json.ts";
 import { sql } from "../../store/database/sql.ts";
 import { findFile, ORIGINAL } from "../../store/media/media-bucket.ts";
-import { SegmentUnreadable } from "../../store/segments/read.ts";
+import { READS_AT_ONCE, SegmentUnreadable } from "../../store/segments/read.ts";
 import { listSegmentsIn } from "../../store/segments/segments.ts";
 import type { Viewer } from "../../store/timeline/event-views.ts";
 import { viewPage } from "../../store/timeline/history-pages.ts";
@@ -23,8 +23,6 @@ const STEP_BYTES = 4_000_000;
 const PAGES_PER_STEP = 50;
 const EVENTS_PER_PAGE = 500;
 const FILES_PER_STEP = 200;
-/** As many calls as Cloudflare lets wait at once. */
-const READS_AT_ONCE = 6;
 const NAME_LENGTH = 50;
 
 /** What a step has read, and the tasks that remain. The first of those may be partly done. */
