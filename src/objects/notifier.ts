@@ -82,14 +82,17 @@ export class NotifierObject extends DurableObject<Env> {
   }
 
   /**
-   * Makes the users' waiting syncs, and each device's next one, read again. `unreported` is a stream
-   * position that the caller has not reported, which the alarm passes to `reportPosition`.
+   * Makes the users' waiting syncs, and each device's next one, read again, and says if any heard.
+   * `unreported` is a stream position that the caller has not reported, which the alarm passes to
+   * `reportPosition`.
    */
-  async wake(users: readonly LocalUser[], unreported?: number): Promise<void> {
-    for (const { userId } of users) this.#sendWake(userId, () => WAKE);
-    if (unreported === undefined) return;
-    notePosition(unreported);
-    await this.#alarm.ringWithin(BACKUP_LIMITS.reportPositionMs);
+  async wake(users: readonly LocalUser[], unreported?: number): Promise<boolean> {
+    const heard = users.filter(({ userId }) => this.#sendWake(userId, () => WAKE));
+    if (unreported !== undefined) {
+      notePosition(unreported);
+      await this.#alarm.ringWithin(BACKUP_LIMITS.reportPositionMs);
+    }
+    return heard.length > 0;
   }
 
   /** Gives a plain wake to everybody who has a socket or a handoff, and says if anybody has. */
@@ -100,14 +103,19 @@ export class NotifierObject extends DurableObject<Env> {
     return userIds.size > 0;
   }
 
-  /** Gives each user's syncs their own news of a room's plain commits, so that they need not read D1. */
-  deliverNews(users: readonly LocalUser[], roomId: RoomId, commits: readonly CommitNews[]): void {
-    for (const user of users)
+  /**
+   * Gives each user's syncs their own news of a room's plain commits, so that they need not read D1,
+   * and says if any heard.
+   */
+  deliverNews(users: readonly LocalUser[], roomId: RoomId, commits: readonly CommitNews[]): boolean {
+    const heard = users.filter((user) =>
       this.#sendWake(user.userId, () => {
         const news = JSON.stringify(newsFor(user, roomId, commits));
         const copies = Math.max(1, this.#openSockets(user.userId).length);
         return news.length * copies <= NEWS_CHARACTERS_PER_USER ? news : WAKE;
-      });
+      }),
+    );
+    return heard.length > 0;
   }
 
   /** Makes these devices' syncs read their user's sync object. */
@@ -140,10 +148,13 @@ export class NotifierObject extends DurableObject<Env> {
     return this.ctx.getWebSockets(userId).filter(isOpen);
   }
 
-  /** A socket that is closing is counted too, since its handoff may not have arrived yet. */
-  #sendWake(userId: UserId, makeWake: () => string): void {
+  /**
+   * Returns whether the user has a socket or a handoff to hear the wake. A socket that is closing is
+   * counted too, since its handoff may not have arrived yet.
+   */
+  #sendWake(userId: UserId, makeWake: () => string): boolean {
     const sockets = this.ctx.getWebSockets(userId);
-    if (sockets.length === 0 && !this.#handoffs.has(userId)) return;
+    if (sockets.length === 0 && !this.#handoffs.takesWakes(userId)) return false;
     const wake = makeWake();
     this.#handoffs.add(userId, sockets, wake);
     for (const socket of sockets) {
@@ -151,5 +162,6 @@ export class NotifierObject extends DurableObject<Env> {
       socket.serializeAttachment({ userId, count } satisfies Attachment);
       if (isOpen(socket)) socket.send(wake);
     }
+    return true;
   }
 }

@@ -2,7 +2,7 @@
 export function parsePropertyPath(path: string): string[] {
   const names: string[] = [];
   let name = "";
-  for (const [token, escaped] of path.matchAll(/\\([.\\])|./gs)) {
+  for (const [token, escaped] of path.matchAll(/\\([.\\])|[^.\\]+|./gs)) {
     if (token === ".") {
       names.push(name);
       name = "";

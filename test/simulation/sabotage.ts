@@ -39,7 +39,7 @@ export const SAFEGUARDS = {
   /** A kick or a redaction returns without waiting for its wakes, which take a second. */
   "awaited-wakes": [
     { find: /async untilWoken\(\) \{/g, put: "$& return true;" },
-    { find: /: (wakeGroup\(\w+, group\d*\));/g, put: ": scheduler.wait(1000).then(() => $1);" },
+    { find: /: await (\w+\.wake\(.*\));/g, put: ": await scheduler.wait(1000).then(() => $1);" },
   ],
   /** Every signature is taken to be right. */
   signatures: [{ find: /function verifyBytes\(.*\) \{/g, put: "$& return true;" }],

@@ -2,12 +2,19 @@ import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { known, type Query, together } from "../../store/database/sql.ts";
 import type { Leaseholder } from "../../store/room/sync-leases.ts";
 import { fanOut } from "../notifier/fan-out.ts";
-import { type Group, groupByNotifier, notify, wakeGroup } from "../notifier/wake.ts";
+import { type Group, groupByNotifier, notify } from "../notifier/wake.ts";
 import { type Server, syncStampOf } from "../server/server.ts";
+import { takeUnreportedPosition } from "../server/stream-head.ts";
 import type { PlainCommit } from "./commit-kind.ts";
 import { type CommitNews, fitInOneNews, holdNewsFor, readCommitNews } from "./commit-news.ts";
 import { Leaseholders } from "./leaseholders.ts";
 import type { Pass, PendingRange } from "./stream-cursor.ts";
+
+/**
+ * A lease outlasts its user's last sync by minutes. So once this many wakes in a row have found no
+ * sync, commits read no news until a wake finds one again.
+ */
+const UNHEARD_WAKES = 10;
 
 /**
  * Wakes the syncs of a room's members, with one call to each of their notifiers. A wake carries the
@@ -21,6 +28,8 @@ export class Wakes {
   #commits: CommitNews[] = [];
   /** The position that each reader has been told of, ahead of the other members. */
   readonly #toldEarly = new Map<UserId, number>();
+  /** How often all the members have been woken since any of them had a sync to hear it. */
+  #unheard = 0;
 
   constructor(roomId: RoomId) {
     this.#roomId = roomId;
@@ -41,15 +50,17 @@ export class Wakes {
     const leases = this.#leaseholders.read(server, slots);
     const viewers = this.#leaseholders.joined;
     const room = { roomId: this.#roomId, stamp: syncStampOf(server) };
-    const news =
-      plain && viewers.length > 0 ? readCommitNews(room, plain, viewers) : known(undefined);
+    const isWanted = viewers.length > 0 && this.#unheard < UNHEARD_WAKES;
+    const news = plain && isWanted ? readCommitNews(room, plain, viewers) : known(undefined);
     return together([leases, news.map((commit) => this.#remember(commit))]);
   }
 
   /** Plans the wakes of all the leaseholders whom a range concerns. */
   async plan(server: Server, range: PendingRange): Promise<Pass> {
     const holders = await this.#leaseholders.toWake(server, range);
-    return { position: range.upTo, calls: this.#callsFor(server, holders, range) };
+    const calls = this.#callsFor(server, holders, range);
+    if (calls.length > 0) this.#unheard++;
+    return { position: range.upTo, calls };
   }
 
   /** Wakes users who have just read something. If that fails, they hear with everybody else. */
@@ -101,9 +112,12 @@ export class Wakes {
     const kinds = Map.groupBy(members, (member) => isWhole && holdNewsFor(member, commits));
     const calls = [...kinds].map(([hasNews, some]) => {
       const group = some as [Leaseholder, ...Leaseholder[]];
-      return hasNews
-        ? notify(server, group, (notifier) => notifier.deliverNews(group, this.#roomId, commits))
-        : wakeGroup(server, group);
+      return notify(server, group, async (notifier) => {
+        const isHeard = hasNews
+          ? await notifier.deliverNews(group, this.#roomId, commits)
+          : await notifier.wake(group, takeUnreportedPosition());
+        if (isHeard) this.#unheard = 0;
+      });
     });
     const arrived = !(await Promise.all(calls)).includes(false);
     // A retry may come long afterwards, when the events could have been erased.

@@ -39,8 +39,10 @@ export class Handoffs {
     return [...this.#users.keys()];
   }
 
-  has(userId: UserId): boolean {
-    return this.#users.has(userId);
+  /** Whether the user has a handoff whose next sync could still do without D1. */
+  takesWakes(userId: UserId): boolean {
+    const held = [...(this.#users.get(userId)?.held.values() ?? [])];
+    return held.some(({ backlog }) => !backlog.includes(WAKE));
   }
 
   /** Gives a handoff, once, to the sync that has its key. Its backlog counts as sent on the socket. */

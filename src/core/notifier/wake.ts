@@ -33,7 +33,7 @@ export const groupByNotifier = <User extends LocalUser>(users: Iterable<User>): 
 export async function notify(
   placement: Placement,
   [user]: readonly [Keyed, ...Keyed[]],
-  call: (notifier: Notifier) => Promise<void>,
+  call: (notifier: Notifier) => Promise<unknown>,
 ): Promise<boolean> {
   const { promise: tooLate, reject } = Promise.withResolvers<never>();
   const timer = setTimeout(() => reject(new Error("The notifier did not answer")), CALL_TIMEOUT_MS);

@@ -17,7 +17,7 @@ export type Bundler = (seen: SeenEvent) => SeenEvent;
 const mayHaveBundle = ({ view }: SeenEvent): boolean => view.childless === 0;
 
 const sizeOf = ({ json, replaced, redaction }: EventView): number =>
-  Buffer.byteLength(json) + Buffer.byteLength(replaced ?? "") + Buffer.byteLength(redaction ?? "");
+  Buffer.byteLength(json + (replaced ?? "") + (redaction ?? ""));
 
 /**
  * Adds bundled aggregations to the first of these events: as many as one statement can handle and
@@ -40,8 +40,7 @@ export function readFirstBundles<Event extends SeenEvent>(
       const own = byTurn.get(turn) ?? [];
       spent += own.reduce((sum, group) => sum + sizeOf(group), sizeOf(seen.view));
       if (turn > 0 && (turn >= firstUnfinished || spent > bytes)) break;
-      const { relations } = bundlerOf(Map.groupBy(own, ({ parentId }) => parentId))(seen);
-      bundled.push({ ...seen, relations });
+      bundled.push(own.length === 0 ? seen : { ...seen, relations: relationsOf(seen, own) });
     }
     return bundled;
   });
@@ -56,6 +55,9 @@ export const readBundles = (reader: Reader, events: readonly SeenEvent[]): Query
     const byId = new Map(bundled.map(({ view, relations }) => [view.id, relations]));
     return (seen) => ({ ...seen, relations: byId.get(seen.view.id) });
   });
+
+const relationsOf = (seen: SeenEvent, groups: readonly ChildGroup[]): JsonObject | undefined =>
+  bundlerOf(Map.groupBy(groups, ({ parentId }) => parentId))(seen).relations;
 
 function bundlerOf(children: ReadonlyMap<string, ChildGroup[]>): Bundler {
   const bundle: Bundler = (seen) => {

@@ -183,16 +183,31 @@ test("news that fails to arrive is followed by a plain wake", async () => {
   expect(await toldBy(send)).toEqual([...NEWS, ...WAKE]);
 });
 
+async function readsOfSend(sender: User, roomId: string) {
+  await sender.send(roomId, "Earlier");
+  await server.meter.settle();
+  const { log } = await server.meter.measure(() => sender.send(roomId, "Hello"));
+  const calls = log.filter(({ kind }) => kind === "d1");
+  return { calls: calls.length, readsViews: calls.some(({ sql }) => sql?.includes("AS txnId")) };
+}
+
 test("a send reads no news while nobody holds a lease", async () => {
   const alice = await server.register("alice");
   const roomId = await alice.createRoom();
-  const readsOfSend = async () => {
-    await alice.send(roomId, "Earlier");
-    const { log } = await server.meter.measure(() => alice.send(roomId, "Hello"));
-    const calls = log.filter(({ kind }) => kind === "d1");
-    return { calls: calls.length, readsViews: calls.some(({ sql }) => sql?.includes("AS txnId")) };
-  };
-  expect(await readsOfSend()).toEqual({ calls: 1, readsViews: false });
+  expect(await readsOfSend(alice, roomId)).toEqual({ calls: 1, readsViews: false });
   await alice.sync(params);
-  expect(await readsOfSend()).toEqual({ calls: 1, readsViews: true });
+  expect(await readsOfSend(alice, roomId)).toEqual({ calls: 1, readsViews: true });
+});
+
+test("a room whose wakes find no sync reads no news, until one does", async () => {
+  const { alice, roomId, toldBy } = await scene();
+  // The plain wake leaves no handoff that news could add to.
+  await alice.setState(roomId, "m.room.topic", { topic: "Away" });
+  for (let sent = 0; sent < 10; sent++) {
+    await alice.send(roomId, "Unheard");
+    await server.meter.settle();
+  }
+  expect(await readsOfSend(alice, roomId)).toEqual({ calls: 1, readsViews: false });
+  expect(await toldBy(() => alice.send(roomId, "First"))).toEqual(WAKE);
+  expect(await toldBy(() => alice.send(roomId, "Second"))).toEqual(NEWS);
 });

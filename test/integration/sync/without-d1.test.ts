@@ -191,8 +191,10 @@ test("unread counts follow mentions, threads, the user's receipts and their own 
 
 test("unread counts are those of D1 at their cap", slow, async () => {
   const roomId = await publicRoom(alice, [bob, carol]);
-  await Promise.all(Array.from({ length: 498 }, () => alice.send(roomId, "Filler")));
+  await Promise.all(Array.from({ length: 497 }, () => alice.send(roomId, "Filler")));
   const follower = await Follower.start(server, bob);
+  // No sync heard the fillers, so the room reads news again only after this wake.
+  await follower.during(() => alice.send(roomId, "Filler"));
   const steps = [];
   const notice = { msgtype: "m.notice", body: "Quiet" };
   const keyword = path`/pushrules/global/override/notices`;
