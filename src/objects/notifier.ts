@@ -107,7 +107,11 @@ export class NotifierObject extends DurableObject<Env> {
    * Gives each user's syncs their own news of a room's plain commits, so that they need not read D1,
    * and says if any heard.
    */
-  deliverNews(users: readonly LocalUser[], roomId: RoomId, commits: readonly CommitNews[]): boolean {
+  deliverNews(
+    users: readonly LocalUser[],
+    roomId: RoomId,
+    commits: readonly CommitNews[],
+  ): boolean {
     const heard = users.filter((user) =>
       this.#sendWake(user.userId, () => {
         const news = JSON.stringify(newsFor(user, roomId, commits));
