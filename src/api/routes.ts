@@ -1,6 +1,7 @@
 import { backupRoutes } from "./admin/backup.ts";
 import { destinationRoutes } from "./admin/destinations.ts";
 import { userDeviceRoutes } from "./admin/devices.ts";
+import { healthRoutes } from "./admin/health.ts";
 import { lookUpRoutes } from "./admin/look-ups.ts";
 import { mediaAdminRoutes } from "./admin/media.ts";
 import { noticeRoutes } from "./admin/notices.ts";
@@ -205,6 +206,7 @@ export const ROUTES: readonly Route[] = [
   ...backupRoutes,
   ...destinationRoutes,
   ...userDeviceRoutes,
+  ...healthRoutes,
   ...lookUpRoutes,
   ...mediaAdminRoutes,
   ...noticeRoutes,

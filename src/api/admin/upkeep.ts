@@ -20,8 +20,8 @@ export const upkeepRoutes: Route[] = [
     path: "/_myelin/admin/v1/overview",
     access: "admin",
     async handle({ server }) {
-      const { users, activeUsers, rooms, reports, storage } = await readOverview(server);
-      const { search } = storage;
+      const { users, activeUsers, rooms, reports, storage, moved, search, problems, bill } =
+        await readOverview(server);
       return {
         users,
         active_users: activeUsers,
@@ -33,7 +33,7 @@ export const upkeepRoutes: Route[] = [
           limit_bytes: ADMIN_LIMITS.databaseBytes,
           months_left: monthsLeft(storage) ?? null,
         },
-        moved_history: storage.moved,
+        moved_history: moved,
         search: search
           ? {
               bytes: search.bytes,
@@ -42,6 +42,13 @@ export const upkeepRoutes: Route[] = [
             }
           : null,
         warnings: storage.warnings,
+        problems: problems.map(({ kind, text }) => ({ kind, text })),
+        estimated_bill: {
+          dollars: Number(bill.dollars.toFixed(2)),
+          messages_per_day: bill.messagesPerDay,
+          readers_per_message: bill.readers,
+          people_online: bill.online,
+        },
       };
     },
   }),

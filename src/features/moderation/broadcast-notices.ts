@@ -1,7 +1,5 @@
 import { defineJob } from "../../core/jobs/job.ts";
-import { isPermanent } from "../../core/server/failures.ts";
 import type { Server } from "../../core/server/server.ts";
-import { logFailure } from "../../platform/log.ts";
 import {
   advanceBroadcast,
   deleteBroadcast,
@@ -10,7 +8,7 @@ import {
 } from "../../store/moderation/broadcasts.ts";
 import { type Admin, logAction } from "../../store/server/admin-log.ts";
 import { listPeople } from "../../store/users/user-views.ts";
-import { deliverNotice, textNotice } from "./server-notices.ts";
+import { offerNotice, textNotice } from "./server-notices.ts";
 
 export const broadcastNoticesJob = defineJob("broadcast-notices");
 
@@ -32,14 +30,7 @@ export async function broadcastNotices(server: Server): Promise<object | undefin
   const { key, body, sentTo } = broadcast;
   const users = await server.db.run(listPeople({ after: sentTo, limit: NOTICES_PER_STEP }));
   const transaction = { deviceKey: 0, endpoint: "broadcast", txnId: String(key) };
-  for (const user of users) {
-    await deliverNotice(server, user, { ...textNotice(body), transaction }).catch(
-      (error: unknown) => {
-        if (!isPermanent(error)) throw error;
-        logFailure("a notice was refused", error);
-      },
-    );
-  }
+  for (const user of users) await offerNotice(server, user, { ...textNotice(body), transaction });
   const last = users.at(-1);
   await server.db.run(last ? advanceBroadcast(key, last.userKey) : deleteBroadcast(key));
   return { broadcast: key };

@@ -1,7 +1,9 @@
 // https://spec.matrix.org/v1.19/client-server-api/#server-notices
 import { submitWrite } from "../../core/room/submit.ts";
+import { isPermanent } from "../../core/server/failures.ts";
 import { noticeSender } from "../../core/server/notice-sender.ts";
 import type { Server } from "../../core/server/server.ts";
+import { logFailure } from "../../platform/log.ts";
 import type { EventId, RoomId, UserId } from "../../protocol/identifiers.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import {
@@ -42,8 +44,16 @@ export async function sendNotice(
   return eventId;
 }
 
+/** For a notice to several users. One whose room will never take it does not hold up the rest. */
+export async function offerNotice(server: Server, user: LocalUser, notice: Notice): Promise<void> {
+  await deliverNotice(server, user, notice).catch((error: unknown) => {
+    if (!isPermanent(error)) throw error;
+    logFailure("a notice was refused", error);
+  });
+}
+
 /** Makes the user's room if they have none, and invites them again if they have left it. */
-export async function deliverNotice(
+async function deliverNotice(
   server: Server,
   user: LocalUser,
   { type, stateKey, content, transaction }: Notice,

@@ -1,52 +1,41 @@
-// The figures on the admin console's overview page, which the admin API gives too.
+// The figures on the admin console's overview page, which the admin API and the metrics give too.
 import type { Server } from "../../core/server/server.ts";
 import { DAY_MS } from "../../platform/durations.ts";
-import { ADMIN_LIMITS } from "../../platform/limits/operations.ts";
 import { countReports } from "../../store/moderation/reports.ts";
-import {
-  addActivity,
-  countNewMessages,
-  countOccupiedRooms,
-  listActivity,
-  readDatabaseBytes,
-} from "../../store/operations/activity.ts";
+import { countOccupiedRooms } from "../../store/operations/activity.ts";
 import { countPeople } from "../../store/users/user-views.ts";
-import { readStorage, type Storage } from "./storage-outlook.ts";
+import { type Estimate, estimateBill } from "./bill-estimate.ts";
+import { findProblems, type Problem, readSigns, type Signs } from "./problems.ts";
+import { type OtherStores, readOtherStores } from "./storage-outlook.ts";
 
-export interface Overview {
+/** The figures that are cheap enough for every scrape of the metrics. */
+export interface Status extends Signs {
   users: number;
   activeUsers: number;
   rooms: number;
   reports: number;
-  /** The oldest first, up to today. */
-  days: { start: number; messages: number }[];
-  storage: Storage;
+  problems: Problem[];
 }
 
-const today = (): number => Math.floor(Date.now() / DAY_MS);
-
-/** The upkeep task that counts new messages by day. Returns true if there are more to count. */
-export async function recordActivity({ db }: Server): Promise<boolean> {
-  return db.run(addActivity(today(), await db.run(readDatabaseBytes())));
+export interface Overview extends Status, OtherStores {
+  bill: Estimate;
 }
 
-export async function readOverview(server: Server): Promise<Overview> {
-  const last = today();
-  const [people, { rooms }, { reports }, { activity, uncounted }] = await Promise.all([
+export async function readStatus(server: Server): Promise<Status> {
+  const [people, { rooms }, { reports }, signs] = await Promise.all([
     countPeople(server.db, Date.now() - DAY_MS),
     countOccupiedRooms(server.db),
     countReports(server.db),
-    server.db.batch({
-      activity: listActivity(),
-      uncounted: countNewMessages(last),
-    }),
+    readSigns(server),
   ]);
-  const days = Array.from({ length: ADMIN_LIMITS.activityDays }, (_, index) => {
-    const day = last + 1 - ADMIN_LIMITS.activityDays + index;
-    const rows = [...activity, ...uncounted].filter((row) => row.day === day);
-    return { start: day * DAY_MS, messages: rows.reduce((sum, row) => sum + row.messages, 0) };
+  return { ...people, rooms, reports, ...signs, problems: await findProblems(server, signs) };
+}
+
+export async function readOverview(server: Server): Promise<Overview> {
+  const [status, stores] = await Promise.all([readStatus(server), readOtherStores(server)]);
+  const bill = await estimateBill(server, status.activity, {
+    d1Bytes: status.storage.bytes + (stores.search?.bytes ?? 0),
+    r2Bytes: stores.moved.bytes + (status.backups?.latest?.bytes ?? 0),
   });
-  const messages = days.reduce((sum, day) => sum + day.messages, 0);
-  const storage = await readStorage(server, { oldest: activity[0], messages });
-  return { ...people, rooms, reports, days, storage };
+  return { ...status, ...stores, bill };
 }

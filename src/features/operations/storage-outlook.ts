@@ -1,13 +1,13 @@
 // How much each store holds, and how long the database's room will last.
 import type { Server } from "../../core/server/server.ts";
-import { DAY_MS } from "../../platform/durations.ts";
 import { MEGABYTE } from "../../platform/limits/media.ts";
 import { ADMIN_LIMITS } from "../../platform/limits/operations.ts";
 import { logFailure } from "../../platform/log.ts";
-import { type ActivityDay, readDatabaseBytes } from "../../store/operations/activity.ts";
+import { readDatabaseBytes } from "../../store/operations/activity.ts";
 import { isOutOfMovableHistory, measureSegments } from "../../store/segments/segments.ts";
 import { describeIndex, type IndexSummary } from "../search/open-index.ts";
 import { targetMegabytes } from "../../core/segments/move-history.ts";
+import { type Activity, today } from "./activity.ts";
 
 const { databaseBytes: LIMIT } = ADMIN_LIMITS;
 
@@ -27,28 +27,23 @@ export interface Storage {
   daysLeft: number | undefined;
   /** The gravest first. */
   warnings: StorageWarning[];
+}
+
+export interface OtherStores {
   /** The history in R2, without the old versions of segments that are kept for a rollback. */
   moved: Record<"segments" | "events" | "bytes", number>;
   /** Undefined if the search database does not answer. */
   search: IndexSummary | undefined;
 }
 
-/** The activity of the charted days: the first of them that was recorded, and all their messages. */
-export interface Trend {
-  oldest: ActivityDay | undefined;
-  messages: number;
-}
-
 /**
  * Up to `ceiling` the database grows as it has. Beyond it history moves, so it grows by what each
  * message leaves behind, or by as much as it has been growing there if that is more.
  */
-function daysUntilFull(
-  bytes: number,
-  ceiling: number,
-  { oldest, messages }: Trend,
-): number | undefined {
-  const days = oldest ? Math.floor(Date.now() / DAY_MS) - oldest.day : 0;
+function daysUntilFull(bytes: number, ceiling: number, activity: Activity): number | undefined {
+  const [oldest] = activity.recorded;
+  const messages = activity.days.reduce((sum, day) => sum + day.messages, 0);
+  const days = oldest ? today() - oldest.day : 0;
   const growthAbove = (floor: number): number =>
     oldest && days > 0
       ? (Math.max(bytes, floor) - Math.max(oldest.databaseBytes, floor)) / days
@@ -66,24 +61,40 @@ function daysUntilFull(
   return isUnknown || below + above === Infinity ? undefined : Math.floor(below + above);
 }
 
-export async function readStorage(server: Server, trend: Trend): Promise<Storage> {
-  const [[bytes, isExhausted], moved, search] = await Promise.all([
-    server.db.batch([readDatabaseBytes(), isOutOfMovableHistory()]),
+export async function readOtherStores(server: Server): Promise<OtherStores> {
+  const [moved, search] = await Promise.all([
     measureSegments(server.db),
     describeIndex(server).catch((error: unknown) => {
       logFailure("measuring the search index failed", error);
       return undefined;
     }),
   ]);
+  return { moved, search };
+}
+
+export async function readStorage(server: Server, activity: Activity): Promise<Storage> {
+  const [bytes, isExhausted] = await server.db.batch([
+    readDatabaseBytes(),
+    isOutOfMovableHistory(),
+  ]);
   const targetBytes = targetMegabytes(server) * MEGABYTE;
   const isStuck = isExhausted && bytes > targetBytes;
   // With nothing left to move, all of the database's growth counts.
-  const daysLeft = daysUntilFull(bytes, isStuck ? 0 : targetBytes, trend);
+  const daysLeft = daysUntilFull(bytes, isStuck ? 0 : targetBytes, activity);
   const warnings: StorageWarning[] = [];
   if (daysLeft !== undefined && daysLeft <= WARNING_DAYS) warnings.push("filling");
   if (bytes >= WARNING_SHARE * LIMIT) warnings.push("nearly_full");
   if (isStuck) warnings.push("nothing_movable");
-  return { bytes, targetBytes, daysLeft, warnings, moved, search };
+  return { bytes, targetBytes, daysLeft, warnings };
+}
+
+/** Says how the database is filling, if that is grave. */
+export function describeFilling({ bytes, daysLeft = 0, warnings }: Storage): string | undefined {
+  const outcome = "A full database takes no more messages.";
+  if (warnings.includes("filling"))
+    return `At its present growth, the database will be full in about ${Math.max(2, daysLeft)} days. ${outcome}`;
+  if (!warnings.includes("nearly_full")) return undefined;
+  return `The database is ${Math.floor((100 * bytes) / LIMIT)}% full. ${outcome}`;
 }
 
 export const monthsLeft = ({ daysLeft }: Storage): number | undefined =>

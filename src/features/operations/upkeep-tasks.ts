@@ -14,13 +14,14 @@ import { resumeHistoryPurges } from "../moderation/purge-history.ts";
 import { forgetOldPurges, resumePurges } from "../moderation/start-purge.ts";
 import { rearmDelays } from "../rooms/delayed-event-alarm.ts";
 import { updateIndex } from "../search/update-index.ts";
+import { recordActivity } from "./activity.ts";
 import { auditSegments, deleteRetiredSegments } from "./audit-segments.ts";
 import { startSnapshotsIfDue } from "./backup/snapshot-job.ts";
 import { endAbandonedBackup } from "./backup/steps.ts";
 import { resumeErasures } from "./finish-erasures.ts";
 import { startIndexingFiles } from "./index-files.ts";
 import { moveSomeHistory } from "../../core/segments/move-history.ts";
-import { recordActivity } from "./overview.ts";
+import { tellAdmins } from "./tell-admins.ts";
 
 /**
  * A task does a bounded amount of work, and returns true if it should run again at once. It asks D1
@@ -47,6 +48,8 @@ export const TASKS: Record<string, Task> = {
   "ended admin logins": removeEndedAdminLogins,
   "abandoned backup": endAbandonedBackup,
   activity: recordActivity,
+  // Later tasks start jobs again, which clears their count of failures.
+  "notices to admins": tellAdmins,
   "stream mark": ({ db }) =>
     db.run(markStream(Date.now(), Date.now() - UPKEEP_LIMITS.keptForAbsentClientsMs)),
   "old server keys": queueOldKeysForEviction,

@@ -29,7 +29,12 @@ export const insertOutboxNames = (names: readonly string[]): Query<unknown> =>
   inChunks(names, (rows) => sql`INSERT OR IGNORE INTO outboxes (name) SELECT value FROM ${rows}`);
 
 export const insertJobName = (name: string): Query<unknown> =>
-  sql`INSERT OR IGNORE INTO jobs (name) VALUES (${name})`.changes();
+  sql`INSERT OR IGNORE INTO jobs (name, listed_at) VALUES (${name}, ${Date.now()})`.changes();
+
+export const listJobsFromBefore = (time: number, limit: number): Query<string[]> =>
+  sql`SELECT name FROM jobs WHERE listed_at < ${time} LIMIT ${limit}`
+    .all<{ name: string }>()
+    .map((rows) => rows.map((row) => row.name));
 
 export const deleteJobName = (name: string): Query<unknown> =>
   sql`DELETE FROM jobs WHERE name = ${name}`.changes();

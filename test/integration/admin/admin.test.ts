@@ -486,7 +486,9 @@ describe("the console", () => {
 
     // As if a million messages had added a gigabyte since yesterday. That leaves 4 days until the
     // target, and then 6 GB for 80 MB a day.
-    await server.query("INSERT INTO activity SELECT min(day) - 1, 1e6, 0, -1e9 FROM activity");
+    await server.query(
+      "INSERT INTO activity SELECT min(day) - 1, 1e6, 0, -1e9, 0, 0 FROM activity",
+    );
     const { html } = await browser.open("/admin");
     expect(html).toContain("will be full in about 78 days");
     expect(html).toContain("About 2 months, at the present rate");

@@ -249,6 +249,7 @@ export const PUBLIC = new Set([
   "GET /.well-known/matrix/server",
   "GET /.well-known/matrix/support",
   "GET /",
+  "GET /health",
   // These ask for the set-up token or the admin reset token in a form.
   "GET /setup",
   "POST /setup",

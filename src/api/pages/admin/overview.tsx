@@ -1,12 +1,19 @@
 import type { JSX } from "hono/jsx/jsx-runtime";
+import type { Activity } from "../../../features/operations/activity.ts";
+import type { Estimate } from "../../../features/operations/bill-estimate.ts";
 import { type Overview, readOverview } from "../../../features/operations/overview.ts";
-import { monthsLeft, type Storage } from "../../../features/operations/storage-outlook.ts";
+import {
+  describeFilling,
+  monthsLeft,
+  type Storage,
+} from "../../../features/operations/storage-outlook.ts";
 import { runUpkeepNow, type UpkeepReport } from "../../../features/operations/upkeep.ts";
 import { ADMIN_LIMITS } from "../../../platform/limits/operations.ts";
+import { PLAN_DOLLARS } from "../../../platform/prices.ts";
 import { Notice } from "../../html/components.tsx";
 import { page } from "../../html/page.tsx";
 import { consoleView, inConsole } from "./frame.tsx";
-import { Action, Facts, formatBytes, formatCount, plural, Stats } from "./parts.tsx";
+import { Action, Facts, formatBytes, formatCount, plural, Prose, Stats, Time } from "./parts.tsx";
 
 const UPKEEP_PATH = "/admin/upkeep";
 const TARGET_URL = "/admin/setting?name=DATABASE_TARGET_MB";
@@ -25,7 +32,7 @@ function axisTop(highest: number): number {
 }
 
 /** The chart's SVG stretches to fill its box, so the labels are kept outside it. */
-function ActivityChart({ days }: Pick<Overview, "days">): JSX.Element {
+function ActivityChart({ days }: Pick<Activity, "days">): JSX.Element {
   const top = axisTop(Math.max(...days.map(({ messages }) => messages)));
   const total = days.reduce((sum, { messages }) => sum + messages, 0);
   const marked = [days[0], days[Math.floor(days.length / 2)]].filter((day) => day !== undefined);
@@ -82,18 +89,10 @@ function Remedy({ bytes, targetBytes, warnings }: Storage): JSX.Element {
 }
 
 function StorageWarning(storage: Storage): JSX.Element {
-  const { bytes, daysLeft = 0, warnings } = storage;
-  const isGrave = warnings[0] !== "nothing_movable";
-  const state =
-    warnings[0] === "filling"
-      ? `At its present growth, the database will be full in about ${Math.max(2, daysLeft)} days.`
-      : `The database is ${Math.floor((100 * bytes) / databaseBytes)}% full.`;
+  const filling = describeFilling(storage);
   return (
-    <Notice kind={isGrave ? "error" : "warning"}>
-      {isGrave
-        ? `${state} A full database takes no more messages.`
-        : `The database takes ${formatBytes(bytes)}.`}{" "}
-      <Remedy {...storage} />
+    <Notice kind={filling ? "error" : "warning"}>
+      {filling ?? `The database takes ${formatBytes(storage.bytes)}.`} <Remedy {...storage} />
     </Notice>
   );
 }
@@ -109,7 +108,7 @@ function describeRoom(storage: Storage): string {
   return `${amount}, at the present rate`;
 }
 
-function describeSearch({ search }: Storage): string {
+function describeSearch({ search }: Overview): string {
   if (!search) return "The search index does not answer";
   const size = formatBytes(search.bytes);
   if (search.reach === undefined) return `${size}. Search reaches back to the first message`;
@@ -122,8 +121,9 @@ function describeSearch({ search }: Storage): string {
     : `${size}. Search reaches back to ${date}`;
 }
 
-function Stores(storage: Storage): JSX.Element {
-  const { bytes, targetBytes, moved } = storage;
+function Stores(overview: Overview): JSX.Element {
+  const { storage, moved, backups } = overview;
+  const { bytes, targetBytes } = storage;
   return (
     <section>
       <h2>Storage</h2>
@@ -136,7 +136,14 @@ function Stores(storage: Storage): JSX.Element {
               ? "None yet"
               : `${formatBytes(moved.bytes)}, for ${plural(moved.events, "event")}`,
           "Room left": describeRoom(storage),
-          "Search index": describeSearch(storage),
+          "Search index": describeSearch(overview),
+          ...(backups && {
+            "Last snapshot": (
+              <a href="/admin/backups">
+                {backups.latest ? <Time at={backups.latest.takenAt} /> : "None"}
+              </a>
+            ),
+          }),
         }}
       />
       <p class="muted">
@@ -152,16 +159,44 @@ function Stores(storage: Storage): JSX.Element {
   );
 }
 
+const roughly = (amount: number): string =>
+  amount.toLocaleString("en-GB", { maximumSignificantDigits: 2 });
+
+const Bill = ({ dollars, messagesPerDay, readers, online }: Estimate): JSX.Element => (
+  <section>
+    <h2>This month’s bill</h2>
+    <Facts
+      of={{
+        Estimate: `About $${roughly(Math.round(dollars))}, with the $${PLAN_DOLLARS} plan`,
+        "Messages a day": roughly(Math.round(messagesPerDay)),
+        "Readers of each": roughly(readers),
+        "People online": `${roughly(online)} on average`,
+      }}
+    />
+    <p class="muted">
+      This is an estimate, for a month like the last week. It is worked out from these figures and
+      what is stored, and can be far out. Cloudflare’s dashboard has the real bill.
+    </p>
+  </section>
+);
+
 function describeUpkeep({ unfinished, databaseBytes: { before, after } }: UpkeepReport): string {
   const freed = after < before ? `, and freed ${formatBytes(before - after)}` : "";
   const left = unfinished.length > 0 ? ` There is more to do for: ${unfinished.join(", ")}.` : "";
   return `Upkeep has run${freed}.${left}`;
 }
 
-function Warnings({ storage, reports }: Overview): JSX.Element {
+function Warnings({ storage, problems, reports }: Overview): JSX.Element {
   return (
     <>
       {storage.warnings.length > 0 && <StorageWarning {...storage} />}
+      {problems
+        .filter(({ kind }) => kind !== "filling_database")
+        .map(({ kind, text, page: more }) => (
+          <Notice kind={kind === "usage_jump" ? "warning" : "error"}>
+            <Prose of={text} /> {more && <a href={more.path}>See {more.name}</a>}
+          </Notice>
+        ))}
       {reports > 0 && (
         <Notice kind="warning">
           <a href="/admin/reports">
@@ -181,7 +216,8 @@ export const overviewPages = [
     ...inConsole("Overview"),
     async handle({ server }) {
       const overview = await readOverview(server);
-      const { users, activeUsers, rooms, days, storage } = overview;
+      const { users, activeUsers, rooms } = overview;
+      const { days } = overview.activity;
       return consoleView(
         "Overview",
         "Overview",
@@ -199,7 +235,8 @@ export const overviewPages = [
             <h2>Messages per day</h2>
             <ActivityChart days={days} />
           </section>
-          <Stores {...storage} />
+          <Stores {...overview} />
+          <Bill {...overview.bill} />
         </>,
       );
     },
