@@ -161,6 +161,7 @@ describe("a late form", () => {
     await sso(person, "one");
     await person.fill({ Username: "federated" });
     await person.press("Create account");
+    await person.follow("Manage your account");
     await person.fill({ "Display name": "Typed late" });
     await query("DELETE FROM browser_sessions");
     await person.press("Save");

@@ -34,7 +34,8 @@ async function newcomer() {
     const { location } = await browser.request(`/sign-on/start/work${query}`);
     return browser.open(provider.approve(location, { claims: { sub: username, ...claims } }));
   };
-  const account = await browser.submit(await sso(), { username });
+  await browser.submit(await sso(), { username });
+  const account = await browser.open("/account");
   const post = (target: string, fields: object) =>
     browser.request(target, { csrf: csrfOf(account), ...fields });
   return {

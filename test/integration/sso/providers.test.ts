@@ -193,7 +193,8 @@ describe("accounts", () => {
     expect(valueOf(welcome, "username")).toBe(`${taken}2`);
     expect((await new Browser(server).open(welcome.url)).status).toBe(403);
     expect((await browser.submit(welcome, { username: taken })).html).toContain("is taken");
-    const account = await browser.submit(welcome, { username: "zoe" });
+    await browser.submit(welcome, { username: "zoe" });
+    const account = await browser.open("/account");
     expect(account.html).toContain("@zoe:localhost");
     expect(valueOf(account, "displayname")).toBe("Zoë &lt;b&gt;");
   });
