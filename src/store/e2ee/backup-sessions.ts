@@ -37,7 +37,7 @@ export function mergeSessions(
   return [...byName.values()].toSorted(compareKeys);
 }
 
-/** The comparison that `improvements` makes, for a key that is in a segment. */
+/** The comparison of `rankOf`, for a key that is in a segment. */
 export const isBetter = (session: BackupSession, old: BackupSession): boolean =>
   (old.isVerified - session.isVerified ||
     session.firstMessageIndex - old.firstMessageIndex ||
@@ -57,15 +57,19 @@ const describe = (session: Upload): object => ({
 });
 
 /**
- * Of the rows that `describe` made, those that are new or better than the stored session `old`.
+ * Of two keys for a session, the one with the lower rank is better.
  * https://spec.matrix.org/v1.19/client-server-api/#server-side-key-backups
  */
+const rankOf = (row: Sql): Sql =>
+  sql`(NOT ${row}.is_verified, ${row}.first_message_index, ${row}.forwarded_count)`;
+
+/** Of the rows that `describe` made, those that are new or better than the stored session `old`. */
 const improvements = (id: BackupId, rows: Sql): Sql => sql`
   ${rows} LEFT JOIN backup_sessions AS old ON old.backup_key = ${keyOfBackup(id)}
     AND old.room_id = value ->> 'roomId' AND old.session_id = value ->> 'sessionId'
   WHERE old.backup_key IS NULL
     OR (NOT value ->> 'isVerified', value ->> 'firstMessageIndex', value ->> 'forwardedCount')
-    < (NOT old.is_verified, old.first_message_index, old.forwarded_count)`;
+    < ${rankOf(sql`old`)}`;
 
 /**
  * Stores the sessions that are new or better, no two of which may have the same IDs. The totals are
@@ -90,12 +94,17 @@ export const putSessions = (id: BackupId, sessions: readonly Upload[]): Query<un
     inChunks(
       sessions.map((session) => ({ ...describe(session), data: session.data })),
       (rows) => sql`
-        REPLACE INTO backup_sessions (backup_key, room_id, session_id, is_verified,
+        INSERT INTO backup_sessions AS old (backup_key, room_id, session_id, is_verified,
           first_message_index, forwarded_count, bytes, session_data)
         SELECT ${keyOfBackup(id)}, value ->> 'roomId', value ->> 'sessionId', value ->> 'isVerified',
           value ->> 'firstMessageIndex', value ->> 'forwardedCount',
           value ->> 'bytes', value ->> 'data'
-        FROM ${improvements(id, rows)}`,
+        FROM ${rows} WHERE TRUE
+        ON CONFLICT DO UPDATE SET is_verified = excluded.is_verified,
+          first_message_index = excluded.first_message_index,
+          forwarded_count = excluded.forwarded_count,
+          bytes = excluded.bytes, session_data = excluded.session_data
+        WHERE ${rankOf(sql`excluded`)} < ${rankOf(sql`old`)}`,
     ),
   ]);
 

@@ -114,16 +114,15 @@ export function countLive(id: BackupId, keys: readonly MovedKey[], sign: 1 | -1)
   if (keys.length === 0) return known(undefined);
   return together([
     inChunks(
-      keys,
-      (rows) => sql`
-        UPDATE key_segments
-        SET live_count = live_count + ${sign} * number, live_bytes = live_bytes + ${sign} * size
-        FROM (SELECT value ->> 'segmentKey' AS holder, count(*) AS number, sum(value ->> 'bytes') AS size
-              FROM ${rows} WHERE NOT EXISTS (
-                SELECT 1 FROM backup_sessions
-                WHERE backup_key = ${keyOfBackup(id)} AND (room_id, session_id) = (${GIVEN_IDS}))
-              GROUP BY holder)
-        WHERE segment_key = holder`,
+      [...Map.groupBy(keys, ({ segmentKey }) => segmentKey).values()],
+      (groups) => sql`
+        UPDATE key_segments SET (live_count, live_bytes) = (
+          SELECT live_count + ${sign} * count(*), live_bytes + ${sign} * ifnull(sum(value ->> 'bytes'), 0)
+          FROM json_each(own_keys) WHERE NOT EXISTS (
+            SELECT 1 FROM backup_sessions
+            WHERE backup_key = ${keyOfBackup(id)} AND (room_id, session_id) = (${GIVEN_IDS})))
+        FROM (SELECT value AS own_keys FROM ${groups})
+        WHERE segment_key = own_keys ->> '$[0].segmentKey'`,
     ),
     sql`UPDATE key_backups SET moved = (
           SELECT sum(live_count) FROM key_segments WHERE backup_key = key_backups.backup_key)

@@ -3,6 +3,7 @@
 import { expect, test } from "vitest";
 import { Connection } from "../../../cli/client/connection.ts";
 import { repair } from "../../../cli/commands/history.ts";
+import { KEY_BACKUP_LIMITS } from "../../../src/platform/limits/e2ee.ts";
 import { KEY_SEGMENT_LIMITS } from "../../../src/platform/limits/segments.ts";
 import { addBallast, moveEverything, TINY_TARGET } from "../../support/history.ts";
 import { type Json, ok, path, useServer } from "../../support/index.ts";
@@ -217,6 +218,14 @@ test("racing uploads of a moved key leave the best, counted once", async () => {
   backup.sessions.s1000 = key({ first_message_index: 1 });
   await backup.expectWhole();
 });
+
+test("the largest upload replaces moved keys within the bounds on one call", async () => {
+  const backup = await filled(KEY_BACKUP_LIMITS.sessionsPerUpload);
+  await untilMoved(backup);
+  for (const id of Object.keys(backup.sessions)) backup.sessions[id] = BETTER;
+  await ok(backup.put(`/${ROOM}`, { sessions: backup.sessions }));
+  await backup.expectWhole();
+}, 120_000);
 
 test("the keys of a deleted version or a deactivated account leave R2 after 30 days", async () => {
   const [deleted, deactivated] = [await filled(3), await filled(3)];
