@@ -1,4 +1,5 @@
 // A fourth server, with one powerless user in each room, that cheats and breaks down.
+import { authEventIds } from "../../src/protocol/events.ts";
 import { generateSeed, signingKeyFromSeed } from "../../src/protocol/signing.ts";
 import {
   type Json,
@@ -153,7 +154,13 @@ export class DishonestPeer {
       lie === "forged power"
         ? this.#forge(room, creator, this.#takeOver(room))
         : this.#note("unauthorised", room.build(this.#takeOver(room)));
-    return [...room.currentState().filter(({ pdu }) => pdu.type !== power.pdu.type), power];
+    // A server that lacked an event's auth chain would leave the event out, and so get another state.
+    const canProve = (event: PeerEvent) =>
+      [event, ...room.authChain([event])].every(({ pdu }) =>
+        authEventIds(pdu).every((id) => room.events.has(id)),
+      );
+    const others = room.currentState().filter(({ pdu }) => pdu.type !== power.pdu.type);
+    return [...others.filter(canProve), power];
   }
 
   #listen(): void {
