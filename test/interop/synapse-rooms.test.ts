@@ -223,7 +223,9 @@ test("Synapse joins a room, and backfills all of its moved history", async () =>
 });
 
 test("Synapse accepts events from before and after a rotation of the signing key", async () => {
-  const [alice, bob] = await Promise.all([pair.myelin, pair.synapse].map(Account.register));
+  const [alice, bob] = await Promise.all(
+    [pair.myelin, pair.synapse].map((home) => Account.register(home)),
+  );
   const rotate = async () =>
     expect(await myelin(["keys", "rotate", "--data", pair.myelin.dataDir!])).toMatchObject({
       stdout: expect.stringContaining("The server signs with ed25519:"),

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { createServer } from "node:http";
+import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { json } from "node:stream/consumers";
 import { afterAll, beforeEach, expect, onTestFinished, test, vi } from "vitest";
@@ -12,13 +12,15 @@ const ALLOW: Answer = [200, "{}"];
 let answer: (call: Json) => Answer | undefined;
 let calls: Json[];
 
-const bot = createServer(async (request, response) => {
+async function respond(request: IncomingMessage, response: ServerResponse) {
   const call = { path: request.url, ...((await json(request)) as object) };
   calls.push(call);
   const reply = request.headers.authorization === "Bearer s3cret" ? answer(call) : undefined;
   if (reply) response.writeHead(reply[0]).end(reply[1]);
   else response.destroy();
-});
+}
+
+const bot = createServer((request, response) => void respond(request, response));
 await once(bot.listen(0, "127.0.0.1"), "listening");
 afterAll(() => bot.close().closeAllConnections());
 
