@@ -147,6 +147,18 @@ describe("removing a spammer", () => {
     },
   );
 
+  test("sends redactions to a room on another server that this one has left", async () => {
+    const [spammer, peer] = await Promise.all([newSpammer(), startPeer()]);
+    const hosted = peer.createRoom();
+    await ok(spammer.post(path`/join/${hosted.id}`, {}, { query: { via: peer.name } }));
+    const spam = await spammer.send(hosted.id, "SPAM");
+    await spammer.leave(hosted.id);
+
+    expect(await remove(spammer)).toEqual({});
+    const redactionOfSpam = () => peer.pdus.find((pdu: Json) => pdu.content.redacts === spam);
+    await expect.poll(redactionOfSpam, PATIENTLY).toMatchObject({ prev_events: [spam] });
+  });
+
   test("has the admin redact a name where the spammer never could speak, or else lists it", async () => {
     const spammer = await newSpammer();
     const muted = { power_level_content_override: { events_default: 50 } };
