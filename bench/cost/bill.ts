@@ -3,6 +3,7 @@ import { DAYS_BILLED, type Line, priceMonth } from "../../src/platform/prices.ts
 import type { Count, Tally } from "../../test/meter/timed/records.ts";
 import type { Part } from "./day.ts";
 import { historyIn } from "./history.ts";
+import { snapshotsOf } from "./snapshots.ts";
 import { addSize, type Tables } from "./tables.ts";
 
 const OBJECT_GB = 0.128;
@@ -81,23 +82,24 @@ export function bill(parts: readonly Part[], assumed: Assumptions): Line[] {
     total("object fetches") * assumed.fetchMs +
     monthly(parts, "heldMs");
   const history = historyIn(assumed.month, growthOf(parts));
+  const snapshots = snapshotsOf(history, growthOf(parts));
 
   return priceMonth({
     "Worker requests": total("Worker requests") + preflights,
     "Worker CPU, ms": cpuMs,
     "Object requests": objectRequests,
-    "Object duration, GB-s": (awakeMs / 1000) * OBJECT_GB,
-    "D1 rows read": total("D1 rows read"),
-    "D1 rows written": total("D1 rows written") + history.rowsWritten,
+    "Object duration, GB-s": ((awakeMs + snapshots.awakeMs) / 1000) * OBJECT_GB,
+    "D1 rows read": total("D1 rows read") + snapshots.rowsRead,
+    "D1 rows written": total("D1 rows written") + history.rowsWritten + snapshots.rowsWritten,
     "Object rows read": total("object rows read"),
     "Object rows written": total("object rows written"),
     "D1 storage, GB": heldGb("d1Bytes") + history.d1Gb + history.searchGb,
     "Object storage, GB": heldGb("objectBytes"),
     "KV reads": total("KV reads"),
     "KV writes": total("KV writes"),
-    "R2 storage, GB": history.r2Gb,
-    "R2 reads": total("R2 reads") + history.segments,
-    "R2 writes": total("R2 writes") + history.segments,
+    "R2 storage, GB": history.r2Gb + snapshots.r2Gb,
+    "R2 reads": total("R2 reads") + history.segments + snapshots.r2Reads,
+    "R2 writes": total("R2 writes") + history.segments + snapshots.r2Writes,
     "Log lines": total("log lines"),
   });
 }

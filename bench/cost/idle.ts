@@ -1,4 +1,4 @@
-import { arrive, CYCLE_MS, JOBS_ENDING_MS, type Part, sampleCron } from "./day.ts";
+import { arrive, CYCLE_MS, JOBS_ENDING_MS, leave, type Part, sampleCron } from "./day.ts";
 import { Desktop } from "./devices.ts";
 import { DAY, MINUTE, type World } from "./world.ts";
 
@@ -6,8 +6,8 @@ const DEVICES = 10;
 
 /** Ten people in a room, each with a desktop that polls day and night. Nobody says anything. */
 export async function idle(world: World): Promise<Part[]> {
+  const desktops: Desktop[] = [];
   await world.run(async () => {
-    const desktops: Desktop[] = [];
     for (let index = 0; index < DEVICES; index++)
       desktops.push(await Desktop.register(world, `person-${index}`));
     const roomId = await desktops[0]?.createRoom();
@@ -17,5 +17,8 @@ export async function idle(world: World): Promise<Part[]> {
     await world.sleep(MINUTE);
   });
   const sample = await world.sample(() => world.sleep(CYCLE_MS));
-  return [{ name: "polling", sample, timesADay: DAY / CYCLE_MS }, await sampleCron(world)];
+  const cron = await sampleCron(world);
+  leave(desktops);
+  await world.run(() => world.sleep(2 * CYCLE_MS));
+  return [{ name: "polling", sample, timesADay: DAY / CYCLE_MS }, cron];
 }

@@ -13,6 +13,7 @@ import type { Part } from "./day.ts";
 import { idle } from "./idle.ts";
 import { publicRoom } from "./public-room.ts";
 import { detail, dollars, report } from "./report.ts";
+import { withSnapshot } from "./snapshots.ts";
 import { team, TEAM_SIZE } from "./team.ts";
 import type { World } from "./world.ts";
 
@@ -96,7 +97,7 @@ for (const name of chosen) await scenarios[name]?.();
 
 async function simulate(title: string, day: (world: World) => Promise<Part[]>): Promise<Part[]> {
   console.error(`Simulating: ${title}`);
-  const parts = await withServer(day, { folder });
+  const parts = await withServer((world) => withSnapshot(world, day), { folder });
   console.log(`${report(title, parts)}\n`);
   if (flags.detail) console.log(`${detail(parts)}\n`);
   return parts;

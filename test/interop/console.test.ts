@@ -13,6 +13,8 @@ import { lookAt, PASSWORD } from "./pages.ts";
 const SETUP_TOKEN = "kT7vQ2xLm9RbWz4HcYp8";
 const MARKUP = `<b id="injected">Tea & cake</b>`;
 
+const DOWNLOADS = ["/admin/report/file/content", "/admin/snapshot/download"];
+
 const REGISTRATION = `
 id: chat-bridge
 url: null
@@ -45,8 +47,8 @@ async function tour(page: Page, url: string, start: string[]): Promise<string[]>
     await lookAt(page, path.slice(1).replaceAll("/", "-"));
     for (const link of await page.evaluate<string[]>("[...document.links].map((a) => a.href)")) {
       const { origin, pathname } = new URL(link);
-      if (origin === url && pathname.startsWith("/admin") && !found.has(pathname))
-        found.set(pathname, link);
+      const isPage = pathname.startsWith("/admin") && !DOWNLOADS.includes(pathname);
+      if (origin === url && isPage && !found.has(pathname)) found.set(pathname, link);
     }
   }
   return [...found.keys()];
@@ -162,11 +164,20 @@ test("an operator sets a server up, invites somebody and looks after it", async 
   await press("Add bridge");
   await read("chat-bridge");
 
+  await follow("Backups");
+  await press("Take one now");
+  await expect
+    .poll(async () => (await page.goto(`${url}/admin/backups`))?.text(), { timeout: 60_000 })
+    .toContain("Download");
+  const [download] = await Promise.all([page.waitForEvent("download"), follow("Download")]);
+  expect([await download.failure(), download.suggestedFilename()]).toEqual([
+    null,
+    expect.stringMatching(/Z\.myelin$/),
+  ]);
+
   const pages = (await listRoutes()).filter(
     (route) =>
-      route.access === "console" &&
-      route.method === "GET" &&
-      route.path !== "/admin/report/file/content",
+      route.access === "console" && route.method === "GET" && !DOWNLOADS.includes(route.path),
   );
   const start = ["/admin", "/admin/welcome", `/admin/user?user_id=@bob:${name}`];
   expect((await tour(page, url, start)).toSorted()).toEqual(
