@@ -288,7 +288,7 @@ test("an archive restores moved keys, and repairs a lost segment that is otherwi
     { folder, problem: "missing", user_id: backup.user.userId, keys: 299 },
   ]);
   const connection = new Connection(server.url, admin.accessToken);
-  expect(await repair(connection, file)).toEqual({ repaired: 1, lost: [] });
+  expect(await repair(connection, { file })).toEqual({ repaired: 1, lost: [] });
   await backup.expectWhole();
 
   await lose();
