@@ -8,7 +8,7 @@ import { parseAuthorisationRequest } from "../../../src/api/oauth/authorisation-
 import * as typedIds from "../../../src/api/pages/admin/typed-ids.ts";
 import { parseRegistration } from "../../../src/core/server/appservice-registration.ts";
 import { parseYaml } from "../../../src/core/server/appservice-yaml.ts";
-import { parseSynapseToken } from "../../../src/core/timeline/synapse-tokens.ts";
+import { parseSynapseNotificationsToken, parseSynapseThreadsToken, parseSynapseToken } from "../../../src/core/timeline/synapse-tokens.ts";
 import * as tokens from "../../../src/core/timeline/tokens.ts";
 import { parseLoginName, parseNewUsername } from "../../../src/features/auth/usernames.ts";
 import { parsePart } from "../../../src/features/federation/outliers.ts";
@@ -78,6 +78,8 @@ const PARSERS: Record<string, Parser> = {
     parse: parseSynapseToken,
     examples: ["t4--17_1_2_3_4_5_6_7_8", "m5~1.7~2.9_1_2_m3~1.4_4_5_6_7_8_9"],
   },
+  "Synapse's token for threads": { parse: parseSynapseThreadsToken, examples: ["12_530", "4_-17"] },
+  "Synapse's token for notifications": { parse: parseSynapseNotificationsToken, examples: ["520"] },
   "sliding-sync token": { parse: tokens.parseSlidingToken, examples: ["p1_ab_1_2_3_4_5_cd_ef"] },
   "to-device token": {
     parse: tokens.parseToDeviceToken,
