@@ -50,7 +50,8 @@ const addUsers: Step = async (run, source, config) => {
     const userKey = draft.userKey(userId) ?? 0;
     const isAdmin = Boolean(row.can_request_admin) || admins.includes(row.username);
     draft.run(
-      `UPDATE users SET admin = ? AND deactivated_at IS NULL, locked = locked OR ? WHERE user_key = ?`,
+      `UPDATE users SET admin = ? AND deactivated_at IS NULL AND NOT shadow_banned,
+         locked = locked OR ? WHERE user_key = ?`,
       isAdmin,
       row.locked_at !== null,
       userKey,

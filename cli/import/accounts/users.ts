@@ -17,6 +17,7 @@ interface UserRow {
   locked: number;
   suspended?: number;
   shadow_banned: number | null;
+  user_type: string | null;
   approved: number | null;
   erased: number;
   expires_at: number | null;
@@ -37,14 +38,16 @@ function addUser(run: Import, user: UserRow): void {
   const isClosed = Boolean(user.deactivated);
   const bar = isClosed ? undefined : findBar(run, user);
   if (bar) report.note(`${bar} are locked. An admin can unlock them.`);
-  if (user.shadow_banned && !isClosed)
-    report.note("Myelin has no shadow ban, so users who were under one are suspended.");
+  if (user.admin && user.shadow_banned && !isClosed)
+    report.note(`${user.name} is under a shadow ban, and so is not an admin.`);
   draft.insert("users", {
     user_id: user.name,
-    admin: Boolean(user.admin) && !isClosed,
+    admin: Boolean(user.admin) && !isClosed && !user.shadow_banned,
     guest: Boolean(user.is_guest),
     locked: Boolean(user.locked) || bar !== undefined,
-    suspended: Boolean(user.suspended) || Boolean(user.shadow_banned),
+    suspended: Boolean(user.suspended),
+    shadow_banned: Boolean(user.shadow_banned),
+    user_type: user.user_type,
     created_at: (user.creation_ts ?? 0) * 1000,
     // Synapse does not record when.
     deactivated_at: isClosed ? Date.now() : null,

@@ -46,6 +46,7 @@ const standing: Part = async ({ anyone, admin, register }) => {
   await admin.call("PUT", `${ADMIN}/v2/users/${locked.userId}`, { locked: true });
   await admin.call("PUT", `${ADMIN}/v1/suspend/${suspended.userId}`, { suspend: true });
   await admin.call("POST", `${ADMIN}/v1/users/${shadowed.userId}/shadow_ban`, {});
+  await admin.call("PUT", `${ADMIN}/v2/users/${shadowed.userId}`, { user_type: "bot" });
   await admin.call("POST", `${ADMIN}/v1/deactivate/${closed.userId}`, {});
   await admin.call("POST", `${ADMIN}/v1/deactivate/${erased.userId}`, { erase: true });
   await admin.call("POST", `${ADMIN}/v1/registration_tokens/new`, {
@@ -53,16 +54,15 @@ const standing: Part = async ({ anyone, admin, register }) => {
     uses_allowed: 3,
   });
   const isSame = await unchanged(() => admin.call("GET", `${ADMIN}/v1/registration_tokens`));
-  return async (report) => {
+  return async () => {
     await isSame();
     expect(await anyone.whoIs(locked.token!)).toBe("M_USER_LOCKED");
-    for (const user of [suspended, shadowed])
-      expect(await user.attempt("POST", "/createRoom", {})).toMatchObject({
-        errcode: "M_USER_SUSPENDED",
-      });
-    expect(report).toContain("no shadow ban");
+    expect(await suspended.attempt("POST", "/createRoom", {})).toMatchObject({
+      errcode: "M_USER_SUSPENDED",
+    });
     expect(await anyone.logIn("closed", PASSWORD)).toBe("M_FORBIDDEN");
     const read = ({ userId }: Member) => admin.call("GET", `${ADMIN}/v2/users/${userId}`);
+    expect(await read(shadowed)).toMatchObject({ shadow_banned: true, user_type: "bot" });
     expect(await read(closed)).toMatchObject({ deactivated: true, erased: false });
     expect(await read(erased)).toMatchObject({ deactivated: true, erased: true });
   };
