@@ -38,17 +38,37 @@ interface Reading {
   loadingMb: number;
 }
 
-/** The resident megabytes of a process and all that it has started. Linux only. */
-function measureTree(pid: string): number {
+/** The resident memory of one process, in kibibytes. */
+interface Resident {
+  program: string;
+  own: number;
+  /** Pages of the program's files, which all processes that run it share. */
+  shared: number;
+}
+
+/** A process and all that it has started. Linux only. */
+function readTree(pid: string): Resident[] {
   try {
-    const kibibytes = /VmRSS:\s*(\d+)/.exec(fs.readFileSync(`/proc/${pid}/status`, "utf8"))?.[1];
+    const status = fs.readFileSync(`/proc/${pid}/status`, "utf8");
+    const sizeOf = (field: RegExp): number => Number(field.exec(status)?.[1] ?? 0);
+    const [all, shared] = [sizeOf(/VmRSS:\s*(\d+)/), sizeOf(/RssFile:\s*(\d+)/)];
+    const program = fs.readlinkSync(`/proc/${pid}/exe`);
     const children = fs.readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").match(/\d+/g);
-    const own = (Number(kibibytes ?? 0) * 1024) / 1e6;
-    return (children ?? []).map(measureTree).reduce((sum, each) => sum + each, own);
+    return [{ program, own: all - shared, shared }, ...(children ?? []).flatMap(readTree)];
   } catch {
     // It has just ended.
-    return 0;
+    return [];
   }
+}
+
+function measureMegabytes(pid: string): number {
+  const tree = readTree(pid);
+  const programs = [...Map.groupBy(tree, ({ program }) => program).values()];
+  const sizes = [
+    ...tree.map(({ own }) => own),
+    ...programs.map((running) => Math.max(...running.map(({ shared }) => shared))),
+  ];
+  return (sizes.reduce((sum, size) => sum + size, 0) * 1024) / 1e6;
 }
 
 async function measureImport(config: string, folder: string, events: number): Promise<Reading> {
@@ -62,7 +82,7 @@ async function measureImport(config: string, folder: string, events: number): Pr
   const reading = { events, seconds: 0, convertingSeconds: 0, convertingMb: 0, loadingMb: 0 };
   const sampler = setInterval(() => {
     const peak = fs.existsSync(data) ? "loadingMb" : "convertingMb";
-    reading[peak] = Math.max(reading[peak], measureTree(String(child.pid)));
+    reading[peak] = Math.max(reading[peak], measureMegabytes(String(child.pid)));
     reading.seconds = (performance.now() - started) / 1000;
     if (peak === "convertingMb") reading.convertingSeconds = reading.seconds;
   }, SAMPLE_EVERY_MS);

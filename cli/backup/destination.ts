@@ -57,6 +57,14 @@ export const loadSnapshot = (
     return archive.contents;
   });
 
+/** Loading makes garbage so fast that workerd would let hundreds of megabytes of it gather. */
+const SMALL_HEAPS = "--optimize-for-size --max-semi-space-size=1 --heap-growing-percent=20";
+
+/** With any flag for V8, workerd warns that it has to compile its own scripts afresh. */
+function showLog({ message }: { message: string }): void {
+  if (!message.includes("bootstrap compile cache")) console.error(message);
+}
+
 /** A folder is given a server for as long as the loading takes. */
 async function loadInto<Result>(
   destination: Destination,
@@ -73,7 +81,9 @@ async function loadInto<Result>(
       import("../launcher/runtime.ts"),
     ]);
     const token = LAUNCHER_PREFIX + randomBytes(32).toString("base64url");
-    runtime = await startRuntime({ bundle: built, dataDir, vars: { LAUNCHER_TOKEN: token } });
+    process.env.MINIFLARE_WORKERD_V8_FLAGS ??= SMALL_HEAPS;
+    const [vars, miniflare] = [{ LAUNCHER_TOKEN: token }, { handleStructuredLogs: showLog }];
+    runtime = await startRuntime({ bundle: built, dataDir, vars, miniflare });
     // Recovery waits for the first real start, since this server lacks the flags to reach other servers.
     return await load(new Connection(runtime.url, token), { ...options, deferRecovery: true });
   } finally {

@@ -46,6 +46,8 @@ export interface ConvertOptions {
   folder: string;
   /** Absent for a check. */
   archive?: ArchiveWriter;
+  /** About how large the archive's records of rows may be, if not as large as a backup's. */
+  recordBytes?: number;
   databaseTargetMb?: number;
   progress: Progress;
 }
@@ -79,7 +81,7 @@ async function startDraft(draft: Draft, source: Source, databaseTargetMb?: numbe
 export async function convert(
   config: SynapseConfig,
   sources: Sources,
-  { folder, archive, databaseTargetMb, progress }: ConvertOptions,
+  { folder, archive, recordBytes, databaseTargetMb, progress }: ConvertOptions,
 ): Promise<Outcome> {
   const databaseTargetBytes =
     (databaseTargetMb ?? SETTINGS.parse({}).DATABASE_TARGET_MB) * MEGABYTE;
@@ -104,7 +106,7 @@ export async function convert(
     const moved = await compareCounts(during("Comparing"), counts);
     await compareState(during("Comparing"));
     noteUnreadOptions(config, report);
-    await draft.finish(config.serverName, during("Writing").progress);
+    await draft.finish(config.serverName, during("Writing").progress, recordBytes);
     const { bytes: databaseBytes, fileBytes } = draft;
     const scratchBytes = draft.scratchBytes + databaseBytes + fileBytes;
     return { ...report.findings, moved, databaseBytes, fileBytes, scratchBytes };

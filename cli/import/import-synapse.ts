@@ -3,7 +3,6 @@ import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import fs from "node:fs/promises";
 import path from "node:path";
-import { setFlagsFromString } from "node:v8";
 import manifest from "../../package.json" with { type: "json" };
 import { ArchiveWriter } from "../backup/archive.ts";
 import { type Destination, loadFile } from "../backup/destination.ts";
@@ -30,14 +29,8 @@ const hashOf = (value: unknown): string =>
 
 const remove = (folder: string): Promise<void> => fs.rm(folder, { recursive: true, force: true });
 
-/**
- * An import holds little, but makes garbage so fast that V8 would let hundreds of megabytes of it
- * gather. With these flags the heap stays near the size of what is in use.
- */
-function keepHeapSmall(): void {
-  setFlagsFromString("--semi-space-growth-factor=1");
-  setFlagsFromString("--heap-growing-percent=30");
-}
+/** A server holds several copies of the record that it is loading, and a local one is quick to call. */
+const LOCAL_RECORD_BYTES = 400_000;
 
 /** Lends a folder that has the same name on every run, and deletes it once `use` has succeeded. */
 async function inOwnFolder<Result>(
@@ -68,7 +61,6 @@ async function inOwnFolder<Result>(
 }
 
 export function checkSynapse(config: SynapseConfig, options: ImportOptions): Promise<Outcome> {
-  keepHeapSmall();
   return inOwnFolder("check", { config, ...options }, async (folder) => {
     await remove(folder);
     await fs.mkdir(folder);
@@ -89,7 +81,7 @@ async function requireStopped(source: Source): Promise<void> {
 async function makeArchive(
   config: SynapseConfig,
   sources: Sources,
-  { folder, ...options }: ImportOptions & { folder: string },
+  { folder, ...options }: ImportOptions & { folder: string; recordBytes?: number },
 ): Promise<{ file: string; outcome: Outcome }> {
   const takeFingerprint = async (): Promise<string> => {
     await requireStopped(sources.source);
@@ -133,11 +125,11 @@ export async function importSynapse(
   destination: Destination,
   options: ImportOptions,
 ): Promise<Outcome> {
-  keepHeapSmall();
   if (typeof destination !== "string") await checkAccess(destination);
+  const recordBytes = typeof destination === "string" ? LOCAL_RECORD_BYTES : undefined;
   return inOwnFolder("import", { config, ...options }, async (folder) => {
     const { file, outcome } = await withSources(config, (sources) =>
-      makeArchive(config, sources, { ...options, folder }),
+      makeArchive(config, sources, { ...options, folder, recordBytes }),
     );
     await loadFile({ file }, destination, options);
     return outcome;

@@ -46,7 +46,7 @@ export class Draft {
     this.#archive = archive;
     this.#sqlite = new DatabaseSync(path.join(folder, "draft.sqlite"));
     this.run("ATTACH ? AS work", path.join(folder, "work.sqlite"));
-    this.#sqlite.exec("PRAGMA cache_size = -16000; PRAGMA work.cache_size = -16000; BEGIN");
+    this.#sqlite.exec("PRAGMA cache_size = -8000; PRAGMA work.cache_size = -8000; BEGIN");
     if (!this.get("SELECT 1 FROM sqlite_master")) {
       for (const name of this.#migrations)
         this.#sqlite.exec(fs.readFileSync(new URL(name, MIGRATIONS), "utf8"));
@@ -184,7 +184,11 @@ export class Draft {
   }
 
   /** Writes the tables of a draft that has been saved to the archive, and ends it. */
-  async finish(serverName: string, progress: (done: number, total: number) => void): Promise<void> {
+  async finish(
+    serverName: string,
+    progress: (done: number, total: number) => void,
+    recordBytes = Infinity,
+  ): Promise<void> {
     if (!this.#archive) return;
     const [tables, total] = [await this.db.run(listTables()), this.bytes];
     const counts: Record<string, number> = {};
@@ -195,10 +199,15 @@ export class Draft {
         const rows = await this.db.run(readPage(table, after));
         const last = rows.at(-1);
         if (!last) break;
-        await this.#archive.addJson("rows", { table: name, rows });
+        const bytes = rows.reduce((sum, row) => sum + row.join().length, 0);
+        const length = Math.ceil((rows.length * recordBytes) / Math.max(bytes, 1));
+        for (let from = 0; from < rows.length; from += length) {
+          const some = rows.slice(from, from + length);
+          await this.#archive.addJson("rows", { table: name, rows: some });
+        }
         counts[name] = (counts[name] ?? 0) + rows.length;
         after = keys[0]?.map((place) => last[place] ?? null);
-        progress((done += JSON.stringify(last).length * rows.length), total);
+        progress((done += bytes), total);
       }
     }
     const counters: Counters = await this.db.run(readCounters());

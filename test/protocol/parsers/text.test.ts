@@ -8,7 +8,11 @@ import { parseAuthorisationRequest } from "../../../src/api/oauth/authorisation-
 import * as typedIds from "../../../src/api/pages/admin/typed-ids.ts";
 import { parseRegistration } from "../../../src/core/server/appservice-registration.ts";
 import { parseYaml } from "../../../src/core/server/appservice-yaml.ts";
-import { parseSynapseNotificationsToken, parseSynapseThreadsToken, parseSynapseToken } from "../../../src/core/timeline/synapse-tokens.ts";
+import {
+  parseSynapseNotificationsToken,
+  parseSynapseThreadsToken,
+  parseSynapseToken,
+} from "../../../src/core/timeline/synapse-tokens.ts";
 import * as tokens from "../../../src/core/timeline/tokens.ts";
 import { parseLoginName, parseNewUsername } from "../../../src/features/auth/usernames.ts";
 import { parsePart } from "../../../src/features/federation/outliers.ts";
