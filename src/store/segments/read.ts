@@ -39,7 +39,7 @@ export async function readContents<Contents>(
   const bytes = await findObject(bucket, folder);
   if (!bytes) throw unreadable("missing", new Error("R2 has no such object"));
   try {
-    return decodeContents(folder, bytes);
+    return decodeContents<Contents>(folder, bytes);
   } catch (error) {
     throw unreadable("damaged", error);
   }

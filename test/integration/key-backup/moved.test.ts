@@ -252,7 +252,7 @@ test("a rollback gives back the keys of its time, wherever they were", async () 
   const earlier = await dump(server);
   await ok(
     backup.put(`/${ROOM}`, {
-      sessions: Object.fromEntries([..."abcdefghijklmnop"].map((id) => [id, key()])),
+      sessions: Object.fromEntries("abcdefghijklmnop".split("").map((id) => [id, key()])),
     }),
   );
   await untilMoved(backup);

@@ -51,11 +51,13 @@ async function newRoom(options: object = { preset: "public_chat" }, owner = admi
   return { id, alias: `#${name}:${server.name}` };
 }
 
+const inOrder = (...roomIds: string[]) => roomIds.toSorted();
+
 /** A user's rooms, once every join has been made or given up. */
 async function roomsOf(userId: string): Promise<string[]> {
   await expect.poll(() => server.query("SELECT * FROM auto_joins WHERE NOT given_up")).toEqual([]);
   const { joined_rooms } = await ok(admin.get(ADMIN + path`/v1/users/${userId}/joined_rooms`));
-  return joined_rooms.toSorted();
+  return inOrder(...joined_rooms);
 }
 
 const status = async () => textOf(await browser.open(PAGE));
@@ -140,7 +142,7 @@ describe("AUTO_JOIN_ROOMS", () => {
     await other.join(room.id);
     await choose(restricted.alias, room.alias, space.alias);
     const member = await server.register("member");
-    expect(await roomsOf(member.userId)).toEqual([space.id, restricted.id, room.id].toSorted());
+    expect(await roomsOf(member.userId)).toEqual(inOrder(space.id, restricted.id, room.id));
     const [join] = (await owner.messages(room.id)).chunk;
     expect(join.unsigned).toMatchObject({ prev_sender: owner.userId });
 
@@ -162,7 +164,7 @@ describe("AUTO_JOIN_ROOMS", () => {
 
     await repair(missing, "create");
     const { room_id: made } = await ok(admin.get(path`/directory/room/${missing}`));
-    expect(await roomsOf(member.userId)).toEqual([room.id, made].toSorted());
+    expect(await roomsOf(member.userId)).toEqual(inOrder(room.id, made));
     const rules = await ok(member.get(path`/rooms/${made}/state/m.room.join_rules`));
     expect(rules).toEqual({ join_rule: "invite" });
     expect(await status()).not.toContain("1 member");
@@ -196,7 +198,7 @@ describe("AUTO_JOIN_ROOMS", () => {
     expect(await roomsOf(member.userId)).toEqual([local.id]);
     mend();
     await repair(alias, "retry");
-    expect(await roomsOf(member.userId)).toEqual([local.id, remote.id].toSorted());
+    expect(await roomsOf(member.userId)).toEqual(inOrder(local.id, remote.id));
   });
 
   test("says that another server refused, until an admin lets it go", async () => {
@@ -242,7 +244,7 @@ describe("invitations", () => {
     const links = linksOn(await create({ links: "100", rooms: `${extra.alias}, ${common.alias}` }));
     expect(new Set(links).size).toBe(100);
     const [first, second] = links.map((link) => link.slice(link.indexOf("?")));
-    const both = [common.id, extra.id].toSorted();
+    const both = inOrder(common.id, extra.id);
     expect(await roomsOf(await signUp(`/account/sign-up${first}`))).toEqual(both);
     expect(await roomsOf(await signUpBySso(second))).toEqual(both);
     // Registration is open, so a link that is used up still makes an account.
