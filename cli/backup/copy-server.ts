@@ -12,7 +12,7 @@ import { BACKUP_LIMITS } from "../../src/platform/limits/backup.ts";
 import type { Connection } from "../client/connection.ts";
 import { DatabaseCopy, type Step } from "./copy-database.ts";
 import { type Content, FileCopy } from "./copy-files.ts";
-import { openScratch } from "./scratch.ts";
+import { openScratch, withFile } from "./scratch.ts";
 import { withRetries, type Progress } from "./transfer.ts";
 
 const BACKUPS = "/_myelin/admin/v1/backups";
@@ -33,20 +33,23 @@ export interface BackupOptions {
   scratchDir?: string;
 }
 
-export async function copyServer(
+export function copyServer(
   connection: Connection,
   archive: RecordWriter,
   options: BackupOptions,
 ): Promise<BackupOutcome> {
-  await using forRows = await openScratch(options.scratchDir);
-  await using forFiles = await openScratch(options.scratchDir);
-  const start = await connection.json<BackupStart>("POST", BACKUPS);
-  try {
-    return await new ServerCopy(connection, start, archive, options).take({ forRows, forFiles });
-  } finally {
-    // If this fails, the backup's lease on the server expires, and the cron trigger tidies up.
-    await connection.json("DELETE", `${BACKUPS}/${start.backup_id}`).catch(() => {});
+  async function copy(forRows: FileHandle, forFiles: FileHandle): Promise<BackupOutcome> {
+    const start = await connection.json<BackupStart>("POST", BACKUPS);
+    try {
+      return await new ServerCopy(connection, start, archive, options).take({ forRows, forFiles });
+    } finally {
+      // If this fails, the backup's lease on the server expires, and the cron trigger tidies up.
+      await connection.json("DELETE", `${BACKUPS}/${start.backup_id}`).catch(() => {});
+    }
   }
+  return withFile(openScratch(options.scratchDir), (forRows) =>
+    withFile(openScratch(options.scratchDir), (forFiles) => copy(forRows, forFiles)),
+  );
 }
 
 class ServerCopy {

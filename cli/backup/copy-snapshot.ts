@@ -11,7 +11,7 @@ import type { Snapshot } from "../../src/platform/snapshots.ts";
 import { type Connection, ServerError } from "../client/connection.ts";
 import { type Content, FileCopy } from "./copy-files.ts";
 import type { BackupOptions, BackupOutcome } from "./copy-server.ts";
-import { openScratch } from "./scratch.ts";
+import { openScratch, withFile } from "./scratch.ts";
 import { withRetries } from "./transfer.ts";
 
 export const SNAPSHOTS = "/_myelin/admin/v1/snapshots";
@@ -65,16 +65,17 @@ export async function copySnapshot(
   let missingFiles: string[] = [];
   const copyFiles = async (files: UsedFile[]): Promise<void> => {
     if (withoutFiles) return;
-    await using scratch = await openScratch(scratchDir);
-    const request = ({ folder }: Content): Promise<Response> => get("file", { folder });
-    const atOnce = connection.token.startsWith(SET_UP_PREFIX)
-      ? AT_ONCE_WITH_SET_UP_TOKEN
-      : undefined;
-    missingFiles = await new FileCopy(request, archive, scratch).copyRemaining(
-      files,
-      progress,
-      atOnce,
-    );
+    await withFile(openScratch(scratchDir), async (scratch) => {
+      const request = ({ folder }: Content): Promise<Response> => get("file", { folder });
+      const atOnce = connection.token.startsWith(SET_UP_PREFIX)
+        ? AT_ONCE_WITH_SET_UP_TOKEN
+        : undefined;
+      missingFiles = await new FileCopy(request, archive, scratch).copyRemaining(
+        files,
+        progress,
+        atOnce,
+      );
+    });
   };
   const onProgress = (done: number, total: number): void => progress("Snapshot", done, total);
   const bytes = await writeSnapshot(manifest, { source, archive, copyFiles, onProgress });

@@ -12,7 +12,7 @@ import { ArchiveReader, ArchiveWriter } from "./archive.ts";
 import { chooseSnapshot, copySnapshot } from "./copy-snapshot.ts";
 import { type Input, openArchive } from "./input.ts";
 import { loadArchive, type LoadOptions } from "./load-archive.ts";
-import { openScratch } from "./scratch.ts";
+import { openScratch, withFile } from "./scratch.ts";
 
 /** A server that is running, or the path of a data folder with none. */
 export type Destination = Connection | string;
@@ -30,12 +30,13 @@ export async function loadFile(
   destination: Destination,
   options: LoadOptions,
 ): Promise<Contents> {
-  await using file = await openArchive(input);
-  const archive = await new ArchiveReader(file).verify((done, total) =>
-    options.progress("Checking", done, total),
-  );
-  await loadInto(destination, options, (server, how) => loadArchive(server, archive, how));
-  return archive.contents;
+  return withFile(openArchive(input), async (file) => {
+    const archive = await new ArchiveReader(file).verify((done, total) =>
+      options.progress("Checking", done, total),
+    );
+    await loadInto(destination, options, (server, how) => loadArchive(server, archive, how));
+    return archive.contents;
+  });
 }
 
 /**
@@ -50,11 +51,15 @@ export const loadSnapshot = (
   loadInto(destination, options, async (server, how) => {
     const { progress } = how;
     const snapshot = await chooseSnapshot(server, which);
-    await using file = await openScratch();
-    await copySnapshot(server, snapshot, new ArchiveWriter(file), { progress, withoutFiles: true });
-    const archive = await new ArchiveReader(file).verify(() => {});
-    await loadArchive(server, archive, how);
-    return archive.contents;
+    return withFile(openScratch(), async (file) => {
+      await copySnapshot(server, snapshot, new ArchiveWriter(file), {
+        progress,
+        withoutFiles: true,
+      });
+      const archive = await new ArchiveReader(file).verify(() => {});
+      await loadArchive(server, archive, how);
+      return archive.contents;
+    });
   });
 
 /** Loading makes garbage so fast that workerd would let hundreds of megabytes of it gather. */

@@ -6,7 +6,7 @@ import type { Chunks } from "../../src/features/operations/backup/record-writer.
 import { readFile } from "../client/flag-files.ts";
 import { ArchiveReader } from "./archive.ts";
 import { PIPE } from "./output.ts";
-import { fill, openScratch } from "./scratch.ts";
+import { fill, openScratch, withFile } from "./scratch.ts";
 
 export const identityOption = { identity: { type: "string" } } as const;
 
@@ -33,15 +33,16 @@ export async function openArchive({ file, identity }: Input): Promise<FileHandle
   const { buffer } = await given.read(Buffer.alloc(AGE_HEADER.length), { position: 0 });
   if (!buffer.equals(AGE_HEADER)) return given;
 
-  await using encrypted = given;
-  if (!decrypter) throw new Error("The archive is encrypted. Give its key file with --identity");
-  const { size: bytes } = await encrypted.stat();
-  const chunks = ReadableStream.from(new ArchiveReader(encrypted).read({ offset: 0, bytes }));
-  try {
-    return await spool(await decrypter.decrypt(chunks));
-  } catch (cause) {
-    throw new Error(`Cannot decrypt the archive: ${(cause as Error).message}`, { cause });
-  }
+  return withFile(given, async (encrypted) => {
+    if (!decrypter) throw new Error("The archive is encrypted. Give its key file with --identity");
+    const { size: bytes } = await encrypted.stat();
+    const chunks = ReadableStream.from(new ArchiveReader(encrypted).read({ offset: 0, bytes }));
+    try {
+      return await spool(await decrypter.decrypt(chunks));
+    } catch (cause) {
+      throw new Error(`Cannot decrypt the archive: ${(cause as Error).message}`, { cause });
+    }
+  });
 }
 
 async function openFile(file: string): Promise<FileHandle> {

@@ -8,7 +8,7 @@ import {
   type RecordWriter,
   streamArchive,
 } from "../../src/features/operations/backup/record-writer.ts";
-import { createPrivate, fill } from "./scratch.ts";
+import { createPrivate, fill, withFile } from "./scratch.ts";
 
 /** Stands for standard output, or standard input, where a command takes a file. */
 export const PIPE = "-";
@@ -63,13 +63,14 @@ export async function writeArchive<Result>(
   if (file === PIPE)
     return pump(write, (chunks) => pipeline(chunks, process.stdout, { end: false }), encrypter);
   const partial = `${file}.${randomBytes(4).toString("hex")}.partial`;
-  await using handle = await createPrivate(partial);
-  try {
-    const result = await pump(write, (chunks) => fill(handle, chunks), encrypter);
-    await handle.sync();
-    await fs.rename(partial, file);
-    return result;
-  } finally {
-    await fs.rm(partial, { force: true });
-  }
+  return withFile(createPrivate(partial), async (handle) => {
+    try {
+      const result = await pump(write, (chunks) => fill(handle, chunks), encrypter);
+      await handle.sync();
+      await fs.rename(partial, file);
+      return result;
+    } finally {
+      await fs.rm(partial, { force: true });
+    }
+  });
 }

@@ -18,6 +18,15 @@ export async function openScratch(folder = tmpdir()): Promise<FileHandle> {
   return file;
 }
 
+/** Closes a file once it has been used. Node 22 has no `await using`. */
+export async function withFile<Result>(
+  opening: Promise<FileHandle> | FileHandle,
+  use: (file: FileHandle) => Promise<Result>,
+): Promise<Result> {
+  const file = await opening;
+  return use(file).finally(() => file.close());
+}
+
 export async function writeAt(
   file: FileHandle,
   chunk: Uint8Array,

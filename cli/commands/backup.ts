@@ -7,6 +7,7 @@ import { chooseSnapshot, copySnapshot } from "../backup/copy-snapshot.ts";
 import { identityHelp, identityOption, type Input, inputOf, openArchive } from "../backup/input.ts";
 import { encrypterFor, PIPE, writeArchive } from "../backup/output.ts";
 import { progressBar } from "../backup/transfer.ts";
+import { withFile } from "../backup/scratch.ts";
 import {
   connect,
   type Connection,
@@ -80,11 +81,10 @@ async function requireWritable(file: string, { force }: { force?: boolean }): Pr
 }
 
 async function verify(input: Input): Promise<void> {
-  await using file = await openArchive(input);
   const progress = progressBar();
-  const { contents, bytes } = await new ArchiveReader(file)
-    .verify((done, total) => progress("Checking", done, total))
-    .finally(progress.clear);
+  const { contents, bytes } = await withFile(openArchive(input), (file) =>
+    new ArchiveReader(file).verify((done, total) => progress("Checking", done, total)),
+  ).finally(progress.clear);
   const [serverName, time] = [contents.server_name, contents.created_at].map(printable);
   console.log(`The archive is whole: ${serverName} as it was at ${time} (${megabytesOf(bytes)}).`);
 }

@@ -6,6 +6,7 @@ import {
 import { ArchiveReader } from "../backup/archive.ts";
 import { identityHelp, identityOption, type Input, inputOf, openArchive } from "../backup/input.ts";
 import { withRetries } from "../backup/transfer.ts";
+import { withFile } from "../backup/scratch.ts";
 import {
   connect,
   type Connection,
@@ -63,16 +64,17 @@ export async function repair(
   connection: Connection,
   input: Input,
 ): Promise<{ repaired: number; lost: LostSegment[] }> {
-  await using file = await openArchive(input);
-  const lost = new Map((await listLost(connection)).map((each) => [each.folder, each]));
-  const { size } = lost;
-  const reader = new ArchiveReader(file);
-  for await (const record of reader.records()) {
-    if (record.type !== "file" || !lost.has(record.folder)) continue;
-    const bytes = Buffer.concat(await Array.fromAsync(reader.read(record)));
-    if (await putBack(connection, record.folder, bytes)) lost.delete(record.folder);
-  }
-  return { repaired: size - lost.size, lost: [...lost.values()] };
+  return withFile(openArchive(input), async (file) => {
+    const lost = new Map((await listLost(connection)).map((each) => [each.folder, each]));
+    const { size } = lost;
+    const reader = new ArchiveReader(file);
+    for await (const record of reader.records()) {
+      if (record.type !== "file" || !lost.has(record.folder)) continue;
+      const bytes = Buffer.concat(await Array.fromAsync(reader.read(record)));
+      if (await putBack(connection, record.folder, bytes)) lost.delete(record.folder);
+    }
+    return { repaired: size - lost.size, lost: [...lost.values()] };
+  });
 }
 
 function report(lost: readonly LostSegment[]): void {
