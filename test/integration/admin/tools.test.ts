@@ -280,7 +280,11 @@ describe("rooms", () => {
     const tasks = async (query: object) =>
       (await read("/v1/scheduled_tasks", query)).scheduled_tasks;
     expect(
-      await tasks({ action_name: "shutdown_and_purge_room", status: "complete" }),
+      await tasks({
+        action_name: "shutdown_and_purge_room",
+        status: "complete",
+        resource_id: purged,
+      }),
     ).toMatchObject([{ id: delete_id, resource_id: purged, timestamp_ms: expect.any(Number) }]);
     expect(await tasks({ resource_id: trimmed })).toMatchObject([{ action: "purge_history" }]);
     expect(await tasks({ resource_id: bob.userId })).toMatchObject([

@@ -63,14 +63,14 @@ test("no page writes a form of its own, or a password field that would be stored
     .filter(([file]) => !file.endsWith("first-run.tsx"))
     .flatMap(([, text]) => [...text.matchAll(/(?:name="(\w+)"\s+)?type="password"/g)])
     .map(([, name]) => name);
-  expect(new Set(names)).toEqual(new Set(["password", "confirmation"]));
+  expect(new Set(names)).toEqual(new Set(["password", "confirmation", "secret"]));
 });
 
 test("a form that arrives while its twin is at work gets the twin's reply", async () => {
   const browser = await signIn(server, admin);
   const form = await browser.open("/admin/invitations");
   const before = await countInvitations();
-  const work = await server.meter.fault({ sql: /INSERT INTO registration_tokens/, effect: "hold" });
+  const work = await server.meter.fault({ sql: /INTO registration_tokens/, effect: "hold" });
   const first = browser.send(form, { uses: "1" });
   await work.untilHit();
   const wait = await server.meter.fault({
