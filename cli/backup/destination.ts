@@ -88,9 +88,15 @@ async function loadInto<Result>(
     const token = LAUNCHER_PREFIX + randomBytes(32).toString("base64url");
     process.env.MINIFLARE_WORKERD_V8_FLAGS ??= SMALL_HEAPS;
     const [vars, miniflare] = [{ LAUNCHER_TOKEN: token }, { handleStructuredLogs: showLog }];
-    runtime = await startRuntime({ bundle: built, dataDir, vars, miniflare });
+    const restart = async (): Promise<string> => {
+      await runtime?.miniflare.dispose();
+      runtime = undefined;
+      runtime = await startRuntime({ bundle: built, dataDir, vars, miniflare });
+      return runtime.url;
+    };
+    const server = new Connection(await restart(), token);
     // Recovery waits for the first real start, since this server lacks the flags to reach other servers.
-    return await load(new Connection(runtime.url, token), { ...options, deferRecovery: true });
+    return await load(server, { ...options, restart, deferRecovery: true });
   } finally {
     await runtime?.miniflare.dispose();
     release();

@@ -12,7 +12,16 @@ export interface LoadOptions {
   progress: Progress;
   startOver?: boolean;
   deferRecovery?: boolean;
+  /** Replaces a local server with a new one on the same folder, and returns its URL. */
+  restart?: () => Promise<string>;
 }
+
+/**
+ * workerd's memory grows with each object that it opens, and more slowly with each record of rows.
+ * So a local server is replaced once the records that it has loaded weigh this much.
+ */
+const WEIGHT_PER_SERVER = 200;
+const WEIGHTS = { objects: 40, rows: 1, file: 0, contents: 0 };
 
 /** Throws unless the token may begin a restore. The server checks that before it refuses the empty plan. */
 export async function checkAccess(connection: Connection): Promise<void> {
@@ -24,12 +33,13 @@ export async function checkAccess(connection: Connection): Promise<void> {
 export async function loadArchive(
   connection: Connection,
   { reader, bytes, sha256, contents }: VerifiedArchive,
-  { progress, startOver, deferRecovery }: LoadOptions,
+  { progress, startOver, deferRecovery, restart }: LoadOptions,
 ): Promise<void> {
   const { server_name, migrations, tables, rows, counters } = contents;
   const plan = { archive: sha256, server_name, migrations, tables, start_over: startOver };
   const { key, loaded } = await connection.json<RestoreStart>("POST", `${RESTORE}/begin`, plan);
-  const loader = new Connection(connection.url, key);
+  let loader = new Connection(connection.url, key);
+  let weight = 0;
   const deleted = new Set(contents.deleted_files);
   try {
     const ahead: FileRecord[] = [];
@@ -42,7 +52,10 @@ export async function loadArchive(
       } else if (isDue) {
         // The server notes this record as loaded, so those before it must have arrived.
         await sendSegments(loader, reader, ahead.splice(0));
+        if (restart && weight >= WEIGHT_PER_SERVER)
+          [loader, weight] = [new Connection(await restart(), key), 0];
         await withRetries(() => send(loader, reader, record));
+        weight += WEIGHTS[record.type];
       }
       progress("Loading", record.offset + record.bytes, bytes);
     }

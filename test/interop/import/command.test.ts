@@ -150,6 +150,34 @@ test("state groups are read from a database of their own", async () => {
   expect((await check(file, { database: null, databases })).moved).toEqual(moved);
 });
 
+test("nothing is lost when the server that loads a folder is replaced", async () => {
+  const [{ file, change }, data] = [await copySynapse(), `--data=${await newFolder()}`];
+  // One server loads the objects of a hundred users.
+  const names = Array.from({ length: 130 }, (_, nth) => `user${nth}`);
+  const fill = (table: string, cells: string) =>
+    change(
+      `INSERT INTO ${table} SELECT ${cells}
+       FROM (SELECT key, value, '@' || value || ':' || ? AS user_id FROM json_each(?))`,
+      "localhost",
+      JSON.stringify(names),
+    );
+  fill("users (name, creation_ts)", "user_id, 1");
+  fill("devices (user_id, device_id)", "user_id, 'PHONE'");
+  fill("access_tokens (id, user_id, device_id, token)", "1000 + key, user_id, 'PHONE', value");
+  fill(
+    "device_inbox (user_id, device_id, stream_id, message_json)",
+    "user_id, 'PHONE', 2, json_object('type', value, 'sender', user_id, 'content', json('{}'))",
+  );
+  expect(await run(file, data)).toMatchObject({ status: 0, stderr: "" });
+
+  await using server = await ServerProcess.start([data]);
+  for (const name of names) {
+    const headers = { Authorization: `Bearer ${name}` };
+    const response = await fetch(`${server.url}/_matrix/client/v3/sync`, { headers });
+    expect(await response.json()).toMatchObject({ to_device: { events: [{ type: name }] } });
+  }
+});
+
 /** Imports in a process of its own, which is killed when it first shows progress in a stage. */
 const KILLED_IMPORT = `
   const [modules, file, scratch, stage] = process.argv.slice(1);
