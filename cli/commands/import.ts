@@ -4,9 +4,10 @@ import { findDestination } from "../backup/destination.ts";
 import { progressBar } from "../backup/transfer.ts";
 import { connectionOptions } from "../client/connection.ts";
 import { readConfig } from "../import/frame/config.ts";
-import { checkSynapse, importSynapse } from "../import/import-synapse.ts";
+import { checkSynapse, type ImportOptions, importSynapse } from "../import/import-synapse.ts";
 import { summarise } from "../import/summary.ts";
-import { cacheDir } from "../toolchain/places.js";
+import { cacheDir, projectRoot } from "../toolchain/places.js";
+import { runWithToolchain } from "../toolchain/toolchain.js";
 import { parseArguments, printable } from "./command.ts";
 import { sayHowToStart } from "./restore.ts";
 
@@ -34,7 +35,16 @@ const OPTIONS = {
   "mas-config": { type: "string", multiple: true },
   scratch: { type: "string" },
   "database-target-mb": { type: "string" },
+  // Only for `convertInChild`.
+  "convert-only": { type: "boolean" },
 } as const;
+
+/** Node never gives back all the memory that converting took, and a folder's server needs the room. */
+function convertInChild(args: string[]): Promise<void> {
+  const main = path.join(projectRoot, "cli", "main.ts");
+  const command = [process.execPath, ...process.execArgv, main, "import", "--convert-only"];
+  return runWithToolchain([...command, ...args], process.cwd());
+}
 
 export async function run(args: string[], workingDir: string): Promise<void> {
   const { values, positionals } = parseArguments("import", args, OPTIONS);
@@ -44,7 +54,7 @@ export async function run(args: string[], workingDir: string): Promise<void> {
     );
   const target = values["database-target-mb"];
   const progress = progressBar();
-  const options = {
+  const options: ImportOptions = {
     scratch: path.resolve(workingDir, values.scratch ?? cacheDir),
     databaseTargetMb: target
       ? parseSetting("DATABASE_TARGET_MB", target, "--database-target-mb")
@@ -54,9 +64,17 @@ export async function run(args: string[], workingDir: string): Promise<void> {
   };
   const destination = values.check ? undefined : findDestination(values, workingDir);
   const config = readConfig(positionals, workingDir, values["mas-config"]);
+  if (values["convert-only"]) {
+    options.half = "convert";
+  } else if (typeof destination === "string") {
+    await convertInChild(args);
+    if (process.exitCode) return;
+    options.half = "load";
+  }
   const outcome = await (
     destination ? importSynapse(config, destination, options) : checkSynapse(config, options)
   ).finally(progress.clear);
+  if (options.half === "convert") return;
 
   for (const line of summarise(outcome, { isCheck: !destination })) console.log(printable(line));
   if (!destination)

@@ -21,6 +21,8 @@ export interface ImportOptions {
   scratch: string;
   databaseTargetMb?: number;
   startOver?: boolean;
+  /** Divides an import between two processes. The first keeps its archive, which the second finds. */
+  half?: "convert" | "load";
   progress: Progress;
 }
 
@@ -32,10 +34,10 @@ const remove = (folder: string): Promise<void> => fs.rm(folder, { recursive: tru
 /** A server holds several copies of the record that it is loading, and a local one is quick to call. */
 const LOCAL_RECORD_BYTES = 400_000;
 
-/** Lends a folder that has the same name on every run, and deletes it once `use` has succeeded. */
+/** Lends a folder that has the same name on every run, and deletes it once the work is done. */
 async function inOwnFolder<Result>(
   work: "check" | "import",
-  { config, scratch }: { config: SynapseConfig; scratch: string },
+  { config, scratch, half }: ImportOptions & { config: SynapseConfig },
   use: (folder: string) => Promise<Result>,
 ): Promise<Result> {
   const own = path.join(scratch, `myelin-${work}-${hashOf([config.serverName, config.files])}`);
@@ -43,7 +45,9 @@ async function inOwnFolder<Result>(
   const folder = path.join(own, "work");
   let isKept = false;
   try {
-    return await use(folder);
+    const result = await use(folder);
+    isKept = half === "convert";
+    return result;
   } catch (cause) {
     const { message } = cause as Error;
     if (/ENOSPC|disk is full/.test(message)) {
@@ -97,7 +101,7 @@ async function makeArchive(
   const fingerprint = await takeFingerprint();
   const placeOf = (name: string): string => path.join(folder, fingerprint, name);
   const [file, drafts, record] = [placeOf("archive"), placeOf("draft"), placeOf("outcome.json")];
-  if (options.startOver || !existsSync(file)) await remove(folder);
+  if ((options.startOver && options.half !== "load") || !existsSync(file)) await remove(folder);
 
   if (!existsSync(record)) {
     await fs.mkdir(drafts, { recursive: true });
@@ -131,7 +135,7 @@ export async function importSynapse(
     const { file, outcome } = await withSources(config, (sources) =>
       makeArchive(config, sources, { ...options, folder, recordBytes }),
     );
-    await loadFile({ file }, destination, options);
+    if (options.half !== "convert") await loadFile({ file }, destination, options);
     return outcome;
   });
 }
