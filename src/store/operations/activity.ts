@@ -37,7 +37,9 @@ const LAST_DAY = sql`(SELECT max(day) FROM activity)`;
 
 const COUNTED_TO = sql`coalesce((SELECT counted_to FROM activity ORDER BY day DESC LIMIT 1), 0)`;
 
-const NEXT_STOP = sql`min(${HEAD}, ${COUNTED_TO} + ${ACTIVITY_SPAN})`;
+/** A span begins at the next event, since a recovery or an import makes the stream leap by many spans. */
+const NEXT_STOP = sql`min(${HEAD}, ${ACTIVITY_SPAN} + coalesce(
+  (SELECT min(event_key) - 1 FROM events WHERE event_key > ${COUNTED_TO}), ${HEAD}))`;
 
 /**
  * The messages since the last count, by day. Event keys follow the stream, so only new events are

@@ -479,6 +479,8 @@ describe("the console", () => {
     const before = await today();
     await alice.send(roomId, "One");
     await server.runScheduled();
+    // As a recovery does.
+    await server.query("UPDATE stream SET position = position + 1000000");
     await alice.send(roomId, "Two");
     expect(await today()).toBe(before + 2);
     await server.runScheduled();
