@@ -20,8 +20,8 @@ export const upkeepRoutes: Route[] = [
     path: "/_myelin/admin/v1/overview",
     access: "admin",
     async handle({ server }) {
-      const { users, activeUsers, rooms, reports, storage, moved, search, problems, bill } =
-        await readOverview(server);
+      const overview = await readOverview(server);
+      const { users, activeUsers, rooms, reports, storage, search, problems, bill } = overview;
       return {
         users,
         active_users: activeUsers,
@@ -33,7 +33,8 @@ export const upkeepRoutes: Route[] = [
           limit_bytes: ADMIN_LIMITS.databaseBytes,
           months_left: monthsLeft(storage) ?? null,
         },
-        moved_history: moved,
+        moved_history: overview.moved,
+        moved_keys: overview.movedKeys,
         search: search
           ? {
               bytes: search.bytes,

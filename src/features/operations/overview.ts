@@ -35,7 +35,7 @@ export async function readOverview(server: Server): Promise<Overview> {
   const [status, stores] = await Promise.all([readStatus(server), readOtherStores(server)]);
   const bill = await estimateBill(server, status.activity, {
     d1Bytes: status.storage.bytes + (stores.search?.bytes ?? 0),
-    r2Bytes: stores.moved.bytes + (status.backups?.latest?.bytes ?? 0),
+    r2Bytes: stores.moved.bytes + stores.movedKeys.bytes + (status.backups?.latest?.bytes ?? 0),
   });
   return { ...status, ...stores, bill };
 }

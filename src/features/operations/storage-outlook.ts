@@ -3,6 +3,7 @@ import type { Server } from "../../core/server/server.ts";
 import { MEGABYTE } from "../../platform/limits/media.ts";
 import { ADMIN_LIMITS } from "../../platform/limits/operations.ts";
 import { logFailure } from "../../platform/log.ts";
+import { measureKeySegments } from "../../store/e2ee/key-segments.ts";
 import { readDatabaseBytes } from "../../store/operations/activity.ts";
 import { isOutOfMovableHistory, measureSegments } from "../../store/segments/segments.ts";
 import { describeIndex, type IndexSummary } from "../search/open-index.ts";
@@ -32,6 +33,8 @@ export interface Storage {
 export interface OtherStores {
   /** The history in R2, without the old versions of segments that are kept for a rollback. */
   moved: Record<"segments" | "events" | "bytes", number>;
+  /** The same for backed-up keys. */
+  movedKeys: Record<"segments" | "keys" | "bytes", number>;
   /** Undefined if the search database does not answer. */
   search: IndexSummary | undefined;
 }
@@ -62,14 +65,15 @@ function daysUntilFull(bytes: number, ceiling: number, activity: Activity): numb
 }
 
 export async function readOtherStores(server: Server): Promise<OtherStores> {
-  const [moved, search] = await Promise.all([
+  const [moved, movedKeys, search] = await Promise.all([
     measureSegments(server.db),
+    measureKeySegments(server.db),
     describeIndex(server).catch((error: unknown) => {
       logFailure("measuring the search index failed", error);
       return undefined;
     }),
   ]);
-  return { moved, search };
+  return { moved, movedKeys, search };
 }
 
 export async function readStorage(server: Server, activity: Activity): Promise<Storage> {

@@ -1,6 +1,8 @@
 // The runs of backed-up keys that have moved to R2. A row of backup_sessions replaces a segment's key
 // with the same IDs, and is always the better of the two.
+import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
 import { KEY_SEGMENT_LIMITS } from "../../platform/limits/segments.ts";
+import type { Database } from "../database/database.ts";
 import {
   each,
   guard,
@@ -12,6 +14,7 @@ import {
   sql,
   together,
 } from "../database/sql.ts";
+import { sumOver } from "../database/table-scans.ts";
 import { readContents } from "../segments/read.ts";
 import { segmentKeyOf } from "../segments/objects.ts";
 import type { WrittenObject } from "../segments/write.ts";
@@ -183,6 +186,16 @@ export const dropKeySegmentsWithin = (id: BackupId, scope: Scope): Query<boolean
 
 export const sweepKeySegments = (userKey: number): Query<boolean> =>
   drop(sql`backup_key IN ${keysOfDeleted(userKey)}`);
+
+export const measureKeySegments = (
+  db: Database,
+): Promise<Record<"segments" | "keys" | "bytes", number>> =>
+  sumOver(
+    db,
+    { from: sql`key_segments`, key: ["segment_key"], rows: 2 * PAGE_LIMITS.rowsScanned },
+    (slice) =>
+      sql`SELECT count(*) AS segments, total(live_count) AS keys, total(bytes) AS bytes FROM ${slice}`,
+  );
 
 export interface DescribedKeySegment {
   key: number;

@@ -16,6 +16,7 @@ import {
   untilRecovered,
 } from "../backup/archives.ts";
 import { ADMIN, registerAdmin } from "../moderation/admin.ts";
+import { signIn } from "../oauth/browser.ts";
 import { ageObjects, listFolders } from "../segments/stores.ts";
 import { key, ROOM, withBackup } from "./backups.ts";
 
@@ -242,6 +243,16 @@ test("the keys of a deleted version or a deactivated account leave R2 after 30 d
   await ageObjects(server, 2);
   expect(await left()).toEqual([]);
   expect(await deleted.create()).toBe("2");
+});
+
+test("the overview counts the keys that have moved", async () => {
+  await untilMoved(await filled(3));
+  const admin = await registerAdmin(server);
+  const [totals] = await server.query(`SELECT count(*) AS segments, sum(bytes) AS bytes,
+    (SELECT sum(moved) FROM key_backups) AS keys FROM key_segments`);
+  expect((await ok(admin.get("/_myelin/admin/v1/overview"))).moved_keys).toEqual(totals);
+  const { html } = await (await signIn(server, admin)).open("/admin");
+  expect(html).toContain(`for ${totals.keys.toLocaleString("en")} keys`);
 });
 
 test("a rollback gives back the keys of its time, wherever they were", async () => {

@@ -122,7 +122,7 @@ function describeSearch({ search }: Overview): string {
 }
 
 function Stores(overview: Overview): JSX.Element {
-  const { storage, moved, backups } = overview;
+  const { storage, moved, movedKeys, backups } = overview;
   const { bytes, targetBytes } = storage;
   return (
     <section>
@@ -135,6 +135,9 @@ function Stores(overview: Overview): JSX.Element {
             moved.events === 0
               ? "None yet"
               : `${formatBytes(moved.bytes)}, for ${plural(moved.events, "event")}`,
+          ...(movedKeys.segments > 0 && {
+            "Key backups in R2": `${formatBytes(movedKeys.bytes)}, for ${plural(movedKeys.keys, "key")}`,
+          }),
           "Room left": describeRoom(storage),
           "Search index": describeSearch(overview),
           ...(backups && {
@@ -148,7 +151,7 @@ function Stores(overview: Overview): JSX.Element {
       />
       <p class="muted">
         Above a <a href={TARGET_URL}>target</a> of {formatBytes(targetBytes)}, the hourly upkeep
-        moves the oldest history to R2, where it stays readable. See{" "}
+        moves backed-up keys and the oldest history to R2, where they stay readable. See{" "}
         <a href="/admin/storage">who stores the most</a>. <a href="/admin/media">Media</a> is
         counted apart.
       </p>
