@@ -56,7 +56,8 @@ export class Draft {
       prepare: (text: string) => ({ bind: (...values: Sql["values"]) => ({ text, values }) }),
       batch: async (statements: Sql[]) =>
         statements.map(({ text, values }) => ({
-          results: this.all(text, ...values),
+          // D1 gives plain objects, whereas those of node:sqlite have no prototype.
+          results: this.all<object>(text, ...values).map((row) => ({ ...row })),
           meta: { changes: this.count("SELECT changes()"), size_after: this.bytes },
         })),
     };

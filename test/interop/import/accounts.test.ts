@@ -210,7 +210,7 @@ const deliveries: Part = async ({ register, peer }) => {
   };
 };
 
-const keyBackups: Part = async ({ register }) => {
+const keyBackups: Part = async ({ admin, register }) => {
   const user = await register("keeper");
   const settings = {
     algorithm: "m.megolm_backup.v1.curve25519-aes-sha2",
@@ -231,6 +231,11 @@ const keyBackups: Part = async ({ register }) => {
     );
   }
   await user.call("DELETE", "/room_keys/version/2");
+  // More than one step of the mover takes, since the import's target sends them all to R2.
+  const sessions = Object.fromEntries(Array.from({ length: 1100 }, (_, n) => [`k${n}`, key]));
+  await user.call("PUT", "/room_keys/keys?version=1", {
+    rooms: { "!s:example.org": { sessions } },
+  });
   const isSame = await unchanged(() =>
     Promise.all(
       ["/room_keys/version", "/room_keys/keys?version=1"].map((path) => user.call("GET", path)),
@@ -238,6 +243,7 @@ const keyBackups: Part = async ({ register }) => {
   );
   return async () => {
     await isSame();
+    expect((await admin.call("GET", "/_myelin/admin/v1/overview")).moved_keys.keys).toBe(1101);
     expect(
       Number((await user.call("POST", "/room_keys/version", settings)).version),
     ).toBeGreaterThan(2);
@@ -470,7 +476,7 @@ test.for(["SQLite", "Postgres"])("what belongs to users moves from %s", async (e
   const file = join(site.synapse.directory, "homeserver.yaml");
   const options = JSON.parse(fs.readFileSync(file, "utf8"));
   fs.writeFileSync(file, JSON.stringify({ ...options, oidc_providers: providersAt(peer.name) }));
-  const { report } = await site.move();
+  const { report } = await site.move(["--database-target-mb=1"]);
 
   for (const check of checks) await check(report);
 });
