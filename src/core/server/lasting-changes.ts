@@ -9,13 +9,14 @@ import type { TokenLimits } from "../../store/auth/registration-tokens.ts";
 import type { Database } from "../../store/database/database.ts";
 import { known, type Query } from "../../store/database/sql.ts";
 import { advanceStream } from "../../store/database/stream.ts";
-import type { LastingChange } from "../../store/operations/deployment-memory.ts";
+import type { LastingChange, PublishedKeys } from "../../store/operations/deployment-memory.ts";
 import {
   findAccountAccess,
   findPublishedKeys,
   findRegistration,
   findReplacedLogin,
 } from "../../store/operations/lasting-changes.ts";
+import { findSigningKey, publicKeyOf } from "../../store/server/server.ts";
 import type { Server } from "./server.ts";
 
 type Storage = Placement & { db: Database };
@@ -74,6 +75,17 @@ export const rememberDelay = (server: Server, id: string, eventId?: EventId): Pr
 /** Call this after replacing the signing key. */
 export const rememberSigningKeys = (server: Storage): Promise<void> =>
   remember(server, findPublishedKeys());
+
+/** The keys that this deployment last published, if they have the database's current key as an old one. */
+export async function findLaterKeys(server: Storage): Promise<PublishedKeys | undefined> {
+  const [key, changes] = await Promise.all([
+    server.db.run(findSigningKey()),
+    deploymentStub(server).listChangesAfter(0),
+  ]);
+  const keys = changes.find((change) => change.kind === "keys");
+  const current = key && publicKeyOf(key);
+  return keys?.old.some(({ publicKey }) => publicKey === current) ? keys : undefined;
+}
 
 /** Call this after using a token of the operator's that works once. */
 export const rememberSpentToken = (server: Server, tokenHash: string): Promise<void> =>

@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import { fanOut } from "../../core/notifier/fan-out.ts";
 import { unknownToken } from "../../core/requester/authenticate.ts";
 import { recoverJob, renewEpoch } from "../../core/server/epoch.ts";
+import { findLaterKeys, rememberSigningKeys } from "../../core/server/lasting-changes.ts";
 import { claimDatabase } from "../../core/server/ownership.ts";
 import { exchangePosition } from "../../core/server/stream-head.ts";
 import {
@@ -33,6 +34,7 @@ import {
   putPart,
   startAssembly,
 } from "../../store/media/media-bucket.ts";
+import { replaceKeysAgain } from "../../store/operations/lasting-changes.ts";
 import {
   findRestoration,
   finishRestoration,
@@ -342,6 +344,8 @@ export async function finishRestore(
     await recoverJob.start(loader, undefined, { delayMs: deferredRecoveryMs });
     // This deployment may have had another database, whose stream had got further.
     await exchangePosition(loader);
+    // The archive's key may have been rotated since, because it had leaked.
+    const laterKeys = await findLaterKeys(loader);
     const operator = operatorOf({ name: restoration.serverName });
     const batch = db.batch([
       guardLoader(restoration.keyHash),
@@ -349,11 +353,13 @@ export async function finishRestore(
       putCounters(ending.counters),
       finishRestoration(randomToken(9)),
       ...MIGRATION_NAMES.filter((name) => !applied.includes(name)).map(applyMigration),
+      laterKeys ? replaceKeysAgain(laterKeys) : known(undefined),
       forgetEpochs(),
       renewEpoch(0),
       logAction(operator, { action: "Restored an archive", detail: restoration.archive }),
     ]);
     await unlessStale(batch, REPLACED);
+    if (laterKeys) await rememberSigningKeys(loader);
   }
   await recoverJob.start(loader, undefined, {
     delayMs: ending.defer_recovery ? deferredRecoveryMs : 0,

@@ -197,7 +197,7 @@ const finaliseAgain = (delays: readonly FinalisedDelay[]): Query<unknown> =>
  * key. The key that the rollback brought back may have leaked, and a later one may have been imported
  * by whoever the rollback is meant to undo.
  */
-function replaceKeysAgain({ current, old }: PublishedKeys): Query<unknown> {
+export function replaceKeysAgain({ current, old }: PublishedKeys): Query<unknown> {
   const keys = [...old, { ...current, expiredAt: Date.now() + KEY_HANDOVER_MS }];
   return together([
     inChunks(

@@ -26,10 +26,11 @@ export const findRestoration = (): Query<Restoration | undefined> =>
 
 /**
  * A new database in place of a lost one looks like a rollback, so a recovery may have given it the
- * latest accounts again. Those are locked, and have no devices.
+ * latest accounts again. Those are locked, and have no devices or data.
  */
 export const IS_EMPTY = sql`(NOT EXISTS (SELECT 1 FROM rooms) AND NOT EXISTS (SELECT 1 FROM devices)
-  AND NOT EXISTS (SELECT 1 FROM users WHERE NOT locked))`;
+  AND NOT EXISTS (SELECT 1 FROM users WHERE NOT locked) AND NOT EXISTS (SELECT 1 FROM key_backups)
+  AND NOT EXISTS (SELECT 1 FROM account_data) AND NOT EXISTS (SELECT 1 FROM media_usage))`;
 
 export const guardEmpty = (): Query<unknown> =>
   guard(sql`${IS_EMPTY} AND NOT EXISTS (SELECT 1 FROM restoration WHERE NOT finished)`);

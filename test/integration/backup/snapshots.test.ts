@@ -10,7 +10,15 @@ import { moveEverything, movedAmong, TINY_TARGET } from "../../support/history.t
 import { type Json, ok, path, type Server, slow, startServer } from "../../support/index.ts";
 import { expectFile, pathOf, upload } from "../media/requests.ts";
 import { ADMIN, registerAdmin, storeSetting } from "../moderation/admin.ts";
-import { dump, newFolder, restore, startEmptyServer, untilRecovered, verify } from "./archives.ts";
+import {
+  dump,
+  newFolder,
+  restore,
+  startEmptyServer,
+  takeBackup,
+  untilRecovered,
+  verify,
+} from "./archives.ts";
 import {
   snapshotsOf,
   startSnapshot,
@@ -140,6 +148,29 @@ test("one taken under load, with moved history, restores whole", slow, async () 
   expect(await load("not the set-up token")).toEqual(refusal("not this server's"));
   await expectWhole(server, async () => expect((await load(SETUP_TOKEN)).stderr).toBe(""));
   expect(await load(SETUP_TOKEN)).toEqual(refusal("set up already"));
+});
+
+test("a restore spares a locked account's keys, and undoes no rotation", slow, async () => {
+  const server = await startServer({ vars: { SETUP_TOKEN } });
+  const admin = await registerAdmin(server);
+  const backup = { algorithm: "m.megolm_backup.v1.curve25519-aes-sha2", auth_data: {} };
+  await ok(admin.post("/room_keys/version", backup));
+  const { file } = await takeBackup(server, admin.accessToken);
+  const published = () => ok(server.anonymous.get("/_matrix/key/v2/server"));
+  const leaked = (await published()).verify_keys;
+  await ok(admin.post("/_myelin/admin/v1/signing_key/rotate"));
+  const earlier = Object.keys({ ...leaked, ...(await published()).verify_keys });
+
+  await ok(admin.post("/logout/all"));
+  await server.query("UPDATE users SET locked = 1, admin = 0");
+  const load = () => restore(server, file, { token: SETUP_TOKEN });
+  await expect(load()).rejects.toThrow("not empty");
+
+  await loseDatabase(server);
+  await load();
+  const { verify_keys, old_verify_keys } = await published();
+  expect(Object.keys(old_verify_keys)).toEqual(expect.arrayContaining(earlier));
+  expect(Object.keys(verify_keys)).toEqual([expect.not.toBeOneOf(earlier)]);
 });
 
 test("one taken after a quiet day writes in proportion to what changed", slow, async () => {
