@@ -65,9 +65,14 @@ export const loadSnapshot = (
 /** Loading makes garbage so fast that workerd would let hundreds of megabytes of it gather. */
 const SMALL_HEAPS = "--optimize-for-size --max-semi-space-size=1 --heap-growing-percent=20";
 
-/** With any flag for V8, workerd warns that it has to compile its own scripts afresh. */
+/**
+ * With any flag for V8, workerd warns that it has to compile its own scripts afresh. Jobs that outlived
+ * a folder's database fail until it is loaded, and are tried again.
+ */
+const EXPECTED_LOGS = /bootstrap compile cache|"what":"job step failed"/;
+
 function showLog({ message }: { message: string }): void {
-  if (!message.includes("bootstrap compile cache")) console.error(message);
+  if (!EXPECTED_LOGS.test(message)) console.error(message);
 }
 
 /** A folder is given a server for as long as the loading takes. */
