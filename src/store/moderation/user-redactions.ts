@@ -47,8 +47,9 @@ export const insertUserRedaction = (id: string, request: RedactionRequest): Quer
         <= (SELECT max(redaction_key) FROM user_redactions) - ${KEPT_REDACTIONS}`.changes(),
   ]);
 
-export const findUserRedaction = (id: string): Query<UserRedaction | undefined> =>
-  sql`SELECT request, failures, finished FROM user_redactions WHERE redaction_id = ${id}`
+const findLatest = (condition: Sql): Query<UserRedaction | undefined> =>
+  sql`SELECT request, failures, finished FROM user_redactions WHERE ${condition}
+      ORDER BY redaction_key DESC LIMIT 1`
     .first<{ request: string; failures: string; finished: number }>()
     .map(
       (row) =>
@@ -58,6 +59,12 @@ export const findUserRedaction = (id: string): Query<UserRedaction | undefined> 
           finished: row.finished === 1,
         },
     );
+
+export const findUserRedaction = (id: string): Query<UserRedaction | undefined> =>
+  findLatest(sql`redaction_id = ${id}`);
+
+export const findLatestRedactionOf = (userId: UserId): Query<UserRedaction | undefined> =>
+  findLatest(sql`request ->> 'userId' = ${userId}`);
 
 export const updateUserRedaction = (
   id: string,

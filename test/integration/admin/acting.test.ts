@@ -6,6 +6,7 @@ import { download, upload } from "../media/requests.ts";
 import { ADMIN, registerAdmin } from "../moderation/admin.ts";
 import { type Browser, type Page, signIn, textOf } from "../oauth/browser.ts";
 import { conversation } from "../relations/conversation.ts";
+import { publicRoom } from "../rooms/requests.ts";
 
 const server = useServer({ federate: true });
 
@@ -124,6 +125,23 @@ describe("a report", () => {
     const read = async () => (await ok(alice.get(path`/rooms/${roomId}/event/${spam}`))).content;
     await expect.poll(read).toEqual({});
   });
+});
+
+test("a spammer's page shows their redaction under way, and then what it left", async () => {
+  const [alice, spammer] = await Promise.all([server.register("alice"), server.register("seller")]);
+  const muted = { power_level_content_override: { events_default: 50 } };
+  const { chunk } = await alice.messages(await publicRoom(alice, [spammer], muted));
+  const shown = async () => textOf(await browser.open(path`/admin/user?user_id=${spammer.userId}`));
+  expect(await shown()).not.toContain("Redacting");
+
+  const end = await server.meter.fault({ sql: /UPDATE user_redactions/, effect: "hold" });
+  await ok(admin.post(path`/_myelin/admin/v1/users/${spammer.userId}/remove_spammer`));
+  expect(await shown()).toContain("It is under way");
+  await end.untilHit();
+  await end.release();
+  await expect.poll(shown).toContain("It has finished");
+  expect(await shown()).toContain("1 item could not be removed");
+  expect((await shown()).replaceAll(" ", "")).toContain(chunk[0].event_id);
 });
 
 test("a restriction leads back to the report that it was made from", async () => {

@@ -196,7 +196,7 @@ export const userConfirmationPages = [
     form: z.object({}),
     async act({ userId }, { server, session }) {
       await removeSpammer(server, session, userId);
-      return "The spammer has been removed. Their messages are being redacted in the background.";
+      return "The spammer has been removed. Their messages are being redacted, and their page shows how that ends.";
     },
   }),
 ];

@@ -6,17 +6,21 @@ import {
   requireAccount,
   requireOpenAccount,
 } from "../../../features/moderation/users.ts";
+import {
+  findLatestRedactionOf,
+  type UserRedaction,
+} from "../../../store/moderation/user-redactions.ts";
 import { findUsage } from "../../../store/server/allowances.ts";
 import { type Device, listDevices } from "../../../store/users/devices.ts";
 import type { Account } from "../../../store/users/user-views.ts";
-import { Id } from "../../html/components.tsx";
+import { Id, Notice } from "../../html/components.tsx";
 import { localUrl } from "../../html/locations.ts";
 import { page } from "../../html/page.tsx";
 import { flag } from "../../http/schemas.ts";
 import { consoleView, inConsole } from "./frame.tsx";
-import { Action, Facts, reportUrl, Time, userUrl } from "./parts.tsx";
+import { Action, Facts, plural, reportUrl, Time, userUrl } from "./parts.tsx";
 import { UserLimits } from "./storage.tsx";
-import { Table } from "./table.tsx";
+import { PAGE_ROWS, Table } from "./table.tsx";
 import { parseUserId, reportId, typedText } from "./typed-ids.ts";
 import { AccountStatus } from "./users.tsx";
 
@@ -142,6 +146,26 @@ const ClosedAccount = ({ account }: { account: Account }): JSX.Element => (
   </>
 );
 
+function Redaction({ finished, failures }: UserRedaction): JSX.Element {
+  const left = Object.entries(failures);
+  return (
+    <section>
+      <h2>Redacting their messages</h2>
+      <p>{finished ? "It has finished." : "It is under way. Reload the page to see it end."}</p>
+      {left.length > 0 && (
+        <>
+          <Notice kind="warning">{plural(left.length, "item")} could not be removed.</Notice>
+          <Table
+            rows={left.slice(0, PAGE_ROWS)}
+            empty=""
+            columns={{ Item: ([what]) => <Id of={what} />, Reason: ([, why]) => why }}
+          />
+        </>
+      )}
+    </section>
+  );
+}
+
 export const userPages = [
   page({
     method: "GET",
@@ -150,9 +174,10 @@ export const userPages = [
     query: userQuery,
     async handle({ server, session, query }) {
       const account = await requireAccount(server, parseUserId(server, query.user_id));
-      const [devices, usage] = await server.db.batch([
+      const [devices, usage, redaction] = await server.db.batch([
         listDevices(account.userKey),
         findUsage(account.userId),
+        findLatestRedactionOf(account.userId),
       ]);
       const view = consoleView(
         "Users",
@@ -175,6 +200,7 @@ export const userPages = [
               isOwn={account.userId === session.userId}
             />
           )}
+          {redaction && <Redaction {...redaction} />}
           {!account.deactivated && <UserLimits server={server} account={account} usage={usage} />}
         </>,
       );
