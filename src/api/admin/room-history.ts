@@ -1,6 +1,6 @@
 // An admin's reads of any room's events.
 // https://element-hq.github.io/synapse/latest/admin_api/rooms.html
-import { asOverseer, fetchEvent } from "../../features/moderation/room-history.ts";
+import { asOverseer, fetchEvent, logReading } from "../../features/moderation/room-history.ts";
 import { readContext, readMessages } from "../../features/rooms/history.ts";
 import { jumpToDate } from "../../features/rooms/jump-to-date.ts";
 import { readHierarchy } from "../../features/search/hierarchy.ts";
@@ -16,8 +16,11 @@ export const roomHistoryRoutes = [
     path: "/_synapse/admin/v1/rooms/:roomId/messages",
     access: "admin",
     query: messagesQuery,
-    handle: ({ server, requester, params, query }) =>
-      readMessages(server, asOverseer(requester), params.roomId, query),
+    async handle({ server, requester, params, query }) {
+      const page = await readMessages(server, asOverseer(requester), params.roomId, query);
+      await logReading(server, requester, params.roomId);
+      return page;
+    },
   }),
 
   route({
@@ -25,8 +28,11 @@ export const roomHistoryRoutes = [
     path: "/_synapse/admin/v1/rooms/:roomId/context/:eventId",
     access: "admin",
     query: contextQuery,
-    handle: ({ server, requester, params, query }) =>
-      readContext(server, asOverseer(requester), params, query),
+    async handle({ server, requester, params, query }) {
+      const context = await readContext(server, asOverseer(requester), params, query);
+      await logReading(server, requester, params.roomId);
+      return context;
+    },
   }),
 
   route({

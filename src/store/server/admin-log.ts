@@ -1,3 +1,4 @@
+import { HOUR_MS } from "../../platform/durations.ts";
 import { localpartOf, type UserId } from "../../protocol/identifiers.ts";
 import { type Query, sql, together } from "../database/sql.ts";
 
@@ -5,6 +6,8 @@ import { type Query, sql, together } from "../database/sql.ts";
 const LOG_ENTRIES = 100_000;
 /** The target and the detail of a log entry are cut to this. */
 const LOG_TEXT_LENGTH = 1000;
+/** How many of the latest entries are searched for a repeat. */
+const RECENT_ENTRIES = 100;
 
 /** The admin who acts: the requester of an API call, or the session of a console page. */
 export interface Admin {
@@ -49,6 +52,13 @@ export const logAction = (admin: Admin, { action, target, detail }: AdminAction)
     sql`DELETE FROM admin_log
         WHERE entry_key <= (SELECT max(entry_key) FROM admin_log) - ${LOG_ENTRIES}`.changes(),
   ]);
+
+/** Whether the admin did the same to the same target in the last hour, by the latest entries. */
+export const isRecentlyLogged = (admin: Admin, { action, target }: AdminAction): Query<boolean> =>
+  sql`SELECT 1 FROM admin_log
+      WHERE entry_key > (SELECT max(entry_key) FROM admin_log) - ${RECENT_ENTRIES}
+        AND admin = ${admin.userId} AND action = ${action} AND target IS ${cut(target)}
+        AND logged_at > ${Date.now() - HOUR_MS}`.exists();
 
 /** The newest first. Only the oldest are ever deleted, so keys count the entries. */
 export const listLogEntries = (page: { from: number; limit: number }): Query<LogEntry[]> =>

@@ -239,6 +239,23 @@ describe("rooms", () => {
     expect(await admin.get(`${ADMIN}/v1/fetch_event/$none`)).toBeRefused(404, "M_NOT_FOUND");
   });
 
+  test("each way to read a room's messages is in the admin log, once for many reads", async () => {
+    const ways = [
+      (roomId: string) => path`/v1/rooms/${roomId}/messages`,
+      (roomId: string, eventId: string) => path`/v1/rooms/${roomId}/context/${eventId}`,
+      (_: string, eventId: string) => path`/v1/fetch_event/${eventId}`,
+    ];
+    for (const way of ways) {
+      const roomId = await alice.createRoom();
+      const url = way(roomId, await alice.send(roomId, "Private"));
+      await read(url);
+      await read(url);
+      expect(
+        await server.query("SELECT admin, action FROM admin_log WHERE target = ?", roomId),
+      ).toEqual([{ admin: admin.userId, action: "Read a room’s messages" }]);
+    }
+  });
+
   test("an admin sees the private rooms of a private space", async () => {
     const space = await alice.createRoom({ creation_content: { type: "m.space" } });
     const child = await alice.createRoom();

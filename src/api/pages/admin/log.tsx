@@ -16,7 +16,10 @@ export const logPages = [
         "Log",
         "Admin log",
         <>
-          <p class="muted">Every change that an admin has made, here or through the admin API.</p>
+          <p class="muted">
+            Every change that an admin has made, here or through the admin API, and each room whose
+            messages they have read through that API.
+          </p>
           <PagedTable
             request={request}
             from={from}
