@@ -95,7 +95,7 @@ export async function storeSettings(
 }
 
 /** An admin must keep a password that works, or a provider that they are linked to. */
-async function refuseLockOut(
+export async function refuseLockOut(
   { db, settings }: Server,
   admin: Admin,
   changes: Partial<Record<SettingName, string>>,

@@ -212,9 +212,8 @@ describe("with passwords off", () => {
     const form = await browser.open("/admin/setting?name=PASSWORDS");
     const save = (fields: Record<string, string>) => browser.submit(form, fields);
     const passwordLogin = () => server.anonymous.post("/login", passwordAuth(colleague));
-    expect((await save({ value: "false", confirmed: "true" })).html).toContain(
-      "could not sign in again",
-    );
+    for (const confirmed of ["false", "true"])
+      expect((await save({ value: "false", confirmed })).html).toContain("could not sign in again");
 
     await link(admin);
     const { title, html } = await save({ value: "false" });

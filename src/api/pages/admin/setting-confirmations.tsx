@@ -1,13 +1,14 @@
 // The confirmation pages that are shown before a setting is saved, if saving would lose something.
 import type { Child } from "hono/jsx";
 import type { Server } from "../../../core/server/server.ts";
-import type { Setting } from "../../../features/operations/settings.ts";
+import { refuseLockOut, type Setting } from "../../../features/operations/settings.ts";
 import { DAY_MS } from "../../../platform/durations.ts";
 import { digest } from "../../../platform/secrets.ts";
 import { parseSetting } from "../../../platform/settings.ts";
 import { listPasswordOnly } from "../../../store/auth/linked-identities.ts";
 import { measureUnusedFiles } from "../../../store/media/media-views.ts";
 import { countMessagesBefore } from "../../../store/moderation/message-counts.ts";
+import type { Admin } from "../../../store/server/admin-log.ts";
 import { Notice } from "../../html/components.tsx";
 import type { View } from "../../html/layout.tsx";
 import { confirmView } from "./frame.tsx";
@@ -56,12 +57,15 @@ export const askAboutOverwriting = (setting: Setting, value: string): View =>
 
 /** Asks only if passwords are turned off while some accounts have no other way in. */
 export async function askAboutPasswords(
-  { db, settings }: Server,
+  server: Server,
+  admin: Admin,
   setting: Setting,
   value: string,
 ): Promise<View | undefined> {
+  const { db, settings } = server;
   const { name } = setting;
   if (name !== "PASSWORDS" || !settings[name] || parseSetting(name, value)) return undefined;
+  await refuseLockOut(server, admin, { PASSWORDS: value });
   const issuers = settings.OIDC_PROVIDERS.map(({ issuer }) => issuer);
   const accounts = await listPasswordOnly(db, issuers);
   if (accounts.length === 0) return undefined;

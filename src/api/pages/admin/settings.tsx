@@ -165,7 +165,7 @@ export const settingsPages = [
         const question =
           !confirmed &&
           (askAboutCacheSize(server, setting, value) ??
-            (await askAboutPasswords(server, setting, value)) ??
+            (await askAboutPasswords(server, session, setting, value)) ??
             (await askAboutRetention(server, setting, value)));
         if (question) return question;
       }
