@@ -21,10 +21,12 @@ test("every command that the help lists explains itself", slow, async () => {
     "doctor",
     "backup",
     "restore",
+    "snapshot",
     "recover",
     "history",
     "import",
     "keys",
+    "token",
     "user",
   ]);
   for (const name of names) {

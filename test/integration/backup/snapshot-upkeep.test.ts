@@ -166,7 +166,8 @@ test("the console downloads one as an archive, and verifies it", slow, async () 
   expect((await stateOf(server)).damage).toMatch(/file content.* has changed/);
   await bucket.put(original, "Kept");
 
-  const [page] = await pagesHolding(server, "Treasured");
+  const [{ seed }] = await server.query("SELECT seed FROM signing_keys");
+  const [page] = await pagesHolding(server, seed);
   await bucket.put(page, "Decayed");
   const copying = backUp(connection, `${file}.damaged`, { progress() {}, snapshot: id });
   await expect(copying).rejects.toThrow(/page \w+ has changed/);
