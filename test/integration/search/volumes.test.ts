@@ -31,7 +31,15 @@ async function start(vars: Record<string, string>) {
 
 /** Adds messages a second apart that end now, each with "filler", "nKEY" and `words` words of its own. */
 async function addMessages(server: Server, user: User, roomId: string, count: number, words = 0) {
-  await copyMessages(server, [await user.send(roomId, "filler")], count);
+  const filler = await user.send(roomId, "filler");
+  // A job that is still at work would otherwise index the copies before they have their words.
+  const reads = await server.meter.fault({
+    binding: "DB",
+    from: /^(JOBS|JobObject)\./,
+    effect: "hold",
+    times: "always",
+  });
+  await copyMessages(server, [filler], count);
   const [{ head }] = await server.query("SELECT position AS head FROM stream");
   const own = " || ' ' || hex(randomblob(4))".repeat(words);
   await server.query(
@@ -49,6 +57,7 @@ async function addMessages(server: Server, user: User, roomId: string, count: nu
     head,
     roomId,
   );
+  await reads.release();
   return { first: `n${head - count + 1}x`, last: `n${head}x` };
 }
 
