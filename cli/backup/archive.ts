@@ -13,7 +13,8 @@ import { writeAt } from "./scratch.ts";
 
 const FIRST_LINE = /^myelin-archive (\d+)$/;
 const LONGEST_LINE = 2048;
-const CHUNK_BYTES = 1 << 20;
+/** Each chunk waits for the collector, so larger ones raise the peak of memory. */
+const CHUNK_BYTES = 64 * 1024;
 
 /** A range of the archive's bytes. */
 export interface Span {

@@ -20,7 +20,7 @@ export interface LoadOptions {
  * workerd's memory grows with each object that it opens, and more slowly with each record of rows.
  * So a local server is replaced once the records that it has loaded weigh this much.
  */
-const WEIGHT_PER_SERVER = 100;
+const WEIGHT_PER_SERVER = 50;
 const WEIGHTS = { objects: BACKUP_LIMITS.objectsPerRequest, rows: 1, file: 0, contents: 0 };
 
 /** Throws unless the token may begin a restore. The server checks that before it refuses the empty plan. */
