@@ -78,7 +78,6 @@ async function recordOutOfBandInvites({ id, pending, server }: WorkingRoom): Pro
     if (own === 0) continue;
     const notification = {
       key: event.key,
-      sender: event.pdu.sender,
       threadId: MAIN_TIMELINE,
       actions: outcomes.actions,
       outcome: 0,
@@ -111,7 +110,12 @@ function evaluate(
   }
   const { actions } = outcomes;
   if (actions.length === 0) return undefined;
-  return { key, sender: pdu.sender, threadId: evidentThread(pdu), actions, outcome, exceptions };
+  const notification = { key, threadId: evidentThread(pdu), actions, outcome, exceptions };
+  // After a rollback, our own events come back from other servers, and may lie on an old branch.
+  const isBuiltHere = room.pending.rows.some((row) => row.key === key && row.relay);
+  if (isBuiltHere) return { ...notification, sender: pdu.sender };
+  if (isLocal(room, pdu.sender)) exceptions[pdu.sender] = 0;
+  return notification;
 }
 
 /** The users whom an event names. The default rules treat all other users alike. */

@@ -25,7 +25,8 @@ export type Outcome = number;
  */
 export interface Notification {
   key: Slot;
-  sender: UserId;
+  /** Left out unless this server has just built the event, on the room's current state. */
+  sender?: UserId;
   /** Undefined if the thread must be found by following the event's relations. */
   threadId: string | undefined;
   actions: PushAction[][];
@@ -147,7 +148,7 @@ export const outcomeFor = (
  * its result can change long after the push rules were evaluated.
  */
 export function isShownTo(userKey: number, invited: Sql): Sql {
-  // Only another server's event can be on a branch of the room from before the user joined it.
+  // Only an event that was received can be on a branch of the room from before the user joined it.
   const wasVisibleBefore = sql`(e.visibility IN ('shared', 'world_readable')
     OR ${membershipBefore(sql`(SELECT user_id FROM users WHERE user_key = ${userKey})`)}
       IN ('join', iif(e.visibility = 'invited', 'invite', 'join')))`;

@@ -1,5 +1,6 @@
 // https://spec.matrix.org/v1.19/server-server-api/#checks-performed-on-receipt-of-a-pdu
 import { describe, expect, test } from "vitest";
+import { signingKeyFromSeed } from "../../../../src/protocol/signing.ts";
 import {
   ok,
   path,
@@ -124,6 +125,25 @@ test("a banned user cannot speak or rejoin on an old branch", async () => {
   expect(bodiesOf(await scrollBack(alice, room.id))).toEqual([]);
   expect((await state("m.room.member", bob)).body.membership).toBe("ban");
   expect(await extremities()).toEqual([ban.id]);
+});
+
+test("our own message that comes back on a branch from before a join is not that member's to count", async () => {
+  const { alice, peer, room, push, set } = await joined();
+  await push(set("m.room.history_visibility", { history_visibility: "joined" }));
+  const [early, late] = [await server.register("early"), await server.register("late")];
+  await ok(early.post(path`/rooms/${room.id}/join`, {}));
+  const prev = [await peer.untilEvent(await early.send(room.id, "Here"))];
+  await ok(late.post(path`/rooms/${room.id}/join`, {}));
+
+  // After a rollback, other servers still have the events that this one made in the lost time.
+  const [{ key_id, seed }] = await server.query("SELECT key_id, seed FROM signing_keys");
+  const key = signingKeyFromSeed(server.name, key_id, seed);
+  const lost = room.say("Lost", { sender: alice.userId, key, prev });
+  await push(lost);
+  const counts = [alice, early, late].map(
+    async (user) => (await user.sync()).rooms.join[room.id].unread_notifications.notification_count,
+  );
+  expect(await Promise.all(counts)).toEqual([0, 1, 0]);
 });
 
 test("a state key of 128 two-byte characters is rejected, and its child accepted", async () => {
