@@ -34,8 +34,10 @@ export class Graph {
   /** Parents that no server can get, because they are withheld or a rollback took them. */
   readonly #unseen = new Set<string>();
   readonly #confession: Confession;
+  readonly #version: string;
 
-  private constructor(confession: Confession) {
+  private constructor(confession: Confession, version: string) {
+    this.#version = version;
     this.#confession = confession;
   }
 
@@ -44,7 +46,7 @@ export class Graph {
     { roomId, version, lost }: { roomId: string; version: string; lost: ReadonlySet<string> },
     confession: Confession,
   ): Promise<Graph> {
-    const graph = new Graph(confession);
+    const graph = new Graph(confession, version);
     const found = new Map<string, Json>();
     for (const server of servers) {
       const gaps = await server.query(FRONTIERS, roomId);
@@ -73,12 +75,12 @@ export class Graph {
     const unseen = [...confession.withheld, ...lost.values().filter((id) => !found.has(id))];
     for (const id of unseen) graph.#unseen.add(id);
     const events = [...found.values()].sort((a, b) => a.pdu.depth - b.pdu.depth);
-    for (const event of events) await graph.#add(event, events, version);
+    for (const event of events) await graph.#add(event, events);
     return graph;
   }
 
   /** Each event is allowed where it stands, unless the dishonest peer has confessed otherwise. */
-  async #add(event: Json, events: Json[], version: string): Promise<void> {
+  async #add(event: Json, events: Json[]): Promise<void> {
     const { claims, invalid } = this.#confession;
     const claim = claims.get(event.id)?.filter(({ id }) => !invalid.has(id));
     const shown = event.pdu.prev_events.filter((id: string) => !this.#unseen.has(id));
@@ -89,12 +91,19 @@ export class Graph {
     const states = parents.map(({ after }) => after);
     const before: State =
       states.length > 1
-        ? await resolveWholeStates({ rules: findRoomRules(version), events, states })
+        ? await resolveWholeStates({ rules: findRoomRules(this.#version), events, states })
         : (states[0] ?? new Map(claim?.map((each) => [keyOf(each), each.id])));
     const setsState = event.pdu.state_key !== undefined && !invalid.has(event.id);
     const after = setsState ? new Map(before).set(keyOf(event), event.id) : before;
     const ancestors = new Set(parents.flatMap((parent) => [parent.id, ...parent.ancestors]));
     this.events.set(event.id, { ...event, ancestors, before, after });
+  }
+
+  /** Whether a state event would be in force, had its branch been merged with a later event's. */
+  async wouldWin(event: GraphEvent, { after }: GraphEvent): Promise<boolean> {
+    const [rules, events] = [findRoomRules(this.#version), [...this.events.values()]];
+    const state = await resolveWholeStates({ rules, events, states: [event.after, after] });
+    return state.get(keyOf(event)) === event.id;
   }
 
   isInvalid(eventId: string): boolean {

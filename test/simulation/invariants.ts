@@ -59,10 +59,12 @@ export function* delivered(graph: Graph, events: GraphEvent[], users: User[]): V
 /** Four changes of state, each resolved against a branch, add up to the lag at which it is stale. */
 const CHANGES_UNTIL_STALE = 4;
 
-/** Whether an event is another server's message, which the room's state has left far behind. */
-function isStale(graph: Graph, last: GraphEvent, server: Server, id: string): boolean {
-  const { pdu, ancestors } = graph.events.get(id)!;
-  if (pdu.state_key !== undefined || pdu.sender.endsWith(`:${server.name}`)) return false;
+/** Whether an event is another server's, sets no state that wins, and has been left far behind. */
+async function isStale(graph: Graph, last: GraphEvent, server: Server, id: string) {
+  const event = graph.events.get(id)!;
+  const { pdu, ancestors } = event;
+  if (pdu.sender.endsWith(`:${server.name}`)) return false;
+  if (pdu.state_key !== undefined && (await graph.wouldWin(event, last))) return false;
   const changes = [...last.ancestors.difference(ancestors)].filter(
     (other) => graph.events.get(other)?.pdu.state_key !== undefined,
   );
@@ -73,16 +75,16 @@ function isStale(graph: Graph, last: GraphEvent, server: Server, id: string): bo
  * Whatever the creator's server accepted is part of the room, so its last event must follow it. Only a
  * stale branch may be let go, and one on a false claim of state is stale from the start.
  */
-export function* merged(
+export async function* merged(
   graph: Graph,
   last: GraphEvent,
   server: Server,
   { claims }: Confession,
-): Violations {
+): AsyncGenerator<string> {
   for (const [id, { outcome }] of graph.copies.get(server)!) {
     if (claims.has(id)) continue;
     const isOrphan = outcome === "accepted" && id !== last.id && !last.ancestors.has(id);
-    if (isOrphan && !isStale(graph, last, server, id))
+    if (isOrphan && !(await isStale(graph, last, server, id)))
       yield `Orphaned: ${server.name} accepted ${short(id)}, but its last event does not follow it`;
   }
 }

@@ -379,7 +379,9 @@ export class Run {
       for (const server of this.#network.servers)
         this.#fail(invariants.oneWriter(graph, server, lost));
       this.#fail(invariants.nothingInvalid(graph, this.#peer.confession));
-      this.#fail(invariants.merged(graph, last, home, this.#peer.confession));
+      this.#fail(
+        await Array.fromAsync(invariants.merged(graph, last, home, this.#peer.confession)),
+      );
       this.#fail(invariants.sameState(`Misresolved: ${home.name}`, state, resolved));
       for (const reader of readers) this.#fail(invariants.readable(graph, inRoom, reader));
       this.#count("events acknowledged", acknowledged.length);
