@@ -1,6 +1,4 @@
 // Where a new archive goes: to a file or down a pipe, as it is or encrypted with age.
-import { randomBytes } from "node:crypto";
-import fs from "node:fs/promises";
 import { pipeline } from "node:stream/promises";
 import { Encrypter } from "age-encryption";
 import {
@@ -8,7 +6,7 @@ import {
   type RecordWriter,
   streamArchive,
 } from "../../src/features/operations/backup/record-writer.ts";
-import { createPrivate, fill, withFile } from "./scratch.ts";
+import { fill, writeWhole } from "./scratch.ts";
 
 /** Stands for standard output, or standard input, where a command takes a file. */
 export const PIPE = "-";
@@ -54,7 +52,6 @@ async function pump<Result>(
   return result as Result;
 }
 
-/** A file takes its name only once it is whole and on the disk. */
 export async function writeArchive<Result>(
   file: string,
   encrypter: Encrypter | undefined,
@@ -62,15 +59,5 @@ export async function writeArchive<Result>(
 ): Promise<Result> {
   if (file === PIPE)
     return pump(write, (chunks) => pipeline(chunks, process.stdout, { end: false }), encrypter);
-  const partial = `${file}.${randomBytes(4).toString("hex")}.partial`;
-  return withFile(createPrivate(partial), async (handle) => {
-    try {
-      const result = await pump(write, (chunks) => fill(handle, chunks), encrypter);
-      await handle.sync();
-      await fs.rename(partial, file);
-      return result;
-    } finally {
-      await fs.rm(partial, { force: true });
-    }
-  });
+  return writeWhole(file, (handle) => pump(write, (chunks) => fill(handle, chunks), encrypter));
 }

@@ -5,7 +5,7 @@ import path from "node:path";
 import type { Chunks } from "../../src/features/operations/backup/record-writer.ts";
 
 /** Creates a file that only its owner can read. */
-export const createPrivate = (name: string): Promise<FileHandle> =>
+const createPrivate = (name: string): Promise<FileHandle> =>
   fs.open(name, "wx+", 0o600).catch((cause: NodeJS.ErrnoException) => {
     throw new Error(`Cannot write in ${path.dirname(name)}: ${cause.code}`, { cause });
   });
@@ -25,6 +25,24 @@ export async function withFile<Result>(
 ): Promise<Result> {
   const file = await opening;
   return use(file).finally(() => file.close());
+}
+
+/** Writes a private file, which takes its name only once it is whole and on the disk. */
+export function writeWhole<Result>(
+  file: string,
+  write: (handle: FileHandle) => Promise<Result>,
+): Promise<Result> {
+  const partial = `${file}.${randomBytes(4).toString("hex")}.partial`;
+  return withFile(createPrivate(partial), async (handle) => {
+    try {
+      const result = await write(handle);
+      await handle.sync();
+      await fs.rename(partial, file);
+      return result;
+    } finally {
+      await fs.rm(partial, { force: true });
+    }
+  });
 }
 
 export async function writeAt(

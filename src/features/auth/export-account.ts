@@ -20,7 +20,7 @@ import { findAccount, listIdentitiesOf } from "../../store/users/user-views.ts";
 import { streamKeys } from "../e2ee/key-backup-download.ts";
 import { readBackup } from "../e2ee/key-backup-versions.ts";
 import { type LocalUser, withPushRules } from "../users/account-data.ts";
-import { type RoomTask, safeName, type Step } from "./export-steps.ts";
+import { type RoomTask, safeName, type Step, linesOf } from "./export-steps.ts";
 
 const README = `This is what one Matrix account has on its server.
 
@@ -41,9 +41,6 @@ const TASKS_PER_CALL = 200;
 
 const jsonEntry = (name: string, value: object): ZipPiece =>
   textEntry(name, `${JSON.stringify(value, undefined, 2)}\n`);
-
-const linesOf = (values: readonly object[]): string =>
-  values.map((value) => `${JSON.stringify(value)}\n`).join("");
 
 async function* listOf<Row>(
   pages: AsyncIterable<Row[]>,

@@ -38,6 +38,9 @@ export const safeName = (text: string): string =>
     .join("")
     .replace(/\.$/, "_");
 
+export const linesOf = (values: readonly object[]): string =>
+  values.map((value) => `${JSON.stringify(value)}\n`).join("");
+
 export interface RoomTask {
   roomId: RoomId;
   /** Where the last step stopped, and how many entries the room has so far. */
@@ -91,7 +94,7 @@ export async function exportRooms(
     let text = "";
     while (after && mayGoOn()) {
       const { lines, next } = await readLines(server, viewer, access, after);
-      const more = lines.map((line) => `${JSON.stringify(line)}\n`).join("");
+      const more = linesOf(lines);
       text += more;
       after = next;
       spent.pages++;
