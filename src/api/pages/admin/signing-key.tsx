@@ -62,8 +62,8 @@ export const signingKeyPages = [
               key, so that earlier events can still be verified. Nobody is signed out.
             </p>
             <Notice kind="warning">
-              Backups from before now hold the old key, and a restore would bring it back. Take a
-              new backup afterwards.
+              Backups from before now hold the old key, and restoring one on another deployment
+              would bring it back. Take a new backup afterwards.
             </Notice>
           </>
         ),
