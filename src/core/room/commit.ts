@@ -97,6 +97,7 @@ function headAfter(room: WorkingRoom, revision: string, position: number): RoomH
     revision,
     extremities,
     statePosition,
+    partialSince: room.partialSince && numberOf(room.partialSince),
     joinedCount,
     localJoined,
     hasSegments,

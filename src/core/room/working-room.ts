@@ -82,6 +82,8 @@ export interface Pending {
   servers: ServerChange[];
   joinedChange: number;
   invitedChange: number;
+  /** Set if the commit ends a partial state, which began at `since`. */
+  becameWhole: { since: number; position: Slot } | undefined;
   redactions: Redaction[];
   transactions: { transaction: Transaction; key: Slot }[];
   /** Receipts and fully read markers. */
@@ -108,6 +110,7 @@ const emptyPending = (): Pending => ({
   servers: [],
   joinedChange: 0,
   invitedChange: 0,
+  becameWhole: undefined,
   redactions: [],
   transactions: [],
   markers: [],
@@ -130,6 +133,8 @@ export class WorkingRoom {
   readonly hasSegments: boolean;
   extremities: readonly ForwardExtremity[];
   statePosition: Slot;
+  /** While the state lacks members, the position at which it was adopted. See partial-state.ts. */
+  partialSince: Slot | null;
   joinedCount: number;
   localJoined: number;
   /** The current state that has been loaded or changed. The next commit starts from it. */
@@ -163,6 +168,7 @@ export class WorkingRoom {
     this.hasNoTimeline = this.extremities.length === 0;
     this.hasSegments = room.head?.hasSegments ?? false;
     this.statePosition = room.head?.statePosition ?? 0;
+    this.partialSince = room.head?.partialSince ?? null;
     this.joinedCount = room.head?.joinedCount ?? 0;
     this.localJoined = room.head?.localJoined ?? 0;
     this.entries = room.entries;
@@ -173,7 +179,8 @@ export class WorkingRoom {
    * Whether our copy of the room is up to date: a local user is in it, or was the last to leave.
    */
   get isCurrent(): boolean {
-    return this.localJoined > 0 || (this.extremities.length > 0 && this.joinedCount === 0);
+    const isEmpty = this.joinedCount === 0 && this.partialSince === null;
+    return this.localJoined > 0 || (this.extremities.length > 0 && isEmpty);
   }
 
   /** Reads from D1 any of these pieces of current state that are not yet in `entries`. */

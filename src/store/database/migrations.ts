@@ -47,6 +47,7 @@ import keySegments from "../../../migrations/0046_key_segments.sql";
 import snapshots from "../../../migrations/0047_snapshots.sql";
 import ssoSessions from "../../../migrations/0048_sso_sessions.sql";
 import health from "../../../migrations/0049_health.sql";
+import partialState from "../../../migrations/0050_partial_state.sql";
 import { type Database, DatabaseError, violates } from "./database.ts";
 import { type Query, Sql, sql, together } from "./sql.ts";
 
@@ -100,6 +101,7 @@ export const MIGRATIONS: Record<string, string> = {
   "0047_snapshots.sql": snapshots,
   "0048_sso_sessions.sql": ssoSessions,
   "0049_health.sql": health,
+  "0050_partial_state.sql": partialState,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

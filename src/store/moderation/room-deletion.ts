@@ -43,7 +43,8 @@ export function emptyRoom(roomId: RoomId, revision: string): Query<unknown> {
     sql`DELETE FROM room_state WHERE room_key = ${room}
           AND type IN ('m.room.history_visibility', 'm.room.join_rules')`.changes(),
     sql`UPDATE rooms SET revision = ${revision}, extremities = '[]', state_position = 0,
-          event_position = 0, bump_position = 0, joined_count = 0, invited_count = 0, published = 0
+          event_position = 0, bump_position = 0, joined_count = 0, invited_count = 0, published = 0,
+          partial_since = NULL
         WHERE room_id = ${roomId}`.changes(),
   ]);
 }

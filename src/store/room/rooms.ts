@@ -26,10 +26,13 @@ export interface RoomHead {
   localJoined: number;
   /** Whether any of the room's history has moved. Every move renews the revision. */
   hasSegments: boolean;
+  /** While the state lacks members, the position at which it was adopted. */
+  partialSince: number | null;
 }
 
 export const findRoomHead = (roomId: RoomId): Query<RoomHead | undefined> =>
   sql`SELECT version, revision, extremities, state_position AS statePosition,
+        partial_since AS partialSince,
         joined_count AS joinedCount, ${localJoined(sql`rooms.room_key`)} AS localJoined,
         EXISTS (SELECT 1 FROM segments WHERE room_key = rooms.room_key) AS hasSegments
       FROM rooms WHERE room_id = ${roomId}`
