@@ -136,6 +136,7 @@ export class ReplyCheck {
         yield "was told of a room that its user is not in";
       return;
     }
+    if (!told.isListed && this.#rejoinedDuringRead(range)) return;
     yield* this.#checkTimeline(range);
     yield* this.#checkUnread(range);
     const { dialect, extensions } = this.#exchange.asked;
@@ -143,6 +144,20 @@ export class ReplyCheck {
     yield* this.#checkReceipts(range);
     yield* this.#checkFullyRead(range);
     yield* this.#checkTyping(range);
+  }
+
+  /**
+   * A /sync that reads D1 in several calls may find that the user has left a room and joined it again
+   * since its head. It leaves the room out, because the next reply has it whole, as after any join.
+   */
+  #rejoinedDuringRead({ room, upTo }: Range): boolean {
+    const { asked, d1Calls, endedAt } = this.#exchange;
+    if (asked.dialect === "sliding" || d1Calls <= 1) return false;
+    const later = room.state.filter(({ own, since }) => own && since > upTo);
+    const leftAt = Math.min(...later.flatMap(({ own, since }) => (own === "join" ? [] : since)));
+    const isRejoin = ({ position }: StoredEvent) =>
+      position > leftAt && later.some(({ own, since }) => own === "join" && since === position);
+    return room.events.some((event) => isRejoin(event) && event.sentAt <= endedAt);
   }
 
   /** Only D1 can tell of a change of state, such as a kick, or of a redaction or a gap. */
