@@ -32,7 +32,6 @@ function addPusher(run: Import, row: PusherRow): void {
   const { user_id: example, device_id, kind, enabled, ts, ...settings } = row;
   if (kind !== "http")
     return report.leaveOut(SUBJECT, "Myelin sends no notifications by email", example);
-  if (enabled === 0) return report.leaveOut(SUBJECT, "they are switched off", example);
   const deviceKey = findDevice(run, SUBJECT, row);
   if (!deviceKey) return;
   const url = readOrLeaveOut(
@@ -55,6 +54,7 @@ function addPusher(run: Import, row: PusherRow): void {
     device_key: deviceKey,
     profile_tag: row.profile_tag || null,
     lang: row.lang ?? "en",
+    enabled: enabled ?? 1,
     updated_at: ts,
     since: draft.nextPosition(),
   });

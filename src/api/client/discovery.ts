@@ -27,6 +27,8 @@ const UNSTABLE_FEATURES = {
   "org.matrix.msc3030": true,
   // The directory's filter by room type
   "org.matrix.msc3827.stable": true,
+  // Switching another session's pusher off and on
+  "org.matrix.msc3881": true,
   // Sliding sync
   "org.matrix.simplified_msc3575": true,
   // state_after in /sync

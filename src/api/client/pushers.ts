@@ -29,6 +29,8 @@ const settings = z.object({
   lang: z.string(),
   data: z.object({ url: z.string(), format: optional(z.string()) }),
   append: optional(z.boolean()),
+  "org.matrix.msc3881.enabled": optional(z.boolean()),
+  "org.matrix.msc3881.device_id": optional(z.string()),
 });
 
 export const pusherRoutes: Route[] = [
@@ -68,6 +70,8 @@ export const pusherRoutes: Route[] = [
         url: given.data.url,
         data: exactBody().data as JsonObject,
         append: given.append ?? false,
+        enabled: given["org.matrix.msc3881.enabled"],
+        deviceId: given["org.matrix.msc3881.device_id"],
       });
       return {};
     },

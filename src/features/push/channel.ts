@@ -62,7 +62,7 @@ export class PusherChannel implements Channel {
     if (!next) return false;
     const details = this.#takeInline(next.position) ?? (await this.#read(server, next.eventId));
     const pusher = details?.pusher;
-    if (pusher?.locked) {
+    if (pusher?.locked || pusher?.enabled === 0) {
       this.#queue.empty();
       return false;
     }

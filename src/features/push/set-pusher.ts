@@ -17,19 +17,22 @@ import { violates } from "../../store/database/database.ts";
 import { known } from "../../store/database/sql.ts";
 import {
   deleteOthersPushers,
+  type ListedPusher,
   listPushers,
-  type Pusher,
   type PusherSettings,
   putPusher,
 } from "../../store/push/pushers.ts";
 
 const NOTIFY_PATH = "/_matrix/push/v1/notify";
 
-interface PusherRequest extends Omit<PusherSettings, "data"> {
+interface PusherRequest extends Omit<PusherSettings, "data" | "enabled"> {
   url: string;
   data: JsonObject;
   /** If true, other users' pushers with the same app ID and pushkey are kept. */
   append: boolean;
+  /** The switch of MSC3881, and the device whose pusher the client takes this to be. */
+  enabled: boolean | undefined;
+  deviceId: string | undefined;
 }
 
 export async function setPusher(
@@ -38,7 +41,13 @@ export async function setPusher(
   request: PusherRequest,
 ): Promise<void> {
   checkGatewayUrl(server, request.url);
-  const pusher = { ...request, data: JSON.stringify(request.data) };
+  const pusher = {
+    ...request,
+    data: JSON.stringify(request.data),
+    enabled: Number(request.enabled ?? true),
+    // A session that switches another's pusher does not take it over.
+    keepsDevice: request.enabled !== undefined && request.deviceId !== requester.deviceId,
+  };
   const newId = randomToken(12);
   const [, , before, pusherId] = await server.db
     .batch([
@@ -75,7 +84,7 @@ function checkGatewayUrl({ settings }: Server, text: string): void {
 }
 
 /** A pusher as its user and an admin are shown it. */
-export const presentPusher = (pusher: Pusher): object => ({
+export const presentPusher = (pusher: ListedPusher): object => ({
   kind: "http",
   app_id: pusher.appId,
   pushkey: pusher.pushkey,
@@ -84,4 +93,6 @@ export const presentPusher = (pusher: Pusher): object => ({
   profile_tag: pusher.profileTag ?? undefined,
   lang: pusher.lang,
   data: parseJson(pusher.data),
+  "org.matrix.msc3881.enabled": pusher.enabled === 1,
+  "org.matrix.msc3881.device_id": pusher.deviceId,
 });

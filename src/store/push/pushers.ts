@@ -19,6 +19,8 @@ export interface PusherSettings extends PusherAddress {
   lang: string;
   /** The pusher's `data`, as a JSON object. */
   data: string;
+  /** 0 if the pusher is switched off (MSC3881), and otherwise 1. */
+  enabled: number;
 }
 
 export interface Pusher extends PusherSettings {
@@ -29,13 +31,18 @@ export interface Pusher extends PusherSettings {
 
 const COLUMNS = sql`pusher_id AS pusherId, user_key AS userKey, app_id AS appId, pushkey,
   app_display_name AS appDisplayName, device_display_name AS deviceDisplayName,
-  profile_tag AS profileTag, lang, data, updated_at AS updatedAt`;
+  profile_tag AS profileTag, lang, data, enabled, updated_at AS updatedAt`;
 
 const at = ({ appId, pushkey }: PusherAddress): Sql =>
   sql`app_id = ${appId} AND pushkey = ${pushkey}`;
 
-export const listPushers = (userKey: number): Query<Pusher[]> =>
-  sql`SELECT ${COLUMNS} FROM pushers WHERE user_key = ${userKey} ORDER BY app_id, pushkey`.all();
+export interface ListedPusher extends Pusher {
+  deviceId: string;
+}
+
+export const listPushers = (userKey: number): Query<ListedPusher[]> =>
+  sql`SELECT ${COLUMNS}, (SELECT device_id FROM devices WHERE device_key = pushers.device_key) AS deviceId
+      FROM pushers WHERE user_key = ${userKey} ORDER BY app_id, pushkey`.all();
 
 /** A pusher, with what decides whether it may be sent anything. The flags are 0 or 1. */
 export interface OwnedPusher extends Pusher {
@@ -57,32 +64,35 @@ export const findPusher = (pusherId: string): Query<OwnedPusher | undefined> =>
 
 /**
  * Saves a pusher and returns its ID, which is `newId` unless it already existed. It fails the batch
- * as `stale` if the user has too many. A new pusher changes the server's version, which is how
- * rooms learn that their cached lists of pushers are out of date.
+ * as `stale` if the user has too many. Adding or switching a pusher changes the server's version,
+ * which is how rooms learn that their cached lists of pushers are out of date.
  */
 export function putPusher(
   { userKey, deviceKey }: { userKey: number; deviceKey: number },
-  pusher: PusherSettings,
+  pusher: PusherSettings & { keepsDevice: boolean },
   { newId, newVersion }: { newId: string; newVersion: string },
 ): Query<string | undefined> {
   return together([
+    sql`UPDATE server SET version = ${newVersion} WHERE NOT EXISTS (
+          SELECT 1 FROM pushers
+          WHERE ${at(pusher)} AND user_key = ${userKey} AND enabled = ${pusher.enabled})`.changes(),
     sql`INSERT INTO pushers (pusher_id, user_key, device_key, app_id, pushkey, app_display_name,
-          device_display_name, profile_tag, lang, data, updated_at, since)
+          device_display_name, profile_tag, lang, data, enabled, updated_at, since)
         SELECT ${newId}, user_key, device_key, ${pusher.appId}, ${pusher.pushkey},
           ${pusher.appDisplayName}, ${pusher.deviceDisplayName}, ${pusher.profileTag}, ${pusher.lang},
-          ${pusher.data}, ${Date.now()}, ${HEAD}
+          ${pusher.data}, ${pusher.enabled}, ${Date.now()}, ${HEAD}
         FROM devices WHERE device_key = ${deviceKey}
         ON CONFLICT (app_id, pushkey, user_key) DO UPDATE SET
-          (device_key, app_display_name, device_display_name, profile_tag, lang, data, updated_at)
-          = (excluded.device_key, excluded.app_display_name, excluded.device_display_name,
-            excluded.profile_tag, excluded.lang, excluded.data, excluded.updated_at)
+          (app_display_name, device_display_name, profile_tag, lang, data, enabled, updated_at)
+          = (excluded.app_display_name, excluded.device_display_name, excluded.profile_tag,
+            excluded.lang, excluded.data, excluded.enabled, excluded.updated_at),
+          device_key = iif(${pusher.keepsDevice}, device_key, excluded.device_key),
+          since = iif(enabled, since, excluded.since)
         RETURNING pusher_id`.first<{ pusher_id: string }>(),
     guard(
       sql`(SELECT count(*) FROM pushers WHERE user_key = ${userKey}) <= ${PUSHER_LIMITS.pushersPerUser}`,
     ),
-    sql`UPDATE server SET version = ${newVersion}
-        WHERE EXISTS (SELECT 1 FROM pushers WHERE pusher_id = ${newId})`.changes(),
-  ]).map(([row]) => row?.pusher_id);
+  ]).map(([, row]) => row?.pusher_id);
 }
 
 export const deletePusher = (userKey: number, address: PusherAddress): Query<unknown> =>
@@ -107,7 +117,8 @@ export interface RoomPusher {
 }
 
 /**
- * Lists the pushers of a room's members, and of users whose membership changed after a position.
+ * Lists the enabled pushers of a room's members, and of users whose membership changed after a
+ * position.
  */
 export const listRoomPushers = (roomId: RoomId, after: number): Query<Remainder<RoomPusher[]>> =>
   listForMembers<RoomPusher | (Omit<RoomPusher, "pusherId"> & { pusherId: null })>(
@@ -115,5 +126,5 @@ export const listRoomPushers = (roomId: RoomId, after: number): Query<Remainder<
     (slice) => sql`
       SELECT pusher_id AS pusherId, p.since, m.user_key AS userKey, membership, position,
         joined_since AS joinedSince, (SELECT user_id FROM users WHERE user_key = p.user_key) AS userId
-      FROM ${slice} AS m LEFT JOIN pushers AS p ON p.user_key = m.user_key`,
+      FROM ${slice} AS m LEFT JOIN pushers AS p ON p.user_key = m.user_key AND p.enabled`,
   ).map((remainder) => async (db) => (await remainder(db)).filter((row) => row.pusherId !== null));

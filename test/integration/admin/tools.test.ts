@@ -134,7 +134,11 @@ describe("users", () => {
     const names = { app_display_name: "App", device_display_name: "Phone", lang: "en" };
     const pusher = { kind: "http", app_id: "app", pushkey: "key", data, ...names };
     await ok(user.post("/pushers/set", pusher));
-    expect(await of("pushers")).toEqual({ pushers: [pusher], total: 1 });
+    const msc3881 = {
+      "org.matrix.msc3881.enabled": true,
+      "org.matrix.msc3881.device_id": user.deviceId,
+    };
+    expect(await of("pushers")).toEqual({ pushers: [{ ...pusher, ...msc3881 }], total: 1 });
 
     await ok(user.put(path`/user/${user.userId}/account_data/org.example.a`, { n: 1 }));
     await ok(

@@ -56,6 +56,21 @@ test("a locked account is pushed nothing, not even what was queued, until it is 
   await expect.poll(pushed).toEqual(["Afterwards"]);
 });
 
+test("a pusher that is switched off is not pushed what was on its way", async () => {
+  const { user, roomId, pusher, say, pushed } = await scene();
+  await ok(user.post("/pushers/set", pusher));
+  const fault = await server.meter.fault({ sql: /WHERE pusher_id =/, effect: "hold" });
+  await admin.send(roomId, "Queued");
+  await fault.untilHit();
+  await ok(user.post("/pushers/set", { ...pusher, "org.matrix.msc3881.enabled": false }));
+  await fault.release();
+  await server.meter.settle();
+
+  await ok(user.post("/pushers/set", pusher));
+  await say("Afterwards");
+  await expect.poll(pushed).toEqual(["Afterwards"]);
+});
+
 test("a new login on a device ends its pusher, and a refresh does not", async () => {
   const { user, pusher, say, pushed } = await scene();
   const request = { type: "m.login.password", user: user.userId, password: user.password };

@@ -30,6 +30,13 @@ const pusherFor = (url: string, fields: object = {}, data: object = {}) => ({
 
 const pushersOf = async (user: User) => (await ok(user.get("/pushers"))).pushers;
 
+/** A pusher as it is listed once a device has set it. */
+const listed = (pusher: object, { deviceId }: User, enabled = true) => ({
+  ...pusher,
+  "org.matrix.msc3881.enabled": enabled,
+  "org.matrix.msc3881.device_id": deviceId,
+});
+
 /** Gives a user a pusher with a gateway of its own. */
 async function addPusher(user: User, data: object = {}) {
   const gateway = new Listener();
@@ -68,10 +75,12 @@ describe("setting pushers", () => {
     const alice = await server.register("alice");
     const pusher = pusherFor(url, { profile_tag: "tag" }, { default_payload: { aps: { n: 1 } } });
     await ok(alice.post("/pushers/set", pusher));
-    expect(await pushersOf(alice)).toEqual([pusher]);
+    expect(await pushersOf(alice)).toEqual([listed(pusher, alice)]);
 
     await ok(alice.post("/pushers/set", { ...pusher, lang: "cy", profile_tag: null }));
-    expect(await pushersOf(alice)).toEqual([{ ...pusher, lang: "cy", profile_tag: undefined }]);
+    expect(await pushersOf(alice)).toEqual([
+      listed({ ...pusher, lang: "cy", profile_tag: undefined }, alice),
+    ]);
 
     const { app_id, pushkey } = pusher;
     await ok(alice.post("/pushers/set", { kind: null, app_id, pushkey }));
@@ -84,10 +93,10 @@ describe("setting pushers", () => {
     await ok(alice.post("/pushers/set", pusher));
     await ok(bob.post("/pushers/set", { ...pusher, kind: null }));
     await ok(bob.post("/pushers/set", { ...pusher, append: true }));
-    expect(await pushersOf(alice)).toEqual([pusher]);
+    expect(await pushersOf(alice)).toEqual([listed(pusher, alice)]);
 
     await ok(bob.post("/pushers/set", pusher));
-    expect([await pushersOf(alice), await pushersOf(bob)]).toEqual([[], [pusher]]);
+    expect([await pushersOf(alice), await pushersOf(bob)]).toEqual([[], [listed(pusher, bob)]]);
   });
 
   test("a bad pusher is refused, and so is one too many", async () => {
@@ -106,6 +115,7 @@ describe("setting pushers", () => {
     ];
     for (const fields of [
       { kind: "email" },
+      { "org.matrix.msc3881.enabled": "no" },
       { pushkey: "é".repeat(257) },
       { app_id: "a".repeat(65) },
       ...urls.map((each) => ({ data: { url: each } })),
@@ -129,7 +139,7 @@ describe("setting pushers", () => {
     const identifier = { type: "m.id.user", user: alice.userId };
     const auth = { type: "m.login.password", identifier, password: alice.password };
     await ok(alice.post("/account/password", { auth, new_password: alice.password }));
-    expect(await pushersOf(alice)).toEqual([own]);
+    expect(await pushersOf(alice)).toEqual([listed(own, alice)]);
 
     await ok(alice.post("/account/deactivate", { auth }));
     expect(await server.query("SELECT * FROM pushers WHERE pushkey = ?", own.pushkey)).toEqual([]);
@@ -175,6 +185,35 @@ describe("pushing", () => {
         devices: [{ ...device, pushkey: short.pusher.pushkey, data: { format: "event_id_only" } }],
       },
     ]);
+  });
+
+  test("another session switches a pusher off and on, and does not take it over", async () => {
+    const { alice, bob: phone, roomId } = await conversation();
+    const { pusher, pushes, untilPush } = await addPusher(phone);
+    const desktop = await phone.login();
+    const { unstable_features } = await ok(desktop.get("/_matrix/client/versions"));
+    expect(unstable_features["org.matrix.msc3881"]).toBe(true);
+    const before = await alice.send(roomId, "Before");
+    await untilPush(before);
+
+    await ok(desktop.post("/pushers/set", listed(pusher, phone, false)));
+    expect(await pushersOf(desktop)).toEqual([listed(pusher, phone, false)]);
+    await read(desktop, roomId, await alice.send(roomId, "Read while it is off"));
+    await alice.send(roomId, "Unread while it is off");
+    await server.meter.settle();
+
+    await ok(desktop.post("/pushers/set", { ...pusher, "org.matrix.msc3881.enabled": true }));
+    await ok(desktop.post("/logout", {}));
+    const after = await alice.send(roomId, "After");
+    await untilPush(after);
+    expect(pushes.map(({ event_id }) => event_id)).toEqual([before, after]);
+
+    // An app that is installed again keeps its pushkey, and sets it from a new session.
+    const reinstalled = await phone.login();
+    await ok(reinstalled.post("/pushers/set", listed(pusher, reinstalled, false)));
+    expect(await pushersOf(phone)).toEqual([listed(pusher, reinstalled, false)]);
+    await ok(phone.post("/pushers/set", pusher));
+    expect(await pushersOf(phone)).toEqual([listed(pusher, phone)]);
   });
 
   test("push rules decide what is pushed, and how urgently", async () => {
