@@ -20,6 +20,7 @@ import { pushersListener } from "../features/push/plan-pushes.ts";
 import { pushRulesHook } from "../features/push/record-notifications.ts";
 import { guestAccessHook } from "../features/rooms/guest-access.ts";
 import { relationsHook } from "../features/rooms/record-relations.ts";
+import { stickyEventsHook } from "../features/rooms/record-sticky-events.ts";
 import type { Env } from "../platform/bindings.ts";
 import type { Refusal } from "../protocol/errors.ts";
 import type { RoomId } from "../protocol/identifiers.ts";
@@ -34,6 +35,7 @@ const COMMIT_HOOKS: readonly CommitHook[] = [
   relationsHook,
   pushRulesHook,
   guestAccessHook,
+  stickyEventsHook,
 ];
 
 /**

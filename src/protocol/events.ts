@@ -1,5 +1,5 @@
 import type { EventId, RoomId, UserId } from "./identifiers.ts";
-import type { JsonObject } from "./json.ts";
+import { isJsonObject, type Json, type JsonObject } from "./json.ts";
 
 /** Signatures by signer, then by key ID. */
 export type Signatures = Record<string, Record<string, string>>;
@@ -18,6 +18,8 @@ export type UnsignedPdu = {
   state_key?: string;
   content: JsonObject;
   redacts?: EventId;
+  /** From another server this may be anything. `stickyDurationOf` reads it. */
+  msc4354_sticky?: Json;
   origin_server_ts: number;
   depth: number;
   prev_events: EventReference[];
@@ -45,6 +47,24 @@ export const prevEventIds = (pdu: Pick<Pdu, "prev_events">): EventId[] =>
 
 export const authEventIds = (pdu: Pick<Pdu, "auth_events">): EventId[] =>
   pdu.auth_events.map(referencedId);
+
+export const LONGEST_STICKY_MS = 3_600_000;
+
+/** https://github.com/matrix-org/matrix-spec-proposals/pull/4354 */
+export function stickyDurationOf({
+  msc4354_sticky: sticky,
+}: Pick<Pdu, "msc4354_sticky">): number | undefined {
+  const duration = isJsonObject(sticky) ? sticky.duration_ms : undefined;
+  const isValid = typeof duration === "number" && Number.isInteger(duration) && duration >= 0;
+  return isValid ? Math.min(duration, LONGEST_STICKY_MS) : undefined;
+}
+
+/** How much longer an event is sticky, or 0. A time in the future counts as the present. */
+export function stickyMsLeft(pdu: Pick<Pdu, "msc4354_sticky" | "origin_server_ts">): number {
+  const duration = stickyDurationOf(pdu);
+  if (!duration) return 0;
+  return Math.max(0, duration - Math.max(0, Date.now() - pdu.origin_server_ts));
+}
 
 export interface StateKey {
   type: string;

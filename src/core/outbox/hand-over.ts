@@ -28,6 +28,8 @@ export interface OutboxItem {
   /** For a server: an event of ours that was redacted at this position, perhaps by another server. */
   redacts?: EventId;
   edu?: OutgoingEdu;
+  /** For a server: it may lack sticky events of ours from up to this position. */
+  missedSticky?: true;
   /**
    * For an application service that encrypts: users who may have started or stopped sharing a room
    * with it.

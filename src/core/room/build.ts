@@ -20,14 +20,15 @@ import type { Draft } from "./writes.ts";
 
 /** The fields of an event that its sender chooses. */
 export type Intent = Pick<Pdu, "type" | "sender" | "state_key" | "content" | "redacts"> &
-  Partial<Pick<Pdu, "origin_server_ts">>;
+  Partial<Pick<Pdu, "origin_server_ts" | "msc4354_sticky">>;
 
-export const intentOf = ({ sender, type, stateKey, content, sentAt }: Draft): Intent => ({
+export const intentOf = ({ sender, type, stateKey, content, sentAt, stickyMs }: Draft): Intent => ({
   type,
   sender,
   state_key: stateKey,
   content: parseJsonObject(content),
   origin_server_ts: sentAt,
+  ...(stickyMs !== undefined && { msc4354_sticky: { duration_ms: stickyMs } }),
 });
 
 /** The state that adding an ordinary event reads, whatever the room's version. */
@@ -105,6 +106,7 @@ export async function addEvent(room: WorkingRoom, intent: Intent): Promise<Store
   const { name, signingKey } = room.server;
   // A former server of our name may have left a join in the state for a user who had no account here.
   const repeats =
+    !intent.msc4354_sticky &&
     current?.pdu.sender === intent.sender &&
     signaturesBy(current.pdu, name).has(signingKey.keyId) &&
     canonicalJson(current.pdu.content) === canonicalJson(intent.content);

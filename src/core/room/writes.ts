@@ -12,15 +12,20 @@ import type { Payer } from "../../store/server/allowances.ts";
 import type { UnverifiedEventPoint } from "../../store/timeline/gaps.ts";
 import type { Unapproved } from "./policy.ts";
 
+export interface Timing {
+  /** The time that a bridge gives an event, in place of the present. */
+  sentAt?: number;
+  /** How long the event is sticky. */
+  stickyMs?: number;
+}
+
 /** An event that a local user wants to send. */
-export interface Draft {
+export interface Draft extends Timing {
   sender: UserId;
   type: string;
   stateKey?: string;
   /** As JSON text, since the exact form of a number does not survive RPC. */
   content: string;
-  /** The time that a bridge gives it, in place of the present. */
-  sentAt?: number;
 }
 
 export type MembershipAction =

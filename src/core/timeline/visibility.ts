@@ -1,7 +1,12 @@
 // The only path from stored events to a client: `see` parses each event for a viewer, `isVisible`
 // applies history visibility, and `toClientEvent` formats it.
 import { notFound } from "../../protocol/errors.ts";
-import { isMembership, type Membership } from "../../protocol/events.ts";
+import {
+  isMembership,
+  type Membership,
+  stickyDurationOf,
+  stickyMsLeft,
+} from "../../protocol/events.ts";
 import { matchesFilter, type RoomEventFilter } from "../../protocol/filters.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import type { JsonObject } from "../../protocol/json.ts";
@@ -185,6 +190,7 @@ function formatPdu(
   unsigned: JsonObject,
 ): ClientEvent {
   const { type, sender, state_key, origin_server_ts, content } = pdu;
+  const stickyMs = stickyDurationOf(pdu);
   const event = {
     type,
     sender,
@@ -194,6 +200,10 @@ function formatPdu(
     event_id: id,
     room_id: roomId,
     unsigned,
+    ...(stickyMs !== undefined && {
+      msc4354_sticky: { duration_ms: stickyMs },
+      unsigned: { ...unsigned, msc4354_sticky_duration_ttl_ms: stickyMsLeft(pdu) || undefined },
+    }),
   };
   if (type !== "m.room.redaction") return event;
   // Version 11 moved `redacts` into the content. Clients look in either place, so fill both.

@@ -8,6 +8,7 @@ import { HOUR_MS } from "../../platform/durations.ts";
 import { ROOM_FEDERATION_LIMITS } from "../../platform/limits/federation.ts";
 import { logFailure } from "../../platform/log.ts";
 import { randomLetters } from "../../platform/random.ts";
+import type { RoomId } from "../../protocol/identifiers.ts";
 import { RemoteError } from "../../remote/errors.ts";
 import { sendTransaction } from "../../remote/transactions.ts";
 import { known } from "../../store/database/sql.ts";
@@ -22,6 +23,7 @@ import { listUsersSharingWith } from "../../store/room/shared-servers.ts";
 import { latestDeviceListEdus } from "../e2ee/device-list-edus.ts";
 import { InlinePduCache } from "./inline-pdus.ts";
 import { LongOutage } from "./long-outage.ts";
+import { MissedStickyEvents } from "./missed-sticky-events.ts";
 
 /** The size of a transaction stays under the megabyte that reverse proxies allow by default. */
 const TRANSACTION_BYTES = 900_000;
@@ -65,6 +67,7 @@ export class ServerChannel implements Channel {
   readonly #storage: SyncKvStorage;
   readonly #queue: ServerQueue;
   readonly #longOutage: LongOutage;
+  readonly #missedSticky: MissedStickyEvents;
   readonly #inlinePdus = new InlinePduCache();
   /**
    * The most items in a transaction. Each refusal halves it, until the refused item is sent alone.
@@ -76,6 +79,7 @@ export class ServerChannel implements Channel {
     this.#storage = storage.kv;
     this.#queue = new ServerQueue(storage.sql);
     this.#longOutage = new LongOutage(destination, storage.kv);
+    this.#missedSticky = new MissedStickyEvents(destination, storage.kv);
   }
 
   get #pending(): PendingTransaction | undefined {
@@ -83,14 +87,21 @@ export class ServerChannel implements Channel {
   }
 
   accept(handOver: HandOver): boolean {
+    const { roomId } = handOver;
     const kept = this.#pending?.pdus ?? [];
     for (const item of takeNew(this.#storage, handOver)) {
       const { position, eventId, edu } = item;
       this.#inlinePdus.note(item);
-      if (eventId) this.#queue.addPdu(handOver.roomId, { position, eventId }, kept);
+      if (eventId) this.#addPdu(roomId, { position, eventId }, kept);
+      if (item.missedSticky) this.#missedSticky.note({ roomId, after: 0, upTo: position });
       if (edu) this.#queue.addEdu(edu, { followsPdus: true });
     }
-    return handOver.items.some(({ eventId, edu }) => eventId ?? edu);
+    return handOver.items.some(({ eventId, edu, missedSticky }) => eventId ?? edu ?? missedSticky);
+  }
+
+  #addPdu(roomId: RoomId, pdu: Omit<QueuedPdu, "place">, kept: number[]): void {
+    const dropped = this.#queue.addPdu(roomId, pdu, kept);
+    if (dropped) this.#missedSticky.note({ roomId, after: dropped - 1, upTo: dropped });
   }
 
   acceptEdus(edus: readonly OutgoingEdu[]): boolean {
@@ -109,9 +120,15 @@ export class ServerChannel implements Channel {
       : { server: cached };
     const sent = await this.#sendTransaction(server);
     if (!sent && this.#storage.get(STUCK_KEY)) this.#storage.delete(STUCK_KEY);
-    if (!this.#longOutage.isActive) return sent || this.#repeatDeviceLists(server);
-    for (const handOver of await this.#longOutage.catchUp(server)) this.accept(handOver);
-    return true;
+    if (this.#longOutage.isActive) {
+      for (const handOver of await this.#longOutage.catchUp(server)) this.accept(handOver);
+      return true;
+    }
+    // Missed sticky events wait until the server keeps up, or a full queue would drop them again.
+    const queuedSticky =
+      !this.#queue.firstPdus(pdusPerTransaction)[pdusPerTransaction - 1] &&
+      (await this.#missedSticky.queueNext(server, (roomId, pdu) => this.#addPdu(roomId, pdu, [])));
+    return sent || queuedSticky || this.#repeatDeviceLists(server);
   }
 
   async onFailure(server: Server, outageMs: number): Promise<void> {

@@ -1,4 +1,4 @@
-import type { HandOver } from "../../core/outbox/hand-over.ts";
+import type { HandOver, OutboxItem } from "../../core/outbox/hand-over.ts";
 import type { Server } from "../../core/server/server.ts";
 import { DELIVERY_LIMITS } from "../../platform/limits/delivery.ts";
 import { aclAllows } from "../../protocol/server-acl.ts";
@@ -19,7 +19,8 @@ interface Progress {
 
 /**
  * Tracks a server's long outage, during which rooms queue nothing for it. On its return the server
- * is sent each room's newest event and the receipts that it missed, and it fetches the gap itself.
+ * is sent each room's newest event, and the receipts and sticky events that it missed. It fetches the
+ * rest itself.
  */
 export class LongOutage {
   readonly #destination: string;
@@ -63,7 +64,7 @@ export class LongOutage {
     const receiptsIn = Map.groupBy(receipts, ({ roomKey }) => roomKey);
     return rooms
       .filter(({ acl }) => aclAllows(acl, this.#destination))
-      .map(({ roomId, roomKey, newest }) => {
+      .map(({ roomId, roomKey, newest, joinedAt, hasSticky }) => {
         // A receipt may be for an event in the gap, so all of them follow the newest event.
         const following = (receiptsIn.get(roomKey) ?? []).map((each) =>
           receiptItem(roomId, {
@@ -71,7 +72,10 @@ export class LongOutage {
             position: Math.max(each.position, newest?.position ?? 0),
           }),
         );
-        return { roomId, epoch, items: newest ? [newest, ...following] : following };
+        const sticky: OutboxItem[] = hasSticky
+          ? [{ position: newest?.position ?? joinedAt, missedSticky: true }]
+          : [];
+        return { roomId, epoch, items: [...(newest ? [newest] : []), ...sticky, ...following] };
       });
   }
 }

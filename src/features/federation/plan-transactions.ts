@@ -43,6 +43,8 @@ async function planTransactions(server: Server, range: RoomRange): Promise<Slice
   const isAllowed = (destination: string): boolean => !denied.has(destination);
 
   const addressed: [string, OutboxItem][] = await planPresenceForNewServers(server, range);
+  for (const { serverName, since, missedSticky } of joinedRanges)
+    if (missedSticky) addressed.push([serverName, { position: since, missedSticky: true }]);
   for (const { position, eventId, type, sender, turnedAway, relay, json, ...event } of events) {
     const redacts = event.redacts ?? undefined;
     const destinations = new Set(presentAt(position));

@@ -2,7 +2,7 @@ import { writeAndWake } from "../../core/notifier/write-and-wake.ts";
 import { countInvites } from "../../core/quotas/invites.ts";
 import { isReserved } from "../../core/requester/appservice-namespaces.ts";
 import { submitWrite } from "../../core/room/submit.ts";
-import type { MembershipAction } from "../../core/room/writes.ts";
+import type { MembershipAction, Timing } from "../../core/room/writes.ts";
 import type { Server } from "../../core/server/server.ts";
 import { logFailure } from "../../platform/log.ts";
 import { forbidden, MatrixError, matrixError, notFound } from "../../protocol/errors.ts";
@@ -51,7 +51,7 @@ export interface MembershipChange {
   target: UserId;
   content?: JsonObject;
   transaction?: Transaction;
-  sentAt?: number;
+  timing?: Timing;
   /** Servers that may be in the room, for when this one is not. */
   via?: string[];
   /** For changes that the server makes in a user's name. */
@@ -110,7 +110,7 @@ async function sendMemberEvent(
     sender,
     type: "m.room.member",
     stateKey: target,
-    sentAt: change.sentAt,
+    ...change.timing,
     content: JSON.stringify({ ...profiles?.get(target), ...content, membership }),
   };
   const rateLimited = !change.exemptFromLimits;

@@ -1,6 +1,7 @@
 // https://github.com/matrix-org/matrix-spec-proposals/pull/4140
 import type { Requester } from "../../core/requester/authenticate.ts";
 import { checkNotSelfDefeating } from "../../core/room/build.ts";
+import type { Timing } from "../../core/room/writes.ts";
 import type { Server } from "../../core/server/server.ts";
 import { DELAY_LIMITS } from "../../platform/limits/calls.ts";
 import { randomToken } from "../../platform/random.ts";
@@ -25,7 +26,7 @@ export interface DelayRequest {
   stateKey?: string;
   content: JsonObject;
   delayMs: number;
-  sentAt: number | undefined;
+  timing: Timing;
   /** The path of a request that has a transaction ID, in parts. */
   transaction?: readonly string[];
 }
@@ -43,7 +44,7 @@ export const findEarlierDelay = (
 export async function scheduleEvent(
   server: Server,
   requester: Requester,
-  { transaction, stateKey, sentAt, ...request }: DelayRequest,
+  { transaction, stateKey, timing, ...request }: DelayRequest,
 ): Promise<string> {
   const { userId, userKey } = requester;
   const content = JSON.stringify(request.content);
@@ -65,7 +66,8 @@ export async function scheduleEvent(
     userKey,
     content,
     stateKey: stateKey ?? null,
-    sentAt: sentAt ?? null,
+    sentAt: timing.sentAt ?? null,
+    stickyMs: timing.stickyMs ?? null,
   };
   const [isNew, , earlier, membership, next] = await server.db.batch([
     insertDelay(delay, requestHash),

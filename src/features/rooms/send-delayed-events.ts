@@ -52,7 +52,7 @@ async function send(server: Server, { event, sender }: DueEvent): Promise<EventI
     roomId,
     type,
     txnId,
-    sentAt: event.sentAt ?? undefined,
+    timing: { sentAt: event.sentAt ?? undefined, stickyMs: event.stickyMs ?? undefined },
     content: parseJsonObject(event.content),
   };
   const eventId = await (stateKey === null

@@ -1,7 +1,7 @@
 import type { Requester } from "../../core/requester/authenticate.ts";
 import { confirmCaller } from "../../core/requester/check-caller.ts";
 import { submitWriteFor } from "../../core/room/submit.ts";
-import type { WriteResult } from "../../core/room/writes.ts";
+import type { Timing, WriteResult } from "../../core/room/writes.ts";
 import type { Server } from "../../core/server/server.ts";
 import { badJson, invalidParam, userSuspended } from "../../protocol/errors.ts";
 import { type EventId, isEventId, isUserId, type RoomId } from "../../protocol/identifiers.ts";
@@ -13,25 +13,24 @@ interface EventToSend {
   roomId: RoomId;
   type: string;
   content: JsonObject;
-  /** The timestamp that an application service gives the event, with `?ts=`. */
-  sentAt?: number;
+  timing?: Timing;
 }
 
 export function sendMessageEvent(
   server: Server,
   requester: Requester,
-  { roomId, type, content, sentAt, txnId }: EventToSend & { txnId: string },
+  { roomId, type, content, timing, txnId }: EventToSend & { txnId: string },
 ): Promise<WriteResult> {
   const endpoint = `send/${type}`;
   if (type === "m.room.redaction") {
     const target = content.redacts;
     if (!isEventId(target)) throw badJson("A redaction needs the ID of an event in redacts");
-    return redactEvent(server, requester, { roomId, target, content, sentAt, txnId, endpoint });
+    return redactEvent(server, requester, { roomId, target, content, timing, txnId, endpoint });
   }
   if (requester.suspended) throw userSuspended();
   return submitWriteFor(server, requester, roomId, {
     kind: "event",
-    draft: { sender: requester.userId, type, content: JSON.stringify(content), sentAt },
+    draft: { sender: requester.userId, type, content: JSON.stringify(content), ...timing },
     transaction: { deviceKey: requester.deviceKey, endpoint, txnId },
     rateLimited: true,
   });
@@ -48,7 +47,7 @@ export const redactEvent = (
       sender: requester.userId,
       type: "m.room.redaction",
       content: JSON.stringify(redaction.content),
-      sentAt: redaction.sentAt,
+      ...redaction.timing,
     },
     target: redaction.target,
     byServerAdmin: requester.admin,
@@ -70,7 +69,7 @@ export async function sendStateEvent(
     stateKey,
     txnId,
     content,
-    sentAt,
+    timing,
   }: EventToSend & { stateKey: string; txnId?: string },
 ): Promise<WriteResult> {
   const { userId: sender, deviceKey } = requester;
@@ -86,7 +85,7 @@ export async function sendStateEvent(
       target: stateKey,
       transaction,
       content,
-      sentAt,
+      timing,
     });
   }
   if (type === "m.room.canonical_alias" && stateKey === "") {
@@ -95,7 +94,7 @@ export async function sendStateEvent(
   }
   return submitWriteFor(server, requester, roomId, {
     kind: "event",
-    draft: { sender, type, stateKey, content: JSON.stringify(content), sentAt },
+    draft: { sender, type, stateKey, content: JSON.stringify(content), ...timing },
     transaction,
     rateLimited: true,
   });

@@ -93,7 +93,17 @@ export function streamSections(
 
 function formatRoom(
   request: SyncRequest,
-  { plan, timeline, state, moreState, summary, receipts, earlierReceipts, unread }: RoomUpdate,
+  {
+    plan,
+    timeline,
+    state,
+    moreState,
+    summary,
+    receipts,
+    earlierReceipts,
+    unread,
+    sticky,
+  }: RoomUpdate,
   { accountData, typing }: { accountData: readonly AccountDataEvent[]; typing?: JsonObject },
 ): FormattedRoom["body"] | undefined {
   const { roomId, recountPosition } = plan.room;
@@ -117,6 +127,7 @@ function formatRoom(
     data.length > 0 ||
     ephemeral.length > 0 ||
     earlier ||
+    sticky ||
     isRecounted;
   if (isJoined && !hasNews) return undefined;
 
@@ -133,10 +144,11 @@ function formatRoom(
     account_data: { events: data },
     summary,
   };
-  if (!moreState && !earlier) return body;
+  if (!moreState && !earlier && !sticky) return body;
   return streamObject({
     ...body,
     [request.stateField]: streamObject({ events: streamEvents(events, moreState, format) }),
+    msc4354_sticky: sticky && streamObject({ events: streamEvents([], sticky, format) }),
     ...(earlier && {
       ephemeral: streamObject({ events: streamArray(withEarlierReceipts(earlier, ephemeral)) }),
     }),

@@ -17,6 +17,7 @@ import type { RoomCache } from "./room-cache.ts";
 import { readRoomGroups, roomsPerCall } from "./room-groups.ts";
 import type { FirstRead } from "./section.ts";
 import { chooseState, readStateRows } from "./state.ts";
+import { listDueStickyEvents, notYetSent, readStickyEvents } from "./sticky-events.ts";
 import {
   buildTimeline,
   readLargeTimeline,
@@ -42,9 +43,11 @@ export interface RoomUpdate extends ReceiptUpdate {
    */
   accountData: AccountDataEvent[] | undefined;
   unread: UnreadCount[];
+  /** The sticky events that the timeline lacks, if any. They are read as the reply is sent. */
+  sticky: AsyncIterable<SeenEvent> | undefined;
 }
 
-type RoomEvents = Omit<RoomUpdate, keyof ReceiptUpdate | "unread">;
+type RoomEvents = Omit<RoomUpdate, keyof ReceiptUpdate | "unread" | "sticky">;
 
 /** Yields the rooms in the order of their plans, reading a few calls ahead of the caller. */
 export async function* readRooms(
@@ -65,15 +68,20 @@ export async function* readRooms(
             cache?.noteUnread(room.roomId, unread.get(room.roomKey) ?? NOTHING_UNREAD);
           return unread;
         }),
+        listDueStickyEvents(request, { head: firstRead.head, plans }),
       ]),
   });
-  for await (const [update, [receipts, unread]] of rooms) {
+  for await (const [update, [receipts, unread, sticky]] of rooms) {
     const { roomId, roomKey } = update.plan.room;
+    const due = sticky.get(roomKey);
+    const { ignored } = firstRead;
+    const lacking = due ? notYetSent(due, { timelines: [update.timeline], ignored }) : [];
     yield {
       ...update,
       receipts: [],
       ...receipts.get(roomId),
       unread: unread.get(roomKey)?.counts ?? [],
+      sticky: lacking.length > 0 ? readStickyEvents(request, lacking) : undefined,
     };
   }
 }

@@ -1,6 +1,7 @@
 import { type Bundler, readBundles, readFirstBundles } from "../../core/timeline/aggregations.ts";
 import { formatHistoryToken, justBefore } from "../../core/timeline/tokens.ts";
 import { passesFilter, see, type SeenEvent, seeTimeline } from "../../core/timeline/visibility.ts";
+import { stickyMsLeft } from "../../protocol/events.ts";
 import { known, type Query, together } from "../../store/database/sql.ts";
 import { TooMuch } from "../../store/timeline/bounded-reads.ts";
 import type { Reader } from "../../store/timeline/child-groups.ts";
@@ -93,15 +94,16 @@ export const timelineOptionsOf = (request: SyncRequest): TimelineOptions => ({
 /**
  * Selects from rooms' news the rows that `readLatestRows` would give. It returns undefined if D1
  * must be read: news has no whole PDUs, and none of the aggregations that a limited timeline needs.
+ * A sticky event that the filter leaves out is read from D1 too.
  */
 export function selectFromNews(request: SyncRequest, news: LatestRows): LatestRows | undefined {
   const { limit, filter, withSenders } = timelineOptionsOf(request);
   const { userId, wantsWholePdus } = viewerOf(request);
   const selected: LatestRows = { events: new Map(), senders: new Map(), cut: news.cut };
   for (const [roomId, views] of news.events) {
-    const events = views
-      .map((view) => see(view, userId))
-      .filter((seen) => passesFilter(seen, filter));
+    const all = views.map((view) => see(view, userId));
+    const events = all.filter((seen) => passesFilter(seen, filter));
+    if (all.some((seen) => stickyMsLeft(seen.pdu) > 0 && !events.includes(seen))) return undefined;
     if (events.length > (wantsWholePdus ? 0 : limit)) return undefined;
     const senders = new Set(events.map(({ pdu }) => pdu.sender as string));
     const members = withSenders ? (news.senders.get(roomId) ?? []) : [];

@@ -28,6 +28,7 @@ export const EXPIRED_ROWS: Record<string, (now: number) => Sql> = {
   "login tokens": (now) => sql`login_tokens WHERE expires_at <= ${now}`,
   guesses: (now) => sql`guesses WHERE full_at <= ${now}`,
   "space walks": (now) => sql`space_walks WHERE expires_at <= ${now}`,
+  "sticky events": (now) => sql`sticky_events WHERE expires_at <= ${now}`,
   "OAuth consents": (now) => sql`oauth_consents WHERE expires_at <= ${now}`,
   "OAuth device codes": (now) =>
     sql`oauth_device_codes WHERE expires_at <= ${now - expiredTokenMs}`,

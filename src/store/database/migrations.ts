@@ -49,6 +49,7 @@ import ssoSessions from "../../../migrations/0048_sso_sessions.sql";
 import health from "../../../migrations/0049_health.sql";
 import partialState from "../../../migrations/0050_partial_state.sql";
 import pusherSwitch from "../../../migrations/0051_pusher_switch.sql";
+import stickyEvents from "../../../migrations/0052_sticky_events.sql";
 import { type Database, DatabaseError, violates } from "./database.ts";
 import { type Query, Sql, sql, together } from "./sql.ts";
 
@@ -104,6 +105,7 @@ export const MIGRATIONS: Record<string, string> = {
   "0049_health.sql": health,
   "0050_partial_state.sql": partialState,
   "0051_pusher_switch.sql": pusherSwitch,
+  "0052_sticky_events.sql": stickyEvents,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

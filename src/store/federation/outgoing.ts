@@ -7,6 +7,7 @@ import { keyOfRoom } from "../room/commit.ts";
 import { bytesOf, jsonOf } from "../room/event-json.ts";
 import { parsePdu } from "../room/events.ts";
 import { inForce, NOW } from "../room/room-state.ts";
+import { stickyNow } from "../room/sticky-events.ts";
 import { ignoreUnreadable, readEachLocated } from "../segments/read.ts";
 import { locateIds } from "../segments/segments.ts";
 import { isInLongOutage } from "./long-outages.ts";
@@ -55,6 +56,8 @@ export interface ServerJoinedRange {
   serverName: string;
   since: number;
   until: number;
+  /** 1 if the server joined in the range, and events of ours are sticky. */
+  missedSticky: number;
 }
 
 export interface Outgoing {
@@ -77,6 +80,9 @@ const aclOf = (roomKey: Sql): Sql => sql`(
     stateKey: sql`''`,
     at: sql`${NOW}`,
   })})`;
+
+const ownStickyEvents = (roomKey: Sql): Sql =>
+  sql`${stickyNow(roomKey)} AND e.relay AND ${serverOf(sql`s.sender`)} = ${OUR_NAME}`;
 
 const contentOf = (json: string | null | undefined): JsonObject | undefined =>
   json ? parsePdu(json).content : undefined;
@@ -127,6 +133,7 @@ export function readOutgoing({ roomId, after, upTo }: RoomRange): Query<Outgoing
       AND NOT EXISTS (SELECT 1 FROM room_servers WHERE room_key = e.room_key
         AND server_name = ${serverOf(sql`e.sender`)} AND until >= ban.position)`;
   const any = sql`(EXISTS (SELECT 1 FROM ${events}) OR EXISTS (SELECT 1 FROM ${receipts}))`;
+  const hasSticky = sql`(SELECT sticky_until > ${Date.now()} FROM rooms WHERE room_id = ${roomId})`;
   const slice = sql`ORDER BY position LIMIT ${DELIVERY_LIMITS.itemsPerSlice}`;
   const membershipAt = (at: Sql): Sql => sql`(SELECT membership FROM room_state AS s
     WHERE ${inForce({ roomKey: sql`e.room_key`, type: sql`e.type`, stateKey: sql`e.state_key`, at })})`;
@@ -145,10 +152,30 @@ export function readOutgoing({ roomId, after, upTo }: RoomRange): Query<Outgoing
       SELECT e.event_key AS position, ban.event_id AS eventId, e.sender AS userId
       FROM ${bans} ORDER BY e.event_key LIMIT ${DELIVERY_LIMITS.itemsPerSlice}`.all<UnsentBan>(),
     joinedRanges: sql`
-      SELECT server_name AS serverName, since, until FROM room_servers AS rs
-      WHERE room_key = iif(${any}, ${roomKey}, NULL) AND until > ${after} AND since <= ${upTo}
-        AND NOT ${isInLongOutage(sql`rs.server_name`)}`.all<ServerJoinedRange>(),
+      SELECT server_name AS serverName, since, until,
+        iif(since > ${after}, EXISTS (SELECT 1 FROM ${ownStickyEvents(roomKey)}), 0) AS missedSticky
+      FROM room_servers AS rs
+      WHERE room_key = iif(${any} OR ${hasSticky}, ${roomKey}, NULL)
+        AND until > ${after} AND since <= ${upTo} AND NOT ${isInLongOutage(sql`rs.server_name`)}`.all<ServerJoinedRange>(),
     acl: sql`SELECT ${aclOf(roomKey)} AS json WHERE ${any} OR EXISTS (SELECT 1 FROM ${bans})`
+      .first<{ json: string | null }>()
+      .map((row) => contentOf(row?.json)),
+  });
+}
+
+/** Our first sticky events in a range, if a server is in the room, and the room's ACL. */
+export function readOwnStickyEvents(
+  serverName: string,
+  { roomId, after, upTo }: RoomRange,
+  limit: number,
+): Query<{ events: { position: number; eventId: EventId }[]; acl: JsonObject | undefined }> {
+  const roomKey = sql`(SELECT room_key FROM room_servers
+    WHERE room_key = ${keyOfRoom(roomId)} AND server_name = ${serverName} AND joined > 0)`;
+  return together({
+    events: sql`SELECT s.position, e.event_id AS eventId FROM ${ownStickyEvents(roomKey)}
+                  AND s.position > ${after} AND s.position <= ${upTo}
+                ORDER BY s.position LIMIT ${limit}`.all<{ position: number; eventId: EventId }>(),
+    acl: sql`SELECT ${aclOf(roomKey)} AS json`
       .first<{ json: string | null }>()
       .map((row) => contentOf(row?.json)),
   });
@@ -159,6 +186,8 @@ export interface MissedRoom {
   roomId: RoomId;
   /** The newest event that was the server's to receive, if there is one. */
   newest: { position: number; eventId: EventId } | undefined;
+  joinedAt: number;
+  hasSticky: number;
   acl: JsonObject | undefined;
 }
 
@@ -167,7 +196,8 @@ export const listMissedRooms = (
   serverName: string,
   { since, afterRoom, limit }: { since: number; afterRoom: number; limit: number },
 ): Query<MissedRoom[]> =>
-  sql`SELECT room_key AS roomKey, room_id AS roomId, ${aclOf(sql`rs.room_key`)} AS acl, (
+  sql`SELECT room_key AS roomKey, room_id AS roomId, ${aclOf(sql`rs.room_key`)} AS acl,
+        rs.since AS joinedAt, sticky_until > ${Date.now()} AS hasSticky, (
         SELECT json_object('position', e.position, 'eventId', event_id)
         FROM events AS e INDEXED BY events_in_history
         WHERE e.room_key = rs.room_key AND e.position >= max(rs.since, ${since})
@@ -177,7 +207,7 @@ export const listMissedRooms = (
             WHERE server_name = ${serverName} AND until >= ${since} AND room_key > ${afterRoom}
             ORDER BY room_key LIMIT ${limit}) AS rs
       CROSS JOIN rooms USING (room_key) ORDER BY room_key`
-    .all<{ roomKey: number; roomId: RoomId; acl: string | null; newest: string | null }>()
+    .all<Omit<MissedRoom, "acl" | "newest"> & { acl: string | null; newest: string | null }>()
     .map((rows) =>
       rows.map(({ acl, newest, ...room }) => ({
         ...room,

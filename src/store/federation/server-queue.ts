@@ -61,9 +61,13 @@ export class ServerQueue {
 
   /**
    * Queues a PDU. If the room has too many, its oldest is dropped, unless its place is among
-   * `kept`.
+   * `kept`. Returns the position of the one that was dropped.
    */
-  addPdu(roomId: RoomId, { position, eventId }: Omit<QueuedPdu, "place">, kept: number[]): void {
+  addPdu(
+    roomId: RoomId,
+    { position, eventId }: Omit<QueuedPdu, "place">,
+    kept: number[],
+  ): number | undefined {
     const { nth } = this.#sql
       .exec<{ nth: number }>(
         `INSERT INTO pdus (room_id, nth, position, event_id)
@@ -74,13 +78,16 @@ export class ServerQueue {
         eventId,
       )
       .one();
-    if (nth <= MAX_QUEUED_PDUS_PER_ROOM) return;
-    this.#sql.exec(
-      `DELETE FROM pdus WHERE room_id = ? AND nth = ? AND NOT ${LISTED}`,
-      roomId,
-      nth - MAX_QUEUED_PDUS_PER_ROOM,
-      JSON.stringify(kept),
-    );
+    if (nth <= MAX_QUEUED_PDUS_PER_ROOM) return undefined;
+    const [dropped] = this.#sql
+      .exec<{ position: number }>(
+        `DELETE FROM pdus WHERE room_id = ? AND nth = ? AND NOT ${LISTED} RETURNING position`,
+        roomId,
+        nth - MAX_QUEUED_PDUS_PER_ROOM,
+        JSON.stringify(kept),
+      )
+      .toArray();
+    return dropped?.position;
   }
 
   /** Queues an EDU. With `followsPdus`, it is not sent before the PDUs that are queued now. */

@@ -5,6 +5,7 @@ import { each, joined, named, type Query, type Sql, sql, together } from "../dat
 import { readSlice, type Table } from "../database/table-scans.ts";
 import { bytesOf, jsonOf } from "../room/event-json.ts";
 import { IS_WHOLE } from "../room/search-removals.ts";
+import { isSticky } from "../room/sticky-events.ts";
 import { EVENT_COLUMNS, type MovedEvent } from "../segments/format.ts";
 import {
   hasJson,
@@ -58,6 +59,7 @@ const AWAITS_INDEXING = sql`(${IS_WHOLE}
 const isMovable = (roomKey: Sql, kept: number): Sql => sql`CASE
   WHEN e.state_key IS NOT NULL OR e.type = 'm.room.redaction' OR e.outcome = 'out-of-band' THEN FALSE
   WHEN NOT ${hasJson(sql`e.event_key`)} THEN FALSE
+  WHEN ${isSticky(sql`e.event_key`)} THEN FALSE
   WHEN e.position IS NULL OR (e.position, e.backfill_offset) < (
     SELECT position, backfill_offset FROM events INDEXED BY events_in_history
     WHERE room_key = ${roomKey} AND position IS NOT NULL

@@ -26,6 +26,7 @@ export interface NewDelay {
   content: string;
   delayMs: number;
   sentAt: number | null;
+  stickyMs: number | null;
 }
 
 export interface DelayedEvent extends NewDelay {
@@ -44,8 +45,8 @@ export interface DelayRef {
 
 const COLUMNS = sql`delay_id AS delayId, user_key AS userKey, type, state_key AS stateKey, content,
   (SELECT room_id FROM rooms WHERE room_key = delayed_events.room_key) AS roomId,
-  delay_ms AS delayMs, sent_at AS sentAt, since, attempts, finalised_at AS finalisedAt,
-  event_id AS eventId, error`;
+  delay_ms AS delayMs, sent_at AS sentAt, sticky_ms AS stickyMs, since, attempts,
+  finalised_at AS finalisedAt, event_id AS eventId, error`;
 
 /** A delayed event that somebody has begun to send is due at once. */
 const DUE_AT = sql`iif(attempts > 0, 0, since + delay_ms)`;
@@ -67,9 +68,10 @@ export const insertDelay = (delay: NewDelay, requestHash: string | undefined): Q
           WHERE user_key = ${delay.userKey} AND finalised_at IS NOT NULL
           ORDER BY finalised_at DESC LIMIT -1 OFFSET ${FINALISED_PER_USER})`.changes(),
     sql`INSERT INTO delayed_events (delay_id, user_key, room_key, type, state_key, content,
-          request_hash, sent_at, delay_ms, since)
+          request_hash, sent_at, sticky_ms, delay_ms, since)
         SELECT ${delay.delayId}, user_key, room_key, ${delay.type}, ${delay.stateKey},
-          ${delay.content}, ${requestHash}, ${delay.sentAt}, ${delay.delayMs}, ${Date.now()}
+          ${delay.content}, ${requestHash}, ${delay.sentAt}, ${delay.stickyMs},
+          ${delay.delayMs}, ${Date.now()}
         FROM memberships WHERE user_key = ${delay.userKey} AND room_key = ${keyOfRoom(delay.roomId)}
           AND (SELECT count(*) FROM delayed_events WHERE ${scheduledBy(delay.userKey)})
             < ${DELAY_LIMITS.scheduledPerUser}

@@ -31,6 +31,9 @@ export interface SyncRoom {
    * counts.
    */
   recountPosition: number;
+  /** The latest position and expiry among the room's sticky events. News does not advance them. */
+  stickyPosition: number;
+  stickyUntil: number;
   joinedCount: number;
   invitedCount: number;
   membership: Membership;
@@ -66,6 +69,7 @@ export const SYNC_ROOM_COLUMNS = sql`
   r.room_key AS roomKey, r.room_id AS roomId, r.changed_at AS position, r.state_position AS statePosition,
   r.event_position AS eventPosition, r.bump_position AS bumpPosition,
   max(r.recount_position, ${ignoresChangedAt(sql`m.user_key`)}) AS recountPosition,
+  r.sticky_position AS stickyPosition, r.sticky_until AS stickyUntil,
   r.joined_count AS joinedCount, r.invited_count AS invitedCount, m.membership,
   m.event_key AS memberKey, m.position AS memberPosition, m.joined_since AS joinedSince,
   m.joined_until AS joinedUntil, m.forgotten, ${NAMED_BY} AS namedBy,

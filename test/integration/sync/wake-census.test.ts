@@ -15,7 +15,7 @@ const WAKES = /\bwake[A-Z]\w*\(/;
 /** The queries that need no wake of their own, under the reason why. */
 const EXCUSED: Record<string, string> = {
   "A room's commit runs it, and the room wakes its members": `advanceReadPositions advanceRoom advanceRoomForReceipts
-    applyMemberships applyRedactions applyStateChanges insertNotifications putEvents putRoom
+    applyMemberships applyRedactions applyStateChanges insertNotifications putEvents putRoom putStickyEvents
     saveReceipts withdrawNotifications`,
   "It commits with a change to the user's device list, which wakes them": `deleteDevices
     markDeactivated replaceDeviceTokens setDeviceName upsertDevice`,

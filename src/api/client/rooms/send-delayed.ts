@@ -12,7 +12,7 @@ import type { JsonObject } from "../../../protocol/json.ts";
 import { parseJsonInput, readText } from "../../http/input.ts";
 import { type Call, route } from "../../http/route.ts";
 import { anyObject, count, optional } from "../../http/schemas.ts";
-import { readTimestamp } from "./timestamp.ts";
+import { readTiming } from "./timing.ts";
 
 const DELAY = "org.matrix.msc4140.delay";
 
@@ -42,9 +42,9 @@ function delayIn({ [DELAY]: delayMs }: { [DELAY]: number }): number {
 
 async function schedule(
   call: Pick<Call<string, "user">, "server" | "requester" | "queries">,
-  request: Omit<DelayRequest, "sentAt">,
+  request: Omit<DelayRequest, "timing">,
 ): Promise<object> {
-  const delayed = { ...request, sentAt: readTimestamp(call) };
+  const delayed = { ...request, timing: readTiming(call) };
   return { delay_id: await scheduleEvent(call.server, call.requester, delayed) };
 }
 

@@ -4,7 +4,7 @@ import { pretendEventId } from "../../../core/requester/restrictions.ts";
 import { redactEvent, sendMessageEvent, sendStateEvent } from "../../../features/rooms/send.ts";
 import { type Route, route } from "../../http/route.ts";
 import { anyObject, optional } from "../../http/schemas.ts";
-import { readTimestamp } from "./timestamp.ts";
+import { readTiming } from "./timing.ts";
 
 const pretend = (): object => ({ event_id: pretendEventId() });
 
@@ -26,14 +26,14 @@ export const sendingRoutes: Route[] = [
       exactBody,
     }) {
       const content = exactBody();
-      const sentAt = readTimestamp({ server, queries });
+      const timing = readTiming({ server, queries });
       return {
         event_id: await sendMessageEvent(server, requester, {
           roomId,
           type,
           txnId,
           content,
-          sentAt,
+          timing,
         }),
       };
     },
@@ -64,7 +64,7 @@ export const sendingRoutes: Route[] = [
           type,
           stateKey: stateKey ?? "",
           content,
-          sentAt: readTimestamp({ server, queries }),
+          timing: readTiming({ server, queries }),
         }),
       };
     },

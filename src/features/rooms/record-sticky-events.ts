@@ -1,0 +1,73 @@
+// The commit hook that keeps the table of sticky events.
+// https://github.com/matrix-org/matrix-spec-proposals/pull/4354
+import { stateKeysFor } from "../../core/room/auth-checks.ts";
+import type { CommitHook } from "../../core/room/commit-hook.ts";
+import { findUnmetPolicy } from "../../core/room/policy.ts";
+import type { WorkingRoom } from "../../core/room/working-room.ts";
+import { stickyMsLeft } from "../../protocol/events.ts";
+import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
+import { readPowerLevels } from "../../protocol/power-levels.ts";
+import type { StoredEvent } from "../../store/room/events.ts";
+import {
+  listHeldStickyEvents,
+  putStickyEvents,
+  type StickyRow,
+} from "../../store/room/sticky-events.ts";
+
+export const stickyEventsHook: CommitHook = { beforeCommit: recordStickyEvents };
+
+const OUT = new Set(["leave", "ban"]);
+
+/** Clients apply a redaction unchecked, so it reaches them only in a timeline. */
+const isSticky = ({ pdu }: StoredEvent): boolean =>
+  stickyMsLeft(pdu) > 0 && pdu.type !== "m.room.redaction";
+
+async function recordStickyEvents(room: WorkingRoom): Promise<void> {
+  const { pending } = room;
+  const arrived = [...pending.rows, ...pending.lateEvents].filter(isSticky);
+  const events = [...arrived, ...(await findHeldOfReturners(room))];
+  if (events.length === 0) return;
+
+  const live = new Map(pending.rows.map(({ id, history }) => [id, history]));
+  const rows: StickyRow[] = [];
+  for (const event of new Map(events.map((each) => [each.id, each])).values()) {
+    const { id, key, pdu } = event;
+    const outcome = room.graph.find(id)?.outcome;
+    const isSoftFailed = outcome === "soft-failed" && pdu.state_key === undefined;
+    if (outcome !== "accepted" && !isSoftFailed) continue;
+    const history = live.get(id);
+    // No timeline brings a backfilled or soft-failed event, so it takes a position of its own.
+    let position = history?.offset === 0 ? history.position : undefined;
+    if (!isSoftFailed || (await isAllowedNow(room, event))) position ??= room.takeSlot();
+    rows.push({ key, position, sender: pdu.sender, expiresAt: Date.now() + stickyMsLeft(pdu) });
+  }
+  if (rows.length > 0) pending.statements.push(putStickyEvents(room.id, rows));
+}
+
+/** The soft-failed sticky events of the remote users who were out of the room, and are back in it. */
+async function findHeldOfReturners(room: WorkingRoom): Promise<StoredEvent[]> {
+  const returners = room.pending.stateChanges
+    .filter(({ from, to }) => to?.membership === "join" && OUT.has(from?.membership ?? ""))
+    .map(({ stateKey }) => stateKey as UserId)
+    .filter((userId) => serverNameOf(userId) !== room.server.name);
+  if (returners.length === 0) return [];
+  const ids = await room.server.db.run(listHeldStickyEvents(room.id, returners));
+  await room.graph.load(ids);
+  return ids.flatMap((id) => room.graph.find(id) ?? []).filter(isSticky);
+}
+
+/** Whether the room's state and its policy server now allow a soft-failed message. */
+async function isAllowedNow(room: WorkingRoom, event: StoredEvent): Promise<boolean> {
+  const { sender, type } = event.pdu;
+  await room.load(stateKeysFor(room, event));
+  // `room.state` does not show a membership that a state resolution changes in this commit.
+  const change = room.pending.stateChanges.findLast(
+    (each) => each.type === "m.room.member" && each.stateKey === sender,
+  );
+  const power = readPowerLevels(room.state, room.rules);
+  return (
+    (change ? change.to?.membership : room.membershipOf(sender)) === "join" &&
+    power.user(sender) >= power.toSend(type, false) &&
+    !(await findUnmetPolicy(room, event.pdu))
+  );
+}
