@@ -1,80 +1,36 @@
-// MSC4186, in the dialect that clients spoke before it was accepted.
+// MSC4186, as it was accepted and in the dialect that clients spoke before that.
 import * as z from "zod";
 import { parseToDeviceToken } from "../../core/timeline/tokens.ts";
 import { notePoll } from "../../features/ephemeral/set-presence.ts";
-import { LISTED_ROOMS_PER_REQUEST } from "../../features/sliding-sync/lists.ts";
-import type {
-  List,
-  RoomConfig,
-  Scope,
-  RequestConfig,
-} from "../../features/sliding-sync/request.ts";
-import { slidingSync } from "../../features/sliding-sync/sliding-sync.ts";
+import type { Scope, RequestConfig } from "../../features/sliding-sync/request.ts";
+import { type SlidingOptions, slidingSync } from "../../features/sliding-sync/sliding-sync.ts";
 import { LIMITS } from "../../platform/limits/requests.ts";
 import { EPHEMERAL_LIMITS } from "../../platform/limits/sync.ts";
 import { invalidParam } from "../../protocol/errors.ts";
-import { isRoomId, type RoomId, type UserId } from "../../protocol/identifiers.ts";
 import { streamObject } from "../../protocol/json-stream.ts";
 import { PRESENCE_STATES } from "../../store/ephemeral/presence.ts";
+import { parseShape } from "../http/input.ts";
 import { type Route, route } from "../http/route.ts";
 import { count, optional } from "../http/schemas.ts";
+import {
+  acceptedRules,
+  acceptedRulesOf,
+  deployedRules,
+  deployedRulesOf,
+  name,
+  type Rules,
+  some,
+  whole,
+} from "./sliding-dialects.ts";
 
-const MAX_LISTS = 100;
-const RANGES_PER_LIST = 100;
-/** MSC4186 says 100, but a client that was refused would stop syncing altogether. */
-const MAX_SUBSCRIPTIONS = 1000;
-const REQUIRED_STATE_PER_RULE = 100;
-const VALUES_PER_FILTER = 100;
 const CONNECTION_ID_CHARACTERS = 64;
-
-const whole = z.int().nonnegative();
-const name = z.string().max(255);
-const some = <Value>(value: z.ZodType<Value>): z.ZodType<Value[]> =>
-  z.array(value).max(VALUES_PER_FILTER);
-
-/** An object as a list of entries, since a record would lose a key such as `__proto__`. */
-const entries = <Value>(value: z.ZodType<Value>): z.ZodType<[string, Value][]> =>
-  z
-    .custom<object>(
-      (given) => typeof given === "object" && !Array.isArray(given),
-      "Expected an object",
-    )
-    .transform((given): unknown => Object.entries(given))
-    .pipe(z.array(z.tuple([name, value])));
-
-const roomConfig = z.object({
-  timeline_limit: optional(whole),
-  required_state: optional(z.array(z.tuple([name, name])).max(REQUIRED_STATE_PER_RULE)),
-});
-
-const range = z
-  .tuple([whole, whole])
-  .refine(([first, last]) => first <= last, "A range runs upwards");
-
-const list = roomConfig.extend({
-  ranges: optional(z.array(range).max(RANGES_PER_LIST)),
-  filters: optional(
-    z.object({
-      is_dm: optional(z.boolean()),
-      is_encrypted: optional(z.boolean()),
-      is_invite: optional(z.boolean()),
-      spaces: optional(some(name)),
-      room_types: optional(some(name.nullable())),
-      not_room_types: optional(some(name.nullable())),
-      tags: optional(some(name)),
-      not_tags: optional(some(name)),
-    }),
-  ),
-});
 
 const extension = z.object({ enabled: optional(z.boolean()) });
 const scoped = extension.extend({ lists: optional(some(name)), rooms: optional(some(name)) });
 
-const body = z.object({
+/** The part of a body that is the same in both dialects. */
+const common = z.object({
   conn_id: optional(z.string().max(CONNECTION_ID_CHARACTERS)),
-  txn_id: optional(name),
-  lists: optional(entries(list)),
-  room_subscriptions: optional(entries(roomConfig)),
   extensions: optional(
     z.object({
       to_device: optional(
@@ -88,42 +44,19 @@ const body = z.object({
   ),
 });
 
-const roomConfigOf = (given: z.infer<typeof roomConfig>, me: UserId): RoomConfig => ({
-  timelineLimit: Math.min(given.timeline_limit ?? 0, LIMITS.eventsPerSyncTimeline),
-  requiredState: (given.required_state ?? []).map(([type, key]) => [
-    type,
-    key === "$ME" ? me : key,
-  ]),
-});
-
-const listOf = (given: z.infer<typeof list>, me: UserId): List => ({
-  ...roomConfigOf(given, me),
-  ranges: given.ranges ?? [[0, LISTED_ROOMS_PER_REQUEST]],
-  filters: given.filters ?? {},
-});
+const presenceState = z.enum(PRESENCE_STATES).default("online");
 
 const scopeOf = (given: z.infer<typeof scoped> | undefined): Scope | undefined =>
   given?.enabled ? { lists: given.lists ?? ["*"], rooms: given.rooms ?? ["*"] } : undefined;
 
-function configOf(given: z.infer<typeof body>, me: UserId): RequestConfig {
-  const { lists = [], room_subscriptions: subscriptions = [], extensions = {} } = given;
-  if (lists.length > MAX_LISTS || subscriptions.length > MAX_SUBSCRIPTIONS) {
-    throw invalidParam(
-      `A request may have ${MAX_LISTS} lists and ${MAX_SUBSCRIPTIONS} subscriptions`,
-    );
-  }
+function configOf({ extensions = {} }: z.infer<typeof common>, rules: Rules): RequestConfig {
   const {
     enabled,
     since,
     limit = EPHEMERAL_LIMITS.toDeviceMessagesPerSync,
   } = extensions.to_device ?? {};
   return {
-    lists: new Map(lists.map(([key, value]) => [key, listOf(value, me)])),
-    subscriptions: new Map(
-      subscriptions.flatMap(([key, value]): [RoomId, RoomConfig][] =>
-        isRoomId(key) ? [[key, roomConfigOf(value, me)]] : [],
-      ),
-    ),
+    ...rules,
     toDevice: enabled ? { since: since ? parseToDeviceToken(since) : undefined, limit } : undefined,
     e2ee: extensions.e2ee?.enabled === true,
     accountData: scopeOf(extensions.account_data),
@@ -132,7 +65,45 @@ function configOf(given: z.infer<typeof body>, me: UserId): RequestConfig {
   };
 }
 
+const answer = (
+  given: z.infer<typeof common>,
+  rules: Rules,
+  options: Pick<SlidingOptions, "server" | "viewer" | "pos" | "timeout" | "presence">,
+): ReturnType<typeof slidingSync> =>
+  slidingSync({
+    ...options,
+    config: configOf(given, rules),
+    connectionId: given.conn_id ?? "",
+    poll: (mode) => notePoll(options.server, options.viewer, options.presence, mode),
+  });
+
 export const slidingSyncRoutes: Route[] = [
+  route({
+    method: "POST",
+    path: "/_matrix/client/v4/sync",
+    rate: "sync",
+    access: "user",
+    recallsCaller: "to read",
+    whileSuspended: true,
+    body: common.extend({
+      ...acceptedRules.shape,
+      pos: optional(z.string()),
+      timeout: optional(whole),
+      set_presence: optional(z.string()),
+    }),
+    async handle({ server, requester, body }) {
+      const response = await answer(body, acceptedRulesOf(body), {
+        server,
+        viewer: requester,
+        pos: body.pos || undefined,
+        timeout: Math.min(body.timeout ?? 0, LIMITS.syncTimeoutMs),
+        // The body's schema would refuse an unknown state with another error code.
+        presence: parseShape(presenceState, body.set_presence, invalidParam),
+      });
+      return streamObject(response);
+    },
+  }),
+
   route({
     method: "POST",
     path: "/_matrix/client/unstable/org.matrix.simplified_msc3575/sync",
@@ -143,22 +114,18 @@ export const slidingSyncRoutes: Route[] = [
     query: z.object({
       pos: z.string().optional(),
       timeout: count(LIMITS.syncTimeoutMs).default(0),
-      set_presence: z.enum(PRESENCE_STATES).default("online"),
+      set_presence: presenceState,
     }),
-    body,
-    async handle({ server, requester, query, body: given }) {
-      const config = configOf(given, requester.userId);
-      const response = await slidingSync({
+    body: common.extend({ ...deployedRules.shape, txn_id: optional(name) }),
+    async handle({ server, requester, query, body }) {
+      const response = await answer(body, deployedRulesOf(body, requester.userId), {
         server,
         viewer: requester,
-        config,
-        connectionId: given.conn_id ?? "",
         pos: query.pos || undefined,
         timeout: query.timeout,
         presence: query.set_presence,
-        poll: (mode) => notePoll(server, requester, query.set_presence, mode),
       });
-      return streamObject({ txn_id: given.txn_id, ...response });
+      return streamObject({ txn_id: body.txn_id, ...response });
     },
   }),
 ];

@@ -5,7 +5,7 @@ import { stateEntries } from "../../store/timeline/state-pages.ts";
 import { viewStateAt } from "../../store/timeline/state-views.ts";
 import { eventsOf } from "../sync/large-state.ts";
 import type { SlidingRequest } from "./request.ts";
-import { ANY, isLazy, matchesAny, MEMBER } from "./required-state.ts";
+import { ANY, matchesAny, mayMatchMembers, MEMBER } from "./required-state.ts";
 import type { RoomEvents } from "./rooms.ts";
 import { NAME_AND_AVATAR } from "./state.ts";
 
@@ -25,11 +25,10 @@ export async function readLargeState(
 ): Promise<Pick<RoomEvents, "state" | "moreState">> {
   if (!window) return { state: [], moreState: undefined };
   const { roomKey, upTo: at } = window;
-  const named = requiredState
-    .filter((pattern) => !isLazy(pattern) && (pattern[0] === MEMBER || pattern[0] === ANY))
-    .map(([, stateKey]) => stateKey);
+  const named = requiredState.filter(mayMatchMembers).map(([, stateKey]) => stateKey);
   const wantsAll = named.includes(ANY) || named.length > MEMBERS_LOOKED_UP;
-  const users = new Set([viewer.userId, ...shown, ...heroes, ...(wantsAll ? [] : named)]);
+  const lookedUp = wantsAll ? [] : named.filter((userId) => userId !== ANY);
+  const users = new Set([viewer.userId, ...shown, ...heroes, ...lookedUp]);
   const keys = [...NAME_AND_AVATAR, ...Array.from(users, (userId) => [MEMBER, userId] as const)];
   const views = await db.run(
     viewStateAt(

@@ -27,6 +27,8 @@ export interface Scope {
 
 /** What a request asks for. No parameter is sticky: nothing carries over from the last request. */
 export interface RequestConfig {
+  /** MSC4186 as it was accepted, or as it was deployed before. Only `resultOf` tells them apart. */
+  dialect: "accepted" | "deployed";
   lists: Map<string, List>;
   subscriptions: Map<RoomId, RoomConfig>;
   /** An extension that is not enabled is undefined. */

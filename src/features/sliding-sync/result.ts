@@ -1,5 +1,5 @@
 import { type SeenEvent, toClientEvent } from "../../core/timeline/visibility.ts";
-import type { StateKey } from "../../protocol/events.ts";
+import { type StateKey, toStrippedEvent } from "../../protocol/events.ts";
 import { type JsonStream, streamObject } from "../../protocol/json-stream.ts";
 import { type JsonObject, textOrNothing } from "../../protocol/json.ts";
 import { streamEvents } from "../sync/response.ts";
@@ -22,7 +22,9 @@ export interface RoomResult {
 export function resultOf(request: SlidingRequest, reading: RoomData): RoomResult {
   const { plan, timeline, shown, strippedState } = reading;
   const { room, section, sent, after, window } = plan;
-  const { since, server, connection } = request;
+  const { since, server, connection, config } = request;
+  const isAccepted = config.dialect === "accepted";
+  if (isAccepted && !window) return { reading, body: strippedResultOf(reading), marks: [] };
   const chosen = chooseState(plan, {
     found: reading.state,
     shown,
@@ -35,7 +37,7 @@ export function resultOf(request: SlidingRequest, reading: RoomData): RoomResult
   const bumpStamp =
     section === "join" ? room.bumpPosition || room.joinedSince : room.memberPosition;
   const hasNews =
-    plan.metadataChanged ||
+    (isAccepted ? plan.isDirect !== sent?.isDirect : plan.metadataChanged) ||
     sendsCounts ||
     timeline.limited ||
     room.memberPosition > after ||
@@ -45,9 +47,7 @@ export function resultOf(request: SlidingRequest, reading: RoomData): RoomResult
 
   const liveAfter = since === undefined ? Infinity : sinceIn(request, room.roomKey);
   const body = {
-    initial: sent ? undefined : true,
-    membership: room.membership,
-    lists: plan.lists.length > 0 ? plan.lists : undefined,
+    ...commonFieldsOf(plan),
     bump_stamp: sent && bumpStamp <= after ? undefined : bumpStamp,
     is_dm: plan.isDirect || sent?.isDirect ? plan.isDirect : undefined,
     name: fieldOf(reading, "m.room.name", "name"),
@@ -55,7 +55,7 @@ export function resultOf(request: SlidingRequest, reading: RoomData): RoomResult
     heroes: reading.heroes?.map((userId) => heroOf(reading, userId)),
     joined_count: sendsCounts ? room.joinedCount : undefined,
     invited_count: sendsCounts ? room.invitedCount : undefined,
-    ...totalUnread(reading.unread.counts),
+    ...(!isAccepted && totalUnread(reading.unread.counts)),
     invite_state: strippedState,
     required_state: unlessEmpty([
       ...state.map(format),
@@ -66,12 +66,32 @@ export function resultOf(request: SlidingRequest, reading: RoomData): RoomResult
       limited: timeline.limited,
       prev_batch: prevBatchOf(server.epoch, timeline, window?.upTo ?? 0),
       num_live: events.filter(({ view }) => view.position > liveAfter).length,
-      unstable_expanded_timeline: plan.expands || undefined,
+      [isAccepted ? "expanded_timeline" : "unstable_expanded_timeline"]: plan.expands || undefined,
     }),
   };
   if (!reading.moreState) return { reading, body, marks: chosen.marks };
   const whole = streamEvents(body.required_state ?? [], reading.moreState, format);
   return { reading, body: streamObject({ ...body, required_state: whole }), marks: chosen.marks };
+}
+
+const commonFieldsOf = ({ sent, room, lists }: SlidingPlan): JsonObject => ({
+  initial: sent ? undefined : true,
+  membership: room.membership,
+  lists: lists.length > 0 ? lists : undefined,
+});
+
+/**
+ * The accepted dialect's result for a room that the user has not been in. Once an invite or a knock
+ * has ended, its stripped state is only the member event that ended it.
+ */
+function strippedResultOf({ plan, strippedState, laterMember }: RoomData): JsonObject | undefined {
+  const { memberPosition } = plan.room;
+  if (memberPosition <= plan.after) return undefined;
+  return {
+    ...commonFieldsOf(plan),
+    bump_stamp: memberPosition,
+    stripped_state: strippedState ?? (laterMember ? [toStrippedEvent(laterMember.pdu)] : []),
+  };
 }
 
 /** Appends a member event from after the user was joined, which also overrides the room's state. */

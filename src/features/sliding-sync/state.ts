@@ -3,12 +3,19 @@ import type { SeenEvent } from "../../core/timeline/visibility.ts";
 import { type StateKey, stateKeyIdOf } from "../../protocol/events.ts";
 import type { StateSearch, StateView } from "../../store/timeline/state-views.ts";
 import type { SlidingPlan } from "./plan.ts";
-import { ANY, isLazy, matchesAny, MEMBER, type StatePattern } from "./required-state.ts";
+import {
+  EVERY_MEMBER,
+  isLazy,
+  matchesAny,
+  mayMatchMembers,
+  MEMBER,
+  type StatePattern,
+} from "./required-state.ts";
 
 type SeenState = SeenEvent<StateView>;
 
 /** The state that is always read, for the result's `name` and `avatar`. */
-export const NAME_AND_AVATAR: StatePattern[] = [
+export const NAME_AND_AVATAR: [type: string, stateKey: string][] = [
   ["m.room.name", ""],
   ["m.room.avatar", ""],
 ];
@@ -31,12 +38,13 @@ function searches(
   if (!window) return [];
   return patterns
     .filter((pattern) => !isLazy(pattern))
-    .map(([type, stateKey]) => ({
+    .map((pattern) => ({
       roomKey: window.roomKey,
       after,
       upTo: window.upTo,
-      type: type === ANY ? null : type,
-      stateKey: stateKey === ANY ? null : stateKey,
+      type: pattern[0],
+      stateKey: pattern[1],
+      withMembers: mayMatchMembers(pattern),
     }));
 }
 
@@ -75,7 +83,7 @@ export function searchesForMembers(
       [...users].map((userId) => [MEMBER, userId]),
       0,
     ),
-    ...searches(plan, changes ? [[MEMBER, ANY]] : [], plan.after),
+    ...searches(plan, changes ? [EVERY_MEMBER] : [], plan.after),
   ];
 }
 

@@ -145,6 +145,8 @@ export async function* changedEntries(
 export interface StateSearch extends Window {
   type: string | null;
   stateKey: string | null;
+  /** If false, a search of the room's whole state need not go through its members. */
+  withMembers: boolean;
 }
 
 const EVERY_PART = each([null, ...MEMBERSHIPS]);
@@ -165,6 +167,8 @@ const SEARCHES = {
   ofType: sql`CROSS JOIN room_state AS s ON s.room_key = room.value AND s.type = q.type`,
   whole: sql`CROSS JOIN ${EVERY_PART} AS part CROSS JOIN room_state AS s INDEXED BY room_state_in_force
     ON s.room_key = room.value AND s.membership IS part.value AND s.until > q.up_to`,
+  allButMembers: sql`CROSS JOIN room_state AS s INDEXED BY room_state_in_force
+    ON s.room_key = room.value AND s.membership IS NULL AND s.until > q.up_to`,
 };
 
 /** Keeps the JSON of one statement's searches under the largest value that D1 will bind. */
@@ -176,10 +180,11 @@ const SEARCHES_JSON_LENGTH = 500_000;
  */
 export function searchState(viewer: Viewer, searches: readonly StateSearch[]): Query<StateView[]> {
   if (searches.length > SYNC_LIMITS.perStatement.rows) throw new TooMuch();
-  const byJoin = Map.groupBy(searches, ({ type, stateKey, after }) => {
+  const byJoin = Map.groupBy(searches, ({ type, stateKey, after, withMembers }) => {
     if (type !== null && stateKey !== null) return SEARCHES.exact;
     if (after > 0) return SEARCHES.changes;
-    return type === null || type === "m.room.member" ? SEARCHES.whole : SEARCHES.ofType;
+    if (withMembers) return SEARCHES.whole;
+    return type === null ? SEARCHES.allButMembers : SEARCHES.ofType;
   });
   const selects = Array.from(byJoin, ([join, group]) => {
     const json = JSON.stringify(distinctSearches(group));

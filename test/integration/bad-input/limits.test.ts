@@ -59,6 +59,7 @@ const BODIES: [route: string, limit: number][] = [
   [`PUT ${CLIENT}/rooms/!a:localhost/send/a/1?org.matrix.msc4140.delay=1`, MB],
   [`PUT ${CLIENT}/rooms/!a:localhost/send/a/1`, MB],
   ["POST /_matrix/client/unstable/org.matrix.simplified_msc3575/sync", MB],
+  ["POST /_matrix/client/v4/sync", MB],
   [`POST ${CLIENT}/user/@a:localhost/filter`, 65_536],
   [`PUT ${CLIENT}/room_keys/keys?version=1`, 8 * MB],
   [`PUT ${ADMIN}/v2/users/@a:localhost`, MB],

@@ -185,6 +185,7 @@ export const OWN_ACCOUNT = table(
   Y Y Y .  GET /v3/sync
   Y ? Y .  GET /v3/initialSync
   Y ? Y .  POST /unstable/org.matrix.simplified_msc3575/sync
+  Y ? Y .  POST /v4/sync
   Y . Y .  POST /v3/search
   Y . Y .  POST /v3/user_directory/search
   Y . Y .  GET /v1/mutual_rooms

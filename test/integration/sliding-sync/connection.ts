@@ -42,6 +42,15 @@ export class Connection {
   }
 }
 
+export const ACCEPTED = "/_matrix/client/v4/sync";
+
+/** A connection in the accepted dialect, which has no query parameters. */
+export class AcceptedConnection extends Connection {
+  override request(timeout = 0): Promise<Reply> {
+    return this.user.post(ACCEPTED, { ...this.body, pos: this.pos, timeout });
+  }
+}
+
 export async function connect(user: User, body: object): Promise<Connection> {
   const connection = new Connection(user, body);
   await connection.sync();

@@ -84,6 +84,23 @@ export const ROOMS: Tailors = [
     },
   ],
   [
+    /v4\/sync/,
+    async ({ alice, room, pick }, draft) => {
+      const rule = () => ({
+        timeline_limit: 2,
+        required_state: { include: [{}], exclude: [{ state_key: "" }], lazy_members: true },
+      });
+      const body = {
+        conn_id: "c",
+        lists: { all: { ...rule(), range: [0, 9], filters: { is_invited: false } } },
+        room_subscriptions: { [room.id]: rule() },
+      };
+      const { pos } = await ok(alice.post("/_matrix/client/v4/sync", body));
+      delete draft.body.extensions?.to_device?.since;
+      return { body: { ...body, pos: pick([pos, undefined]), timeout: 0, set_presence: "online" } };
+    },
+  ],
+  [
     /client.*\/(send|delayed_event)\/\{|PUT.*account_data/,
     (context, draft) => {
       const { type, content } = anyEvent(context, ({ isState }) => !isState);
