@@ -12,6 +12,7 @@ import { refusalFor } from "../core/server/failures.ts";
 import { openServer, withServer } from "../core/server/server.ts";
 import { reportPosition } from "../core/server/stream-head.ts";
 import { appServicesListener } from "../features/appservices/plan-transactions.ts";
+import { deviceListsHook } from "../features/e2ee/repeat-device-lists.ts";
 import { receiptsHook } from "../features/ephemeral/record-receipts.ts";
 import { RoomAlarm } from "../features/ephemeral/room-alarm.ts";
 import { type TypingNotice, Typists } from "../features/ephemeral/typists.ts";
@@ -35,6 +36,7 @@ const COMMIT_HOOKS: readonly CommitHook[] = [
   relationsHook,
   pushRulesHook,
   guestAccessHook,
+  deviceListsHook,
   stickyEventsHook,
 ];
 

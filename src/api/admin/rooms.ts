@@ -2,6 +2,7 @@
 import * as z from "zod";
 import type { Server } from "../../core/server/server.ts";
 import { WHOLE_STATE } from "../../core/timeline/state.ts";
+import { waitForMembers } from "../../core/timeline/whole-state.ts";
 import { setBlock } from "../../features/moderation/block-room.ts";
 import { joinUser, makeRoomAdmin } from "../../features/moderation/members.ts";
 import { resolveAlias } from "../../features/rooms/aliases.ts";
@@ -99,6 +100,7 @@ export const roomAdminRoutes = [
     path: "/_synapse/admin/v1/rooms/:roomId/members",
     access: "admin",
     async handle({ server, params: { roomId } }) {
+      await waitForMembers(server.db, roomId);
       const members = await listJoinedUsers(server.db, roomId, server.name);
       if (!members) throw notFound("Room not found");
       return { members: members.map((member) => member.userId), total: members.length };
@@ -111,6 +113,7 @@ export const roomAdminRoutes = [
     access: "admin",
     query: z.object({ type: z.string().optional() }),
     async handle({ server: { db }, requester, params: { roomId }, query }) {
+      await waitForMembers(db, roomId);
       const entries = await findCurrentEntries(db, roomId, WHOLE_STATE);
       if (!entries) throw notFound("Room not found");
       const keys: number[] = [];

@@ -35,8 +35,9 @@ function chooseHeroes(candidates: readonly HeroCandidate[]): UserId[] {
     .map(({ userId }) => userId);
 }
 
+/** A partial state has no true counts, so they are first sent when it becomes whole. */
 export const summaryOf = (room: SyncRoom, heroes: UserId[]): JsonObject => ({
   "m.heroes": room.namedBy ? undefined : heroes,
-  "m.joined_member_count": room.joinedCount,
-  "m.invited_member_count": room.invitedCount,
+  "m.joined_member_count": room.isPartial ? undefined : room.joinedCount,
+  "m.invited_member_count": room.isPartial ? undefined : room.invitedCount,
 });

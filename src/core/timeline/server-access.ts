@@ -8,6 +8,7 @@ import { isServerInRoom } from "../../store/room/room-servers.ts";
 import { findCurrentState } from "../../store/room/room-state.ts";
 import { findRoomHead } from "../../store/room/rooms.ts";
 import type { Server } from "../server/server.ts";
+import { waitForMembersToServe } from "./whole-state.ts";
 
 /**
  * The error for a room that this server is not in. Joining such a room, or rejecting an invite to
@@ -23,6 +24,7 @@ export interface ServerAccess {
   /** https://spec.matrix.org/v1.19/server-server-api/#server-access-control-lists-acls */
   allowed: boolean;
   inRoom: boolean;
+  hasPartialState: boolean;
   closure: Closure | undefined;
 }
 
@@ -40,6 +42,7 @@ export const readServerAccess = (roomId: RoomId, origin: string): Query<ServerAc
         resident: head.localJoined > 0,
         allowed: aclAllows(acl?.pdu.content, origin),
         inRoom,
+        hasPartialState: head.partialSince !== null,
         closure,
       }
     );
@@ -56,6 +59,7 @@ export async function requireResidentRoom(
   const access = await db.run(readServerAccess(roomId, origin));
   if (!access?.resident) throw notInRoom();
   if (!access.allowed) throw forbidden(BANNED_SERVER);
+  if (access.hasPartialState) await waitForMembersToServe(db, roomId);
   return access.rules;
 }
 

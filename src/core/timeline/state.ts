@@ -1,13 +1,13 @@
 import { forbidden, notFound } from "../../protocol/errors.ts";
 import { type Membership, MEMBERSHIPS, type StateKey } from "../../protocol/events.ts";
-import { isMxcUri, type RoomId } from "../../protocol/identifiers.ts";
+import { isMxcUri, isUserId, type RoomId } from "../../protocol/identifiers.ts";
 import { type JsonStream, streamArray, streamEntries } from "../../protocol/json-stream.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 import { viewAllEvents, type Viewer } from "../../store/timeline/event-views.ts";
 import { type StateChoice, stateEntries } from "../../store/timeline/state-pages.ts";
 import { type StatePart, viewStateAt } from "../../store/timeline/state-views.ts";
 import type { Server } from "../server/server.ts";
-import { requireRoomAccess } from "./access.ts";
+import { requireAccessToMembers, requireRoomAccess } from "./access.ts";
 import { parseHistoryToken, pointIn, streamPositionAt } from "./tokens.ts";
 import { type ClientEvent, see, type SeenEvent, toClientEvent } from "./visibility.ts";
 
@@ -39,7 +39,7 @@ export async function readState(
   viewer: Viewer,
   roomId: RoomId,
 ): Promise<JsonStream> {
-  const { roomKey, stateUpTo: at } = await requireRoomAccess(server, viewer, roomId);
+  const { roomKey, stateUpTo: at } = await requireAccessToMembers(server, viewer, roomId);
   return streamState(server, viewer, { roomKey, at, parts: WHOLE_STATE });
 }
 
@@ -48,7 +48,9 @@ export async function readStateEvent(
   viewer: Viewer,
   { roomId, type, stateKey }: StateKey & { roomId: RoomId },
 ): Promise<SeenEvent> {
-  const { roomKey, stateUpTo: at } = await requireRoomAccess(server, viewer, roomId);
+  const { roomKey, stateUpTo: at } = await (type === "m.room.member" && isUserId(stateKey)
+    ? requireAccessToMembers(server, viewer, roomId, stateKey)
+    : requireRoomAccess(server, viewer, roomId));
   const [view] = await server.db.run(viewStateAt(viewer, [{ roomKey, at, type, stateKey }]));
   if (!view) throw notFound("The room has no such state");
   return see(view, viewer.userId);
@@ -66,7 +68,7 @@ export async function readMembers(
   roomId: RoomId,
   { at: token, membership, not_membership }: MemberChoices,
 ): Promise<JsonStream> {
-  const { roomKey, stateFrom, stateUpTo } = await requireRoomAccess(server, viewer, roomId);
+  const { roomKey, stateFrom, stateUpTo } = await requireAccessToMembers(server, viewer, roomId);
   // A token can name any position, so it is clamped to the range in which the viewer was joined.
   const asked = token ? streamPositionAt(pointIn(roomKey, parseHistoryToken(token))) : stateUpTo;
   const at = Math.min(Math.max(asked, stateFrom), stateUpTo);
@@ -81,7 +83,7 @@ export async function readJoinedMembers(
   viewer: Viewer,
   roomId: RoomId,
 ): Promise<JsonStream> {
-  const { roomKey, joined, stateUpTo: at } = await requireRoomAccess(server, viewer, roomId);
+  const { roomKey, joined, stateUpTo: at } = await requireAccessToMembers(server, viewer, roomId);
   if (!joined) throw forbidden("You are not in this room");
   return streamEntries(profilesOf(stateEvents(server, viewer, { roomKey, at, parts: ["join"] })));
 }

@@ -17,6 +17,7 @@ import {
 import { known, type Query } from "../../store/database/sql.ts";
 import type { RoomRange } from "../../store/federation/outgoing.ts";
 import type { Remainder } from "../../store/database/table-scans.ts";
+import { findWholeAt } from "../../store/room/partial-state.ts";
 import { findCurrentState } from "../../store/room/room-state.ts";
 import { listAliases } from "../../store/rooms/aliases.ts";
 import { whoseSharingChanges } from "./device-lists.ts";
@@ -82,11 +83,12 @@ async function planAppserviceTransactions(
 ): Promise<Slice> {
   const { roomId } = range;
   const appservices = candidates.map(({ appservice }) => appservice);
-  const [readAliases, { events, outOfBand, receipts }] = await server.db.batch([
+  const [readAliases, { events, outOfBand, receipts }, wholeAt] = await server.db.batch([
     listAliasesFor(appservices, roomId),
     readNewEventsAndReceipts(range, {
       receipts: appservices.some(({ wantsEphemeral }) => wantsEphemeral),
     }),
+    appservices.some(({ wantsKeys }) => wantsKeys) ? findWholeAt(roomId) : known(0),
   ]);
   const aliases = await readAliases(server.db);
 
@@ -109,6 +111,9 @@ async function planAppserviceTransactions(
   const affected = plans.flatMap(({ relevant }) =>
     relevant.flatMap((event) => event.affected ?? []),
   );
+  // The members whom a partial state omitted arrive with no event.
+  const becameWhole = range.after < wholeAt && wholeAt <= range.upTo;
+  if (becameWhole) affected.push("everybody");
   const members = await readEncryptedMembers(server, range, affected);
 
   const addressed = plans.flatMap(({ appservice, followsAt, relevant }) => {
@@ -117,6 +122,8 @@ async function planAppserviceTransactions(
       if (!everybody || !affected) return { position, eventId };
       return { position, eventId, movers: affected === "everybody" ? everybody : [affected] };
     });
+    if (becameWhole && everybody && appservice.wantsKeys && followsAt(wholeAt))
+      items.push({ position: wholeAt, movers: everybody });
     for (const receipt of appservice.wantsEphemeral ? receipts : []) {
       const mayKnow = receipt.type === "m.read" || appservice.covers(receipt.userId);
       if (mayKnow && followsAt(receipt.position)) items.push(receiptItem(roomId, receipt));

@@ -4,6 +4,7 @@ import { writeAndWake } from "../../core/notifier/write-and-wake.ts";
 import { spendBytes } from "../../core/quotas/allowances.ts";
 import type { Server } from "../../core/server/server.ts";
 import { KEY_LIMITS } from "../../platform/limits/e2ee.ts";
+import { ROW_BYTES } from "../../platform/limits/storage.ts";
 import { isInteger, isUserOf } from "../../protocol/edus.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import type { JsonObject } from "../../protocol/json.ts";
@@ -11,6 +12,7 @@ import { type Query, together } from "../../store/database/sql.ts";
 import { replaceSigningKeys } from "../../store/e2ee/cross-signing.ts";
 import { recordRemoteChanges } from "../../store/e2ee/device-list-changes.ts";
 import { applyDeviceUpdate, forgetDeviceList } from "../../store/e2ee/remote-device-lists.ts";
+import { mayHaveOmittedMembers } from "../../store/room/partial-state.ts";
 import { listFollowedUsers } from "../../store/room/shared-servers.ts";
 import { sendDeviceListsToAppservices } from "../appservices/device-lists.ts";
 import { parseRemoteDevice, parseRemoteSigningKey } from "./remote-keys.ts";
@@ -68,7 +70,7 @@ function parseSigningKeyUpdate(origin: string, content: JsonObject): Update | un
 
 /**
  * Applies all of a transaction's updates in one write. Nothing is kept about a user whose devices
- * nobody here tracks. If application services cannot be told, the transaction fails and its sender
+ * nobody here tracks, unless a partial state may have omitted them. If application services cannot be told, the transaction fails and its sender
  * repeats it.
  */
 export async function receiveKeyUpdates(
@@ -82,15 +84,22 @@ export async function receiveKeyUpdates(
   ];
   if (updates.length === 0) return;
   const named = new Set(updates.map(({ userId }) => userId));
-  const readFollowed = await server.db.run(listFollowedUsers(server.name, [...named]));
-  const followed = await readFollowed(server.db);
+  const [readFollowed, mayBeOmitted] = await server.db.batch([
+    listFollowedUsers(server.name, [...named]),
+    mayHaveOmittedMembers(origin),
+  ]);
+  const members = await readFollowed(server.db);
+  const followed = mayBeOmitted ? named : members;
   if (followed.size === 0) return;
   const userIds = [...followed];
-  // Only signing keys count against the quota. They are kept for good, while a cached device list
-  // expires.
+  // Signing keys count against the quota, since they are kept for good while a cached device list
+  // expires. So do the rows of users who may turn out to be in no room.
   const lastingBytes = updates
     .filter(({ userId }) => followed.has(userId))
-    .reduce((sum, update) => sum + (update.lastingBytes ?? 0), 0);
+    .reduce(
+      (sum, update) => sum + (update.lastingBytes ?? 0),
+      (followed.size - members.size) * ROW_BYTES.small,
+    );
   if (lastingBytes > 0)
     await spendBytes(server, { kind: "server", limit: "allowance" }, lastingBytes);
   const writes = updates.filter(({ userId }) => followed.has(userId)).map(({ write }) => write);

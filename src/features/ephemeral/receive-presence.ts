@@ -1,6 +1,7 @@
 // https://spec.matrix.org/v1.19/server-server-api/#presence
 import { fanOut } from "../../core/notifier/fan-out.ts";
 import { writeAndWake } from "../../core/notifier/write-and-wake.ts";
+import { spendBytes } from "../../core/quotas/allowances.ts";
 import type { Server } from "../../core/server/server.ts";
 import { objectStub } from "../../platform/bindings.ts";
 import { EDU_LIMITS, UNCONFIRMED_MEMBERSHIP_LIMITS } from "../../platform/limits/federation.ts";
@@ -14,6 +15,7 @@ import {
   saveRemotePresence,
 } from "../../store/ephemeral/presence.ts";
 import { listRoomsBeingJoined } from "../../store/federation/unconfirmed-memberships.ts";
+import { mayHaveOmittedMembers } from "../../store/room/partial-state.ts";
 import { listUsersSharingWith } from "../../store/room/shared-servers.ts";
 import { sendPresenceToAppservices } from "../appservices/ephemeral.ts";
 
@@ -34,8 +36,15 @@ export async function receivePresence(
     .flatMap((update) => parsePresence(origin, update) ?? []);
   const latest = new Map(all.map((update) => [update.userId, update]));
   const shared = await listSharedAfterJoins(server, [...latest.keys()]);
-  if (shared.size === 0) return;
-  const updates = [...latest.values()].filter(({ userId }) => shared.has(userId));
+  const others = [...latest.values()].filter(({ userId }) => !shared.has(userId));
+  // They may be members whom a partial state omits. Nothing shows that, so their server pays.
+  const keepsOthers = others.length > 0 && (await server.db.run(mayHaveOmittedMembers(origin)));
+  if (keepsOthers) {
+    const bytes = Buffer.byteLength(JSON.stringify(others));
+    await spendBytes(server, { kind: "server", limit: "allowance" }, bytes);
+  }
+  const updates = [...latest.values()].filter(({ userId }) => keepsOthers || shared.has(userId));
+  if (updates.length === 0) return;
   const changed = await writeAndWake(server, saveRemotePresence(updates));
   if (changed.length > 0) await sendPresenceToAppservices(server, changed);
 }

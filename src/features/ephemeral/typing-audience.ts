@@ -3,7 +3,7 @@ import { BoundedMap } from "../../platform/bounded-map.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { known, together } from "../../store/database/sql.ts";
 import { readHead } from "../../store/database/stream.ts";
-import { isJoined } from "../../store/room/shared-rooms.ts";
+import { mayType } from "../../store/room/shared-rooms.ts";
 import { listMembersLeases, type LocalUser } from "../../store/room/sync-leases.ts";
 import { listTypingDestinations } from "./typing-publisher.ts";
 
@@ -53,7 +53,7 @@ export class TypingAudiences {
             membersAt: readHead(),
             destinations: listTypingDestinations(server, this.#roomId),
           }).map((found) => this.#keep(server, found)),
-      together(userIds.map((id) => (isKnown(id) ? known(true) : isJoined(this.#roomId, id)))),
+      together(userIds.map((id) => (isKnown(id) ? known(true) : mayType(this.#roomId, id)))),
     ]);
     const joined = new Set(userIds.filter((_, index) => areJoined[index]));
     for (const userId of joined) audience.typists.set(userId, true);

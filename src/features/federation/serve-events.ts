@@ -5,6 +5,7 @@ import {
   readServerAccess,
   requireSharedRoom,
 } from "../../core/timeline/server-access.ts";
+import { waitForMembersToServe } from "../../core/timeline/whole-state.ts";
 import { ROOM_FEDERATION_LIMITS as LIMITS } from "../../platform/limits/federation.ts";
 import { exactJson } from "../../protocol/canonical-json.ts";
 import { forbidden, notFound } from "../../protocol/errors.ts";
@@ -149,6 +150,9 @@ async function requireStateBefore(
   request: RoomRequest,
   eventId: EventId,
 ): Promise<{ keys: number[]; rules: RoomRules }> {
+  await requireSharedRoom(server, request.roomId, request.origin);
+  await waitForMembersToServe(server.db, request.roomId);
+  // The event is read only now, since completing the state may have rejected it.
   const event = await requireEvent(server, request, eventId);
   if (!event.state) throw notFound("We do not know the state at that event");
   const keys = await Array.fromAsync(stateBefore(server.db, event, event.state), ({ key }) => key);

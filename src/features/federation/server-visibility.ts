@@ -1,4 +1,5 @@
 // History visibility for another server, which may see what any of its users may.
+import { waitForMembersToServe } from "../../core/timeline/whole-state.ts";
 import { type RoomId, serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import type { Database } from "../../store/database/database.ts";
 import {
@@ -29,7 +30,11 @@ export class ServerVisibility {
       membership === "join" || (membership === "invite" && visibility === "invited");
     const overlay = await this.#overlayOf(deltas ?? []);
     if (overlay.values().some(suffices)) return true;
-    this.#spans ??= await listServersMemberships(this.#db, this.#roomId, this.#origin);
+    if (!this.#spans) {
+      // A server keeps the redacted copy that it is given, so it must not get one by mistake.
+      await waitForMembersToServe(this.#db, this.#roomId);
+      this.#spans = await listServersMemberships(this.#db, this.#roomId, this.#origin);
+    }
     return this.#spans.some(
       ({ userId, membership, since, until }) =>
         since <= base && base < until && suffices(membership) && !overlay.has(userId),

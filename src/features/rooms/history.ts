@@ -21,6 +21,7 @@ import {
   type SeenEvent,
   toClientEvent,
 } from "../../core/timeline/visibility.ts";
+import { waitForMembers } from "../../core/timeline/whole-state.ts";
 import type { RoomEventFilter } from "../../protocol/filters.ts";
 import type { EventId, RoomId } from "../../protocol/identifiers.ts";
 import { type JsonStream, streamArray, streamObject } from "../../protocol/json-stream.ts";
@@ -248,6 +249,8 @@ export async function readContext(
     target,
     choices,
   );
+  if (access.awaitsMembers && !filter?.lazy_load_members)
+    await waitForMembers(server.db, target.roomId);
   const state = stateEvents(server, viewer, {
     roomKey: access.roomKey,
     at: Math.min(streamPositionAt((after.events.at(-1) ?? event).view), access.historyUpTo),

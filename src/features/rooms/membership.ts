@@ -4,6 +4,7 @@ import { isReserved } from "../../core/requester/appservice-namespaces.ts";
 import { submitWrite } from "../../core/room/submit.ts";
 import type { MembershipAction, Timing } from "../../core/room/writes.ts";
 import type { Server } from "../../core/server/server.ts";
+import { waitForMembers } from "../../core/timeline/whole-state.ts";
 import { logFailure } from "../../platform/log.ts";
 import { forbidden, MatrixError, matrixError, notFound } from "../../protocol/errors.ts";
 import type { Membership } from "../../protocol/events.ts";
@@ -17,6 +18,7 @@ import type { JsonObject } from "../../protocol/json.ts";
 import { known, type Query, together } from "../../store/database/sql.ts";
 import { findNoticeRoom } from "../../store/moderation/notice-rooms.ts";
 import { findMembership, forgetRoom } from "../../store/room/memberships.ts";
+import { isAwaitingMember } from "../../store/room/partial-state.ts";
 import type { Transaction } from "../../store/room/transactions.ts";
 import { isGuest } from "../../store/rooms/guests.ts";
 import { listMemberProfiles } from "../../store/users/profiles.ts";
@@ -83,11 +85,13 @@ async function sendMemberEvent(
   if (membership === "invite") await askForUsers(server, [target]);
   const reachesOut =
     (membership === "invite" || membership === "knock") && !change.exemptFromLimits;
-  const [profiles, current, byGuest] = await server.db.batch([
+  const [profiles, current, byGuest, isTargetAwaited] = await server.db.batch([
     showsProfile ? listMemberProfiles([target]) : known(undefined),
     isOwn ? findMembership(target, roomId) : known(undefined),
     // The only other action that a guest can request is leaving, which needs no check.
     action === "join" || action === "set" ? isGuest(sender) : known(false),
+    // A ban is the one change to another's membership that does not depend on what that is.
+    isOwn || membership === "ban" ? known(false) : isAwaitingMember(roomId, target),
     isOwn && membership === "leave" && !change.exemptFromLimits
       ? checkNotRejectingNotices(target, roomId)
       : known(undefined),
@@ -95,6 +99,11 @@ async function sendMemberEvent(
     countInvites(server, sender, reachesOut ? 1 : 0),
   ]);
   if (byGuest) await checkGuestMembership(server, { roomId, membership, isOwn });
+  if (isTargetAwaited) {
+    const own = await server.db.run(findMembership(sender, roomId));
+    if (own?.membership !== "join") throw forbidden("You are not in that room");
+    await waitForMembers(server.db, roomId, target);
+  }
   if (membership === "invite" && !change.exemptFromLimits)
     await requireMayInvite(server, { inviter: sender, invitees: [target], roomId });
   if (

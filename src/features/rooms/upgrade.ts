@@ -2,6 +2,7 @@
 import { writerFor } from "../../core/room/submit.ts";
 import { hasSurelyFailed } from "../../core/server/failures.ts";
 import type { Server } from "../../core/server/server.ts";
+import { waitForMembers } from "../../core/timeline/whole-state.ts";
 import type { Rate } from "../../platform/rate-limiter.ts";
 import { digest } from "../../platform/secrets.ts";
 import { forbidden, ignoreForbidden, limitExceeded } from "../../protocol/errors.ts";
@@ -113,8 +114,8 @@ const contentIn = (state: StateLookup, type: string): JsonObject | undefined =>
 const isJoined = (state: StateLookup): boolean =>
   contentIn(state, "m.room.member")?.membership === "join";
 
-async function requireUpgradable({ db }: Server, sender: UserId, id: RoomId): Promise<OldRoom> {
-  const [head, state] = await db.batch([
+async function requireUpgradable(server: Server, sender: UserId, id: RoomId): Promise<OldRoom> {
+  const [head, state] = await server.db.batch([
     findRoomHead(id),
     readState(id, sender, [...TRANSFERRED_STATE, ...OTHER_STATE_READ]),
   ]);
@@ -123,6 +124,11 @@ async function requireUpgradable({ db }: Server, sender: UserId, id: RoomId): Pr
   const power = readPowerLevels(state, rules);
   if (power.user(sender) < power.toSend("m.room.tombstone", true)) {
     throw forbidden("Your power level is too low to upgrade this room");
+  }
+  // The new room must have every ban.
+  if (head.partialSince !== null) {
+    await waitForMembers(server.db, id);
+    return requireUpgradable(server, sender, id);
   }
   return { id, rules, state, latestEventId: head.extremities.at(-1)?.id };
 }

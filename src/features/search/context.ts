@@ -135,9 +135,9 @@ export function streamRoomStates(
   async function* states(): AsyncGenerator<[string, JsonStream]> {
     const head = await server.db.run(readHead());
     let members = 0;
-    for (const { roomId, roomKey, upTo, joinedCount } of smallestFirst) {
+    for (const { roomId, roomKey, upTo, joinedCount, isPartial } of smallestFirst) {
       members += joinedCount;
-      const parts = members <= MAX_MEMBERS_IN_STATE ? WHOLE_STATE : [null];
+      const parts = members <= MAX_MEMBERS_IN_STATE && !isPartial ? WHOLE_STATE : [null];
       yield [roomId, streamState(server, viewer, { roomKey, at: upTo ?? head, parts })];
     }
   }

@@ -3,7 +3,7 @@ import type { RoomPlan } from "../sync/plan.ts";
 import { positionOf, type SentRoom } from "./connection.ts";
 import type { FirstRead } from "./first-read.ts";
 import { type RoomConfig, type Scope, sinceIn, type SlidingRequest } from "./request.ts";
-import { notCoveredBy, type StatePattern, unionOf } from "./required-state.ts";
+import { mayMatchMembers, notCoveredBy, type StatePattern, unionOf } from "./required-state.ts";
 
 /** Rooms beyond either limit are deferred to the next response, which is then sent at once. */
 const ROOMS_PER_RESPONSE = 1000;
@@ -49,6 +49,7 @@ export function planRooms(
   let rooms = 0;
   let lookups = 0;
   for (const match of matchRooms(request, firstRead)) {
+    if (awaitsMembers(request, match)) continue;
     const plan = planRoom(request, firstRead, match);
     if (plan.isDue) {
       if (rooms >= ROOMS_PER_RESPONSE || lookups >= LOOKUPS_PER_RESPONSE) {
@@ -62,6 +63,12 @@ export function planRooms(
   }
   return { plans, deferred };
 }
+
+/** A client that requires other members is sent a room with partial state only once that is whole. */
+const awaitsMembers = ({ viewer }: SlidingRequest, { room, requiredState }: Match): boolean =>
+  room.isPartial === 1 &&
+  room.membership === "join" &&
+  requiredState.some((pattern) => mayMatchMembers(pattern) && pattern[1] !== viewer.userId);
 
 function matchRooms({ config, connection }: SlidingRequest, firstRead: FirstRead): Match[] {
   const { lists: windows, rooms } = firstRead.selection ?? {

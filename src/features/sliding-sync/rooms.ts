@@ -14,6 +14,7 @@ import type { SyncRoom } from "../../store/sync/sync-rooms.ts";
 import { byRoom, type EventView } from "../../store/timeline/event-views.ts";
 import { windowTable } from "../../store/timeline/latest-events.ts";
 import { listRemovedState, searchState, type StateView } from "../../store/timeline/state-views.ts";
+import { readOmittedSenders } from "../sync/omitted-senders.ts";
 import { readRoomGroups, roomsPerCall } from "../sync/room-groups.ts";
 import {
   readLargeTimeline,
@@ -125,11 +126,22 @@ export async function* readRooms(
       (await request.server.db.run(listEarliestReceipts(request.viewer.userId, earlier)));
     yield {
       ...reading,
+      state: await withOmittedSenders(request, reading),
       receipts: [...(page?.receipts ?? []), ...latest],
       receiptsCutAt: page?.rest?.after,
       unread: unread.get(roomKey) ?? NOTHING_UNREAD,
     };
   }
+}
+
+async function withOmittedSenders(
+  { server: { db }, viewer }: SlidingRequest,
+  { plan, timeline, state }: RoomEvents,
+): Promise<RoomEvents["state"]> {
+  if (!plan.room.isPartial || !loadsLazily(plan)) return state;
+  const held = state.map(({ view }) => view);
+  const omitted = await readOmittedSenders({ db, viewer }, timeline.events, held);
+  return [...state, ...omitted.map((view) => see(view, viewer.userId))];
 }
 
 /**

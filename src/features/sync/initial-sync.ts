@@ -1,6 +1,6 @@
 import type { Requester } from "../../core/requester/authenticate.ts";
 import type { Server } from "../../core/server/server.ts";
-import { requireRoomAccess } from "../../core/timeline/access.ts";
+import { requireAccessToMembers } from "../../core/timeline/access.ts";
 import { streamState, WHOLE_STATE } from "../../core/timeline/state.ts";
 import { see, toClientEvent } from "../../core/timeline/visibility.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
@@ -108,7 +108,7 @@ export async function roomInitialSync(
   viewer: Requester,
   { roomId, limit }: { roomId: RoomId; limit: number },
 ): Promise<JsonStream> {
-  const { roomKey, historyUpTo, stateUpTo } = await requireRoomAccess(server, viewer, roomId);
+  const { roomKey, historyUpTo, stateUpTo } = await requireAccessToMembers(server, viewer, roomId);
   const end = streamToken(server, viewer, historyUpTo);
   const [page, [member, published, accountData]] = await Promise.all([
     readMessages(server, viewer, roomId, { dir: "b", from: end, limit }),

@@ -39,7 +39,7 @@ export async function readLargeState(
 ): Promise<{ rows: StateView[]; rest: AsyncIterable<SeenEvent> }> {
   const { db } = request.server;
   const viewer = viewerOf(request);
-  const { window, fullState, timeline } = need;
+  const { window, fullState, timeline, changedAfter } = need;
   const { roomKey, after, upTo } = window;
   const lazy = loadsMembersLazily(request);
   const pdus = timeline.events.map(({ pdu }) => pdu);
@@ -75,8 +75,8 @@ export async function readLargeState(
   async function* entries(): AsyncGenerator<StateEntry> {
     if (fullState)
       yield* stateEntries(db, { roomKey, at: upTo, parts: lazy ? [null] : WHOLE_STATE });
-    if (request.since === undefined || (fullState && !lazy)) return;
-    for await (const entry of changedEntries(db, viewer, { ...window, after: request.since }))
+    if (changedAfter === undefined || (fullState && !lazy)) return;
+    for await (const entry of changedEntries(db, viewer, { ...window, after: changedAfter }))
       if (!fullState || entry.type === MEMBER) yield entry;
   }
   async function* rest(): AsyncGenerator<SeenEvent> {

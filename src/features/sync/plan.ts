@@ -2,7 +2,7 @@ import { allowsRoom } from "../../protocol/filters.ts";
 import { positionIn } from "../../store/database/room-positions.ts";
 import type { SyncRoom } from "../../store/sync/sync-rooms.ts";
 import type { Window } from "../../store/timeline/latest-events.ts";
-import type { SyncRequest } from "./request.ts";
+import { loadsMembersLazily, type SyncRequest } from "./request.ts";
 
 export const SECTIONS = ["join", "invite", "knock", "leave"] as const;
 
@@ -36,7 +36,7 @@ export function planRooms(
       const since = sinceIn(request, room);
       const upTo = Math.min(room.joinedUntil, head);
       const wasIn = section === "join" || (section === "leave" && !room.forgotten && upTo > since);
-      const after = room.joinedSince > since ? 0 : since;
+      const after = heldFrom(request, room) > since ? 0 : since;
       return {
         room,
         section,
@@ -46,9 +46,19 @@ export function planRooms(
     });
 }
 
+/**
+ * The first position at which the client can have had the room. One that wants every member is sent
+ * a room with partial state only once that is whole, or the user has left.
+ */
+function heldFrom(request: SyncRequest, { joinedSince, isPartial, wholeAt }: SyncRoom): number {
+  if (loadsMembersLazily(request)) return joinedSince;
+  return isPartial ? Infinity : Math.max(joinedSince, wholeAt);
+}
+
 function isDue(request: SyncRequest, room: SyncRoom, ignored: ReadonlySet<string>): boolean {
   if (room.membership === "invite") return !ignored.has(room.memberSender);
-  if (room.membership === "join" || room.membership === "knock") return true;
+  if (room.membership === "join") return heldFrom(request, room) < Infinity;
+  if (room.membership === "knock") return true;
   // Leaving is sent even for a forgotten room, or the user's other devices would never learn of it.
   if (request.since !== undefined && room.memberPosition > request.since) return true;
   if (room.forgotten) return false;

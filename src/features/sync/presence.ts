@@ -49,7 +49,8 @@ export const presenceSection: Section = (request) => {
 
 const windowsWithJoins = ({ plans }: FirstRead): { roomKey: number; after: number }[] =>
   plans.flatMap(({ room, section, window, fullState }) => {
-    const after = fullState ? 0 : (window?.after ?? 0);
+    const synced = window?.after ?? 0;
+    const after = fullState || room.wholeAt > synced ? 0 : synced;
     return section === "join" && room.statePosition > after ? { roomKey: room.roomKey, after } : [];
   });
 

@@ -6,13 +6,15 @@ import { pagesOf } from "../../store/database/in-pages.ts";
 import { known } from "../../store/database/sql.ts";
 import type { UnreadCount } from "../../store/push/notifications.ts";
 import { NOTHING_UNREAD } from "../../store/push/unread-counts.ts";
+import { listEarlierStays } from "../../store/sync/sync-rooms.ts";
 import { windowTable } from "../../store/timeline/latest-events.ts";
 import { type AccountDataEvent, readRoomAccountData } from "../users/account-data.ts";
 import type { ReadAhead } from "./changes.ts";
 import { readLargeState } from "./large-state.ts";
+import { readOmittedSenders } from "./omitted-senders.ts";
 import { type RoomPlan, sinceIn } from "./plan.ts";
 import { readReceipts, type ReceiptUpdate } from "./receipts.ts";
-import { type SyncRequest, timelineLimit, viewerOf } from "./request.ts";
+import { loadsMembersLazily, type SyncRequest, timelineLimit, viewerOf } from "./request.ts";
 import type { RoomCache } from "./room-cache.ts";
 import { readRoomGroups, roomsPerCall } from "./room-groups.ts";
 import type { FirstRead } from "./section.ts";
@@ -91,6 +93,10 @@ const stateIsDue = ({ room, window, fullState }: RoomPlan): boolean =>
 
 const summaryIsDue = (plan: RoomPlan): boolean => plan.section === "join" && stateIsDue(plan);
 
+/** Whether the client was sent the room with partial state, which is now whole. */
+const hasBecomeWhole = ({ room, window, section }: RoomPlan): boolean =>
+  section === "join" && !!window?.after && room.wholeAt > window.after;
+
 /**
  * Reads a group of rooms in two round trips: timelines, then state and bundled aggregations. Rooms
  * whose only news is messages, in a timeline that is not limited, need neither.
@@ -117,7 +123,7 @@ async function readRoomGroup(
   };
   const readTimelines = isLarge ? readLargeTimeline : readLatestRows;
 
-  const { latest, heroes, stripped, laterMembers, accountData } = await db.batch({
+  const { latest, heroes, stripped, laterMembers, accountData, earlierStays } = await db.batch({
     latest: windows.length > 0 ? readTimelines(viewerOf(request), wanted) : known(undefined),
     heroes: readHeroes(
       viewer.userId,
@@ -135,6 +141,8 @@ async function readRoomGroup(
       viewer.userKey,
       roomsWhere(isNew).map(({ roomId }) => roomId),
     ),
+    // A client that synced across a leave and a rejoin has kept its earlier list of members.
+    earlierStays: listEarlierStays(viewer.userId, roomsWhere(hasBecomeWhole)),
   });
   const rooms = plans.map((plan) => {
     const source = isOngoing(plan) ? ahead.latest : latest;
@@ -148,7 +156,13 @@ async function readRoomGroup(
 
   const needs = rooms.flatMap(({ plan, timeline, heroes }) =>
     plan.window && (isLarge || stateIsDue(plan))
-      ? { window: plan.window, fullState: plan.fullState, timeline, heroes }
+      ? {
+          window: plan.window,
+          fullState: plan.fullState,
+          timeline,
+          heroes,
+          changedAfter: earlierStays.get(plan.room.roomKey) ?? since,
+        }
       : [],
   );
   // Aggregations are bundled only after a gap. A client that has every event computes its own.
@@ -162,9 +176,13 @@ async function readRoomGroup(
     db.run(readTimelineBundles({ viewer, ignored, upTo }, toBundle, plans.length)),
   ]);
 
-  return rooms.map(({ plan, timeline, senders, heroes }) => {
-    const { roomId } = plan.room;
+  const read = rooms.map(async ({ plan, timeline, senders, heroes }) => {
+    const { roomId, isPartial } = plan.room;
     const rows = [...(large?.rows ?? stateRows.get(roomId) ?? []), ...senders];
+    if (isPartial && loadsMembersLazily(request))
+      rows.push(
+        ...(await readOmittedSenders({ db, viewer: viewerOf(request) }, timeline.events, rows)),
+      );
     const bundled = { ...timeline, events: timeline.events.map(bundle) };
     const chosen = chooseState(request, { rows, timeline: bundled, upTo: plan.window?.upTo ?? 0 });
     const laterMember = laterMembers.get(roomId)?.[0];
@@ -179,6 +197,7 @@ async function readRoomGroup(
       accountData: isNew(plan) ? accountData.filter((event) => event.roomId === roomId) : undefined,
     };
   });
+  return Promise.all(read);
 }
 
 type TimelineAndState = Pick<RoomUpdate, "timeline" | "state">;

@@ -22,6 +22,8 @@ export interface StateNeed {
   fullState: boolean;
   timeline: Timeline;
   heroes: readonly UserId[];
+  /** The position after which the client lacks the changes to the state, if it has synced before. */
+  changedAfter: number | undefined;
 }
 
 const spanOf = ({ window, timeline }: StateNeed): StateSpan => ({
@@ -63,7 +65,6 @@ export function readStateRows(
   request: SyncRequest,
   needs: readonly StateNeed[],
 ): Query<Map<string, StateView[]>> {
-  const { since } = request;
   const viewer = viewerOf(request);
   const lazy = loadsMembersLazily(request);
   const full = needs.filter(({ fullState }) => fullState).map(spanOf);
@@ -71,7 +72,9 @@ export function readStateRows(
   // hold that member from before it asked for full_state, or from before it left and rejoined.
   const changed = needs
     .filter(({ fullState }) => lazy || !fullState)
-    .flatMap((need) => (since === undefined ? [] : { ...spanOf(need), after: since }));
+    .flatMap((need) =>
+      need.changedAfter === undefined ? [] : { ...spanOf(need), after: need.changedAfter },
+    );
   return viewWantedState(viewer, {
     whole: { spans: full, parts: lazy ? [null] : WHOLE_STATE },
     changes: changed,

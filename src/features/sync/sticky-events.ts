@@ -48,8 +48,8 @@ export async function listDueStickyEvents(
   request: SyncRequest,
   { plans, head }: Pick<FirstRead, "plans" | "head">,
 ): Promise<Map<number, DueStickyEvent[]>> {
-  const { server, viewer, fullState } = request;
-  const cursors = plans.flatMap(({ room }) =>
+  const { server, viewer } = request;
+  const cursors = plans.flatMap(({ room, fullState }) =>
     stickyCursorIn(room, fullState ? 0 : sinceIn(request, room)),
   );
   const due: DueStickyEvent[] = [];

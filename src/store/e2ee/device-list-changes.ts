@@ -1,6 +1,8 @@
-import type { UserId } from "../../protocol/identifiers.ts";
+import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
+import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { each, known, type Query, type Sql, sql, together } from "../database/sql.ts";
 import { advanceStream, HEAD } from "../database/stream.ts";
+import { keyOfRoom, type Slot, slot } from "../room/commit.ts";
 import { wakeForDeviceLists, wakeUsers } from "../server/due-wakes.ts";
 import { type DeviceSelection, selectedDevices } from "../users/devices.ts";
 import { keyOfUser } from "../users/users.ts";
@@ -94,8 +96,33 @@ export const findLastDeviceChange = (
       WHERE user_id = ${userId} AND stream_id < ${before} AND kind = 'device'
       ORDER BY stream_id DESC LIMIT 1`.first();
 
+/** The latest local users to join a room, if their devices or keys have changed since they did. */
+export const listMembersWithChanges = (roomId: RoomId, limit: number): Query<UserId[]> =>
+  sql`SELECT user_id FROM (
+        SELECT user_key, joined_since FROM memberships
+        WHERE room_key = ${keyOfRoom(roomId)} AND membership = 'join'
+        ORDER BY position DESC LIMIT ${PAGE_LIMITS.rowsScanned})
+      CROSS JOIN users USING (user_key)
+      WHERE NOT ${unchangedSince(sql`users.user_id`, sql`joined_since`)} LIMIT ${limit}`
+    .all<{ user_id: UserId }>()
+    .map((rows) => rows.map((row) => row.user_id));
+
+/** In a room's commit, records each user's last changed device and signing keys as changed again. */
+export const repeatChanges = (userIds: readonly UserId[], position: Slot): Query<unknown> =>
+  sql`INSERT INTO device_list_changes (user_id, stream_id, position, kind, subject)
+      SELECT user_id, latest + 1 + step.key, ${slot(sql`${position}`)}, step.value,
+        iif(step.value = 'device', device_id, NULL)
+      FROM (
+        SELECT value AS user_id,
+          (SELECT max(stream_id) FROM device_list_changes WHERE user_id = value) AS latest,
+          (SELECT subject FROM device_list_changes WHERE user_id = value AND kind = 'device'
+           ORDER BY stream_id DESC LIMIT 1) AS device_id
+        FROM ${each(userIds)} LIMIT -1)
+      CROSS JOIN json_each('["cross-signing", "device"]') AS step
+      WHERE latest IS NOT NULL AND (step.value != 'device' OR device_id IS NOT NULL)`.changes();
+
 /** A condition: no change has been recorded for a user after a position. */
-export const unchangedSince = (userId: Sql, position: number): Sql => sql`coalesce((
+export const unchangedSince = (userId: Sql, position: number | Sql): Sql => sql`coalesce((
   SELECT position FROM device_list_changes WHERE user_id = ${userId}
   ORDER BY stream_id DESC LIMIT 1), 0) <= ${position}`;
 

@@ -16,7 +16,7 @@ import {
 import { HEAD } from "../database/stream.ts";
 import { keyOfRoom, type Slot, slot } from "../room/commit.ts";
 import { leadsTo, threadOf } from "../room/event-threads.ts";
-import { inForce, NOW } from "../room/room-state.ts";
+import { countsAsJoined } from "../room/partial-state.ts";
 import type { MovedEvent } from "../segments/format.ts";
 import { readEachLocated, SegmentUnreadable } from "../segments/read.ts";
 import { locateIds } from "../segments/segments.ts";
@@ -107,12 +107,6 @@ function statusesOf(roomId: RoomId, requests: readonly (readonly PlacedMarker[])
       replaces,
     })),
   );
-  const member = inForce({
-    roomKey: sql`given.room_key`,
-    type: sql`'m.room.member'`,
-    stateKey: sql`given.user_id`,
-    at: sql`${NOW}`,
-  });
   // Clients also show a root, and what relates to it, in its thread. A redacted event's thread is
   // unknown, so any event of the room may be named as its root.
   const fitsThread = sql`
@@ -130,7 +124,7 @@ function statusesOf(roomId: RoomId, requests: readonly (readonly PlacedMarker[])
   const mayReplaceMoved = sql`given.replaces IS NOT ${replaced} AND ${hasSegments(sql`e.position`)}`;
   return sql`
     SELECT given.request, ${replaced} AS replaced, CASE
-        WHEN (SELECT membership FROM room_state AS s WHERE ${member}) IS NOT 'join' THEN 'not-joined'
+        WHEN NOT ${countsAsJoined(sql`given.room_key`, sql`given.user_id`)} THEN 'not-joined'
         WHEN e.position IS NULL THEN iif(${mayHaveMoved}, 'unplaced', 'unknown-event')
         WHEN NOT (${fitsThread}) THEN iif(${mayHaveMoved}, 'unplaced', 'wrong-thread')
         WHEN (held.event_position, held.event_offset) >= (e.position, e.backfill_offset) THEN 'behind'

@@ -6,14 +6,15 @@ import type { Database } from "../database/database.ts";
 import { each, type Query, type Sql, sql } from "../database/sql.ts";
 import { listOver, scan, type Table } from "../database/table-scans.ts";
 import { keyOfRoom } from "./commit.ts";
+import { countsAsJoined } from "./partial-state.ts";
 import { inForce, NOW } from "./room-state.ts";
 
 const isJoinOf = (roomKey: Sql, userId: Sql): Sql =>
   sql`${inForce({ roomKey, type: sql`'m.room.member'`, stateKey: userId, at: sql`${NOW}` })}
       AND s.membership = 'join'`;
 
-export const isJoined = (roomId: RoomId, userId: UserId): Query<boolean> =>
-  sql`SELECT 1 FROM room_state AS s WHERE ${isJoinOf(keyOfRoom(roomId), sql`${userId}`)}`.exists();
+export const mayType = (roomId: RoomId, userId: UserId): Query<boolean> =>
+  sql`SELECT 1 WHERE ${countsAsJoined(keyOfRoom(roomId), sql`${userId}`)}`.exists();
 
 export const membershipsOf = (userKey: number): Table => ({
   from: sql`memberships`,

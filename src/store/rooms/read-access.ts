@@ -4,6 +4,7 @@ import { parseJson } from "../../protocol/json.ts";
 import { type Query, type Sql, sql } from "../database/sql.ts";
 import { HEAD } from "../database/stream.ts";
 import { jsonOf } from "../room/event-json.ts";
+import { awaitsMembers } from "../room/partial-state.ts";
 import { inForce, NOW } from "../room/room-state.ts";
 import { ignoredUsers, ignoredUsersIn } from "../users/account-data.ts";
 
@@ -12,6 +13,7 @@ export interface ReadAccessRow {
   head: number;
   roomKey: number;
   worldReadable: number | null;
+  awaitsMembers: number;
   membership: Membership | null;
   /** The user's latest joined range: 0 and 0 if they never joined, or have forgotten the room. */
   joinedSince: number;
@@ -30,7 +32,7 @@ const HISTORY_VISIBILITY = sql`(
 
 export const findReadAccess = (userKey: number, roomId: RoomId): Query<ReadAccessRow | undefined> =>
   sql`SELECT ${HEAD} AS head, r.room_key AS roomKey, m.membership,
-        ${HISTORY_VISIBILITY} = 'world_readable' AS worldReadable,
+        ${HISTORY_VISIBILITY} = 'world_readable' AS worldReadable, ${awaitsMembers(sql`r`)} AS awaitsMembers,
         coalesce(m.joined_since, 0) AS joinedSince, coalesce(m.joined_until, 0) AS joinedUntil,
         ${ignoredUsers(userKey)} AS ignored
       FROM rooms AS r

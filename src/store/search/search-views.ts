@@ -12,6 +12,7 @@ import type { SearchedRoom } from "./search-index.ts";
 export interface SearchableRoom extends SearchedRoom {
   roomId: RoomId;
   joinedCount: number;
+  isPartial: number;
 }
 
 /** The rooms that a user is or was in, and has not forgotten. */
@@ -24,6 +25,7 @@ export async function listSearchableRooms(
     membershipsOf(userKey),
     (slice) => sql`
       SELECT room_key AS roomKey, room_id AS roomId, joined_count AS joinedCount,
+        partial_since IS NOT NULL AS isPartial,
         nullif(joined_until, ${FOREVER}) AS upTo,
         (SELECT json_group_array(json_array(s.since, s.until, s.membership)) FROM room_state AS s
           WHERE s.room_key = rooms.room_key AND s.type = 'm.room.member' AND s.state_key = ${userId}

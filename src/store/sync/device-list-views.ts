@@ -5,6 +5,7 @@ import type { UserId } from "../../protocol/identifiers.ts";
 import type { Database } from "../database/database.ts";
 import { type Query, type Sql, sql } from "../database/sql.ts";
 import { FOREVER, HEAD } from "../database/stream.ts";
+import { encryptedSince } from "../room/partial-state.ts";
 import { inForce } from "../room/room-state.ts";
 import { ifTooMuch, shorterOf, TooMuch } from "../timeline/bounded-reads.ts";
 import { changedRoomKeys, shorterRoomList } from "./sync-rooms.ts";
@@ -36,7 +37,7 @@ const membershipAt = (roomKey: Sql, userId: Sql, at: Sql): Sql => sql`(
   WHERE ${inForce({ roomKey, type: sql`'m.room.member'`, stateKey: userId, at })})`;
 
 /** Whether a user's latest change of keys came after a position. */
-const keysChanged = (userId: Sql, after: number): Sql => sql`coalesce((
+const keysChanged = (userId: Sql, after: number | Sql): Sql => sql`coalesce((
   SELECT position > ${after} FROM device_list_changes
   WHERE user_id = ${userId} AND kind != 'user-signature' ORDER BY stream_id DESC LIMIT 1), 0)`;
 
@@ -60,6 +61,13 @@ const moves = (after: number, end: Sql): Sql => sql`
     ON m.room_key = changed.room_key AND m.membership IN ${PRESENT}
     AND m.until > ${after} AND m.until <= ${end}
   WHERE ${membershipAt(sql`m.room_key`, sql`m.state_key`, sql`m.until`)} IS NULL`;
+
+/**
+ * If the membership `m` began while its room had partial state, its user was not told of the omitted
+ * members. They are told of all once the room is whole and encrypted. This is that position, or NULL.
+ */
+const allToldAt = (room: Sql): Sql => sql`iif(${room}.whole_at > m.joined_since,
+  max(${room}.whole_at, ${encryptedSince(sql`${room}.room_key`)}), NULL)`;
 
 /**
  * Finds whose keys the viewer should fetch again, and whom they no longer follow. It starts from
@@ -103,6 +111,15 @@ export function readDeviceListNews(
     WHERE moves.user_id = ${viewer} AND (moves.membership = 'join') != (was = 'join')
       AND peer.room_key = moves.room_key AND peer.membership IN ${PRESENT}
       AND peer.until >= moves.since`;
+  // In a room that has become whole, the keys of omitted members may have changed before the span.
+  const omitted = sql`
+    SELECT peer.state_key, 1, 0, 0
+    FROM completed CROSS JOIN room_state AS peer INDEXED BY room_state_in_force
+      ON peer.room_key = iif(all_told_at > ${after} AND all_told_at <= ${end}, completed.room_key, NULL)
+      AND peer.membership IN ${PRESENT} AND peer.until > ${end}
+    UNION ALL
+    SELECT iif(kind = 'remote', user_id, NULL), 1, 0, 0
+    FROM ${changes(sql`(SELECT min(joined_since) FROM completed WHERE whole_at > ${after})`)}`;
   const keysOnServer = sql`
     SELECT iif(kind = 'user-signature', subject, user_id), 1, 0, kind = 'user-signature'
     FROM ${changes(onSide(sql`'server'`, sql`${after}`))}
@@ -115,12 +132,18 @@ export function readDeviceListNews(
   return sql`
     WITH start AS MATERIALIZED ${start},
       changed AS MATERIALIZED (
-        SELECT room_key FROM ${changedRoomKeys(userKey, after)} CROSS JOIN rooms USING (room_key)
+        SELECT room_key, whole_at FROM ${changedRoomKeys(userKey, after)} CROSS JOIN rooms USING (room_key)
         WHERE state_position > ${after} AND ${after} < (
           SELECT joined_until FROM memberships WHERE user_key = ${userKey} AND room_key = rooms.room_key)),
+      completed AS MATERIALIZED (
+        SELECT changed.room_key, whole_at, m.joined_since, ${allToldAt(sql`changed`)} AS all_told_at
+        FROM changed CROSS JOIN memberships AS m
+          ON m.user_key = ${userKey} AND m.room_key = changed.room_key
+        WHERE whole_at > 0 AND whole_at > m.joined_since),
       moves AS MATERIALIZED (${moves(after, end)} LIMIT ${most + 1}),
       news (user_id, stale, moved, signed) AS MATERIALIZED (
-        ${othersMoving} UNION ALL ${viewerMoving} UNION ALL ${keysOnServer} UNION ALL ${keysOfPeers}
+        ${othersMoving} UNION ALL SELECT * FROM (${viewerMoving} UNION ALL ${omitted})
+        UNION ALL ${keysOnServer} UNION ALL ${keysOfPeers}
         UNION ALL SELECT user_id, 1, 0, 1 FROM (${signedBy(forUser(viewer), after)})
         LIMIT ${most + 1}),
       places AS MATERIALIZED (
@@ -173,10 +196,11 @@ function listPeers({ userId, userKey }: Viewer, span: Span, last: Peer | undefin
         OR peer.since > min(${end}, m.joined_until) THEN NULL
       WHEN peer.until <= ${end}
         OR ${membershipAt(sql`m.room_key`, sql`${userId}`, end)} IS NOT 'join' THEN 'gone'
-      WHEN max(peer.since, m.joined_since) > ${after}
-        OR ${keysChanged(sql`peer.state_key`, after)} THEN 'stale'
+      WHEN max(peer.since, m.joined_since) > ${after} OR ${allToldAt(sql`r`)} > ${after}
+        OR ${keysChanged(sql`peer.state_key`, sql`iif(r.whole_at > ${after}, m.joined_since, ${after})`)} THEN 'stale'
       ELSE 'current' END AS status
-    FROM memberships AS m CROSS JOIN room_state AS peer
+    FROM memberships AS m CROSS JOIN rooms AS r ON r.room_key = m.room_key
+    CROSS JOIN room_state AS peer
       ON peer.room_key = m.room_key AND peer.type = 'm.room.member' AND (peer.state_key, peer.since)
         > (iif(m.room_key = ${roomKey}, ${lastId}, ''), ${since})
     WHERE m.user_key = ${userKey} AND m.room_key >= ${roomKey} AND m.joined_until > ${after}

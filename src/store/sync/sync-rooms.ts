@@ -11,6 +11,7 @@ import {
 import { each, known, type Query, type Sql, sql, together } from "../database/sql.ts";
 import { FOREVER, HEAD } from "../database/stream.ts";
 import { jsonOf } from "../room/event-json.ts";
+import { encryptedSince } from "../room/partial-state.ts";
 import { inForce, NOW } from "../room/room-state.ts";
 import { shorterOf } from "../timeline/bounded-reads.ts";
 import { blocksInvites } from "../users/account-data.ts";
@@ -34,6 +35,9 @@ export interface SyncRoom {
   /** The latest position and expiry among the room's sticky events. News does not advance them. */
   stickyPosition: number;
   stickyUntil: number;
+  /** 1 while the room has partial state, and the position at which that last became whole, or 0. */
+  isPartial: number;
+  wholeAt: number;
   joinedCount: number;
   invitedCount: number;
   membership: Membership;
@@ -70,6 +74,7 @@ export const SYNC_ROOM_COLUMNS = sql`
   r.event_position AS eventPosition, r.bump_position AS bumpPosition,
   max(r.recount_position, ${ignoresChangedAt(sql`m.user_key`)}) AS recountPosition,
   r.sticky_position AS stickyPosition, r.sticky_until AS stickyUntil,
+  r.partial_since IS NOT NULL AS isPartial, r.whole_at AS wholeAt,
   r.joined_count AS joinedCount, r.invited_count AS invitedCount, m.membership,
   m.event_key AS memberKey, m.position AS memberPosition, m.joined_since AS joinedSince,
   m.joined_until AS joinedUntil, m.forgotten, ${NAMED_BY} AS namedBy,
@@ -222,6 +227,23 @@ export const ongoingWindows = (choice: RoomChoice & { since: number }, limit: nu
   SELECT r.room_key, ${reachedInRoom(choice)} AS after, ${HEAD} AS up_to
   FROM ${changedRooms({ ...choice, also: [] })}
   WHERE m.membership = 'join' AND m.joined_since <= ${choice.since} LIMIT ${limit})`;
+
+/** For the encrypted rooms among these, the last position of the user's joined range before this one. */
+export const listEarlierStays = (
+  userId: UserId,
+  rooms: readonly SyncRoom[],
+): Query<Map<number, number>> =>
+  rooms.length === 0
+    ? known(new Map())
+    : sql`SELECT value ->> 'roomKey' AS roomKey, (
+            SELECT until - 1 FROM room_state
+            WHERE room_key = value ->> 'roomKey' AND type = 'm.room.member' AND state_key = ${userId}
+              AND since < value ->> 'joinedSince' AND +membership = 'join'
+            ORDER BY since DESC LIMIT 1) AS position
+          FROM ${each(rooms.map(({ roomKey, joinedSince }) => ({ roomKey, joinedSince })))}
+          WHERE position IS NOT NULL AND ${encryptedSince(sql`value ->> 'roomKey'`)} IS NOT NULL`
+        .all<{ roomKey: number; position: number }>()
+        .map((rows) => new Map(rows.map(({ roomKey, position }) => [roomKey, position])));
 
 export interface HeroCandidate {
   roomKey: number;

@@ -12,6 +12,7 @@ import {
   listJoinedUsers,
   type RoomOverview,
 } from "../../../store/moderation/room-overviews.ts";
+import { hasPartialState } from "../../../store/room/partial-state.ts";
 import { findBlock } from "../../../store/room/blocked-rooms.ts";
 import { listPurgesOf, type Purge } from "../../../store/room/room-purges.ts";
 import { Checkbox, Id, Notice } from "../../html/components.tsx";
@@ -110,10 +111,11 @@ export const roomPages = [
     query: listQuery.extend(whichRoom.shape),
     async handle({ server, request, query: { room_id: typed, from } }) {
       const roomId = parseRoomId(typed);
-      const [room, block, [purge]] = await server.db.batch([
+      const [room, block, [purge], isPartial] = await server.db.batch([
         findRoomOverview(roomId),
         findBlock(roomId),
         listPurgesOf(roomId),
+        hasPartialState(roomId),
       ]);
       const joined = await listJoinedUsers(server.db, roomId, server.name);
       const members = joined?.slice(from, from + pageAt(from).limit) ?? [];
@@ -152,6 +154,12 @@ export const roomPages = [
             )}
           </div>
           {room && <h2>Members</h2>}
+          {isPartial && (
+            <Notice kind="warning">
+              This server has not fetched all of the room's members, so this list and the counts are
+              incomplete.
+            </Notice>
+          )}
           {room && (
             <PagedTable
               request={request}
