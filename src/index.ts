@@ -8,6 +8,7 @@ export { JobObject } from "./objects/job.ts";
 export { JoinObject } from "./objects/join.ts";
 export { NotifierObject } from "./objects/notifier.ts";
 export { OutboxObject } from "./objects/outbox.ts";
+export { RendezvousObject } from "./objects/rendezvous.ts";
 export { RoomObject } from "./objects/room.ts";
 export { UserKeysObject } from "./objects/user-keys.ts";
 export { UserSyncObject } from "./objects/user-sync.ts";

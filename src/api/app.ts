@@ -21,14 +21,14 @@ const pathsOf = ({ path, aliases = [] }: Route): string[] =>
 // The trie router needs no compiling, which a cold isolate would pay for.
 export const app = new Hono<{ Bindings: Env }>({ router: new TrieRouter() });
 
-app.options(
-  "*",
-  () =>
-    new Response(null, {
-      status: 204,
-      headers: { ...CORS_HEADERS, "Access-Control-Max-Age": "86400" },
-    }),
-);
+const PREFLIGHT_HEADERS = {
+  ...CORS_HEADERS,
+  // MSC4108's rendezvous makes conditional requests.
+  "Access-Control-Allow-Headers": `${CORS_HEADERS["Access-Control-Allow-Headers"]}, If-Match, If-None-Match`,
+  "Access-Control-Max-Age": "86400",
+};
+
+app.options("*", () => new Response(null, { status: 204, headers: PREFLIGHT_HEADERS }));
 
 /** The first match wins, so routes that need a query parameter are registered first. */
 const narrowestFirst = ROUTES.toSorted(

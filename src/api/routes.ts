@@ -33,6 +33,7 @@ import { ownAccountRoutes } from "./client/auth/account.ts";
 import { deviceRoutes } from "./client/auth/devices.ts";
 import { loginRoutes } from "./client/auth/login.ts";
 import { registrationRoutes } from "./client/auth/registration.ts";
+import { rendezvousRoutes } from "./client/auth/rendezvous.ts";
 import { requestTokenRoutes } from "./client/auth/request-token.ts";
 import { threepidRoutes } from "./client/auth/threepids.ts";
 import { callRoutes } from "./client/calls.ts";
@@ -146,6 +147,7 @@ export const ROUTES: readonly Route[] = [
   ...deviceRoutes,
   ...loginRoutes,
   ...registrationRoutes,
+  ...rendezvousRoutes,
   ...requestTokenRoutes,
   ...threepidRoutes,
   ...callRoutes,

@@ -4,6 +4,7 @@ import type { JobObject } from "../objects/job.ts";
 import type { JoinObject } from "../objects/join.ts";
 import type { NotifierObject } from "../objects/notifier.ts";
 import type { OutboxObject } from "../objects/outbox.ts";
+import type { RendezvousObject } from "../objects/rendezvous.ts";
 import type { RoomObject } from "../objects/room.ts";
 import type { UserKeysObject } from "../objects/user-keys.ts";
 import type { UserSyncObject } from "../objects/user-sync.ts";
@@ -23,6 +24,7 @@ export interface Env extends Partial<Record<SettingName, unknown>> {
   JOINS: DurableObjectNamespace<JoinObject>;
   NOTIFIERS: DurableObjectNamespace<NotifierObject>;
   OUTBOXES: DurableObjectNamespace<OutboxObject>;
+  RENDEZVOUS: DurableObjectNamespace<RendezvousObject>;
   ROOMS: DurableObjectNamespace<RoomObject>;
   USER_KEYS: DurableObjectNamespace<UserKeysObject>;
   USER_SYNCS: DurableObjectNamespace<UserSyncObject>;

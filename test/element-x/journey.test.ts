@@ -34,7 +34,7 @@ test("matrix-rust-sdk does what Element X asks of it", async ({ signal }) => {
     "tls-key": path.join(folder, "server.key"),
     ca: tls.caFile,
   };
-  const settings = ["ALLOW_PRIVATE_ADDRESSES=true", "TRUSTED_KEY_SERVERS="];
+  const settings = ["REGISTRATION=open", "ALLOW_PRIVATE_ADDRESSES=true", "TRUSTED_KEY_SERVERS="];
   const server = await ServerProcess.start([
     ...Object.entries(flags).map(([name, value]) => `--${name}=${value}`),
     ...settings.map((setting) => `--var=${setting}`),

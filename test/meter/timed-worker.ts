@@ -22,6 +22,7 @@ export const JobObject = wrap("JobObject", product.JobObject);
 export const JoinObject = wrap("JoinObject", product.JoinObject);
 export const NotifierObject = wrap("NotifierObject", product.NotifierObject);
 export const OutboxObject = wrap("OutboxObject", product.OutboxObject);
+export const RendezvousObject = wrap("RendezvousObject", product.RendezvousObject);
 export const RoomObject = wrap("RoomObject", product.RoomObject);
 export const UserKeysObject = wrap("UserKeysObject", product.UserKeysObject);
 export const UserSyncObject = wrap("UserSyncObject", product.UserSyncObject);

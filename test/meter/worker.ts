@@ -9,6 +9,7 @@ export const JobObject = meterObject("JobObject", product.JobObject);
 export const JoinObject = meterObject("JoinObject", product.JoinObject);
 export const NotifierObject = meterObject("NotifierObject", product.NotifierObject);
 export const OutboxObject = meterObject("OutboxObject", product.OutboxObject);
+export const RendezvousObject = meterObject("RendezvousObject", product.RendezvousObject);
 export const RoomObject = meterObject("RoomObject", product.RoomObject);
 export const UserKeysObject = meterObject("UserKeysObject", product.UserKeysObject);
 export const UserSyncObject = meterObject("UserSyncObject", product.UserSyncObject);

@@ -29,6 +29,8 @@ const UNSTABLE_FEATURES = {
   "org.matrix.msc3827.stable": true,
   // Switching another session's pusher off and on
   "org.matrix.msc3881": true,
+  // QR sign-in
+  "org.matrix.msc4108": true,
   // Sliding sync
   "org.matrix.simplified_msc3575": true,
   // state_after in /sync

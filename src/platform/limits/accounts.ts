@@ -21,6 +21,8 @@ export const OAUTH_RATES = {
   /** Client registrations and device codes, per address. */
   oauthStart: { burst: 30, perSecond: 0.5 },
   oauthToken: { burst: 100, perSecond: 5 },
+  /** Writes to rendezvous sessions, per address. One QR sign-in makes about ten. */
+  rendezvousWrite: { burst: 200, perSecond: 1 },
 } as const satisfies Record<string, Rate>;
 
 export const SSO_LIMITS = {

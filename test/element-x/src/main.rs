@@ -4,6 +4,7 @@ mod browser;
 mod chat;
 mod phone;
 mod push;
+mod qr;
 mod recovery;
 mod refusals;
 mod session;
@@ -62,6 +63,11 @@ async fn journey(stage: &Stage, refusals: &Refusals) -> Result<()> {
     step("refresh a token", refusals.during_refresh(session::refresh(&alice, &bob, &room))).await?;
 
     let key = step("set up recovery", recovery::enable(&alice)).await?;
+    let laptop = step("sign in by scanning a QR code", qr::new_device_scans(stage, &alice)).await?;
+    step("arrive verified", qr::arrives_verified(laptop, &alice, &bob, &room)).await?;
+    let laptop = step("sign in by showing a QR code", qr::old_device_scans(stage, &alice)).await?;
+    step("arrive verified", qr::arrives_verified(laptop, &alice, &bob, &room)).await?;
+
     // Asleep, it cannot back up new room keys, so the tablet has to be sent them.
     alice.stop().await?;
     let tablet = step("sign in on a second device", Phone::sign_in(stage, "alice")).await?;

@@ -39,7 +39,7 @@ impl Phone {
         Self::start(authorise(stage, name, Account::Existing).await?).await
     }
 
-    async fn start(client: Client) -> Result<Self> {
+    pub async fn start(client: Client) -> Result<Self> {
         client.encryption().wait_for_e2ee_initialization_tasks().await;
         let sync = Arc::new(SyncService::builder(client.clone()).build().await?);
         sync.start().await;

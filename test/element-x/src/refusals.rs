@@ -17,12 +17,14 @@ use tracing_subscriber::{
 };
 
 /// The starts of the replies that a correct server gives too.
-const EXPECTED: [&str; 4] = [
+const EXPECTED: [&str; 5] = [
     // The SDK asks for account data and a backup before there are any.
     "404 GET /_matrix/client/v3/user/{user}/account_data/",
     "404 GET /_matrix/client/v3/room_keys/version",
     // Messages and their keys come by separate connections. If the key is later, it tries the backup.
     "404 GET /_matrix/client/v3/room_keys/keys/",
+    // Before it lets a new device in by QR code, the old one checks that the device's ID is free.
+    "404 GET /_matrix/client/v3/devices/",
     // A sync that waits through two refreshes has lost its token. The SDK refreshes and retries.
     "401 during a refresh,",
 ];

@@ -22,7 +22,7 @@ use crate::{Stage, browser::Page, chat, phone::Phone, wait::until};
 const APP_NAME: &str = "Journey";
 const APP_SITE: &str = "https://journey.example.org/";
 const REDIRECT_URI: &str = "org.example.journey:/callback";
-const PASSWORD: &str = "grüne Äpfel & 100% pears";
+pub const PASSWORD: &str = "grüne Äpfel & 100% pears";
 
 pub enum Account {
     New,
@@ -56,7 +56,7 @@ pub async fn discover(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-fn app_metadata() -> Result<Raw<ClientMetadata>> {
+pub fn app_metadata() -> Result<Raw<ClientMetadata>> {
     let redirect_uris = vec![REDIRECT_URI.parse()?];
     let mut metadata = ClientMetadata::new(
         ApplicationType::Native,

@@ -324,6 +324,12 @@ export const PUBLIC = new Set([
   "POST /_matrix/client/unstable/org.matrix.msc4140/delayed_events/*/cancel",
   "POST /_matrix/client/unstable/org.matrix.msc4140/delayed_events/*/restart",
   "POST /_matrix/client/unstable/org.matrix.msc4140/delayed_events/*/send",
+  // So is a rendezvous session's, and a device that has no account yet may make one.
+  "GET /_matrix/client/unstable/io.element.msc4388/rendezvous",
+  ...["org.matrix.msc4108", "io.element.msc4388"].flatMap((form) => [
+    `POST /_matrix/client/unstable/${form}/rendezvous`,
+    ...["GET", "PUT", "DELETE"].map((verb) => `${verb} /_matrix/client/unstable/${form}/rendezvous/*`),
+  ]),
   // These prove knowledge of the shared secret in their body.
   "GET /_synapse/admin/v1/register",
   "POST /_synapse/admin/v1/register",

@@ -27,6 +27,7 @@ const BINDING_CHECKS: Record<Binding, (env: Env) => unknown> = {
   JOINS: (env) => isNamespace(env.JOINS),
   NOTIFIERS: (env) => isNamespace(env.NOTIFIERS),
   OUTBOXES: (env) => isNamespace(env.OUTBOXES),
+  RENDEZVOUS: (env) => isNamespace(env.RENDEZVOUS),
   ROOMS: (env) => isNamespace(env.ROOMS),
   USER_KEYS: (env) => isNamespace(env.USER_KEYS),
   USER_SYNCS: (env) => isNamespace(env.USER_SYNCS),
