@@ -86,6 +86,7 @@ const unlessDelegated = ([names, read]: Counterpart): Counterpart => [
 
 const COUNTERPARTS: Partial<Record<SettingName, Counterpart>> = {
   PUBLIC_URL: copied("public_baseurl"),
+  WELL_KNOWN_CLIENT: copied("extra_well_known_client_content"),
   SUPPORT_CONTACTS: copied("admin_contact"),
   REGISTRATION: [
     "enable_registration disable_registration enable_registration_without_verification registration_requires_token",

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { invalidParam } from "../protocol/errors.ts";
 import { isRoomAlias, isServerName, isUserId } from "../protocol/identifiers.ts";
+import { measureJson } from "../protocol/json.ts";
 import { ROOM_VERSIONS } from "../protocol/room-versions.ts";
 import { isServerPattern } from "../protocol/server-patterns.ts";
 import { passwordSchemes } from "./password-schemes.ts";
@@ -30,6 +31,28 @@ const typedWebAddress = z
   );
 
 const webAddress = typedWebAddress.transform((text) => text && new URL(text).href);
+
+const MAX_WELL_KNOWN_LENGTH = 10_000;
+const MAX_WELL_KNOWN_DEPTH = 20;
+
+const wellKnownKeys = z
+  .string()
+  .max(MAX_WELL_KNOWN_LENGTH, `Expected at most ${MAX_WELL_KNOWN_LENGTH} characters`)
+  .transform((text): unknown => {
+    try {
+      return measureJson(text).depth > MAX_WELL_KNOWN_DEPTH ? null : JSON.parse(text || "{}");
+    } catch {
+      return null;
+    }
+  })
+  .pipe(
+    z.record(
+      z.string(),
+      z.unknown(),
+      'Expected a JSON object such as {"io.element.e2ee": {"default": false}}',
+    ),
+  )
+  .refine((keys) => !("m.homeserver" in keys), "Expected no m.homeserver, which PUBLIC_URL sets");
 
 /** The most rooms that AUTO_JOIN_ROOMS names, and that an invitation does. */
 export const MAX_AUTO_JOIN_ROOMS = 20;
@@ -92,6 +115,10 @@ export const SETTINGS = z.object({
       description:
         "Where apps and other servers find this one, such as https://matrix.example.org. If empty, wherever they asked.",
     }),
+  WELL_KNOWN_CLIENT: wellKnownKeys.default({}).meta({
+    description:
+      "More keys for /.well-known/matrix/client, such as m.tile_server, as a JSON object. Anyone can read them.",
+  }),
   SUPPORT_CONTACTS: contacts.default([]).meta({
     description: "The Matrix IDs or email addresses of this server's admins, for anyone to see.",
   }),

@@ -5,6 +5,7 @@ import { DELAY_LIMITS } from "../../platform/limits/calls.ts";
 import { notFound } from "../../protocol/errors.ts";
 import { ROOM_VERSIONS } from "../../protocol/room-versions.ts";
 import { canSendEmail } from "../../remote/email.ts";
+import { accountUrl, issuerOf, offersOAuth, type Site } from "../http/issuer.ts";
 import { publicUrlOf } from "../http/public-url.ts";
 import { type Route, route } from "../http/route.ts";
 import { wellKnownTransports } from "./calls.ts";
@@ -47,6 +48,10 @@ const DELAYED_EVENTS = {
   max_scheduled: DELAY_LIMITS.scheduledPerUser,
 };
 
+/** From a draft of MSC2965. FluffyChat looks here for the page on which to remove a device. */
+const authenticationAt = (site: Site): object | undefined =>
+  offersOAuth(site) ? { issuer: issuerOf(site), account: accountUrl(site) } : undefined;
+
 export const discoveryRoutes: Route[] = [
   // https://spec.matrix.org/v1.19/client-server-api/#getwell-knownmatrixclient
   route({
@@ -54,7 +59,9 @@ export const discoveryRoutes: Route[] = [
     path: "/.well-known/matrix/client",
     access: "public",
     handle: ({ server, request }) => ({
+      ...server.settings.WELL_KNOWN_CLIENT,
       "m.homeserver": { base_url: publicUrlOf(server, request) },
+      "org.matrix.msc2965.authentication": authenticationAt({ url: publicUrlOf(server, request) }),
       ...wellKnownTransports(server, request),
     }),
   }),
@@ -92,6 +99,9 @@ export const discoveryRoutes: Route[] = [
         "org.matrix.msc4140.delayed_events": DELAYED_EVENTS,
         "m.get_login_token": { enabled: !requester.guest },
         "m.forget_forced_upon_leave": { enabled: false },
+        "io.element.msc4452.preview_url": {
+          enabled: server.settings.URL_PREVIEWS && !requester.guest,
+        },
       },
     }),
   }),

@@ -5,7 +5,7 @@ import { ALGORITHM, listPublicKeys } from "../../features/oauth/keys.ts";
 import { SUPPORTED_SCOPES } from "../../features/oauth/scope.ts";
 import { matrixError } from "../../protocol/errors.ts";
 import { ACCOUNT_ACTIONS } from "../html/account-actions.ts";
-import { issuerOf, offersOAuth } from "../http/issuer.ts";
+import { accountUrl, issuerOf, offersOAuth } from "../http/issuer.ts";
 import { route } from "../http/route.ts";
 
 /** Refuses the request where OAuth is not offered. Clients then log in with a password. */
@@ -23,7 +23,7 @@ const metadataOf = ({ settings }: Server, issuer: string): object => ({
   device_authorization_endpoint: `${issuer}oauth/device`,
   userinfo_endpoint: `${issuer}oauth/userinfo`,
   jwks_uri: `${issuer}.well-known/jwks.json`,
-  account_management_uri: `${issuer}account`,
+  account_management_uri: accountUrl({ url: issuer }),
   account_management_actions_supported: [...ACCOUNT_ACTIONS.keys()],
   scopes_supported: SUPPORTED_SCOPES,
   response_types_supported: ["code"],

@@ -13,8 +13,14 @@ test("/versions lists old and new versions, with or without a token", async () =
 });
 
 test(".well-known names the origin that the client reached", async () => {
+  const metadata = await ok(server.anonymous.get("/_matrix/client/v1/auth_metadata"));
+
   expect(await ok(server.anonymous.get("/.well-known/matrix/client"))).toEqual({
     "m.homeserver": { base_url: new URL(server.url).origin },
+    "org.matrix.msc2965.authentication": {
+      issuer: metadata.issuer,
+      account: metadata.account_management_uri,
+    },
   });
 });
 
@@ -28,6 +34,7 @@ test("/capabilities needs a token and follows the default room version", async (
     "m.room_versions": { default: "11", available: { 3: "stable", 11: "stable", 12: "stable" } },
     "m.profile_fields": { enabled: true },
     "m.3pid_changes": { enabled: false },
+    "io.element.msc4452.preview_url": { enabled: false },
   });
   expect(await configured.anonymous.get("/capabilities")).toBeRefused(401, "M_MISSING_TOKEN");
 });

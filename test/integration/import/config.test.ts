@@ -121,6 +121,11 @@ test.for([
   ["listeners: [{resources: [{names: [client]}]}]", "FEDERATION_DENY_LIST", "*"],
   ["listeners: [{resources: [{names: [client, federation]}]}]", "FEDERATION_DENY_LIST", undefined],
   ["trusted_key_servers: []", "TRUSTED_KEY_SERVERS", ""],
+  [
+    "extra_well_known_client_content: {io.element.e2ee: {default: false}, a: [b, 1.5]}",
+    "WELL_KNOWN_CLIENT",
+    '{"io.element.e2ee":{"default":false},"a":["b",1.5]}',
+  ],
   ["url_preview_enabled: on", "URL_PREVIEWS", "true"],
   ["url_preview_enabled: on\nurl_preview_url_blacklist: [{netloc: a}]", "URL_PREVIEWS", "false"],
   ["max_upload_size: 50M", "MAX_UPLOAD_MB", "53"],

@@ -57,7 +57,8 @@ describe("MSC4108", () => {
     expect(received.headers.get("ETag")).toBe(sent.headers.get("ETag"));
     expect(new Set([created, sent, repeated].map((it) => it.headers.get("ETag"))).size).toBe(3);
     for (const { headers } of [created, unchanged, sent, received]) {
-      const lifeMs = Date.parse(headers.get("Expires")!) - Date.parse(created.headers.get("Last-Modified")!);
+      const lifeMs =
+        Date.parse(headers.get("Expires")!) - Date.parse(created.headers.get("Last-Modified")!);
       expect(lifeMs).toBe(300_000);
       expect(Object.fromEntries(headers)).toMatchObject({
         etag: expect.stringMatching(/^"[\w-]+"$/),
@@ -94,7 +95,9 @@ describe("MSC4108", () => {
   test("a browser may send the conditional headers", async () => {
     const { headers } = await fetch((await open()).url, { method: "OPTIONS" });
 
-    expect(headers.get("Access-Control-Allow-Headers")).toMatch(/Content-Type.*If-Match, If-None-Match/);
+    expect(headers.get("Access-Control-Allow-Headers")).toMatch(
+      /Content-Type.*If-Match, If-None-Match/,
+    );
   });
 
   test("a malformed or large write changes nothing", async () => {
@@ -136,7 +139,10 @@ describe("MSC4388", () => {
     const data = "é".repeat(2049);
 
     expect(await server.anonymous.post(MSC4388, { data })).toBeRefused(413, "M_TOO_LARGE");
-    expect(await server.anonymous.put(url, { sequence_token, data })).toBeRefused(413, "M_TOO_LARGE");
+    expect(await server.anonymous.put(url, { sequence_token, data })).toBeRefused(
+      413,
+      "M_TOO_LARGE",
+    );
     expect((await ok(server.anonymous.get(url))).data).toBe(largest);
   });
 });
@@ -145,7 +151,9 @@ test("a link to a session does not show its payload", async () => {
   const { id } = await create("Call this number");
   for (const form of [MSC4108, MSC4388]) {
     // `fetch` would replace the header.
-    const asked = get(new URL(`${form}/${id}`, server.url), { headers: { "Sec-Fetch-Mode": "navigate" } });
+    const asked = get(new URL(`${form}/${id}`, server.url), {
+      headers: { "Sec-Fetch-Mode": "navigate" },
+    });
     const [reply] = (await once(asked, "response")) as [IncomingMessage];
     expect(reply.resume().statusCode).toBe(403);
   }
@@ -158,7 +166,10 @@ test("an expired session is refused, and the alarm deletes it and then stops", a
   await sessions().query("UPDATE sessions SET expires_at = expires_at - 300000");
 
   expect(await server.anonymous.get(url)).toBeRefused(404, "M_NOT_FOUND");
-  expect(await server.anonymous.put(url, { sequence_token, data: "" })).toBeRefused(404, "M_NOT_FOUND");
+  expect(await server.anonymous.put(url, { sequence_token, data: "" })).toBeRefused(
+    404,
+    "M_NOT_FOUND",
+  );
   await sessions().runAlarm();
   expect(await sessions().query("SELECT id FROM sessions")).toEqual([]);
   expect(await sessions().alarmTime()).toBeNull();
@@ -179,7 +190,9 @@ test("at 1,000 sessions, the address that holds the most loses its oldest", asyn
 
   expect(await server.anonymous.get(first.url)).toBeRefused(404, "M_NOT_FOUND");
   for (const { url } of [early, second, late]) await ok(server.anonymous.get(url));
-  expect(await sessions().query("SELECT count(*) AS count FROM sessions")).toEqual([{ count: 1000 }]);
+  expect(await sessions().query("SELECT count(*) AS count FROM sessions")).toEqual([
+    { count: 1000 },
+  ]);
 });
 
 test("an address's writes are rate-limited, and it can still poll", slow, async () => {
@@ -187,7 +200,8 @@ test("an address's writes are rate-limited, and it can still poll", slow, async 
   const { id } = await ok(anonymous.post(MSC4388, { data: "" }));
 
   let accepted = 1;
-  while (accepted < 500 && (await anonymous.post(MSC4108, undefined, text(""))).status === 201) accepted += 1;
+  while (accepted < 500 && (await anonymous.post(MSC4108, undefined, text(""))).status === 201)
+    accepted += 1;
 
   expect(accepted).toBeGreaterThanOrEqual(200);
   expect(accepted).toBeLessThan(500);

@@ -48,6 +48,11 @@ beforeAll(async () => {
   serve(picture, "image/png", "/pages/picture.png");
 });
 
+test("the capabilities say that previews are on", async () => {
+  const { capabilities } = await ok(alice.get("/capabilities"));
+  expect(capabilities["io.element.msc4452.preview_url"]).toEqual({ enabled: true });
+});
+
 test("gives a page's properties, with its image as media, by either path and from a cache", async () => {
   const url = redirectTo(
     serve(`<title>Other</title><meta property="og:title" content="The Rock">

@@ -328,7 +328,9 @@ export const PUBLIC = new Set([
   "GET /_matrix/client/unstable/io.element.msc4388/rendezvous",
   ...["org.matrix.msc4108", "io.element.msc4388"].flatMap((form) => [
     `POST /_matrix/client/unstable/${form}/rendezvous`,
-    ...["GET", "PUT", "DELETE"].map((verb) => `${verb} /_matrix/client/unstable/${form}/rendezvous/*`),
+    ...["GET", "PUT", "DELETE"].map(
+      (verb) => `${verb} /_matrix/client/unstable/${form}/rendezvous/*`,
+    ),
   ]),
   // These prove knowledge of the shared secret in their body.
   "GET /_synapse/admin/v1/register",

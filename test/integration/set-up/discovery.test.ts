@@ -29,9 +29,32 @@ test("a server on another host than its name sends everybody to that host", asyn
 test("PUBLIC_URL says where to go, wherever the question came", async () => {
   await store({ PUBLIC_URL: "https://Matrix.example.org/" });
   const base_url = "https://matrix.example.org";
-  expect(await ok(wellKnown("client"))).toMatchObject({ "m.homeserver": { base_url } });
+  expect(await ok(wellKnown("client"))).toEqual({
+    "m.homeserver": { base_url },
+    "org.matrix.msc2965.authentication": { issuer: `${base_url}/`, account: `${base_url}/account` },
+  });
   expect(await ok(wellKnown("server"))).toEqual({ "m.server": "matrix.example.org:443" });
   expect((await new Browser(server).open("/")).html).toContain(`title="${base_url}"`);
+});
+
+test("WELL_KNOWN_CLIENT adds keys, but cannot name another issuer", async () => {
+  const added = {
+    "m.tile_server": { map_style_url: "https://maps.example.org/style.json" },
+    "io.element.e2ee": { default: false },
+  };
+  const former = { "org.matrix.msc2965.authentication": { issuer: "https://auth.example.org/" } };
+  const WELL_KNOWN_CLIENT = JSON.stringify({ ...added, ...former });
+
+  await store({ WELL_KNOWN_CLIENT });
+  expect(await ok(wellKnown("client"))).toMatchObject({
+    ...added,
+    "org.matrix.msc2965.authentication": { issuer: `${server.url}/` },
+  });
+
+  // OAuth is not offered at this address.
+  const base_url = "http://matrix.example.org";
+  await store({ WELL_KNOWN_CLIENT, PUBLIC_URL: base_url });
+  expect(await ok(wellKnown("client"))).toEqual({ ...added, "m.homeserver": { base_url } });
 });
 
 test("support contacts are published once there are any", async () => {
@@ -59,6 +82,10 @@ test.each([
   ["PUBLIC_URL", "https://example.org/matrix"],
   ["SUPPORT_PAGE", "javascript:alert(1)"],
   ["SUPPORT_CONTACTS", "@admin"],
+  ["WELL_KNOWN_CLIENT", "m.tile_server: {}"],
+  ["WELL_KNOWN_CLIENT", "[]"],
+  ["WELL_KNOWN_CLIENT", `{"a":${"[".repeat(20)}${"]".repeat(20)}}`],
+  ["WELL_KNOWN_CLIENT", '{"m.homeserver":{}}'],
 ])("%s cannot be %s", (name, value) => {
   expect(checkSetting(name, value)).toContain("Expected");
 });

@@ -94,7 +94,11 @@ const msc4108Routes: Route[] = [
       const headers = headersOf(session);
       if (!isConflict) return new Response(null, { status: 202, headers });
       return Response.json(
-        { errcode: "M_UNKNOWN", "org.matrix.msc4108.errcode": "M_CONCURRENT_WRITE", error: CONFLICT },
+        {
+          errcode: "M_UNKNOWN",
+          "org.matrix.msc4108.errcode": "M_CONCURRENT_WRITE",
+          error: CONFLICT,
+        },
         { status: 412, headers },
       );
     },
