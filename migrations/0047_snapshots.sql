@@ -18,3 +18,16 @@ CREATE TABLE snapshot_state (
 ) STRICT;
 
 INSERT INTO snapshot_state (only_row) VALUES (1);
+
+-- Cuts each large table into the ranges of keys that its pages in R2 hold. A range ends at its row's
+-- key, which is padded with zeros, and begins after the row before.
+CREATE TABLE snapshot_pages (
+  table_name TEXT NOT NULL,
+  key_0 ANY NOT NULL,
+  key_1 ANY NOT NULL,
+  key_2 ANY NOT NULL,
+  key_3 ANY NOT NULL,
+  -- JSON that describes the page. A trigger empties this when a row in the range changes.
+  page TEXT,
+  PRIMARY KEY (table_name, key_0, key_1, key_2, key_3)
+) STRICT, WITHOUT ROWID;

@@ -1,6 +1,7 @@
 // What the daily snapshot costs: a sample on the scenario's own small database, and a model of what
 // a large one adds to that.
 import { BACKUP_LIMITS } from "../../src/platform/limits/backup.ts";
+import { CALLS_AT_ONCE } from "../../src/platform/limits/requests.ts";
 import { SNAPSHOT_LIMITS } from "../../src/platform/limits/snapshots.ts";
 import { DAYS_BILLED } from "../../src/platform/prices.ts";
 import { CONTROL_PATH } from "../../test/meter/records.ts";
@@ -51,6 +52,8 @@ const ASSUMED = {
   rowBytes: 200,
   /** A read of one page, with the rest that follows it and its calls to R2. */
   readMs: 400,
+  /** The check that R2 has an unchanged page, of which six are made at once. */
+  checkMs: 20 / CALLS_AT_ONCE,
   /** A read goes through up to 5,000 rows four times, to size its page and then to give it. */
   rowsPerRead: 4 * BACKUP_LIMITS.rowsPerPage,
   /** The pages that a day changes hold this many times the bytes that it adds. */
@@ -76,20 +79,23 @@ export function snapshotsOf({ d1Gb, r2Gb }: History, growth: Tables): SnapshotUs
   const added = (field: "rows" | "bytes"): number =>
     growing.reduce((sum, [, size]) => sum + size[field], 0);
   const bytes = d1Gb * 1e9;
-  const rows = bytes / ASSUMED.rowBytes;
-  const reads = bytes / BACKUP_LIMITS.pageBytes + rows / BACKUP_LIMITS.rowsPerPage;
-  const { pageBytes, leastRowBytes } = SNAPSHOT_LIMITS;
+  const { pageBytes, leastRowBytes, trusted } = SNAPSHOT_LIMITS;
   const pagesPerByte = (1 + leastRowBytes / ASSUMED.rowBytes) / pageBytes;
   const changed = Math.min(
     bytes,
     (added("bytes") / DAYS_BILLED) * ASSUMED.spread + r2Gb * 1e9 * ASSUMED.locatorShare,
   );
-  const takesMs = reads * ASSUMED.readMs;
+  const rereadShare = DAY / ((trusted.shortestMs + trusted.longestMs) / 2);
+  const read = changed + (bytes - changed) * rereadShare;
+  const reads =
+    read / BACKUP_LIMITS.pageBytes + read / ASSUMED.rowBytes / BACKUP_LIMITS.rowsPerPage;
+  const takesMs = reads * ASSUMED.readMs + (bytes - read) * pagesPerByte * ASSUMED.checkMs;
   return {
     awakeMs: DAYS_BILLED * takesMs,
-    rowsRead: DAYS_BILLED * reads * ASSUMED.rowsPerRead,
-    // Each read renews the backup's lease, and a trigger notes each row that a large table gains meanwhile.
-    rowsWritten: DAYS_BILLED * reads + (takesMs / DAY) * added("rows"),
+    rowsRead: DAYS_BILLED * (reads * ASSUMED.rowsPerRead + bytes * pagesPerByte),
+    // Each read renews the backup's lease twice, and each page that is read has been forgotten and
+    // is noted again. A trigger notes each row that a large table gains meanwhile.
+    rowsWritten: DAYS_BILLED * 2 * (reads + read * pagesPerByte) + (takesMs / DAY) * added("rows"),
     r2Gb: ((bytes + DAYS_KEPT * changed) * ASSUMED.packedShare) / 1e9,
     r2Reads: DAYS_BILLED * bytes * pagesPerByte,
     r2Writes: DAYS_BILLED * changed * pagesPerByte,

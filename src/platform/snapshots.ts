@@ -55,3 +55,15 @@ export interface RowsPage {
   /** The keys that the page's round changed. */
   touched?: Row[];
 }
+
+/** What a page of rows adds to a snapshot. */
+export interface PageSummary extends Pick<SnapshotTotals, "bytes" | "files" | "file_bytes"> {
+  hash: string;
+}
+
+/** What D1 keeps of a page, so that the next snapshot need not read its rows. */
+export interface StoredPage extends PageSummary {
+  /** The key of the row before its first. Absent for a table's first page. */
+  after?: Row;
+  rereadAt: number;
+}

@@ -1,5 +1,8 @@
 import type { Rate } from "../rate-limiter.ts";
 
+/** As many calls as Cloudflare lets one request wait for at once. */
+export const CALLS_AT_ONCE = 6;
+
 /** The bounds on what a client may ask of the server. docs/guide/limits.md lists them for operators. */
 export const LIMITS = {
   bodyBytes: 1_000_000,

@@ -12,6 +12,8 @@ export const SNAPSHOT_LIMITS = {
   /** The size of a page on average, and the least that a row counts towards it. */
   pageBytes: 512_000,
   leastRowBytes: 200,
+  /** How long a page that no write has touched goes without being read again. */
+  trusted: { shortestMs: 30 * DAY_MS, longestMs: 90 * DAY_MS },
   entriesPerIndex: 2000,
   /** The pages of changes that a snapshot reads before its pause, and in it. */
   rounds: 1000,

@@ -54,8 +54,8 @@ export class Sql {
   }
 
   /**
-   * Zero unless a write changes something. Cascades add to it, as do the triggers of a running
-   * backup, so count rows with RETURNING.
+   * Zero unless a write changes something. Cascades add to it, as do the triggers of backups
+   * and snapshots, so count rows with RETURNING.
    */
   changes(): Query<number> {
     return new Query([this], ([result]) => result?.meta.changes ?? 0);

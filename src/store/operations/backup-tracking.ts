@@ -1,6 +1,6 @@
 // D1 has no snapshot across calls. So while a backup reads the tables, triggers note the keys of
 // the rows that change, and those rows are read again. The same triggers refuse writes during the
-// pause, whoever makes them. When no backup runs there are none, and writes pay nothing.
+// pause, whoever makes them. They last only as long as the backup.
 import type { Row } from "../../platform/archive.ts";
 import { BACKUP_LIMITS } from "../../platform/limits/backup.ts";
 import { PAUSED } from "../database/database.ts";
@@ -60,7 +60,7 @@ export const abandonSnapshot = (): Query<unknown> =>
 
 export const deleteSnapshot = (): Query<unknown> => sql`DELETE FROM snapshot`.changes();
 
-const SIDES = { INSERT: [sql`NEW`], UPDATE: [sql`OLD`, sql`NEW`], DELETE: [sql`OLD`] };
+export const SIDES = { INSERT: [sql`NEW`], UPDATE: [sql`OLD`, sql`NEW`], DELETE: [sql`OLD`] };
 
 /** Every unique key is noted, since REPLACE deletes the rows in its way without firing a trigger. */
 const triggersOf = (table: Table): Sql[] =>
@@ -113,11 +113,14 @@ export const listChanges = (after: number): Query<{ changes: Change[]; last: num
         ORDER BY place LIMIT ${BACKUP_LIMITS.changesPerPage}`.all<
       Omit<Change, "touched"> & { touched: string }
     >(),
-    sql`SELECT ${LAST_CHANGE} AS last`.first<{ last: number }>(),
-  ]).map(([rows, end]) => ({
+    readLastChange(),
+  ]).map(([rows, last]) => ({
     changes: rows.map((row) => ({ ...row, touched: JSON.parse(row.touched) as Row[] })),
-    last: end?.last ?? 0,
+    last,
   }));
+
+export const readLastChange = (): Query<number> =>
+  sql`SELECT ${LAST_CHANGE} AS last`.first<{ last: number }>().map((row) => row?.last ?? 0);
 
 export const pauseWrites = (): Query<unknown> =>
   sql`UPDATE snapshot SET paused_at = ${NOW}, paused_until = ${NOW} + ${BACKUP_LIMITS.leaseMs}

@@ -21,6 +21,7 @@ export interface SnapshotState {
   /** A recovery, or an admin's own backup, is under way. */
   isBusy: number;
   isEmpty: number;
+  isWatching: number;
 }
 
 export const readSnapshotState = (): Query<SnapshotState> =>
@@ -30,7 +31,7 @@ export const readSnapshotState = (): Query<SnapshotState> =>
         EXISTS (SELECT 1 FROM snapshot WHERE ${IS_SCHEDULED}) AS isTaking,
         EXISTS (SELECT 1 FROM snapshot WHERE NOT ${IS_SCHEDULED})
           OR (SELECT recovering FROM server) AS isBusy,
-        ${IS_EMPTY} AS isEmpty
+        ${IS_EMPTY} AS isEmpty, EXISTS (SELECT 1 FROM snapshot_pages) AS isWatching
       FROM snapshot_state`
     .first<SnapshotState>()
     .map((row) => row as SnapshotState);

@@ -32,15 +32,16 @@ const bound = (columns: readonly Column[], cells: Row): Sql =>
   joined(columns.map((column, index) => fromCell(sql`${cells[index]}`, column)));
 
 /** The FROM clause of the rows after a value of the table's first key, in its order. */
-function rowsAfter({ name: table, keys: [key] }: Table, after: Row | undefined): Sql {
+function rowsAfter({ name: table, keys: [key] }: Table, after: Row | undefined, until?: Row): Sql {
   const order = joined(key.map(({ name }) => sql`t.${named(name)}`));
   return sql`FROM ${named(table)} AS t
-    WHERE ${after ? sql`(${order}) > (${bound(key, after)})` : sql`TRUE`} ORDER BY ${order}`;
+    WHERE ${after ? sql`(${order}) > (${bound(key, after)})` : sql`TRUE`}
+      AND ${until ? sql`(${order}) <= (${bound(key, until)})` : sql`TRUE`} ORDER BY ${order}`;
 }
 
-/** The rows after a value of the table's first key, as many as fill a page. */
-export function readPage(table: Table, after: Row | undefined): Query<Row[]> {
-  const rest = rowsAfter(table, after);
+/** The rows after a value of the table's first key and up to another, as many as fill a page. */
+export function readPage(table: Table, after: Row | undefined, until?: Row): Query<Row[]> {
+  const rest = rowsAfter(table, after, until);
   return sql`SELECT ${cellsOf(table)} ${rest} LIMIT (
       SELECT count(*) FROM (
         SELECT sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS earlier

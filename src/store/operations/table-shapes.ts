@@ -28,6 +28,7 @@ const LEFT_OUT = new Set([
   "server",
   "snapshot",
   "snapshot_changes",
+  "snapshot_pages",
   "snapshot_state",
   "restoration",
   "outboxes",

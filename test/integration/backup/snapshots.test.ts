@@ -173,34 +173,51 @@ test("a restore spares a locked account's keys, and undoes no rotation", slow, a
   expect(Object.keys(verify_keys)).toEqual([expect.not.toBeOneOf(earlier)]);
 });
 
-test("one taken after a quiet day writes in proportion to what changed", slow, async () => {
+test("one taken after a quiet day costs in proportion to what changed", slow, async () => {
   const server = await startServer({ vars: WITH_SNAPSHOTS, capHeap: true });
   const [admin, alice] = [await registerAdmin(server), await server.register("alice")];
   const roomId = await alice.createRoom();
-  // The table takes more reads than one step makes.
-  for (const from of [1, 9001]) {
-    await server.query(
-      `WITH RECURSIVE n (i) AS (SELECT ${from} UNION ALL SELECT i + 1 FROM n LIMIT 9000)
+  const grow = (from: number, rows: number) =>
+    server.query(
+      `WITH RECURSIVE n (i) AS (SELECT ${from} UNION ALL SELECT i + 1 FROM n LIMIT ${rows})
        INSERT INTO key_documents SELECT 'server' || i, 1e15, hex(randomblob(1200)) FROM n`,
     );
+  async function measureSnapshot() {
+    const { log } = await server.meter.measure(() => takeSnapshot(server));
+    const reads = log.filter(({ sql }) => /FROM "key_documents"|snapshot_pages/.test(String(sql)));
+    return {
+      log,
+      rowsRead: reads.reduce((sum, call) => sum + call.rowsRead, 0),
+      puts: log.filter(({ binding, method }) => binding === "MEDIA" && method === "put").length,
+      ...(await snapshotsOf(server))[0],
+    };
   }
-  const first = await takeSnapshot(server);
-  expect(first.bytes).toBeGreaterThan(43e6);
+  async function passQuietDay(lost: string) {
+    await alice.send(roomId, "Anybody there?");
+    await server.query("DELETE FROM key_documents WHERE server_name = ?", lost);
+    return measureSnapshot();
+  }
 
-  await alice.send(roomId, "Anybody there?");
-  await server.query("DELETE FROM key_documents WHERE server_name = 'server100'");
-  const { log } = await server.meter.measure(() => takeSnapshot(server));
-  const [second] = await snapshotsOf(server);
+  await grow(1, 2000);
+  await takeSnapshot(server);
+  const small = await passQuietDay("server100");
+  await grow(2001, 8000);
+  await grow(10_001, 8000);
+  const grown = await measureSnapshot();
+  const large = await passQuietDay("server101");
 
-  const puts = log.filter(({ binding, method }) => binding === "MEDIA" && method === "put");
-  expect(second.pages).toBeGreaterThan(70);
-  expect(puts.length).toBeGreaterThan(0);
-  expect(puts.length).toBeLessThan(25);
-  expect(second.added_bytes).toBeLessThan(first.added_bytes / 10);
+  expect(large.bytes).toBeGreaterThan(8 * small.bytes);
+  expect(large.rowsRead).toBeLessThan(2 * small.rowsRead);
+  expect(large.rowsRead).toBeLessThan(grown.rowsRead / 10);
+  expect(large.pages).toBeGreaterThan(70);
+  expect(large.puts).toBeGreaterThan(0);
+  expect(large.puts).toBeLessThan(25);
+  expect(large.added_bytes).toBeLessThan(grown.added_bytes / 10);
+  const { log } = large;
   const archive = join(await newFolder(), "archive");
   const connection = new Connection(server.url, admin.accessToken);
   await backUp(connection, archive, { ...quietly, snapshot: "latest" });
-  expect((await verify(archive)).contents.rows.key_documents).toBe(17_999);
+  expect((await verify(archive)).contents.rows.key_documents).toBe(17_998);
 
   // The small tables, which take most writes, have no triggers until the large one has been read.
   const placeOf = (pattern: RegExp) => log.findLastIndex(({ sql }) => pattern.test(String(sql)));

@@ -13,6 +13,7 @@ import {
 } from "../../../store/operations/snapshot-state.ts";
 import { continueSweeping, expiredAmong, type Sweeping } from "./expire-snapshots.ts";
 import { beginTaking, continueTaking, type Taking } from "./take-snapshot.ts";
+import { endWatch } from "./unchanged-pages.ts";
 import { continueVerifying, type Verifying } from "./verify-snapshot.ts";
 
 /** It is not listed, since upkeep starts it again whenever it has work. */
@@ -44,8 +45,9 @@ async function findWork(server: Server): Promise<(() => Promise<Progress>) | und
   const [latest] = snapshots;
   const isOn = settings.SNAPSHOT_RETENTION_DAYS > 0;
   const expired = expiredAmong(server, snapshots);
-  if (expired.length > 0 || (!isOn && state.attemptAt !== null)) {
+  if (expired.length > 0 || (!isOn && (state.attemptAt !== null || state.isWatching))) {
     return async () => {
+      if (!isOn) await endWatch(db);
       await db.batch(isOn ? [wantSweep()] : [wantSweep(), forgetAttempts()]);
       await bucket.deleteManifests(expired.map(({ id }) => id));
       return {};

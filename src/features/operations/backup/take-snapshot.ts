@@ -16,6 +16,7 @@ import { logFailure } from "../../../platform/log.ts";
 import {
   type IndexEntry,
   type Manifest,
+  type PageSummary,
   type RowsPage,
   type Snapshot,
   SNAPSHOT_FORMAT,
@@ -24,14 +25,22 @@ import {
 } from "../../../platform/snapshots.ts";
 import { MatrixError } from "../../../protocol/errors.ts";
 import { listNames } from "../../../store/database/object-names.ts";
-import { known } from "../../../store/database/sql.ts";
-import { pauseWrites } from "../../../store/operations/backup-tracking.ts";
+import { known, type Query, together } from "../../../store/database/sql.ts";
+import { pauseWrites, readLastChange } from "../../../store/operations/backup-tracking.ts";
+import {
+  canWatch,
+  deleteRangesAfter,
+  putRange,
+  startWatching,
+} from "../../../store/operations/page-ranges.ts";
 import { SnapshotBucket } from "../../../store/operations/snapshot-bucket.ts";
 import {
   forgetAttempts,
   noteAttempt,
   noteFailure,
 } from "../../../store/operations/snapshot-state.ts";
+import { readPage } from "../../../store/operations/table-rows.ts";
+import { findTable, type Table } from "../../../store/operations/table-shapes.ts";
 import { readObject } from "./objects.ts";
 import { pack } from "./record-writer.ts";
 import { filesIn, keyOf } from "./rows.ts";
@@ -42,11 +51,17 @@ import {
   endBackup,
   endPause,
   readChanges,
-  readRows,
   rewriteSegments,
   runInBackup,
   trackTables,
 } from "./steps.ts";
+import {
+  type Ahead,
+  lookAhead,
+  newRereadTime,
+  resumeWatch,
+  type Watch,
+} from "./unchanged-pages.ts";
 
 const READS_PER_STEP = 20;
 const PUTS_AT_ONCE = 4;
@@ -62,6 +77,7 @@ export interface Taking {
   startedAt: number;
   migrations: string[];
   tables: TableShape[];
+  watch: Watch;
   stage: StageName;
   /** The attempts at the next step that have failed. */
   failures: number;
@@ -110,6 +126,7 @@ export async function beginTaking(
       startedAt,
       migrations,
       tables,
+      watch: await resumeWatch(server, { migrations, tables }),
       stage: "rewrite",
       failures: 0,
       rewrittenTo: 0,
@@ -166,12 +183,8 @@ export async function continueTaking(server: Server, saved: Taking): Promise<Tak
   return undefined;
 }
 
-/** Stores a page unless R2 has it, and returns its hash and size. */
-async function store(
-  { server }: Backup,
-  { totals }: Taking,
-  page: object,
-): Promise<{ hash: string; bytes: number }> {
+/** Stores a page unless R2 has it. */
+async function store({ server }: Backup, { totals }: Taking, page: object): Promise<PageSummary> {
   const bucket = new SnapshotBucket(server);
   const json = JSON.stringify(page);
   const hash = hashOf(json);
@@ -180,42 +193,55 @@ async function store(
     await bucket.putPage(hash, packed);
     totals.added_bytes += packed.length;
   }
+  return { hash, bytes: json.length, files: 0, file_bytes: 0 };
+}
+
+function count({ totals }: Taking, page: PageSummary): void {
   totals.pages++;
-  totals.bytes += json.length;
-  return { hash, bytes: json.length };
+  for (const total of ["bytes", "files", "file_bytes"] as const) totals[total] += page[total];
 }
 
 async function storeIndex(backup: Backup, taking: Taking): Promise<void> {
-  taking.indexes.push((await store(backup, taking, taking.entries.splice(0))).hash);
+  const index = await store(backup, taking, taking.entries.splice(0));
+  count(taking, index);
+  taking.indexes.push(index.hash);
 }
 
-async function addEntries(backup: Backup, taking: Taking, entries: IndexEntry[]): Promise<void> {
-  taking.entries.push(...entries);
+/** Makes a stored page part of the snapshot. */
+async function addPage(
+  backup: Backup,
+  taking: Taking,
+  page: PageSummary,
+  { table, round }: Omit<IndexEntry, "hash"> = {},
+): Promise<void> {
+  count(taking, page);
+  if (table) taking.tableBytes[table] = (taking.tableBytes[table] ?? 0) + page.bytes;
+  taking.entries.push({ hash: page.hash, table, round });
   if (taking.entries.length >= SNAPSHOT_LIMITS.entriesPerIndex) await storeIndex(backup, taking);
 }
 
 const shapeNamed = ({ tables }: Taking, name: string): TableShape =>
   tables.find((table) => table.name === name) as TableShape;
 
+/** Stores pages of rows, and makes them part of the snapshot. */
 async function addRows(
   backup: Backup,
   taking: Taking,
   pages: readonly RowsPage[],
   round?: number,
-): Promise<void> {
-  const { totals, tableBytes } = taking;
-  const add = async (page: RowsPage): Promise<IndexEntry> => {
-    const { table, rows, touched = [] } = page;
-    const { hash, bytes } = await store(backup, taking, page);
-    tableBytes[table] = (tableBytes[table] ?? 0) + bytes;
-    totals.changes += touched.length;
-    for (const file of filesIn(shapeNamed(taking, table), rows)) {
-      totals.files++;
-      totals.file_bytes += file.bytes;
-    }
-    return { hash, table, round };
+): Promise<{ page: RowsPage; summary: PageSummary }[]> {
+  const storeRows = async (page: RowsPage): Promise<{ page: RowsPage; summary: PageSummary }> => {
+    const files = filesIn(shapeNamed(taking, page.table), page.rows);
+    const file_bytes = files.reduce((sum, { bytes }) => sum + bytes, 0);
+    const stored = await store(backup, taking, page);
+    return { page, summary: { ...stored, files: files.length, file_bytes } };
   };
-  await addEntries(backup, taking, await pMap(pages, add, { concurrency: PUTS_AT_ONCE }));
+  const added = await pMap(pages, storeRows, { concurrency: PUTS_AT_ONCE });
+  for (const { page, summary } of added) {
+    taking.totals.changes += page.touched?.length ?? 0;
+    await addPage(backup, taking, summary, { table: page.table, round });
+  }
+  return added;
 }
 
 /** Leaves most of D1's one thread to others, and more of it the busier they keep it. */
@@ -238,34 +264,86 @@ const rewrite: Stage = async (backup, taking) => {
   return "rewrite";
 };
 
+/** How far a step has got with a table. The next step reads again any rows that this one carries. */
+interface Reading {
+  table: Table;
+  /** The backup's last change before any of these rows were read. */
+  since: number;
+  /** The key up to which the table has been read, and the rows that follow the last cut. */
+  readTo: Row | undefined;
+  carried: Row[];
+}
+
+const isLarge = (read: readonly Row[]): boolean =>
+  read.length === BACKUP_LIMITS.rowsPerPage ||
+  JSON.stringify(read).length > SNAPSHOT_LIMITS.pageBytes;
+
+/** Takes a table's next unchanged pages, or else reads some rows. Returns whether the table has ended. */
+async function copySome(backup: Backup, taking: Taking, reading: Reading): Promise<boolean> {
+  const { table, readTo } = reading;
+  const { watch } = taking;
+  const { name } = table;
+  const wasWatched = watch.tables.includes(name);
+  const { unchanged, until }: Ahead = wasWatched
+    ? await lookAhead(backup.server, table, { stored: taking.afterRow, read: readTo })
+    : { unchanged: [] };
+  for (const { page, last } of unchanged) {
+    await addPage(backup, taking, page, { table: name });
+    [reading.readTo, reading.carried, taking.afterRow] = [last, [], last];
+  }
+  if (unchanged.length > 0) return false;
+
+  const shape = shapeNamed(taking, name);
+  const lastKeyOf = (rows: Row[]): Row => keyOf(shape, rows.at(-1) as Row);
+  const read = await gently(() => runInBackup(backup, readPage(table, readTo, until)));
+  const { pages, rest } = cutPages(shape, [...reading.carried, ...read]);
+  [reading.readTo, reading.carried] = [read.length > 0 ? lastKeyOf(read) : until, rest];
+  if (!reading.readTo) {
+    // New rows join the last page, so it is never watched.
+    if (rest.length > 0) await addRows(backup, taking, [{ table: name, rows: rest }]);
+    if (wasWatched) await runInBackup(backup, deleteRangesAfter(table, taking.afterRow));
+    return true;
+  }
+
+  if (!wasWatched && canWatch(table) && isLarge(read)) {
+    await runInBackup(backup, startWatching(watch.era, table));
+    watch.tables.push(name);
+  }
+  const cut = pages.map((rows) => ({ table: name, rows }));
+  const ranges: Query<unknown>[] = [];
+  for (const { page, summary } of await addRows(backup, taking, cut)) {
+    const stored = { ...summary, after: taking.afterRow, rereadAt: newRereadTime() };
+    taking.afterRow = lastKeyOf(page.rows);
+    if (watch.tables.includes(name))
+      ranges.push(putRange(table, { last: taking.afterRow, page: stored }, reading.since));
+  }
+  if (ranges.length > 0) await runInBackup(backup, together(ranges));
+  return false;
+}
+
 const copyTables: Stage = async (backup, taking) => {
-  // The rows after the last cut. Any that are left when the step ends are read again by the next.
-  let carried: Row[] = [];
+  let reading: Reading | undefined;
   for (let reads = 0; reads < READS_PER_STEP; reads++) {
     const [name] = taking.unread;
     if (name === undefined) {
       const group = taking.untracked.shift();
       if (!group) return "catchUp";
-      taking.unread = await trackTables(backup, group);
+      const filled = await trackTables(backup, group);
+      // A table that has been emptied still has ranges to delete.
+      taking.unread = group.filter((each) => [...filled, ...taking.watch.tables].includes(each));
       continue;
     }
-    const table = shapeNamed(taking, name);
-    const lastKeyOf = (rows: Row[] = []): Row | undefined =>
-      rows.length > 0 ? keyOf(table, rows.at(-1) as Row) : taking.afterRow;
-    const read = await gently(() => readRows(backup, name, lastKeyOf(carried)));
-    const { pages, rest } = cutPages(table, [...carried, ...read]);
-    carried = rest;
-    taking.afterRow = lastKeyOf(pages.at(-1));
-    if (read.length === 0) {
-      if (rest.length > 0) pages.push(rest);
-      [carried, taking.afterRow] = [[], undefined];
+    if (!reading) {
+      const [table, since] = await runInBackup(
+        backup,
+        together([findTable(name), readLastChange()]),
+      );
+      reading = { table: table as Table, since, readTo: taking.afterRow, carried: [] };
+    }
+    if (await copySome(backup, taking, reading)) {
+      [reading, taking.afterRow] = [undefined, undefined];
       taking.unread.shift();
     }
-    await addRows(
-      backup,
-      taking,
-      pages.map((rows) => ({ table: name, rows })),
-    );
   }
   return "tables";
 };
@@ -329,8 +407,7 @@ const copyObjects: Stage = async (backup, taking) => {
     objects.waiting = pages.flatMap(({ kind, name, next }) =>
       next ? { kind, name, from: next } : [],
     );
-    const { hash } = await store(backup, taking, { pages });
-    await addEntries(backup, taking, [{ hash }]);
+    await addPage(backup, taking, await store(backup, taking, { pages }));
   }
   return "objects";
 };
