@@ -3,7 +3,7 @@ CREATE TABLE sticky_events (
   event_key INTEGER PRIMARY KEY,
   room_key INTEGER NOT NULL,
   -- The stream position from which syncs bring the event, which for a live event is its own.
-  -- NULL for a soft-failed event that the room's current state does not allow.
+  -- NULL for a soft-failed event or an outlier that the room's current state does not allow.
   position INTEGER,
   sender TEXT NOT NULL,
   expires_at INTEGER NOT NULL

@@ -67,6 +67,7 @@ describe.for(DIRECTIONS)("$guest is killed", ({ host, guest }) => {
     const { alice, bob, roomId, last } = await share(host, guest);
     const { next_batch: since } = await bob.sync();
     await pair[guest].kill();
+    const sticky = await alice.stick(roomId);
     const missed = Array.from({ length: MISSED_MESSAGES }, (_, index) => `Missed ${index}`);
     for (const body of missed) await alice.say(roomId, body);
     // The sender crashes too. Synapse then sends only its latest event, which leaves a real gap.
@@ -84,6 +85,7 @@ describe.for(DIRECTIONS)("$guest is killed", ({ host, guest }) => {
       return bodiesOf(seen).includes("Back");
     }, since);
     expect(bodiesOf(seen)).toEqual([...missed, "Back"]);
+    await expect.poll(() => bob.stickyIds(roomId)).toEqual([sticky]);
 
     await alice.untilEvent(roomId, await bob.say(roomId, "Caught up"));
     for (const reader of [alice, bob]) {

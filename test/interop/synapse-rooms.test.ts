@@ -8,7 +8,14 @@ import { Account, bodiesOf, escape } from "../peers/account.ts";
 import { DIRECTIONS, usePair } from "../peers/pair.ts";
 import type { Json } from "../support/client.ts";
 
-const pair = usePair({ flags: ["--var=DATABASE_TARGET_MB=1"] });
+const pair = usePair({
+  flags: ["--var=DATABASE_TARGET_MB=1"],
+  // Synapse refuses a pushed event from before its join, unless it comes so soon that it is ignored.
+  expected: (name) =>
+    name.startsWith("sticky")
+      ? /Rejecting: failed to fetch|Failed to handle PDU|isn't divulging/
+      : undefined,
+});
 
 describe.for(DIRECTIONS)("in a room made on $host", ({ host, guest }) => {
   const meet = () => Promise.all([host, guest, guest].map((side) => Account.register(pair[side])));
@@ -27,6 +34,25 @@ describe.for(DIRECTIONS)("in a room made on $host", ({ host, guest }) => {
     expect(download.status).toBe(200);
     expect(bytes.equals(await download.bytes())).toBe(true);
   }
+
+  test("sticky events reach a server that is in the room, and one that joins later", async () => {
+    const [alice, bob] = await meet();
+    const roomId = await alice.createRoom({ preset: "public_chat" });
+    const early = await alice.stick(roomId);
+    await alice.say(roomId, "Before Bob");
+    await bob.enter("join", roomId, alice.home);
+    // Synapse neither pushes nor takes those from before a join, so either side must backfill.
+    await bob.history(roomId);
+    await alice.untilMembership(roomId, bob, "join");
+    const [hers, his] = [await alice.stick(roomId), await bob.stick(roomId)];
+    await bob.untilEvent(roomId, hers);
+    await alice.untilEvent(roomId, his);
+    for (const user of [alice, bob])
+      await expect.poll(() => user.stickyIds(roomId)).toEqual([early, hers, his].toSorted());
+
+    await alice.inRoom("PUT", roomId, `/redact/${escape(hers)}/${randomUUID()}`, {});
+    await expect.poll(() => bob.stickyIds(roomId)).toEqual([early, his].toSorted());
+  });
 
   test.for(["1", "5", "10", "11", "12"])(
     "version %s: join, backfill, messages, media, redaction, invite and ban",

@@ -134,6 +134,23 @@ export class Account {
     );
   }
 
+  /** Sends a sticky event, as Element Call does. */
+  async stick(roomId: string): Promise<string> {
+    const path = `/send/org.matrix.msc4143.rtc.member/${randomUUID()}?org.matrix.msc4354.sticky_duration_ms=600000`;
+    return (await this.inRoom("PUT", roomId, path, { msc4354_sticky_key: randomUUID() })).event_id;
+  }
+
+  /** The sorted IDs of a room's sticky events, from a first sync whose timeline leaves them out. */
+  async stickyIds(roomId: string): Promise<string[]> {
+    const filter = JSON.stringify({ room: { timeline: { types: ["m.room.message"] } } });
+    const { rooms } = await this.call("GET", `/sync?filter=${escape(filter)}`);
+    const events: Json[] = rooms?.join?.[roomId]?.msc4354_sticky?.events ?? [];
+    return events
+      .filter(({ unsigned }) => unsigned.msc4354_sticky_duration_ttl_ms > 0)
+      .map(({ event_id }): string => event_id)
+      .toSorted();
+  }
+
   async untilMembership(roomId: string, member: Account, membership: string): Promise<void> {
     const read = () => this.inRoom("GET", roomId, `/state/m.room.member/${escape(member.userId)}`);
     await expect.poll(read).toMatchObject({ membership });

@@ -37,7 +37,8 @@ export const QUICK_RETRIES = {
 };
 
 interface PairOptions {
-  expected?: RegExp;
+  /** The complaints that are expected, in every test or in the one of this name. */
+  expected?: RegExp | ((testName: string) => RegExp | undefined);
   /** Myelin first runs from this copy of the project. A restart runs the present code. */
   firstCheckout?: () => string;
   /** More flags for Myelin's launcher. */
@@ -104,6 +105,7 @@ export function usePair({ expected, firstCheckout, flags = [] }: PairOptions = {
         tls_private_key_path: key,
         federation_custom_ca_list: [caFile],
         federation: QUICK_RETRIES,
+        experimental_features: { msc4293_enabled: true, msc4354_enabled: true },
         caches: { sync_response_cache_duration: 0 },
       };
       const server = stack.adopt(await startSynapse({ serverName: name, config }), (each) =>
@@ -128,11 +130,12 @@ export function usePair({ expected, firstCheckout, flags = [] }: PairOptions = {
   afterEach(async ({ task }) => {
     for (const side of Object.values(pair)) side.link.heal();
     const complaints: string[] = [];
+    const allowed = typeof expected === "function" ? expected(task.name) : expected;
     for (const [name, log] of Object.entries(logs)) {
       const fresh = (await log.read()).split("\n").filter((line) => !reported.has(line));
       for (const line of fresh) reported.add(line);
       if (task.result?.state === "fail") console.error(`${name} logged:\n${fresh.join("\n")}`);
-      complaints.push(...fresh.filter((line) => log.complaint.test(line) && !expected?.test(line)));
+      complaints.push(...fresh.filter((line) => log.complaint.test(line) && !allowed?.test(line)));
     }
     expect(complaints).toEqual([]);
   });

@@ -24,6 +24,7 @@ import {
 } from "./sliding-dialects.ts";
 
 const CONNECTION_ID_CHARACTERS = 64;
+const STICKY_EVENTS_PER_RESPONSE = 100;
 
 const extension = z.object({ enabled: optional(z.boolean()) });
 const scoped = extension.extend({ lists: optional(some(name)), rooms: optional(some(name)) });
@@ -40,6 +41,7 @@ const common = z.object({
       account_data: optional(scoped),
       receipts: optional(scoped),
       typing: optional(scoped),
+      "org.matrix.msc4354.sticky_events": optional(extension.extend({ limit: optional(whole) })),
     }),
   ),
 });
@@ -55,6 +57,9 @@ function configOf({ extensions = {} }: z.infer<typeof common>, rules: Rules): Re
     since,
     limit = EPHEMERAL_LIMITS.toDeviceMessagesPerSync,
   } = extensions.to_device ?? {};
+  const sticky = extensions["org.matrix.msc4354.sticky_events"];
+  const wantsSticky = sticky?.enabled && rules.lists.size + rules.subscriptions.size > 0;
+  const stickyLimit = Math.min(sticky?.limit || Infinity, STICKY_EVENTS_PER_RESPONSE);
   return {
     ...rules,
     toDevice: enabled ? { since: since ? parseToDeviceToken(since) : undefined, limit } : undefined,
@@ -62,6 +67,7 @@ function configOf({ extensions = {} }: z.infer<typeof common>, rules: Rules): Re
     accountData: scopeOf(extensions.account_data),
     receipts: scopeOf(extensions.receipts),
     typing: scopeOf(extensions.typing),
+    stickyEvents: wantsSticky ? { limit: stickyLimit } : undefined,
   };
 }
 

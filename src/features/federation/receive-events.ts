@@ -3,7 +3,7 @@ import { type ClaimedState, type Reception, toWire } from "../../core/room/write
 import { ROOM_FEDERATION_LIMITS } from "../../platform/limits/federation.ts";
 import { sortTopologically } from "../../protocol/event-order.ts";
 import type { SignedEvent } from "../../protocol/event-signing.ts";
-import { authEventIds, prevEventIds } from "../../protocol/events.ts";
+import { authEventIds, prevEventIds, stickyMsLeft } from "../../protocol/events.ts";
 import type { EventId } from "../../protocol/identifiers.ts";
 import type { UnverifiedEvent } from "../../protocol/pdu-checks.ts";
 import { fetchMissingEvents } from "../../remote/rooms.ts";
@@ -16,6 +16,7 @@ import {
   ignoreRefusal,
   parseForRoom,
   type Source,
+  storeOutliers,
   verifyForRoom,
 } from "./outliers.ts";
 
@@ -121,7 +122,11 @@ export class EventReceiver {
       findGap(source.roomId),
       findGapBeforeJoin(source.roomId),
     ]);
-    if (predates(event, beforeJoin)) return [];
+    if (predates(event, beforeJoin)) {
+      // As an outlier, a sticky event reaches clients without a place in the timeline.
+      if (stickyMsLeft(event.pdu) > 0) await storeOutliers(source, [event]);
+      return [];
+    }
     const inGap = needs.prevs.filter((id) => gap?.frontier.includes(id));
     const prevs = needs.prevs.filter((id) => !inGap.includes(id));
     if (prevs.length === 0 || this.#missingLeft <= 0) return this.#fetchStates(inGap);

@@ -33,18 +33,19 @@ async function recordStickyEvents(room: WorkingRoom): Promise<void> {
   for (const event of new Map(events.map((each) => [each.id, each])).values()) {
     const { id, key, pdu } = event;
     const outcome = room.graph.find(id)?.outcome;
-    const isSoftFailed = outcome === "soft-failed" && pdu.state_key === undefined;
-    if (outcome !== "accepted" && !isSoftFailed) continue;
+    const isAccepted = outcome === "accepted";
+    const isOutside = outcome === "soft-failed" || outcome === "outlier";
+    if (!isAccepted && !(isOutside && pdu.state_key === undefined)) continue;
     const history = live.get(id);
-    // No timeline brings a backfilled or soft-failed event, so it takes a position of its own.
+    // An event that no sync would bring takes a position of its own.
     let position = history?.offset === 0 ? history.position : undefined;
-    if (!isSoftFailed || (await isAllowedNow(room, event))) position ??= room.takeSlot();
+    if (isAccepted || (await isAllowedNow(room, event))) position ??= room.takeSlot();
     rows.push({ key, position, sender: pdu.sender, expiresAt: Date.now() + stickyMsLeft(pdu) });
   }
   if (rows.length > 0) pending.statements.push(putStickyEvents(room.id, rows));
 }
 
-/** The soft-failed sticky events of the remote users who were out of the room, and are back in it. */
+/** The held sticky events of the remote users who were out of the room, and are back in it. */
 async function findHeldOfReturners(room: WorkingRoom): Promise<StoredEvent[]> {
   const returners = room.pending.stateChanges
     .filter(({ from, to }) => to?.membership === "join" && OUT.has(from?.membership ?? ""))
@@ -56,7 +57,7 @@ async function findHeldOfReturners(room: WorkingRoom): Promise<StoredEvent[]> {
   return ids.flatMap((id) => room.graph.find(id) ?? []).filter(isSticky);
 }
 
-/** Whether the room's state and its policy server now allow a soft-failed message. */
+/** Whether the room's state and its policy server now allow a message from outside the timeline. */
 async function isAllowedNow(room: WorkingRoom, event: StoredEvent): Promise<boolean> {
   const { sender, type } = event.pdu;
   await room.load(stateKeysFor(room, event));

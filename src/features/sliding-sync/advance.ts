@@ -10,7 +10,7 @@ import { inScope, type SlidingPlan } from "./plan.ts";
 import { type Scope, sinceIn, type SlidingRequest } from "./request.ts";
 import type { RoomResult } from "./result.ts";
 
-interface SentResponse {
+interface SentResponse extends Pick<Connection, "stickyBehind"> {
   plans: readonly SlidingPlan[];
   deferred: readonly SlidingPlan[];
   results: readonly RoomResult[];
@@ -20,7 +20,7 @@ interface SentResponse {
 export function advance(
   request: SlidingRequest,
   { selection }: FirstRead,
-  { plans, deferred, results }: SentResponse,
+  { plans, deferred, results, stickyBehind }: SentResponse,
 ): Connection {
   const { connection, config, since } = request;
   const rooms = new Map(connection.rooms);
@@ -50,11 +50,13 @@ export function advance(
     members.delete(roomKey);
     members.set(roomKey, marks);
   }
+  const isComplete = deferred.length + behind.length === 0 && !stickyBehind?.length;
   return {
-    fingerprint: deferred.length + behind.length === 0 ? request.fingerprint : undefined,
+    fingerprint: isComplete ? request.fingerprint : undefined,
     lists: selection?.lists ?? connection.lists,
     rooms,
     members,
+    stickyBehind,
     accountData: nextCursor(connection.accountData, { follows: !!config.accountData, since }),
     deviceLists: nextCursor(connection.deviceLists, { follows: config.e2ee, since }),
   };

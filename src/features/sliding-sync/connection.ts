@@ -2,6 +2,7 @@
 // stream positions in the client's `pos`, so a response that only advances those positions, as a
 // message does, needs no write.
 import { type MatrixError, matrixError } from "../../protocol/errors.ts";
+import type { StickyCursor } from "../../store/room/sticky-events.ts";
 import type { StatePattern } from "./required-state.ts";
 
 /** The lazily loaded members that a connection remembers having sent. Others are sent again. */
@@ -55,6 +56,11 @@ export interface Connection {
   accountData: Cursor | undefined;
   deviceLists: Cursor | undefined;
   /**
+   * Set while the client follows sticky events: the rooms in which it does not yet have all of those
+   * up to its `pos`.
+   */
+  stickyBehind?: StickyCursor[];
+  /**
    * By room key, the lazily loaded member events that the client has. See `memberMark`. They change
    * with many a message, so they are handed off and never saved. If lost, they are sent again.
    */
@@ -79,7 +85,10 @@ type StoredRoom = Omit<SentRoom, "requiredState"> & { requiredState: number };
  * A connection as stored. Most rooms have the same cursors and required state, so each distinct
  * description is stored once, with the keys of its rooms.
  */
-interface Stored extends Pick<Connection, "fingerprint" | "accountData" | "deviceLists"> {
+interface Stored extends Pick<
+  Connection,
+  "fingerprint" | "accountData" | "deviceLists" | "stickyBehind"
+> {
   lists: [string, SentList][];
   states: (readonly StatePattern[])[];
   rooms: [StoredRoom, number[]][];
@@ -87,7 +96,7 @@ interface Stored extends Pick<Connection, "fingerprint" | "accountData" | "devic
 
 /** Serialises a connection. Equal connections give equal text, so a caller can skip the write. */
 export function packConnection(connection: Connection): string {
-  const { fingerprint, accountData, deviceLists } = connection;
+  const { fingerprint, accountData, deviceLists, stickyBehind } = connection;
   const rooms = [...connection.rooms].sort(([a], [b]) => a - b);
   const sets = new Set(rooms.map(([, room]) => room.requiredState));
   const alike = [...Map.groupBy(sets, (set) => JSON.stringify(set)).values()];
@@ -99,6 +108,7 @@ export function packConnection(connection: Connection): string {
     fingerprint,
     accountData,
     deviceLists,
+    stickyBehind,
     lists: [...connection.lists],
     states: alike.map(([set = []]) => set),
     rooms: [...groups].map(([text, group]) => [

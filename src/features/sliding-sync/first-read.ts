@@ -1,4 +1,5 @@
 import type { Watch } from "../../core/notifier/watch.ts";
+import type { SeenEvent } from "../../core/timeline/visibility.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
 import { furthestPosition } from "../../store/database/room-positions.ts";
 import { known, type Query, together } from "../../store/database/sql.ts";
@@ -27,6 +28,8 @@ export interface FirstRead {
   accountData: AccountDataEvent[];
   missedGlobalData: AccountDataEvent[] | undefined;
   deviceLists: DeviceLists | undefined;
+  /** The sticky events in the news that stands in for this read, if news does. */
+  stickyNews?: SeenEvent[];
 }
 
 /** Where a read of D1 is made, and what the connection knows beforehand. */

@@ -10,6 +10,7 @@ import { type FirstRead, makeFirstRead, type Sources } from "./first-read.ts";
 import { isSelectionUnchanged } from "./lists.ts";
 import { roomConfigsOf, type SlidingRequest } from "./request.ts";
 import { readResponseData, type ResponseData } from "./respond.ts";
+import { stickyInNews } from "./sticky-events.ts";
 
 /** The data for a response, and how far it brings the client. */
 export interface SlidingRead {
@@ -70,7 +71,10 @@ export function readFromNews(
     {
       deviceKey: viewer.deviceKey,
       also: wantsRooms ? typingIn : [],
-      accepts: (found) => isSelectionUnchanged(request, found) && !mayNeedBundles(request, found),
+      accepts: (found) =>
+        isSelectionUnchanged(request, found) &&
+        !mayNeedBundles(request, found) &&
+        stickyInNews(request, found).length <= (config.stickyEvents?.limit ?? 0),
     },
   );
   if (!read) return undefined;
@@ -82,6 +86,7 @@ export function readFromNews(
     selection: undefined,
     accountData,
     missedGlobalData: undefined,
+    stickyNews: stickyInNews(request, read),
     // A change to device lists comes as a plain wake, so there has been none.
     deviceLists: config.e2ee ? { changed: [], left: [] } : undefined,
   }).then((data) => ({ data, progress: { since, roomPositions } }));

@@ -37,6 +37,7 @@ export interface RequestConfig {
   accountData: Scope | undefined;
   receipts: Scope | undefined;
   typing: Scope | undefined;
+  stickyEvents: { limit: number } | undefined;
 }
 
 /** What one read of a sliding sync starts from. */

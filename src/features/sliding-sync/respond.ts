@@ -17,6 +17,7 @@ import type { SlidingRequest } from "./request.ts";
 import { resultOf } from "./result.ts";
 import { readExtrasAhead } from "./room-extras.ts";
 import { readRooms, type RoomData, sizeOf } from "./rooms.ts";
+import { listStickyPage, stickyEventsExtension, type StickyPage } from "./sticky-events.ts";
 
 export interface Answer {
   body: Record<string, unknown>;
@@ -31,6 +32,7 @@ export interface ResponseData {
   deferred: SlidingPlan[];
   readings: RoomData[];
   accountData: Extension | undefined;
+  sticky: StickyPage | undefined;
 }
 
 /** Takes rooms until they fill a page. */
@@ -60,15 +62,17 @@ export async function readResponseData(
     extras: readExtrasAhead(request, firstRead, due),
   });
   const ahead = beside.then(({ extras }) => extras);
-  const [{ accountDataOf }, readings] = await Promise.all([
+  const [{ accountDataOf }, readings, readSticky] = await Promise.all([
     beside,
     readFirst(readRooms(request, firstRead, { plans: due, ahead })),
+    listStickyPage(request, firstRead),
     ahead,
   ]);
+  const sticky = await readSticky?.(readings.map(({ timeline }) => timeline));
   const read = new Map(readings.map(({ plan }) => [plan.room, plan]));
   const plans = planned.plans.flatMap((plan) => (plan.isDue ? (read.get(plan.room) ?? []) : plan));
   const deferred = [...planned.deferred, ...due.filter(({ room }) => !read.has(room))];
-  return { firstRead, plans, deferred, readings, accountData: accountDataOf(plans) };
+  return { firstRead, plans, deferred, readings, accountData: accountDataOf(plans), sticky };
 }
 
 export function respond(
@@ -76,7 +80,7 @@ export function respond(
   data: ResponseData,
   received: ReceivedUpdates,
 ): Answer {
-  const { firstRead, plans, deferred, readings, accountData } = data;
+  const { firstRead, plans, deferred, readings, accountData, sticky } = data;
   const results = readings.map((reading) => resultOf(request, reading));
   const rooms = results.flatMap(({ reading, body }) =>
     body ? [[reading.plan.room.roomId, body] as const] : [],
@@ -87,8 +91,14 @@ export function respond(
     account_data: accountData,
     receipts: receiptsExtension(request, firstRead, data),
     typing: typingExtension(request, firstRead, { plans, received }),
+    "org.matrix.msc4354.sticky_events": stickyEventsExtension(firstRead, sticky),
   });
-  const connection = advance(request, firstRead, { plans, deferred, results });
+  const connection = advance(request, firstRead, {
+    plans,
+    deferred,
+    results,
+    stickyBehind: sticky?.behind,
+  });
   const lists = [...connection.lists];
   return {
     connection,

@@ -58,11 +58,11 @@ export function resultOf(request: SlidingRequest, reading: RoomData): RoomResult
     ...(!isAccepted && totalUnread(reading.unread.counts)),
     invite_state: strippedState,
     required_state: unlessEmpty([
-      ...state.map(format),
+      ...state.map(formatEvent),
       ...removed.map(({ type, stateKey }) => ({ type, state_key: stateKey })),
     ]),
     ...((events.length > 0 || timeline.limited) && {
-      timeline: events.map(format),
+      timeline: events.map(formatEvent),
       limited: timeline.limited,
       prev_batch: prevBatchOf(server.epoch, timeline, window?.upTo ?? 0),
       num_live: events.filter(({ view }) => view.position > liveAfter).length,
@@ -70,7 +70,7 @@ export function resultOf(request: SlidingRequest, reading: RoomData): RoomResult
     }),
   };
   if (!reading.moreState) return { reading, body, marks: chosen.marks };
-  const whole = streamEvents(body.required_state ?? [], reading.moreState, format);
+  const whole = streamEvents(body.required_state ?? [], reading.moreState, formatEvent);
   return { reading, body: streamObject({ ...body, required_state: whole }), marks: chosen.marks };
 }
 
@@ -113,7 +113,10 @@ function withLaterMember(
 const unlessEmpty = (events: JsonObject[]): JsonObject[] | undefined =>
   events.length > 0 ? events : undefined;
 
-const format = (seen: SeenEvent): JsonObject => ({ ...toClientEvent(seen), room_id: undefined });
+export const formatEvent = (seen: SeenEvent): JsonObject => ({
+  ...toClientEvent(seen),
+  room_id: undefined,
+});
 
 const isAt = (a: StateKey, b: StateKey): boolean => a.type === b.type && a.stateKey === b.stateKey;
 

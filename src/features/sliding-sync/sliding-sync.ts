@@ -245,7 +245,10 @@ const fingerprintOf = ({
   accountData,
   receipts,
   typing,
+  stickyEvents,
 }: RequestConfig): string =>
   createHash("sha256")
-    .update(JSON.stringify([[...lists], [...subscriptions], accountData, receipts, typing]))
+    .update(
+      JSON.stringify([[...lists], [...subscriptions], accountData, receipts, typing, stickyEvents]),
+    )
     .digest("base64url");

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { describe, expect, test } from "vitest";
-import { STICKY_LIMITS } from "../../../src/store/room/sticky-events.ts";
+import { STICKY_LIMITS, STICKY_ROOMS_PER_CALL } from "../../../src/store/room/sticky-events.ts";
 import { movedAmong, moveEverything, TINY_TARGET } from "../../support/history.ts";
 import {
   type Json,
@@ -12,7 +12,7 @@ import {
   type User,
   useServer,
 } from "../../support/index.ts";
-import { idsOf } from "../sliding-sync/connection.ts";
+import { connect, Connection, idsOf, oneList } from "../sliding-sync/connection.ts";
 
 const server = useServer({ federate: true, vars: TINY_TARGET });
 
@@ -133,6 +133,84 @@ describe("/sync", () => {
   });
 });
 
+describe("sliding sync", () => {
+  const EXTENSION = "org.matrix.msc4354.sticky_events";
+  const asking = (list: object, extension: object = {}) => ({
+    ...oneList({ timeline_limit: 1, ...list }),
+    extensions: { [EXTENSION]: { enabled: true, ...extension } },
+  });
+  const extraIn = (reply: Json, roomId: string): string[] =>
+    idsOf(reply.extensions[EXTENSION]?.rooms[roomId]?.events);
+
+  test("they come oldest first, a page at a time, and again if a reply is lost", async () => {
+    const { alice, bob, roomId } = await meet();
+    const ids: string[] = [];
+    while (ids.length < 5) ids.push(await sendSticky(alice, roomId));
+    const connection = new Connection(bob, asking({}, { limit: 2 }));
+    const first = await connection.sync();
+    expect(idsOf(first.rooms[roomId].timeline)).toEqual(ids.slice(4));
+    expect(extraIn(first, roomId)).toEqual(ids.slice(0, 2));
+
+    const since = first.extensions[EXTENSION].next_batch;
+    connection.body = asking({}, { limit: 2, since });
+    expect(extraIn(await ok(connection.request(10_000)), roomId)).toEqual(ids.slice(2, 4));
+    expect(extraIn(await connection.sync(), roomId)).toEqual(ids.slice(2, 4));
+    expect(extraIn(await connection.sync(), roomId)).toEqual(ids.slice(4));
+    expect((await connection.sync()).extensions).toEqual({});
+  });
+
+  test("a room that is joined, or out of range, has its own sent once", async () => {
+    const { alice, bob, roomId } = await meet();
+    const other = await alice.createRoom(JOINED_ONLY);
+    const earlier = await sendSticky(alice, other);
+    const connection = await connect(bob, asking({ ranges: [[9, 9]] }));
+    await bob.join(other);
+    const later = await sendSticky(alice, roomId);
+    const reply = await connection.sync();
+    expect(reply.rooms).toEqual({});
+    expect([extraIn(reply, other), extraIn(reply, roomId)]).toEqual([[earlier], [later]]);
+    await alice.send(other, "Later");
+    expect((await connection.sync()).extensions).toEqual({});
+  });
+
+  test("a waiting request gets one without D1", async () => {
+    const { alice, bob, roomId } = await meet();
+    await server.untilWoken();
+    const connection = await connect(bob, asking({ timeline_limit: 0 }));
+    await connection.sync();
+    // A room reads news only for those who held a lease at its last commit.
+    await alice.send(roomId, "Hello");
+    await server.meter.settle();
+    await connection.sync();
+    const waiting = connection.request(10_000);
+    await server.meter.untilWaiting(bob.userId);
+    const id = await sendSticky(alice, roomId);
+    const { body, meter } = await waiting;
+    expect(extraIn(body, roomId)).toEqual([id]);
+    expect(meter.sequenceAfterWake).toBe(0);
+    connection.pos = body.pos;
+    await alice.send(roomId, "Later");
+    expect((await connection.sync()).extensions).toEqual({});
+  });
+
+  test("more rooms than one call lists are all sent, by both syncs", slow, async () => {
+    const alice = await server.register("alice");
+    const sent = new Map<string, string[]>();
+    while (sent.size <= STICKY_ROOMS_PER_CALL) {
+      const roomId = await alice.createRoom();
+      sent.set(roomId, [await sendSticky(alice, roomId)]);
+      await alice.send(roomId, "Later");
+    }
+    const connection = new Connection(alice, asking({}));
+    const replies = [await connection.sync(), await connection.sync()];
+    const sync = await alice.sync(LAST_ONLY);
+    for (const [roomId, ids] of sent) {
+      expect(replies.flatMap((reply) => extraIn(reply, roomId))).toEqual(ids);
+      expect(idsOf(stickyIn(sync, roomId))).toEqual(ids);
+    }
+  });
+});
+
 describe("sending", () => {
   test("a duration is a whole number of milliseconds, up to an hour", async () => {
     const { alice, roomId } = await meet();
@@ -226,6 +304,18 @@ describe("federation", () => {
     expect(idsOf(stickyIn(await alice.sync({ since: alice.nextBatch }), roomId))).toEqual([
       late.id,
     ]);
+  });
+
+  test("one from before our join is delivered when its server pushes it", async () => {
+    const [alice, peer] = [await server.register("alice"), await startPeer()];
+    const room = peer.createRoom();
+    room.say("Before");
+    const old = room.add(sticky());
+    room.say("After");
+    await ok(alice.post(path`/join/${room.id}`, {}, { query: { via: peer.name } }));
+    await ok(peer.send(server, [old]));
+    await alice.send(room.id, "Later");
+    expect(await stickyFor(alice, room.id)).toEqual([old.id]);
   });
 
   test("one that backfill finds is delivered", async () => {
