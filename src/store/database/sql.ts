@@ -165,6 +165,11 @@ export function guard(...conditions: readonly [Sql, ...Sql[]]): Query<number> {
   return sql`INSERT INTO stale SELECT 1 WHERE NOT (${joined(parts, " AND ")})`.changes();
 }
 
+/** The rows of one SELECT or of the other. Unlike a WHERE, a LIMIT of 0 keeps SQLite from running it. */
+export const either = (condition: Sql, ifSo: Sql, ifNot: Sql): Sql => sql`
+  SELECT * FROM (SELECT * FROM (${ifSo}) LIMIT iif(${condition}, -1, 0))
+  UNION ALL SELECT * FROM (SELECT * FROM (${ifNot}) LIMIT iif(${condition}, 0, -1))`;
+
 /** The name of a table, a column or a trigger that is known only when the server runs. */
 export const named = (name: string): Sql => new Sql(`"${name.replaceAll('"', '""')}"`, []);
 

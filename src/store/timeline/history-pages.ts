@@ -1,7 +1,7 @@
 // A page of events in history order, bounded in the rows that it reads and the bytes that it holds.
 import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
 import type { Database } from "../database/database.ts";
-import { type Query, type Sql, sql, together } from "../database/sql.ts";
+import { either, type Query, type Sql, sql, together } from "../database/sql.ts";
 import { HAS_ALL_FILES } from "../room/file-events.ts";
 import { listSegmentsIn } from "../segments/segments.ts";
 import { type EventView, viewColumns, type Viewer } from "./event-views.ts";
@@ -58,11 +58,6 @@ export function scanPage({ from, columns, wanted, rows }: Scan, page: Page): Sql
     SELECT event_key, position, backfill_offset, 1 FROM (${ordered} LIMIT 1 OFFSET ${rows})
     LIMIT ${page.limit + 1}`;
 }
-
-/** The rows of one SELECT or of the other. Unlike a WHERE, a LIMIT of 0 keeps SQLite from running it. */
-export const either = (condition: Sql, ifSo: Sql, ifNot: Sql): Sql => sql`
-  SELECT * FROM (SELECT * FROM (${ifSo}) LIMIT iif(${condition}, -1, 0))
-  UNION ALL SELECT * FROM (SELECT * FROM (${ifNot}) LIMIT iif(${condition}, 0, -1))`;
 
 /** Selects the events of rows such as `scanPage` gives, as many as fit in a page. */
 function selectPageRows(

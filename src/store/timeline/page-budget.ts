@@ -1,6 +1,6 @@
 // Cuts a list of events at a number of bytes, before their JSON leaves D1.
 import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
-import { type Sql, sql } from "../database/sql.ts";
+import { either, type Sql, sql } from "../database/sql.ts";
 import { bytesOf } from "../room/event-json.ts";
 
 export interface Budgeted {
@@ -23,14 +23,19 @@ const BYTES_OF_VIEW = sql`(
  * `candidates` selects a bounded number of rows with an `event_key`. `order` is an ORDER BY over
  * those rows' columns. With a PARTITION BY before it, each partition has a budget of its own.
  */
-export const withinBudget = (candidates: Sql, order: Sql, bytes: number = PAGE_LIMITS.bytes): Sql =>
-  // The LIMIT keeps SQLite from measuring an event again wherever its size is used.
-  sql`(
-    SELECT *, spent > max(${bytes}, first_size) AS overBudget FROM (
-      SELECT *, sum(size) OVER running AS spent, first_value(size) OVER running AS first_size
-      FROM (SELECT *, ${BYTES_OF_VIEW} AS size FROM (${candidates}) AS candidate LIMIT -1)
-      WINDOW running AS (${order} ROWS UNBOUNDED PRECEDING))
+export function withinBudget(candidates: Sql, order: Sql, bytes: number = PAGE_LIMITS.bytes): Sql {
+  // A running total would add a third to the work of an ordinary page, which fits whole.
+  const totals = either(
+    sql`(SELECT total(size) FROM measured) <= ${bytes}`,
+    sql`SELECT *, size AS spent, size AS first_size FROM measured`,
+    sql`SELECT *, sum(size) OVER running, first_value(size) OVER running FROM measured
+        WINDOW running AS (${order} ROWS UNBOUNDED PRECEDING)`,
+  );
+  return sql`(
+    WITH measured AS MATERIALIZED (SELECT *, ${BYTES_OF_VIEW} AS size FROM (${candidates}) AS candidate)
+    SELECT *, spent > max(${bytes}, first_size) AS overBudget FROM (${totals})
     WHERE spent - size <= max(${bytes}, first_size))`;
+}
 
 /** Takes the rows that fit both the budget and a limit, from rows read with that limit plus one. */
 export function takePage<Row extends Budgeted>(

@@ -3,6 +3,7 @@ import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
 import type { EventId } from "../../protocol/identifiers.ts";
 import {
   each,
+  either,
   joined,
   known,
   named,
@@ -14,7 +15,6 @@ import {
 import type { Reader } from "./child-groups.ts";
 import type { Viewer } from "./event-views.ts";
 import {
-  either,
   historyOf,
   type PageRows,
   type Scan,
