@@ -1,4 +1,4 @@
-// The Worker in front of a server that the launcher runs. It does what Cloudflare's edge would: it
+// The handler in front of a server that the launcher runs. It does what Cloudflare's edge would: it
 // tells the server the client's address, lets an upload finish before it is refused, and compresses
 // JSON. workerd loads this file as it is, so it is JavaScript and imports nothing.
 
@@ -9,8 +9,11 @@ const RELAY_FROM_BYTES = 65_536;
 /** How long a refusal waits for the rest of its request. */
 const DISCARD_FOR_MS = 2000;
 
-/** @type {ExportedHandler<{ SERVER: Fetcher }>} */
-export default {
+/**
+ * @param {Required<Pick<ExportedHandler, "fetch">>} server
+ * @returns {ExportedHandler}
+ */
+export const gatewayTo = (server) => ({
   async fetch(incoming, env, context) {
     const { body, headers } = incoming;
     // A body of unknown length is not relayed, since it would look whole to the server if it broke off.
@@ -18,13 +21,13 @@ export default {
     const upload = body && length > RELAY_FROM_BYTES ? relay(body, length, context) : undefined;
     const changes = { headers: new Headers(headers), ...(upload && { body: upload.body }) };
     changes.headers.set("CF-Connecting-IP", withoutPort(String(incoming.cf?.clientIp)));
-    const response = await env.SERVER.fetch(incoming, changes);
+    const response = await server.fetch(new Request(incoming, changes), env, context);
     if (upload && response.status >= 400) await upload.discardRest();
     return acceptsGzip(headers) && isJson(response) && response.body
       ? compress(response, response.body)
       : response;
   },
-};
+});
 
 /**
  * workerd gives the peer as "192.0.2.1:port", "[2001:db8::1]:port" or "[::ffff:192.0.2.1]:port".
@@ -77,16 +80,19 @@ function relay(body, length, context) {
 }
 
 /**
- * A reply's length does not reach this Worker, so it reads far enough to tell whether one is small.
+ * A Response does not give its length, so this reads far enough to tell whether one is small.
  * @param {Response} response
  * @param {ReadableStream} body
  * @returns {Promise<Response>}
  */
 async function compress(response, body) {
-  const reader = body.getReader({ mode: "byob" });
-  const buffer = new Uint8Array(COMPRESS_FROM_BYTES);
-  const { value: start } = await reader.readAtLeast(COMPRESS_FROM_BYTES, buffer);
-  if (!start || start.length < COMPRESS_FROM_BYTES) return new Response(start, response);
+  const reader = body.getReader();
+  let start = Buffer.alloc(0);
+  while (start.length < COMPRESS_FROM_BYTES) {
+    const { done, value } = await reader.read();
+    if (done) return new Response(start, response);
+    start = Buffer.concat([start, value]);
+  }
 
   reader.releaseLock();
   const { readable, writable } = new IdentityTransformStream();

@@ -13,7 +13,7 @@ import {
 } from "miniflare";
 import { listFiles } from "./build-cache.ts";
 import type { Bundle } from "./bundle.ts";
-import { gatewayWorker, type Listener } from "./gateway.ts";
+import { gatewayBinding, gatewayModules, type Listener } from "./gateway.ts";
 import { authority, availablePort } from "./ports.ts";
 import { tieWorkerdToThisProcess } from "./watchdog.ts";
 
@@ -65,7 +65,7 @@ export async function startRuntime(options: RuntimeOptions): Promise<Runtime> {
       cf: false,
       logRequests: false,
       resourcePersistencePath: options.dataDir,
-      workers: [serverWorker(options), gatewayWorker(WORKER_NAME, listeners)],
+      workers: [serverWorker(options, listeners)],
     }),
     ...options.miniflare,
   });
@@ -83,7 +83,7 @@ export async function startRuntime(options: RuntimeOptions): Promise<Runtime> {
   return { miniflare, url: `http://${authority(reachable(host), port)}`, httpsUrl };
 }
 
-function serverWorker({ bundle, vars, worker }: RuntimeOptions): V4WorkerOptions {
+function serverWorker({ bundle, vars, worker }: RuntimeOptions, listeners: Listener[]): V4WorkerOptions {
   const { modulesRules = [], ...configured } = bundle.config.options;
   const modulesRoot = path.dirname(bundle.main);
   const imported = listFiles(modulesRoot).flatMap((file): V4ModuleDefinition[] => {
@@ -98,7 +98,8 @@ function serverWorker({ bundle, vars, worker }: RuntimeOptions): V4WorkerOptions
     ...worker,
     name: WORKER_NAME,
     modulesRoot,
-    modules: [{ type: "ESModule", path: bundle.main }, ...imported],
+    modules: [...gatewayModules(bundle.main), { type: "ESModule", path: bundle.main }, ...imported],
+    unsafeBindings: [gatewayBinding({ worker: WORKER_NAME, listeners })],
     bindings: { ...configured.bindings, ...worker?.bindings, ...vars },
     serviceBindings: {
       ...configured.serviceBindings,
