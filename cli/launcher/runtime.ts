@@ -83,7 +83,10 @@ export async function startRuntime(options: RuntimeOptions): Promise<Runtime> {
   return { miniflare, url: `http://${authority(reachable(host), port)}`, httpsUrl };
 }
 
-function serverWorker({ bundle, vars, worker }: RuntimeOptions, listeners: Listener[]): V4WorkerOptions {
+function serverWorker(
+  { bundle, vars, worker }: RuntimeOptions,
+  listeners: Listener[],
+): V4WorkerOptions {
   const { modulesRules = [], ...configured } = bundle.config.options;
   const modulesRoot = path.dirname(bundle.main);
   const imported = listFiles(modulesRoot).flatMap((file): V4ModuleDefinition[] => {

@@ -14,13 +14,7 @@ import {
 } from "../database/sql.ts";
 import type { Reader } from "./child-groups.ts";
 import type { Viewer } from "./event-views.ts";
-import {
-  historyOf,
-  type PageRows,
-  type Scan,
-  scanPage,
-  viewPageRows,
-} from "./history-pages.ts";
+import { historyOf, type PageRows, type Scan, scanPage, viewPageRows } from "./history-pages.ts";
 import { merge, type Reading } from "./moved-ranges.ts";
 import { viewMovedReactions } from "./moved-reactions.ts";
 import { isOnPage, orderOf, type Page } from "./timelines.ts";
