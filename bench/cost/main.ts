@@ -21,8 +21,8 @@ const USAGE = `Usage: npm run bench:cost -- [options]
 
 Simulates days of use on local workerd, and prices a month of them. Fails if a target is missed.
 
-  --scenario NAMES  A comma-separated list of cpu, idle, team, public-room and company-room
-                    (default all but company-room, which is slow)
+  --scenario NAMES  A comma-separated list of cpu, idle, team, public-room, mentions-only and
+                    company-room (default all but the last two, which are slow)
   --people N        The size of the team, from 10 (default ${TEAM_SIZE}, which has the target)
   --members N       The size of the company's room, from 10 (default ${COMPANY_SIZE})
   --detail          Also list the handlers, tables and keys behind each count`;
@@ -55,9 +55,7 @@ const scenarios: Record<string, () => Promise<void>> = {
     checkTarget("no object kept awake", !parts.some(({ sample }) => sample.heldMs > 0));
   },
   async team() {
-    const parts = await simulate(`A team of ${people}`, (world) => team(world, people));
-    const scaled = parts.map((part) => scale(part, COMPANY_SIZE / people));
-    console.log(`${report(`${COMPANY_SIZE} people, scaled from the team`, scaled)}\n`);
+    const { parts, scaled } = await simulateTeam(`A team of ${people}`, (world) => team(world, people));
     if (people !== TEAM_SIZE) return;
     checkTarget(
       `the team pays at most ${dollars(TARGETS.teamWithPreflights)} with preflights`,
@@ -67,6 +65,11 @@ const scenarios: Record<string, () => Promise<void>> = {
       `${COMPANY_SIZE} people pay at most ${dollars(TARGETS.companyCharge)}`,
       chargeOf(bill(scaled, ASSUMED)) <= TARGETS.companyCharge,
     );
+  },
+  async "mentions-only"() {
+    const title = `A team of ${people} on "mentions only"`;
+    await simulateTeam(title, (world) => team(world, people, "pushed"));
+    await simulateTeam(`${title}, without MSC4028`, (world) => team(world, people, "unpushed"));
   },
   async "public-room"() {
     await simulate("One person in a busy public room", (world) => publicRoom(world, tls));
@@ -101,6 +104,16 @@ async function simulate(title: string, day: (world: World) => Promise<Part[]>): 
   console.log(`${report(title, parts)}\n`);
   if (flags.detail) console.log(`${detail(parts)}\n`);
   return parts;
+}
+
+async function simulateTeam(
+  title: string,
+  day: (world: World) => Promise<Part[]>,
+): Promise<{ parts: Part[]; scaled: Part[] }> {
+  const parts = await simulate(title, day);
+  const scaled = parts.map((part) => scale(part, COMPANY_SIZE / people));
+  console.log(`${report(`${COMPANY_SIZE} people, scaled from the team`, scaled)}\n`);
+  return { parts, scaled };
 }
 
 function scale(part: Part, factor: number): Part {

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { ENCRYPTED_EVENT_RULE_ID } from "../../src/protocol/push/default-rules.ts";
 import {
   arrive,
   CYCLE_MS,
@@ -25,6 +26,12 @@ const MESSAGES_PER_KEY = 33;
 /** From the first keystroke of a message to its last read marker, at most. */
 const EXCHANGE_MS = MINUTE;
 
+/**
+ * Everybody has set each room to "mentions only". `pushed` leaves the rule of MSC4028 on, as it is by
+ * default, and `unpushed` switches it off.
+ */
+type MentionsOnly = "pushed" | "unpushed";
+
 interface Person {
   desktop: Desktop;
   phone: Phone;
@@ -33,11 +40,14 @@ interface Person {
 interface Room {
   id: string;
   members: Person[];
+  mentionsOnly?: MentionsOnly;
 }
 
 /** People at desktops for ten hours, with phones on push, who talk in encrypted rooms of ten. */
-export async function team(world: World, size = TEAM_SIZE): Promise<Part[]> {
+export async function team(world: World, size = TEAM_SIZE, mentionsOnly?: MentionsOnly): Promise<Part[]> {
   const { people, rooms } = await world.run(() => setUp(world, size));
+  if (mentionsOnly)
+    for (const room of rooms) await world.run(() => setMentionsOnly(room, mentionsOnly));
   const desktops = people.map(({ desktop }) => desktop);
   const talk = (room: Room, index: number): Promise<void> =>
     exchange(world, room, { withNewKey: index % MESSAGES_PER_KEY === MESSAGES_PER_KEY - 1 });
@@ -99,10 +109,20 @@ async function setUp(world: World, size: number): Promise<{ people: Person[]; ro
   return { people, rooms };
 }
 
+async function setMentionsOnly(room: Room, mentionsOnly: MentionsOnly): Promise<void> {
+  room.mentionsOnly = mentionsOnly;
+  for (const { desktop } of room.members) {
+    await desktop.call("PUT", `/pushrules/global/room/${room.id}`, { actions: [] });
+    await desktop.call("PUT", `/pushrules/global/override/${ENCRYPTED_EVENT_RULE_ID}/enabled`, {
+      enabled: mentionsOnly === "pushed",
+    });
+  }
+}
+
 /** One message, and all that comes of it. Those who read it do so at different moments. */
 export async function exchange(
   world: World,
-  { id, members }: Room,
+  { id, members, mentionsOnly }: Room,
   { withNewKey }: { withNewKey: boolean },
 ): Promise<void> {
   const turn = world.random(members.length);
@@ -124,6 +144,7 @@ export async function exchange(
   );
   for (const { desktop, phone } of others) {
     assert.ok(desktop.seen.has(eventId), `${desktop.userId} was not sent ${eventId}`);
-    assert.ok(phone.shown.has(eventId), `${phone.userId} was not pushed ${eventId}`);
+    const isPushed = mentionsOnly !== "unpushed";
+    assert.equal(phone.shown.has(eventId), isPushed, `The push of ${eventId} to ${phone.userId}`);
   }
 }

@@ -30,6 +30,8 @@ const UNSTABLE_FEATURES = {
   "org.matrix.msc3827.stable": true,
   // Switching another session's pusher off and on
   "org.matrix.msc3881": true,
+  // Pushing every encrypted event, for "mentions only"
+  "org.matrix.msc4028": true,
   // QR sign-in
   "org.matrix.msc4108": true,
   // Sliding sync

@@ -3,7 +3,7 @@ import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { FULLY_READ, type ReadMarker } from "../../protocol/receipts.ts";
 import { known, type Query, together } from "../../store/database/sql.ts";
 import { FOREVER } from "../../store/database/stream.ts";
-import type { UnreadCount } from "../../store/push/notifications.ts";
+import { PUSH_ONLY, type UnreadCount } from "../../store/push/notifications.ts";
 import { DELAY_DEVICE_KEY } from "../../store/room/delayed-events.ts";
 import type { Leaseholder, LocalUser } from "../../store/room/sync-leases.ts";
 import {
@@ -172,7 +172,7 @@ function latestBy<Item>(items: readonly Item[], keyOf: (item: Item) => string): 
 function messageFor({ userId, userKey }: LocalUser, message: SharedMessage): EventNews {
   const { sender, threadId, bumps, outcome, exceptions, highlightsAnyone } = message;
   const own = exceptions[userKey] ?? outcome;
-  const notifies = own < 0 ? "highlight" : own > 0 ? "notification" : undefined;
+  const notifies = own < 0 ? "highlight" : own > 0 && own !== PUSH_ONLY ? "notification" : undefined;
   const unread = sender === userId ? "read" : notifies;
   return { ...viewOf(userId, message, "join"), sender, threadId, bumps, unread, highlightsAnyone };
 }

@@ -1,6 +1,6 @@
-import { highlights } from "../../protocol/push/evaluate.ts";
+import { highlights, type PushDecision } from "../../protocol/push/evaluate.ts";
 import type { PushAction } from "../../protocol/push/rules.ts";
-import type { Outcome } from "../../store/push/notifications.ts";
+import { type Outcome, PUSH_ONLY } from "../../store/push/notifications.ts";
 
 /**
  * The most JSON for one event's distinct lists of push actions. Further lists keep only
@@ -14,8 +14,9 @@ export class Outcomes {
   readonly #byText = new Map<string, Outcome>();
   #length = 0;
 
-  of(actions: PushAction[] | undefined): Outcome {
+  of(actions: PushDecision): Outcome {
     if (!actions) return 0;
+    if (actions === "push-only") return PUSH_ONLY;
     const text = JSON.stringify(actions);
     const fits = this.#length + text.length <= ACTION_CHARACTERS_PER_EVENT;
     if (fits || this.#byText.has(text)) return this.#number(actions, text);

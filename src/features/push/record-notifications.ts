@@ -109,7 +109,7 @@ function evaluate(
     if (own !== outcome) exceptions[recipient.userId] = own;
   }
   const { actions } = outcomes;
-  if (actions.length === 0) return undefined;
+  if (outcome === 0 && Object.keys(exceptions).length === 0) return undefined;
   const notification = { key, threadId: evidentThread(pdu), actions, outcome, exceptions };
   // After a rollback, our own events come back from other servers, and may lie on an old branch.
   const isBuiltHere = room.pending.rows.some((row) => row.key === key && row.relay);

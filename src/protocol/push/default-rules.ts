@@ -3,6 +3,8 @@ import type { JsonObject } from "../json.ts";
 import type { PushAction, PushRule, Ruleset } from "./rules.ts";
 
 export const MASTER_RULE_ID = ".m.rule.master";
+/** The rule of MSC4028, under the ID that Synapse gives it and clients look for. */
+export const ENCRYPTED_EVENT_RULE_ID = ".org.matrix.msc4028.encrypted_event";
 
 const rule = (id: string, conditions: JsonObject[], actions: PushAction[]): PushRule => ({
   rule_id: id,
@@ -23,6 +25,7 @@ const TWO_MEMBERS = { kind: "room_member_count", is: "2" };
 export const defaultRules = (userId: UserId): Ruleset => ({
   override: [
     { ...rule(MASTER_RULE_ID, [], []), enabled: false },
+    rule(ENCRYPTED_EVENT_RULE_ID, [ofType("m.room.encrypted")], ["notify"]),
     rule(".m.rule.suppress_notices", [match("content.msgtype", "m.notice")], []),
     rule(
       ".m.rule.invite_for_me",

@@ -5,6 +5,7 @@ import type { UserId } from "../identifiers.ts";
 import { isJsonObject, type Json, type JsonObject } from "../json.ts";
 import type { PowerLevels } from "../power-levels.ts";
 import { parsePropertyPath } from "../property-paths.ts";
+import { ENCRYPTED_EVENT_RULE_ID } from "./default-rules.ts";
 import {
   type PushAction,
   type PushRule,
@@ -25,6 +26,12 @@ export interface Recipient {
   /** The recipient's display name in this room. */
   displayName: string | undefined;
 }
+
+/**
+ * The actions with which a recipient is notified, or undefined if they are not. An event that is
+ * "push-only" is no notification, but goes to their pushers for an app to decrypt and judge.
+ */
+export type PushDecision = PushAction[] | "push-only" | undefined;
 
 const BODY = "content.body";
 /** Far above any name that this server accepts in a profile. A member event may hold any text. */
@@ -51,19 +58,25 @@ export class PushEvaluator {
     this.#room = room;
   }
 
-  /** The actions of the first rule that matches, unless the recipient is not to be notified. */
-  notificationFor(recipient: Recipient): PushAction[] | undefined {
+  /**
+   * The first rule that matches decides. MSC4028's only ensures a push, and the rules after it still
+   * decide whether the event counts as unread and how it sounds.
+   */
+  notificationFor(recipient: Recipient): PushDecision {
     const { sender } = this.#event.pdu;
     if (sender === recipient.userId || recipient.ignored.has(sender)) return undefined;
+    let otherwise: PushDecision;
     for (const kind of RULE_KINDS) {
-      const rule = recipient.ruleset[kind].find(
-        (candidate) => candidate.enabled && this.#matches(kind, candidate, recipient),
-      );
-      if (!rule) continue;
-      const actions = rule.actions.filter((action) => !HISTORICAL_ACTIONS.has(action));
-      return actions.includes("notify") ? actions : undefined;
+      for (const rule of recipient.ruleset[kind]) {
+        if (!rule.enabled || !this.#matches(kind, rule, recipient)) continue;
+        const actions = rule.actions.filter((action) => !HISTORICAL_ACTIONS.has(action));
+        if (!actions.includes("notify")) return otherwise;
+        // A user who has given the rule tweaks means it to notify.
+        if (rule.rule_id !== ENCRYPTED_EVENT_RULE_ID || actions.length > 1) return actions;
+        otherwise = "push-only";
+      }
     }
-    return undefined;
+    return otherwise;
   }
 
   #matches(kind: RuleKind, rule: PushRule, recipient: Recipient): boolean {

@@ -16,9 +16,15 @@ export const NOTIFICATIONS_EXAMINED = 500;
 
 /**
  * What push rules decided for a user: 0 for no notification, n for the event's nth list of actions,
- * and -n if that list highlights.
+ * and -n if that list highlights. It may also be `PUSH_ONLY`.
  */
 export type Outcome = number;
+
+/**
+ * The outcome of an event that goes to a user's pushers, but is not counted or listed (MSC4028). No
+ * event has this many lists of actions.
+ */
+export const PUSH_ONLY: Outcome = 1_000_000;
 
 /**
  * Whom an event notifies, and how. `outcome` applies to every member who is not in `exceptions`.
@@ -134,12 +140,16 @@ export function obsoleteNotifications(rooms: Sql, now: number): Sql {
     LIMIT ${rowsPerPass})`;
 }
 
-/** The `Outcome` of a row of `notifications` for one user. */
-export const outcomeFor = (
+/** The `Outcome` of a row of `notifications` for one user's pushers. */
+export const pushOutcomeFor = (
   userKey: number,
   row: Sql,
 ): Sql => sql`iif(${row}.sender_key IS ${userKey}, 0,
   coalesce(${row}.exceptions ->> ${`$."${userKey}"`}, ${row}.outcome))`;
+
+/** The `Outcome` for everything but pushes, in which `PUSH_ONLY` is 0. */
+export const outcomeFor = (userKey: number, row: Sql): Sql =>
+  sql`(${pushOutcomeFor(userKey, row)} % ${PUSH_ONLY})`;
 
 /**
  * A condition that holds for a row `n` of `notifications` unless sync hides its event from the
@@ -154,7 +164,7 @@ export function isShownTo(userKey: number, invited: Sql): Sql {
       IN ('join', iif(e.visibility = 'invited', 'invite', 'join')))`;
   const needsNoLookup = sql`n.sender_key IS NOT NULL AND ${ignoresNobody(userKey)}`;
   // Under the default rules an edit notifies only if it highlights, so most rows need no lookup.
-  const isNoHiddenEdit = sql`(n.outcome > 0 OR NOT ${editsDeletedMessage(sql`n.position`)})`;
+  const isNoHiddenEdit = sql`(n.outcome % ${PUSH_ONLY} > 0 OR NOT ${editsDeletedMessage(sql`n.position`)})`;
   // A reaction or a reference is in a thread only through its parent, which may have been redacted.
   const isInItsThread = sql`(n.thread_id = ${MAIN_TIMELINE} OR n.thread_id = ${threadOf(sql`n.position`)})`;
   return sql`(${needsNoLookup} OR EXISTS (

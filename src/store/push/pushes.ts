@@ -8,7 +8,7 @@ import { keyOfRoom } from "../room/commit.ts";
 import { jsonOf } from "../room/event-json.ts";
 import { inForce } from "../room/room-state.ts";
 import { fillInReadable, jsonOrFolder } from "../timeline/moved-json.ts";
-import { ANY_KIND, isShownTo, type Outcome, outcomeFor } from "./notifications.ts";
+import { ANY_KIND, isShownTo, type Outcome, outcomeFor, pushOutcomeFor } from "./notifications.ts";
 import { findPusher, type OwnedPusher } from "./pushers.ts";
 import { readPosition } from "./read-positions.ts";
 import { countUnreadIn } from "./unread-counts.ts";
@@ -79,8 +79,8 @@ export interface PushedEvent {
 }
 
 /**
- * Finds the event, if it notified the user and they have not since read it, lost sight of it or
- * left the room.
+ * Finds the event, if it was for the user's pushers and they have not since read it, lost sight of
+ * it or left the room.
  */
 function findPushedEvent(userKey: number, eventId: EventId): Query<PushedEvent | undefined> {
   const readIn = (threadId: Sql): Sql => readPosition(userKey, sql`e.room_key`, threadId);
@@ -93,7 +93,7 @@ function findPushedEvent(userKey: number, eventId: EventId): Query<PushedEvent |
     SELECT e.event_id AS id, ${jsonOrFolder(jsonOf(sql`e.event_key`))} AS json,
       (SELECT room_id FROM rooms WHERE room_key = e.room_key) AS roomId,
       (SELECT user_id FROM users WHERE user_key = m.user_key) AS userId,
-      n.actions -> (abs(${outcomeFor(userKey, sql`n`)}) - 1) AS actions,
+      coalesce(n.actions -> (abs(${pushOutcomeFor(userKey, sql`n`)}) - 1), '[]') AS actions,
       coalesce(m.stripped_state, json_array(
         ${stateEvent("m.room.name", sql`''`)},
         ${stateEvent("m.room.canonical_alias", sql`''`)},
@@ -103,7 +103,7 @@ function findPushedEvent(userKey: number, eventId: EventId): Query<PushedEvent |
     CROSS JOIN memberships AS m ON m.user_key = ${userKey} AND m.room_key = e.room_key
     CROSS JOIN notifications AS n
       ON n.room_key = e.room_key AND ${ANY_KIND} AND n.position = e.event_key
-    WHERE e.event_id = ${eventId} AND ${outcomeFor(userKey, sql`n`)} != 0
+    WHERE e.event_id = ${eventId} AND ${pushOutcomeFor(userKey, sql`n`)} != 0
       AND iif(m.membership = 'join',
         n.position > max(m.joined_since, ${readIn(sql`''`)}, ${readIn(sql`n.thread_id`)}),
         m.membership = 'invite' AND m.event_key = e.event_key)

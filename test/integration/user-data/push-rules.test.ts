@@ -68,7 +68,7 @@ test("a user's rules come after the master rule and before the other defaults", 
   expect((await idsOf(alice, "override")).slice(0, 3)).toEqual([
     ".m.rule.master",
     "mine",
-    ".m.rule.suppress_notices",
+    ".org.matrix.msc4028.encrypted_event",
   ]);
   expect((await idsOf(alice, "underride")).slice(0, 2)).toEqual(["mine", ".m.rule.call"]);
 });
