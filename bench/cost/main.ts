@@ -55,7 +55,9 @@ const scenarios: Record<string, () => Promise<void>> = {
     checkTarget("no object kept awake", !parts.some(({ sample }) => sample.heldMs > 0));
   },
   async team() {
-    const { parts, scaled } = await simulateTeam(`A team of ${people}`, (world) => team(world, people));
+    const { parts, scaled } = await simulateTeam(`A team of ${people}`, (world) =>
+      team(world, people),
+    );
     if (people !== TEAM_SIZE) return;
     checkTarget(
       `the team pays at most ${dollars(TARGETS.teamWithPreflights)} with preflights`,

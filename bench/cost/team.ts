@@ -44,7 +44,11 @@ interface Room {
 }
 
 /** People at desktops for ten hours, with phones on push, who talk in encrypted rooms of ten. */
-export async function team(world: World, size = TEAM_SIZE, mentionsOnly?: MentionsOnly): Promise<Part[]> {
+export async function team(
+  world: World,
+  size = TEAM_SIZE,
+  mentionsOnly?: MentionsOnly,
+): Promise<Part[]> {
   const { people, rooms } = await world.run(() => setUp(world, size));
   if (mentionsOnly)
     for (const room of rooms) await world.run(() => setMentionsOnly(room, mentionsOnly));

@@ -63,6 +63,7 @@ import { relationRoutes } from "./client/rooms/relations.ts";
 import { delayingRoutes } from "./client/rooms/send-delayed.ts";
 import { sendingRoutes } from "./client/rooms/sending.ts";
 import { stateRoutes } from "./client/rooms/state.ts";
+import { threadSubscriptionRoutes } from "./client/rooms/thread-subscriptions.ts";
 import { typingRoutes } from "./client/rooms/typing.ts";
 import { searchRoutes } from "./client/search.ts";
 import { slidingSyncRoutes } from "./client/sliding-sync.ts";
@@ -175,6 +176,7 @@ export const ROUTES: readonly Route[] = [
   ...membershipRoutes,
   ...receiptRoutes,
   ...relationRoutes,
+  ...threadSubscriptionRoutes,
   ...delayingRoutes,
   ...sendingRoutes,
   ...stateRoutes,

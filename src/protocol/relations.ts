@@ -24,6 +24,12 @@ export function relationOf({ content }: Pick<Pdu, "content">): Relation | undefi
   return { parentId, relType, key: hasKey ? key : undefined };
 }
 
+/** The root of the thread that an event is a reply in. */
+export function threadRootOf(pdu: Pick<Pdu, "content">): EventId | undefined {
+  const relation = relationOf(pdu);
+  return relation?.relType === "m.thread" ? relation.parentId : undefined;
+}
+
 /**
  * The rules for an edit that do not involve its original. An encrypted edit hides its new content.
  * https://spec.matrix.org/v1.19/client-server-api/#validity-of-replacement-events

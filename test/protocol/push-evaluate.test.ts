@@ -176,11 +176,26 @@ const mentionsOnly = { room: [rule(ROOM, { actions: [] })] };
 test.each<[string, RuleChanges, object, unknown]>([
   ["between two", {}, { members: 2 }, ["notify", sound("default")]],
   ["for mentions only", { added: mentionsOnly }, {}, "push-only"],
-  ["with its default off", { adjusted: { ".m.rule.encrypted": { enabled: false } } }, {}, "push-only"],
+  [
+    "with its default off",
+    { adjusted: { ".m.rule.encrypted": { enabled: false } } },
+    {},
+    "push-only",
+  ],
   ["from an ignored user", { added: mentionsOnly }, { ignored: ALICE }, undefined],
   ["in a muted room", { added: { override: [rule(ROOM, { actions: [] })] } }, {}, undefined],
-  ["without MSC4028", { added: mentionsOnly, adjusted: { [MSC4028]: { enabled: false } } }, {}, undefined],
-  ["with MSC4028 tweaked", { added: mentionsOnly, adjusted: { [MSC4028]: { actions: ["notify", HIGHLIGHT] } } }, {}, ["notify", HIGHLIGHT]],
+  [
+    "without MSC4028",
+    { added: mentionsOnly, adjusted: { [MSC4028]: { enabled: false } } },
+    {},
+    undefined,
+  ],
+  [
+    "with MSC4028 tweaked",
+    { added: mentionsOnly, adjusted: { [MSC4028]: { actions: ["notify", HIGHLIGHT] } } },
+    {},
+    ["notify", HIGHLIGHT],
+  ],
 ])("an encrypted event %s", (_, changes, room, expected) => {
   expect(evaluate({ type: "m.room.encrypted" }, changes, room)).toEqual(expected);
 });

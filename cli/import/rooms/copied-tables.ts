@@ -1,4 +1,5 @@
 // The tables whose rows each become one row of Myelin's.
+import { findActiveUser } from "../accounts/owners.ts";
 import type { Converter, Import } from "../frame/converter.ts";
 import type { Value } from "../frame/draft.ts";
 import { networkInstanceId } from "../../../src/store/rooms/network-rooms.ts";
@@ -130,6 +131,25 @@ const userReports = copy<ReportRow & { target_user_id: string }>({
   convert: (row) => ({ ...reportOf(row), user_id: row.target_user_id }),
 });
 
+type SubscriptionRow = InRoom<
+  Record<"event_id" | "user_id", string> & Record<"subscribed" | "automatic", number>
+>;
+
+const threadSubscriptions = copy<SubscriptionRow>({
+  subject: "subscriptions to threads",
+  from: "thread_subscriptions",
+  to: "thread_subscriptions",
+  nameOf: (row) => `${row.user_id} in ${row.room_id}`,
+  convert(row, run) {
+    const [room_key, user_key] = [roomKeyOf(row, run), findActiveUser(run, row.user_id)];
+    if (!room_key) return NO_ROOM;
+    if (!user_key) return "their owners have no active account";
+    const state = row.subscribed ? (row.automatic ? "automatic" : "manual") : "unsubscribed";
+    const position = run.draft.nextPosition();
+    return { room_key, thread_id: row.event_id, user_key, state, position };
+  },
+});
+
 type TransactionRow = InRoom<Record<"event_id" | "user_id" | "device_id" | "txn_id", string>>;
 
 const transactions = copy<TransactionRow>({
@@ -192,6 +212,7 @@ export const COPIED_TABLES = [
   eventReports,
   roomReports,
   userReports,
+  threadSubscriptions,
   transactions,
   delayedEvents,
 ];

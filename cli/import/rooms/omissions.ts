@@ -13,11 +13,6 @@ const OMISSIONS = [
     reason: "Myelin does not support that (MSC2228). The messages stay",
   },
   {
-    table: "thread_subscriptions",
-    subject: "subscriptions to threads",
-    reason: "Myelin does not support them (MSC4306)",
-  },
-  {
     table: "sticky_events",
     subject: "marks on sticky events",
     reason: "Myelin does not support them (MSC4354). The events stay",

@@ -172,7 +172,8 @@ function latestBy<Item>(items: readonly Item[], keyOf: (item: Item) => string): 
 function messageFor({ userId, userKey }: LocalUser, message: SharedMessage): EventNews {
   const { sender, threadId, bumps, outcome, exceptions, highlightsAnyone } = message;
   const own = exceptions[userKey] ?? outcome;
-  const notifies = own < 0 ? "highlight" : own > 0 && own !== PUSH_ONLY ? "notification" : undefined;
+  const notifies =
+    own < 0 ? "highlight" : own > 0 && own !== PUSH_ONLY ? "notification" : undefined;
   const unread = sender === userId ? "read" : notifies;
   return { ...viewOf(userId, message, "join"), sender, threadId, bumps, unread, highlightsAnyone };
 }

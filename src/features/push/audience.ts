@@ -2,7 +2,8 @@ import type { StateEntries, WorkingRoom } from "../../core/room/working-room.ts"
 import { isUserId, type RoomId, serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import type { Recipient } from "../../protocol/push/evaluate.ts";
 import { rulesetOf } from "../../protocol/push/rule-changes.ts";
-import { guard } from "../../store/database/sql.ts";
+import { threadRootOf } from "../../protocol/relations.ts";
+import { guard, known } from "../../store/database/sql.ts";
 import { readHead } from "../../store/database/stream.ts";
 import {
   countJoined,
@@ -11,17 +12,26 @@ import {
   type PushSettings,
   pushSettingsUnchanged,
 } from "../../store/push/push-settings.ts";
+import {
+  listThreadSubscriptions,
+  noThreadSubscriptions,
+  type ThreadSubscriptions,
+} from "../../store/push/thread-subscriptions.ts";
 
 /** What push rules need to know of a room's members. */
 export interface Audience {
   memberCount: number;
   /** The local members who have push rules or an ignore list of their own, by user ID. */
   customised: Map<string, Recipient>;
+  /** The subscriptions to the threads that the commit has replies in. */
+  subscriptions: ThreadSubscriptions;
 }
 
-interface CachedAudience extends Audience {
+interface CachedAudience extends Omit<Audience, "subscriptions"> {
   /** The stream position at which the settings were read. */
   readAt: number;
+  /** Until a read has found a subscription, commits assume that there is none, and make no read. */
+  hasSubscriptions: boolean;
 }
 
 /**
@@ -34,6 +44,7 @@ const cache = new WeakMap<StateEntries, CachedAudience>();
 const NO_RULES: Recipient["ruleset"] = {
   override: [],
   content: [],
+  postcontent: [],
   room: [],
   sender: [],
   underride: [],
@@ -53,9 +64,12 @@ export async function audienceOf(room: WorkingRoom): Promise<Audience> {
   const readAdded = listPushSettings(
     [...moved].filter(([, now]) => now === "join" || now === "invite").map(([userId]) => userId),
   );
+  const threadIds = [...new Set(pending.events.flatMap(({ pdu }) => threadRootOf(pdu) ?? []))];
+  const readSubscriptions = listThreadSubscriptions(id, threadIds);
 
   let audience = cache.get(entries);
   let added: PushSettings[];
+  let subscriptions: ThreadSubscriptions;
   if (audience) {
     // Only cached settings are guarded. A retry reads them afresh and needs no guard, so a user who
     // keeps changing theirs cannot starve the room.
@@ -63,17 +77,25 @@ export async function audienceOf(room: WorkingRoom): Promise<Audience> {
     // Those who join with this commit count as members only once it has stored their memberships.
     if (moved.size > 0) pending.statements.push(guard(unchanged));
     else pending.conditions.push(unchanged);
-    added = await server.db.run(readAdded);
+    if (!audience.hasSubscriptions && threadIds.length > 0)
+      pending.conditions.push(noThreadSubscriptions(id, threadIds));
+    [added, subscriptions] = await server.db.batch([
+      readAdded,
+      audience.hasSubscriptions ? readSubscriptions : known(new Map()),
+    ]);
   } else {
     const read = await server.db.batch({
       readAt: readHead(),
       memberCount: countJoined(id),
       members: listMembersPushSettings(id),
       readAdded,
+      readSubscriptions,
     });
     const customised = new Map(read.members.map((one) => [one.userId, recipientIn(id, one)]));
-    audience = { readAt: read.readAt, memberCount: read.memberCount, customised };
     added = read.readAdded;
+    subscriptions = read.readSubscriptions;
+    const hasSubscriptions = subscriptions.size > 0;
+    audience = { readAt: read.readAt, memberCount: read.memberCount, customised, hasSubscriptions };
     cache.set(entries, audience);
   }
 
@@ -93,8 +115,8 @@ export async function audienceOf(room: WorkingRoom): Promise<Audience> {
         settings.blocksInvites ? { ...recipient, ruleset: NO_RULES } : recipient,
       );
   }
-  if (invited.size === 0) return audience;
-  return { ...audience, customised: new Map([...audience.customised, ...invited]) };
+  if (invited.size === 0) return { ...audience, subscriptions };
+  return { ...audience, subscriptions, customised: new Map([...audience.customised, ...invited]) };
 }
 
 /**

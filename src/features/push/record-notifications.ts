@@ -8,7 +8,7 @@ import { readPowerLevels } from "../../protocol/power-levels.ts";
 import { defaultRules, impersonalRules } from "../../protocol/push/default-rules.ts";
 import { PushEvaluator, type Recipient } from "../../protocol/push/evaluate.ts";
 import { MAIN_TIMELINE } from "../../protocol/receipts.ts";
-import { relationOf } from "../../protocol/relations.ts";
+import { relationOf, threadRootOf } from "../../protocol/relations.ts";
 import {
   insertNotifications,
   type Notification,
@@ -27,7 +27,10 @@ const withDefaults = (userId: UserId): Recipient => ({
   displayName: undefined,
 });
 
-/** Stands for every member who has the default push rules and is not named by the event. */
+/**
+ * Stands for every member who has the default push rules, is not named by the event, and has
+ * neither subscribed to its thread nor unsubscribed.
+ */
 const ANYONE: Recipient = { ...withDefaults("" as UserId), ruleset: impersonalRules() };
 
 export const pushRulesHook: CommitHook = { beforeCommit: recordNotifications };
@@ -89,13 +92,15 @@ async function recordOutOfBandInvites({ id, pending, server }: WorkingRoom): Pro
 
 function evaluate(
   room: WorkingRoom,
-  { memberCount, customised }: Audience,
+  { memberCount, customised, subscriptions: byThread }: Audience,
   event: StoredEvent,
 ): Notification | undefined {
   const { key, pdu } = event;
   const power = readPowerLevels(room.state, room.rules);
-  const evaluator = new PushEvaluator(event, { memberCount, power });
-  const named = namedBy(pdu)
+  const threadId = threadRootOf(pdu);
+  const subscriptions = threadId && byThread.get(threadId);
+  const evaluator = new PushEvaluator(event, { memberCount, power, subscriptions });
+  const named = [...new Set([...namedBy(pdu), ...(subscriptions?.keys() ?? [])])]
     .filter((userId) => isLocal(room, userId))
     .filter((userId) => !customised.has(userId));
 
@@ -118,11 +123,11 @@ function evaluate(
   return notification;
 }
 
-/** The users whom an event names. The default rules treat all other users alike. */
+/** The users whom an event names. */
 function namedBy({ state_key, content }: Pdu): unknown[] {
   const mentions = content["m.mentions"];
   const mentioned = isJsonObject(mentions) ? mentions.user_ids : undefined;
-  return [...new Set([state_key, ...(Array.isArray(mentioned) ? mentioned : [])])];
+  return [state_key, ...(Array.isArray(mentioned) ? mentioned : [])];
 }
 
 const evidentThread = (pdu: Pdu): string | undefined =>

@@ -16,6 +16,8 @@ export const LIMITS = {
   displayNameCharacters: 256,
   accountDataEntriesPerUser: 20_000,
   pushRulesPerUser: 2000,
+  /** Unsubscriptions count too. The one changed longest ago is dropped first. */
+  threadSubscriptionsPerUser: 5000,
   filterBytes: 65_536,
   /** The most filters per user. The one uploaded longest ago is dropped first. */
   filtersPerUser: 200,

@@ -1,6 +1,6 @@
 import type { UserId } from "../identifiers.ts";
 import type { JsonObject } from "../json.ts";
-import type { PushAction, PushRule, Ruleset } from "./rules.ts";
+import { type PushAction, type PushRule, type Ruleset, THREAD_SUBSCRIPTION } from "./rules.ts";
 
 export const MASTER_RULE_ID = ".m.rule.master";
 /** The rule of MSC4028, under the ID that Synapse gives it and clients look for. */
@@ -16,6 +16,7 @@ const rule = (id: string, conditions: JsonObject[], actions: PushAction[]): Push
 
 const match = (key: string, pattern: string): JsonObject => ({ kind: "event_match", key, pattern });
 const ofType = (type: string): JsonObject => match("type", type);
+const inThread = (subscribed: boolean): JsonObject => ({ kind: THREAD_SUBSCRIPTION, subscribed });
 const sound = (value: string): PushAction => ({ set_tweak: "sound", value });
 
 const HIGHLIGHT = { set_tweak: "highlight" };
@@ -60,6 +61,14 @@ export const defaultRules = (userId: UserId): Ruleset => ({
     ),
   ],
   content: [],
+  postcontent: [
+    rule(".io.element.msc4306.rule.unsubscribed_thread", [inThread(false)], []),
+    rule(
+      ".io.element.msc4306.rule.subscribed_thread",
+      [inThread(true)],
+      ["notify", sound("default")],
+    ),
+  ],
   room: [],
   sender: [],
   underride: [

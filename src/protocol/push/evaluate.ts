@@ -12,11 +12,14 @@ import {
   RULE_KINDS,
   type RuleKind,
   type Ruleset,
+  THREAD_SUBSCRIPTION,
 } from "./rules.ts";
 
 export interface RoomFacts {
   memberCount: number;
   power: Pick<PowerLevels, "user" | "notification">;
+  /** If the event is a reply in a thread, who has subscribed to that (true) or unsubscribed (false). */
+  subscriptions?: ReadonlyMap<UserId, boolean> | undefined;
 }
 
 export interface Recipient {
@@ -88,13 +91,15 @@ export class PushEvaluator {
       case "sender":
         return rule.rule_id === this.#event.pdu.sender;
       case "override":
+      case "postcontent":
       case "underride":
         return (rule.conditions ?? []).every((condition) => this.#holds(condition, recipient));
     }
   }
 
   /** https://spec.matrix.org/v1.19/client-server-api/#conditions-1 */
-  #holds({ kind, key, pattern, value, is }: JsonObject, { displayName = "" }: Recipient): boolean {
+  #holds(condition: JsonObject, { userId, displayName = "" }: Recipient): boolean {
+    const { kind, key, pattern, value, is, subscribed } = condition;
     switch (kind) {
       case "event_match":
         return this.#matchesGlob(key, pattern);
@@ -116,6 +121,10 @@ export class PushEvaluator {
         if (typeof key !== "string") return false;
         return power.user(this.#event.pdu.sender) >= power.notification(key);
       }
+      // MSC4306 takes a user who has never chosen for unsubscribed. That would silence every thread
+      // for clients that cannot subscribe, so here such a user matches neither value.
+      case THREAD_SUBSCRIPTION:
+        return subscribed !== undefined && this.#room.subscriptions?.get(userId) === subscribed;
       default:
         return false;
     }

@@ -38,6 +38,7 @@ export function rulesetOf(userId: UserId, { added, adjusted }: RuleChanges): Rul
   return {
     override: merge("override"),
     content: merge("content"),
+    postcontent: merge("postcontent"),
     room: merge("room"),
     sender: merge("sender"),
     underride: merge("underride"),
@@ -52,6 +53,7 @@ export function requireRule(ruleset: Ruleset, { kind, ruleId }: RuleName): PushR
 
 /** A rule that exists already stays enabled or disabled, and keeps its place unless given one. */
 export function putRule(changes: RuleChanges, draft: RuleDraft): RuleChanges {
+  if (draft.kind === "postcontent") throw invalidParam("You cannot add a rule of that kind");
   checkRuleId(draft);
   const rules = changes.added?.[draft.kind] ?? [];
   const index = rules.findIndex(({ rule_id }) => rule_id === draft.ruleId);

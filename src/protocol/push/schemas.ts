@@ -1,5 +1,6 @@
 // https://spec.matrix.org/v1.19/client-server-api/#push-rules
 import * as z from "zod";
+import { THREAD_SUBSCRIPTION } from "./rules.ts";
 
 /** Clients may agree on actions and tweaks of their own, so only the outline is checked. */
 export const pushActions = z.array(z.union([z.string(), z.object({})]));
@@ -11,6 +12,7 @@ const REQUIRED_PARAMETERS = new Map<string, readonly string[]>([
   ["event_property_contains", ["key", "value"]],
   ["room_member_count", ["is"]],
   ["sender_notification_permission", ["key"]],
+  [THREAD_SUBSCRIPTION, ["subscribed"]],
 ]);
 
 /** A condition of an unknown kind is allowed. It never matches. */
@@ -24,6 +26,7 @@ export const pushCondition = z
       .regex(/^(?:==|[<>]=?)?\d+$/, "Expected a count such as 2 or <=10")
       .optional(),
     value: z.union([z.string(), z.int(), z.boolean(), z.null()]).optional(),
+    subscribed: z.boolean().optional(),
   })
   .refine(
     (condition) =>

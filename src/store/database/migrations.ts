@@ -50,6 +50,7 @@ import health from "../../../migrations/0049_health.sql";
 import partialState from "../../../migrations/0050_partial_state.sql";
 import pusherSwitch from "../../../migrations/0051_pusher_switch.sql";
 import stickyEvents from "../../../migrations/0052_sticky_events.sql";
+import threadSubscriptions from "../../../migrations/0053_thread_subscriptions.sql";
 import { type Database, DatabaseError, violates } from "./database.ts";
 import { type Query, Sql, sql, together } from "./sql.ts";
 
@@ -106,6 +107,7 @@ export const MIGRATIONS: Record<string, string> = {
   "0050_partial_state.sql": partialState,
   "0051_pusher_switch.sql": pusherSwitch,
   "0052_sticky_events.sql": stickyEvents,
+  "0053_thread_subscriptions.sql": threadSubscriptions,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

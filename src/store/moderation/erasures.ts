@@ -26,6 +26,7 @@ export const deleteUserData = ({ userId, userKey }: ErasedUser): Query<unknown> 
     deleteCrossSigningKeys(userId),
     ...[
       sql`DELETE FROM filters WHERE user_key = ${userKey}`,
+      sql`DELETE FROM thread_subscriptions WHERE user_key = ${userKey}`,
       sql`DELETE FROM auto_joins WHERE user_key = ${userKey}`,
       sql`DELETE FROM allowances WHERE holder = ${userId}`,
       sql`DELETE FROM rate_overrides WHERE user_id = ${userId}`,

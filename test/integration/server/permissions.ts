@@ -49,6 +49,9 @@ export const IN_A_ROOM = table(
   Y Y Y ? ? . . . Y .  GET /v3/events
   Y Y ? Y Y . . . Y .  GET /v1/rooms/*/relations/*
   Y Y ? ? ? . . . Y .  GET /v1/rooms/*/threads
+  Y Y . Y Y . . . Y .  PUT /unstable/io.element.msc4306/rooms/*/thread/*/subscription
+  Y Y . Y Y . . . Y .  GET /unstable/io.element.msc4306/rooms/*/thread/*/subscription
+  Y Y . Y Y . . . Y .  DELETE /unstable/io.element.msc4306/rooms/*/thread/*/subscription
   Y Y ? ? ? . . . Y .  GET /v1/rooms/*/timestamp_to_event
   Y Y ? . . . . . Y .  GET /v1/rooms/*/hierarchy
   Y Y ? . . . . . Y .  GET /v1/room_summary/*
@@ -178,6 +181,7 @@ export const OWN_ACCOUNT = table(
   Y . Y .  PUT /v3/pushrules/global/*/*/actions
   Y . Y .  GET /v3/pushers
   Y . Y .  POST /v3/pushers/set
+  Y . Y .  GET /unstable/io.element.msc4308/thread_subscriptions
   Y . Y .  GET /v3/notifications
   Y . . .  POST /v3/createRoom
   Y ? Y .  GET /v3/joined_rooms

@@ -285,15 +285,23 @@ const preferences: Part = async ({ register, write, peer }) => {
     app_display_name: "App",
     device_display_name: "Phone",
     lang: "nb",
+    "org.matrix.msc3881.enabled": false,
     data,
   };
   await user.call("POST", "/pushers/set", pusher);
+  const root = await user.call("PUT", `/rooms/${room}/send/m.room.message/root`, {
+    msgtype: "m.text",
+    body: "Root",
+  });
+  const subscription = `/_matrix/client/unstable/io.element.msc4306/rooms/${room}/thread/${root.event_id}/subscription`;
+  await user.call("PUT", subscription, {});
   await write(
     `INSERT INTO push_rules VALUES (9999, '${user.userId}', 'global/override/broken', 5, 9, '[{"kind":"event_match"}]', '[]')`,
   );
 
   const paths = [
     ...entries,
+    subscription,
     `${own}/rooms/${room}/tags`,
     "/pushrules/global/override/.m.rule.suppress_notices/enabled",
     "/pushrules/global/underride/.m.rule.message/actions",
@@ -445,7 +453,7 @@ test.for(["SQLite", "Postgres"])("what belongs to users moves from %s", async (e
     password_config: { pepper: "a pinch" },
     allow_guest_access: true,
     app_service_config_files: [registration],
-    experimental_features: { msc3814_enabled: true },
+    experimental_features: { msc3814_enabled: true, msc3881_enabled: true, msc4306_enabled: true },
   };
   const site = await startSite(authority, { postgres, config });
   const anyone = new Caller(site.url);
