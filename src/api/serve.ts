@@ -27,6 +27,7 @@ import { refund, throttle } from "./http/rates.ts";
 import { jsonReply, streamedReply } from "./http/replies.ts";
 import type { Call, Route } from "./http/route.ts";
 import { withLocalDefaults } from "./proxies.ts";
+import { answerUnmatched } from "./unmatched.tsx";
 
 /** Takes a request through everything that its route declares, then calls the handler. */
 export const serve = (route: Route, context: HttpContext): Promise<Response> =>
@@ -43,6 +44,9 @@ async function serveRequest(route: Route, context: HttpContext): Promise<Respons
     const { env, req } = context;
     const result = await route.restoring({ env, request: req.raw, address, token });
     return result instanceof Response ? result : jsonReply(result);
+  }
+  if (route.servedIf && !route.servedIf(await openServer(context.env))) {
+    return answerUnmatched(context.req.raw, 404);
   }
   const recalled = route.recallsCaller && recall(route, context, address);
   if (recalled) {

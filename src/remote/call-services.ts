@@ -1,4 +1,4 @@
-// Requests for voice and video calls: TURN credentials, LiveKit rooms and OpenID tokens.
+// Requests for voice and video calls: TURN credentials, LiveKit's API, and other servers' tokens.
 import * as z from "zod";
 import { isUserId, serverNameOf, type UserId } from "../protocol/identifiers.ts";
 import type { JsonObject } from "../protocol/json.ts";
@@ -6,10 +6,6 @@ import { RemoteError } from "./errors.ts";
 import { federationRequest, type Origin } from "./federation.ts";
 import { guardedFetch, readJsonReply, type Sender } from "./outbound.ts";
 
-/**
- * The timeout for one request to LiveKit, to Cloudflare's TURN service, or for an OpenID token's
- * subject.
- */
 const REQUEST_TIMEOUT_MS = 10_000;
 const MAX_REPLY_BYTES = 65_536;
 
@@ -58,16 +54,68 @@ export async function fetchCloudflareTurn(
   throw new RemoteError(url.host, "malformed");
 }
 
-/**
- * Creates a LiveKit room, unless it exists.
- * https://docs.livekit.io/reference/server/server-apis/
- */
+interface LiveKitApi {
+  socketUrl: string;
+  token: string;
+}
+
+/** https://docs.livekit.io/reference/server/server-apis/ */
+function callRoomService(
+  sender: Sender,
+  { socketUrl, token }: LiveKitApi,
+  method: string,
+  body: object,
+): Promise<JsonObject> {
+  const url = new URL(`${socketUrl.replace(/^ws/i, "http")}/twirp/livekit.RoomService/${method}`);
+  return post(sender, url, token, body);
+}
+
+/** Creates a LiveKit room, unless it exists. */
 export async function createLiveKitRoom(
   sender: Sender,
-  { socketUrl, token, name }: Record<"socketUrl" | "token" | "name", string>,
+  api: LiveKitApi,
+  name: string,
 ): Promise<void> {
-  const url = new URL(`${socketUrl.replace(/^ws/i, "http")}/twirp/livekit.RoomService/CreateRoom`);
-  await post(sender, url, token, { name });
+  await callRoomService(sender, api, "CreateRoom", { name });
+}
+
+/** Only LiveKit's own `not_found` means no. Any other 404 may come from a proxy, and is thrown. */
+export async function hasLiveKitParticipant(
+  sender: Sender,
+  api: LiveKitApi,
+  participant: Record<"room" | "identity", string>,
+): Promise<boolean> {
+  try {
+    const { state } = await callRoomService(sender, api, "GetParticipant", participant);
+    return state !== "DISCONNECTED";
+  } catch (error) {
+    if (error instanceof RemoteError && error.body?.code === "not_found") return false;
+    throw error;
+  }
+}
+
+/**
+ * Asks another homeserver for a token for its LiveKit server. Its 404 is not passed on, since a
+ * client would take that to mean that its own server lacks the endpoint.
+ */
+export async function fetchLiveKitToken(
+  origin: Origin,
+  destination: string,
+  body: JsonObject,
+): Promise<string> {
+  const path = "/_matrix/federation/unstable/io.element.msc4195/rtc/livekit/get_token";
+  const { jwt } = await federationRequest(origin, {
+    destination,
+    method: "POST",
+    path,
+    body,
+    ...BOUNDS,
+  }).catch((error: unknown): JsonObject => {
+    if (error instanceof RemoteError && error.status === 404) return {};
+    throw error;
+  });
+  if (typeof jwt !== "string") throw new RemoteError(destination, "malformed");
+  return jwt;
 }
 
 /** https://spec.matrix.org/v1.19/server-server-api/#get_matrixfederationv1openiduserinfo */

@@ -9,7 +9,7 @@ export interface ServiceRequest {
   body: string;
 }
 
-/** A JSON service on loopback. `answer` gives the body of a 200 reply, or a status alone. */
+/** A JSON service on loopback. `answer` gives the body of a 200 reply, a status alone, or a Response. */
 export async function startService(
   answer: (request: ServiceRequest) => Promise<object | number> | object | number,
 ) {
@@ -19,7 +19,12 @@ export async function startService(
       const request = { path: incoming.url ?? "", headers: incoming.headers, body };
       received.push(request);
       const reply = await answer(request);
-      const [status, json] = typeof reply === "number" ? [reply, {}] : [200, reply];
+      const [status, json] =
+        reply instanceof Response
+          ? [reply.status, await reply.json()]
+          : typeof reply === "number"
+            ? [reply, {}]
+            : [200, reply];
       response.writeHead(status, { "Content-Type": "application/json" }).end(JSON.stringify(json));
     });
   });

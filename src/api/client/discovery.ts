@@ -40,6 +40,8 @@ const UNSTABLE_FEATURES = {
   "org.matrix.msc4222": true,
   // Delayed events
   "org.matrix.msc4140": true,
+  // MatrixRTC transports
+  "org.matrix.msc4143": true,
   // Custom profile fields
   "uk.tcpip.msc4133": true,
   "uk.tcpip.msc4133.stable": true,

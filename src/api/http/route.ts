@@ -90,6 +90,8 @@ export interface Definition<Path, Who, Body, Query> {
   aliases?: readonly string[];
   /** The route matches only requests with this query parameter, ahead of others on its path. */
   onlyWithQuery?: string;
+  /** Unless this holds, every caller gets the 404 of an unknown path, which is what a probe reads. */
+  servedIf?: (server: Server) => boolean;
   access: Who;
   /** A token of this scope may call the route too. Its `requester` has an ID, but no account. */
   scope?: Who extends "admin" ? Scope : never;

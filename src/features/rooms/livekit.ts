@@ -1,58 +1,50 @@
-// Issues the tokens with which MatrixRTC clients join a call on the operator's LiveKit server.
+// The operator's LiveKit server: its names for calls and callers, its tokens, and who is connected.
 // https://github.com/matrix-org/matrix-spec-proposals/pull/4195
 import { createHash } from "node:crypto";
 import { SignJWT } from "jose";
 import type { Server } from "../../core/server/server.ts";
-import { digest } from "../../platform/secrets.ts";
 import type { Settings } from "../../platform/settings.ts";
 import { encodeBase64 } from "../../protocol/base64.ts";
 import { canonicalJson } from "../../protocol/canonical-json.ts";
-import { forbidden, type MatrixError, matrixError, notFound } from "../../protocol/errors.ts";
-import type { RoomId, UserId } from "../../protocol/identifiers.ts";
-import { createLiveKitRoom, fetchOpenIdSubject } from "../../remote/call-services.ts";
-import { ignoreRemoteError } from "../../remote/errors.ts";
-import { findOpenIdSubject } from "../../store/auth/openid-tokens.ts";
-import { listJoinedIn } from "../../store/room/room-state.ts";
-import { isUserRestricted } from "../../store/users/users.ts";
+import { type RoomId, serverNameOf, type UserId } from "../../protocol/identifiers.ts";
+import { createLiveKitRoom, hasLiveKitParticipant } from "../../remote/call-services.ts";
+import type { Participant } from "../../store/rooms/delegated-leaves.ts";
 import { serviceFailure } from "./call-service-failure.ts";
 
 const TOKEN_LIFETIME_SECONDS = 3600;
 
-export interface OpenIdToken {
-  access_token: string;
-  matrix_server_name: string;
-}
+/** The slot of a room's own call, as deployed clients spell it. */
+export const ROOM_CALL = "m.call#ROOM";
 
-export interface TokenRequest {
-  openId: OpenIdToken;
+/** A user in a call. Each form of the request names the device, the membership, or both. */
+export interface Caller {
+  userId: UserId;
   roomId: RoomId;
   slotId: string;
-  deviceId: string;
-  /** Absent from the older form of the request. */
-  member?: { id: string; claimedUserId: string };
+  deviceId?: string;
+  memberId?: string;
 }
 
 export const hasLiveKit = ({ LIVEKIT_URL, LIVEKIT_KEY, LIVEKIT_SECRET }: Settings): boolean =>
   Boolean(LIVEKIT_URL && LIVEKIT_KEY && LIVEKIT_SECRET);
 
-const unverified = (): MatrixError =>
-  matrixError(401, "M_UNAUTHORIZED", "The OpenID token could not be verified");
-
-async function verifyOpenIdToken(
-  server: Server,
-  { access_token: token, matrix_server_name: serverName }: OpenIdToken,
-): Promise<UserId> {
-  const userId =
-    serverName === server.name
-      ? await server.db.run(findOpenIdSubject(digest(token)))
-      : await fetchOpenIdSubject(server, serverName, token).catch(ignoreRemoteError);
-  if (!userId) throw unverified();
-  return userId;
-}
-
 /** Hashes Matrix IDs to hide them from LiveKit's operator. Clients compute the same hashes. */
-const pseudonym = (...parts: string[]): string =>
-  encodeBase64(createHash("sha256").update(canonicalJson(parts)).digest());
+const pseudonym = (...parts: (string | undefined)[]): string => {
+  const text = canonicalJson(parts.filter((part) => part !== undefined));
+  return encodeBase64(createHash("sha256").update(text).digest());
+};
+
+/** Newer clients spell the room's slot in lower case, and must meet the others in one call. */
+export const deployedSlotId = (slotId: string): string =>
+  slotId === ROOM_CALL.toLowerCase() ? ROOM_CALL : slotId;
+
+export const participantOf = (caller: Caller): Participant => {
+  const { userId, roomId, slotId, deviceId, memberId } = caller;
+  return {
+    room: pseudonym(roomId, deployedSlotId(slotId)),
+    identity: memberId ? pseudonym(userId, deviceId, memberId) : `${userId}:${deviceId}`,
+  };
+};
 
 /** https://docs.livekit.io/home/get-started/authentication/ */
 const signGrant = (settings: Settings, claims: { sub?: string; video: object }): Promise<string> =>
@@ -63,40 +55,33 @@ const signGrant = (settings: Settings, claims: { sub?: string; video: object }):
     .setExpirationTime(`${TOKEN_LIFETIME_SECONDS}s`)
     .sign(new TextEncoder().encode(settings.LIVEKIT_SECRET));
 
-/** Lets a member of a room, from any server, into that room's call. */
-export async function issueLiveKitToken(
+/** No caller is granted `roomCreate`, which would also let them list and delete every room. */
+export async function admitCaller(
   server: Server,
-  { openId, roomId, slotId, deviceId, member }: TokenRequest,
-): Promise<{ url: string; jwt: string }> {
-  const { settings } = server;
-  if (!hasLiveKit(settings)) throw notFound("This server has no LiveKit server");
-  const userId = await verifyOpenIdToken(server, openId);
-  if (member && member.claimedUserId !== userId) throw unverified();
-  const [[isJoined], isRestricted] = await server.db.batch([
-    listJoinedIn(userId, [roomId]),
-    isUserRestricted(userId),
-  ]);
-  if (!isJoined) throw forbidden("You are not in that room");
-  if (isRestricted) throw forbidden("You cannot join a call while your account is restricted");
-
-  const room = pseudonym(roomId, slotId);
+  caller: Caller,
+  { canPublish }: { canPublish: boolean },
+): Promise<string> {
+  const { room, identity } = participantOf(caller);
   // Other servers' users may join a call here, and may not start one at this server's expense.
-  if (openId.matrix_server_name === server.name) await openRoom(server, room);
-  const jwt = await signGrant(settings, {
-    sub: member ? pseudonym(userId, deviceId, member.id) : `${userId}:${deviceId}`,
-    video: {
-      room,
-      roomJoin: true,
-      canPublish: true,
-      canSubscribe: true,
-      canUpdateOwnMetadata: true,
-    },
+  if (serverNameOf(caller.userId) === server.name) await openRoom(server, room);
+  return signGrant(server.settings, {
+    sub: identity,
+    video: { room, roomJoin: true, canPublish, canSubscribe: true, canUpdateOwnMetadata: true },
   });
-  return { url: settings.LIVEKIT_URL, jwt };
 }
 
 async function openRoom(server: Server, name: string): Promise<void> {
   const token = await signGrant(server.settings, { video: { roomCreate: true } });
-  const room = { socketUrl: server.settings.LIVEKIT_URL, token, name };
-  await createLiveKitRoom(server, room).catch(serviceFailure("the LiveKit server"));
+  const api = { socketUrl: server.settings.LIVEKIT_URL, token };
+  await createLiveKitRoom(server, api, name).catch(serviceFailure("the LiveKit server"));
+}
+
+/** Throws if LiveKit does not say. */
+export async function isConnected(
+  server: Server,
+  { room, identity }: Participant,
+): Promise<boolean> {
+  const token = await signGrant(server.settings, { video: { room, roomAdmin: true } });
+  const api = { socketUrl: server.settings.LIVEKIT_URL, token };
+  return hasLiveKitParticipant(server, api, { room, identity });
 }

@@ -51,6 +51,7 @@ import partialState from "../../../migrations/0050_partial_state.sql";
 import pusherSwitch from "../../../migrations/0051_pusher_switch.sql";
 import stickyEvents from "../../../migrations/0052_sticky_events.sql";
 import threadSubscriptions from "../../../migrations/0053_thread_subscriptions.sql";
+import delegatedLeaves from "../../../migrations/0054_delegated_leaves.sql";
 import { type Database, DatabaseError, violates } from "./database.ts";
 import { type Query, Sql, sql, together } from "./sql.ts";
 
@@ -108,6 +109,7 @@ export const MIGRATIONS: Record<string, string> = {
   "0051_pusher_switch.sql": pusherSwitch,
   "0052_sticky_events.sql": stickyEvents,
   "0053_thread_subscriptions.sql": threadSubscriptions,
+  "0054_delegated_leaves.sql": delegatedLeaves,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

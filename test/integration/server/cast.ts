@@ -188,6 +188,10 @@ export async function askAsServer(cast: Cast, row: Row, peer: Peer): Promise<Rep
     const invite = { type: "m.room.member", room_id: id, state_key: sender, content };
     return ask([id], { ...invite, sender: users.moderator.userId });
   }
+  if (row.name.includes("livekit")) {
+    const call = { url: "ws://localhost", room_id: id, slot_id: "s", member_id: "m" };
+    return ask([], { ...call, user_id: sender });
+  }
   if (row.name.startsWith("POST"))
     return ask([id], { earliest_events: [], latest_events: [event] });
   const query = { event_id: event, v: event, limit: 10, dir: "f", ts: 0 };

@@ -99,6 +99,7 @@ export const SERVERS = table(
   Y . .  POST /v1/get_missing_events/*
   Y . .  GET /v1/timestamp_to_event/*
   Y . .  GET /v1/hierarchy/*
+  Y . .  POST /v1/rtc/livekit/get_token
   Y . .  PUT /v1/send/*
   Y . .  GET /v1/make_join/*/*
   Y . .  PUT /v1/send_join/*/*
@@ -235,6 +236,8 @@ export const OWN_ACCOUNT = table(
   Y . Y .  GET /v3/thirdparty/user/*
   Y . Y .  GET /v3/voip/turnServer
   Y ? Y .  GET /unstable/org.matrix.msc4143/rtc/transports
+  Y . . .  POST /v1/rtc/livekit/get_token
+  Y . . .  POST /v1/rtc/livekit/delegate_delayed_leave
   Y ? Y .  GET /v1/delayed_events
   Y ? Y .  GET /v1/delayed_events/*
   Y ? ? .  POST /v1/delayed_events/*/restart

@@ -20,6 +20,9 @@ const server = useServer({
   vars: {
     ...launchedWith(bridge.file({ protocols: ["irc"] })),
     GUEST_ACCESS: "true",
+    LIVEKIT_URL: "ws://localhost",
+    LIVEKIT_KEY: "key",
+    LIVEKIT_SECRET: "secret",
     ALLOW_PRIVATE_ADDRESSES: "true",
   },
 });
