@@ -149,7 +149,7 @@ export const pushOutcomeFor = (
 
 /** The `Outcome` for everything but pushes, in which `PUSH_ONLY` is 0. */
 export const outcomeFor = (userKey: number, row: Sql): Sql =>
-  sql`(${pushOutcomeFor(userKey, row)} % ${PUSH_ONLY})`;
+  sql`ifnull(nullif(${pushOutcomeFor(userKey, row)}, ${PUSH_ONLY}), 0)`;
 
 /**
  * A condition that holds for a row `n` of `notifications` unless sync hides its event from the
@@ -164,7 +164,7 @@ export function isShownTo(userKey: number, invited: Sql): Sql {
       IN ('join', iif(e.visibility = 'invited', 'invite', 'join')))`;
   const needsNoLookup = sql`n.sender_key IS NOT NULL AND ${ignoresNobody(userKey)}`;
   // Under the default rules an edit notifies only if it highlights, so most rows need no lookup.
-  const isNoHiddenEdit = sql`(n.outcome % ${PUSH_ONLY} > 0 OR NOT ${editsDeletedMessage(sql`n.position`)})`;
+  const isNoHiddenEdit = sql`(n.outcome > 0 AND n.outcome != ${PUSH_ONLY} OR NOT ${editsDeletedMessage(sql`n.position`)})`;
   // A reaction or a reference is in a thread only through its parent, which may have been redacted.
   const isInItsThread = sql`(n.thread_id = ${MAIN_TIMELINE} OR n.thread_id = ${threadOf(sql`n.position`)})`;
   return sql`(${needsNoLookup} OR EXISTS (
