@@ -6,6 +6,7 @@ import {
   type DeviceWake,
   ECHO,
   type Handoff,
+  PROFILE_WAKE,
   type TypingMessage,
   WAKE,
 } from "../core/notifier/messages.ts";
@@ -125,6 +126,11 @@ export class NotifierObject extends DurableObject<Env> {
   /** Makes these devices' syncs read their user's sync object. */
   wakeDevices({ userId }: LocalUser, deviceKeys: readonly number[]): void {
     this.#sendWake(userId, () => JSON.stringify({ deviceKeys } satisfies DeviceWake));
+  }
+
+  /** Makes those of the users' syncs that follow profiles read again. */
+  wakeForProfiles(users: readonly LocalUser[]): void {
+    for (const { userId } of users) this.#sendWake(userId, () => PROFILE_WAKE);
   }
 
   setTyping(members: readonly LocalUser[], typing: RoomTyping): void {

@@ -15,6 +15,7 @@ const flag = optional(z.boolean());
 const patterns = optional(z.array(z.string().max(MAX_PATTERN_LENGTH)).max(MAX_PATTERNS));
 const userIds = optional(z.array(z.custom<string>(isUserId, "Expected a user ID")).max(MAX_IDS));
 const roomIds = optional(z.array(z.custom<string>(isRoomId, "Expected a room ID")).max(MAX_IDS));
+export const profileFieldNames = z.array(z.string().max(MAX_PATTERN_LENGTH)).max(MAX_IDS);
 
 const eventFilter = z.object({
   // The spec asks for at least 1, but clients send 0 to mean no events.
@@ -39,6 +40,7 @@ export const syncFilter = z.object({
   event_format: optional(z.enum(["client", "federation"])),
   presence: optional(eventFilter),
   account_data: optional(eventFilter),
+  "org.matrix.msc4429.profile_fields": optional(z.object({ ids: optional(profileFieldNames) })),
   room: optional(
     z.object({
       rooms: roomIds,

@@ -42,6 +42,9 @@ const UNSTABLE_FEATURES = {
   "org.matrix.msc4140": true,
   // MatrixRTC transports
   "org.matrix.msc4143": true,
+  // Profile updates, in /sync and in sliding sync
+  "org.matrix.msc4429": true,
+  "org.matrix.msc4262": true,
   // Custom profile fields
   "uk.tcpip.msc4133": true,
   "uk.tcpip.msc4133.stable": true,

@@ -7,6 +7,7 @@ import { type SlidingOptions, slidingSync } from "../../features/sliding-sync/sl
 import { LIMITS } from "../../platform/limits/requests.ts";
 import { EPHEMERAL_LIMITS } from "../../platform/limits/sync.ts";
 import { invalidParam } from "../../protocol/errors.ts";
+import { profileFieldNames } from "../../protocol/filters.ts";
 import { streamObject } from "../../protocol/json-stream.ts";
 import { PRESENCE_STATES } from "../../store/ephemeral/presence.ts";
 import { parseShape } from "../http/input.ts";
@@ -41,6 +42,9 @@ const common = z.object({
       account_data: optional(scoped),
       receipts: optional(scoped),
       typing: optional(scoped),
+      "org.matrix.msc4262.profiles": optional(
+        scoped.extend({ fields: optional(profileFieldNames) }),
+      ),
       "org.matrix.msc4354.sticky_events": optional(extension.extend({ limit: optional(whole) })),
     }),
   ),
@@ -57,6 +61,8 @@ function configOf({ extensions = {} }: z.infer<typeof common>, rules: Rules): Re
     since,
     limit = EPHEMERAL_LIMITS.toDeviceMessagesPerSync,
   } = extensions.to_device ?? {};
+  const profiles = extensions["org.matrix.msc4262.profiles"];
+  const profilesScope = scopeOf(profiles);
   const sticky = extensions["org.matrix.msc4354.sticky_events"];
   const wantsSticky = sticky?.enabled && rules.lists.size + rules.subscriptions.size > 0;
   const stickyLimit = Math.min(sticky?.limit || Infinity, STICKY_EVENTS_PER_RESPONSE);
@@ -67,6 +73,7 @@ function configOf({ extensions = {} }: z.infer<typeof common>, rules: Rules): Re
     accountData: scopeOf(extensions.account_data),
     receipts: scopeOf(extensions.receipts),
     typing: scopeOf(extensions.typing),
+    profiles: profilesScope && { ...profilesScope, fields: profiles?.fields },
     stickyEvents: wantsSticky ? { limit: stickyLimit } : undefined,
   };
 }

@@ -9,6 +9,7 @@ import {
   type DeviceWake,
   ECHO,
   type Handoff,
+  PROFILE_WAKE,
   type Subscription,
   type TypingMessage,
   WAKE,
@@ -48,6 +49,8 @@ export const subscriptionOf = ({ headers }: Request): Subscription =>
 export class Listener {
   /** Set if the lease could not be stored. No room will wake this listener, so it must poll. */
   polls = false;
+  /** Set if the sync sends profiles, and so must read D1 when one has changed. */
+  followsProfiles = false;
   readonly #socket: WebSocket | undefined;
   /** The state that the device's previous sync handed off, if the notifier still had it. */
   handedOff: string | undefined;
@@ -57,6 +60,7 @@ export class Listener {
   #devices: Set<number> | undefined = new Set();
   /** The news that has not been taken, or undefined if a plain wake came with it. */
   #news: RoomNews[] | undefined = [];
+  #hasProfileWake = false;
   /** How many wakes of any kind the object has sent, and how many have been taken. */
   #received = 0;
   #consumed = 0;
@@ -147,7 +151,9 @@ export class Listener {
 
   /** Takes the news since the last call. It returns undefined if anything else may have changed. */
   takeNews(): RoomNews[] | undefined {
-    const news = this.polls ? undefined : this.#news;
+    const mustRead = this.polls || (this.followsProfiles && this.#hasProfileWake);
+    const news = mustRead ? undefined : this.#news;
+    this.#hasProfileWake = false;
     this.#news = this.#closed ? undefined : [];
     this.#consumed = this.#received;
     return news;
@@ -183,6 +189,7 @@ export class Listener {
 
   #receive(data: string): void {
     if (data === ECHO) return this.#onEcho?.();
+    if (data === PROFILE_WAKE) return this.#receiveProfileWake();
     const message =
       data === WAKE ? undefined : (JSON.parse(data) as RoomNews | DeviceWake | TypingMessage);
     if (message && "typing" in message) return this.#receiveTyping(message);
@@ -191,6 +198,14 @@ export class Listener {
     else if ("roomId" in message) this.#news?.push(message);
     else for (const deviceKey of message.deviceKeys) this.#devices?.add(deviceKey);
     this.#wake(message && "roomId" in message ? message.canWaitMs : 0);
+  }
+
+  #receiveProfileWake(): void {
+    this.#hasProfileWake = true;
+    if (this.followsProfiles) this.#wake();
+    // A sync that has no use for the wake keeps it out of the next one's backlog.
+    else if (this.#consumed === this.#received) this.#consumed++;
+    this.#received++;
   }
 
   #receiveTyping({ typing, resumed, canWaitMs }: TypingMessage): void {

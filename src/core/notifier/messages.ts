@@ -41,8 +41,11 @@ export interface DeviceWake {
   deviceKeys: readonly number[];
 }
 
+/** A wake which says that a profile has changed. Only a sync that follows profiles acts on it. */
+export const PROFILE_WAKE = "profile";
+
 /**
- * A wake is a `RoomNews`, a `DeviceWake` or this plain one, which says that anything may have
+ * A wake is a `RoomNews`, one of the two above or this plain one, which says that anything may have
  * changed, the caller's access token included.
  */
 export const WAKE = "wake";

@@ -21,12 +21,13 @@ import {
 } from "../../store/server/due-wakes.ts";
 import type { Server } from "../server/server.ts";
 import { reportPosition } from "../server/stream-head.ts";
-import { wakeAllNotifiers } from "./wake.ts";
+import { fanOut } from "./fan-out.ts";
+import { groupByNotifier, notify, wakeAllNotifiers } from "./wake.ts";
 import { wakeEach } from "./write-and-wake.ts";
 
 const DUE_WAKES_PER_PASS = 100;
-/** Presence wakes at most this many users in a pass. The rest see it when they next read D1. */
-const USERS_WOKEN_FOR_PRESENCE = 500;
+/** Presence and profiles each wake this many users in a pass. The rest see them when they next read D1. */
+const USERS_WOKEN_PER_WINDOW = 500;
 
 export async function wakeSyncs(server: Server): Promise<object | undefined> {
   const { db } = server;
@@ -37,6 +38,7 @@ export async function wakeSyncs(server: Server): Promise<object | undefined> {
 
   const users = await findUsersToWake(server, wakes);
   const unwoken = await (users === "everybody" ? wakeAll(server) : wakeEach(server, users, 1));
+  unwoken.push(...(await wakeForProfiles(server, subjectsOf(wakes, "profile"))));
   // A user who cannot be reached gets a wake of their own, and holds up no other notifier's users.
   await db.batch([
     deleteWakes(wakes),
@@ -52,27 +54,41 @@ async function wakeAll(server: Server): Promise<LocalUser[]> {
   return (await server.db.batch(unreached.map(listLeaseholdersBetween))).flat();
 }
 
+/** Tells those who share a room with these users, and returns those whom that did not reach. */
+async function wakeForProfiles(server: Server, userIds: readonly UserId[]): Promise<LocalUser[]> {
+  const { rooms } = await server.db.run(listRoomsOfUsers(userIds, ["join"]));
+  const users = await findLeaseholders(server, [], rooms, USERS_WOKEN_PER_WINDOW);
+  const unwoken: LocalUser[] = [];
+  await fanOut(groupByNotifier(users), async (group) => {
+    const arrived = await notify(server, group, (notifier) => notifier.wakeForProfiles(group));
+    if (!arrived) unwoken.push(...group);
+  });
+  return unwoken;
+}
+
+const subjectsOf = <Id extends string = UserId>(
+  wakes: readonly DueWake[],
+  kind: DueWake["kind"],
+): Id[] => [...new Set(wakes.flatMap((wake) => (wake.kind === kind ? (wake.subject as Id) : [])))];
+
 async function findUsersToWake(
   server: Server,
   wakes: readonly DueWake[],
 ): Promise<LocalUser[] | "everybody"> {
   const { db } = server;
-  const subjectsOf = <Id extends string = UserId>(kind: DueWake["kind"]): Id[] => [
-    ...new Set(wakes.flatMap((wake) => (wake.kind === kind ? (wake.subject as Id) : []))),
-  ];
-  const [owners, present] = [subjectsOf("device-list"), subjectsOf("presence")];
+  const [owners, present] = [subjectsOf(wakes, "device-list"), subjectsOf(wakes, "presence")];
   const [ofOwners, ofPresent, changedRooms] = await db.batch([
     listRoomsOfUsers(owners, ["join", "invite"]),
     listRoomsOfUsers(present, ["join"]),
-    listRoomSizes(subjectsOf("room")),
+    listRoomSizes(subjectsOf(wakes, "room")),
   ]);
   const rooms = [...ofOwners.rooms, ...changedRooms];
   // Nobody may miss a new device, so an audience that is too large to list is taken to be everybody.
   const isTooLarge = ofOwners.hasMore || rooms.some(({ members }) => members > MEMBERS_PER_CALL);
-  if (isTooLarge || subjectsOf("everybody").length > 0) return "everybody";
+  if (isTooLarge || subjectsOf(wakes, "everybody").length > 0) return "everybody";
   return [
-    ...(await findLeaseholders(server, subjectsOf("user"), rooms)),
-    ...(await findLeaseholders(server, present, ofPresent.rooms, USERS_WOKEN_FOR_PRESENCE)),
+    ...(await findLeaseholders(server, subjectsOf(wakes, "user"), rooms)),
+    ...(await findLeaseholders(server, present, ofPresent.rooms, USERS_WOKEN_PER_WINDOW)),
   ];
 }
 

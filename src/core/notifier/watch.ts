@@ -121,6 +121,11 @@ export class Watch<Kept> {
     return this.#listener.typing;
   }
 
+  /** Makes a change of profile wake this sync. It must be called before `takeNews`. */
+  followProfiles(): void {
+    this.#listener.followsProfiles = true;
+  }
+
   /**
    * Gives the updates as they are now, with a call to the user's sync object only if a wake or a
    * doubt asks for one. A sync calls this just before `takeNews` or `read`, and waits for both.
@@ -182,9 +187,9 @@ export class Watch<Kept> {
   async wakesBy(deadline: number): Promise<boolean> {
     if (!(await this.#listener.wakesBy(deadline))) return false;
     if (this.#listener.closed) {
-      const { polls } = this.#listener;
+      const { polls, followsProfiles } = this.#listener;
       this.#listener = await listen(this.#options, undefined);
-      this.#listener.polls = polls;
+      Object.assign(this.#listener, { polls, followsProfiles });
       // Wakes may have been lost with the old socket.
       this.#isUnbroken = false;
       this.#device.forget();

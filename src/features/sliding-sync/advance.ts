@@ -7,6 +7,7 @@ import {
 } from "./connection.ts";
 import type { FirstRead } from "./first-read.ts";
 import { inScope, type SlidingPlan } from "./plan.ts";
+import { keepsProfiles, profilesFollowedBy } from "./profiles.ts";
 import { type Scope, sinceIn, type SlidingRequest } from "./request.ts";
 import type { RoomResult } from "./result.ts";
 
@@ -30,11 +31,17 @@ export function advance(
     const room = rooms.get(roomKey);
     if (room) rooms.set(roomKey, paused(room, since, sinceIn(request, roomKey)));
   }
+  if (!keepsProfiles(request))
+    for (const [roomKey, room] of rooms) rooms.set(roomKey, { ...room, hasProfiles: undefined });
   const cutShort = new Set(
     results.flatMap(({ reading }) => (reading.timeline.limited ? reading.plan : [])),
   );
-  for (const plan of plans)
-    rooms.set(plan.room.roomKey, caughtUp(request, plan, cutShort.has(plan)));
+  for (const plan of plans) {
+    const { roomKey } = plan.room;
+    const hasProfiles =
+      inScope(config.profiles, plan) || (plan.sent && rooms.get(roomKey)?.hasProfiles);
+    rooms.set(roomKey, { ...caughtUp(request, plan, cutShort.has(plan)), hasProfiles });
+  }
 
   const behind = results.filter(({ reading }) => reading.receiptsCutAt !== undefined);
   for (const { reading } of behind) {
@@ -56,6 +63,7 @@ export function advance(
     lists: selection?.lists ?? connection.lists,
     rooms,
     members,
+    profiles: profilesFollowedBy(config),
     stickyBehind,
     accountData: nextCursor(connection.accountData, { follows: !!config.accountData, since }),
     deviceLists: nextCursor(connection.deviceLists, { follows: config.e2ee, since }),

@@ -33,6 +33,8 @@ export interface SentRoom {
    * its unread notifications. News carries no recounts, so this may be behind `events`.
    */
   recounts?: number;
+  /** The client has its members' profiles. Changes to those reach it wherever the room is. */
+  hasProfiles?: true;
   /** The client has the room's state and timeline, and not just an invite, a knock or a leave. */
   inside: boolean;
   departed: boolean;
@@ -55,6 +57,8 @@ export interface Connection {
   rooms: Map<number, SentRoom>;
   accountData: Cursor | undefined;
   deviceLists: Cursor | undefined;
+  /** What the latest request followed of profiles. See `profilesFollowedBy`. */
+  profiles?: string;
   /**
    * Set while the client follows sticky events: the rooms in which it does not yet have all of those
    * up to its `pos`.
@@ -85,10 +89,7 @@ type StoredRoom = Omit<SentRoom, "requiredState"> & { requiredState: number };
  * A connection as stored. Most rooms have the same cursors and required state, so each distinct
  * description is stored once, with the keys of its rooms.
  */
-interface Stored extends Pick<
-  Connection,
-  "fingerprint" | "accountData" | "deviceLists" | "stickyBehind"
-> {
+interface Stored extends Omit<Connection, "lists" | "rooms" | "members"> {
   lists: [string, SentList][];
   states: (readonly StatePattern[])[];
   rooms: [StoredRoom, number[]][];
@@ -96,7 +97,7 @@ interface Stored extends Pick<
 
 /** Serialises a connection. Equal connections give equal text, so a caller can skip the write. */
 export function packConnection(connection: Connection): string {
-  const { fingerprint, accountData, deviceLists, stickyBehind } = connection;
+  const { fingerprint, accountData, deviceLists, profiles, stickyBehind } = connection;
   const rooms = [...connection.rooms].sort(([a], [b]) => a - b);
   const sets = new Set(rooms.map(([, room]) => room.requiredState));
   const alike = [...Map.groupBy(sets, (set) => JSON.stringify(set)).values()];
@@ -108,6 +109,7 @@ export function packConnection(connection: Connection): string {
     fingerprint,
     accountData,
     deviceLists,
+    profiles,
     stickyBehind,
     lists: [...connection.lists],
     states: alike.map(([set = []]) => set),
@@ -126,6 +128,7 @@ const ROOM_FIELDS = Object.keys({
   receipts: true,
   typing: true,
   recounts: true,
+  hasProfiles: true,
   inside: true,
   departed: true,
   isDirect: true,

@@ -1,9 +1,10 @@
 import type { RoomId } from "../../protocol/identifiers.ts";
+import type { JsonStream } from "../../protocol/json-stream.ts";
 import type { JsonObject } from "../../protocol/json.ts";
 
 /** An extension's part of a response, and whether it is worth ending a wait for. */
 export interface Extension {
-  body: JsonObject;
+  body: JsonObject | JsonStream;
   hasNews: boolean;
 }
 

@@ -13,6 +13,7 @@ import { readAccountDataForSync } from "../users/account-data.ts";
 import { readMissedGlobalData } from "./account-data.ts";
 import { positionOf, unknownPosition } from "./connection.ts";
 import { readSelection, type Selection, isSelectionUnchanged } from "./lists.ts";
+import { readProfiles, type ReadProfiles } from "./profiles.ts";
 import { roomConfigsOf, type SlidingRequest } from "./request.ts";
 import { isLazy } from "./required-state.ts";
 
@@ -28,6 +29,8 @@ export interface FirstRead {
   accountData: AccountDataEvent[];
   missedGlobalData: AccountDataEvent[] | undefined;
   deviceLists: DeviceLists | undefined;
+  /** Absent if news stands in for this read, since a change of profile is never news. */
+  finishProfiles?: ReadProfiles;
   /** The sticky events in the news that stands in for this read, if news does. */
   stickyNews?: SeenEvent[];
 }
@@ -66,6 +69,7 @@ async function readFirstBatch(
       ignored: readIgnoredUsers(viewer.userKey),
       changes: findChanges(request, choice),
       finishSelection: select,
+      finishProfiles: readProfiles(request),
       finishData: since === undefined ? known(undefined) : readAccountDataForSync(viewer, since),
       // It may be all of a user's entries, which leave no room in a batch for the lists of changes.
       missedGlobalData: since === undefined ? missed : known(undefined),
@@ -91,6 +95,7 @@ async function readFirstBatch(
     changes: { ...changes, rooms },
     selection,
     deviceLists,
+    finishProfiles: result.finishProfiles,
     accountData: cache.withoutSentMarkers(accountData),
     missedGlobalData,
   };

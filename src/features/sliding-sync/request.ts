@@ -37,6 +37,8 @@ export interface RequestConfig {
   accountData: Scope | undefined;
   receipts: Scope | undefined;
   typing: Scope | undefined;
+  /** Without `fields`, all are wanted. */
+  profiles: (Scope & { fields: string[] | undefined }) | undefined;
   stickyEvents: { limit: number } | undefined;
 }
 

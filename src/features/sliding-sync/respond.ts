@@ -32,6 +32,7 @@ export interface ResponseData {
   deferred: SlidingPlan[];
   readings: RoomData[];
   accountData: Extension | undefined;
+  profiles: Extension | undefined;
   sticky: StickyPage | undefined;
 }
 
@@ -62,17 +63,26 @@ export async function readResponseData(
     extras: readExtrasAhead(request, firstRead, due),
   });
   const ahead = beside.then(({ extras }) => extras);
-  const [{ accountDataOf }, readings, readSticky] = await Promise.all([
+  const [{ accountDataOf }, readings, readSticky, profiles] = await Promise.all([
     beside,
     readFirst(readRooms(request, firstRead, { plans: due, ahead })),
     listStickyPage(request, firstRead),
+    firstRead.finishProfiles?.(firstRead.changes.rooms, planned.plans),
     ahead,
   ]);
   const sticky = await readSticky?.(readings.map(({ timeline }) => timeline));
   const read = new Map(readings.map(({ plan }) => [plan.room, plan]));
   const plans = planned.plans.flatMap((plan) => (plan.isDue ? (read.get(plan.room) ?? []) : plan));
   const deferred = [...planned.deferred, ...due.filter(({ room }) => !read.has(room))];
-  return { firstRead, plans, deferred, readings, accountData: accountDataOf(plans), sticky };
+  return {
+    firstRead,
+    plans,
+    deferred,
+    readings,
+    accountData: accountDataOf(plans),
+    profiles,
+    sticky,
+  };
 }
 
 export function respond(
@@ -91,6 +101,7 @@ export function respond(
     account_data: accountData,
     receipts: receiptsExtension(request, firstRead, data),
     typing: typingExtension(request, firstRead, { plans, received }),
+    "org.matrix.msc4262.profiles": data.profiles,
     "org.matrix.msc4354.sticky_events": stickyEventsExtension(firstRead, sticky),
   });
   const connection = advance(request, firstRead, {
@@ -105,7 +116,7 @@ export function respond(
     body: {
       lists: Object.fromEntries(lists.map(([name, { count }]) => [name, { count }])),
       rooms: streamEntries(rooms),
-      extensions: Object.fromEntries(extensions.map(([name, part]) => [name, part?.body])),
+      extensions: streamEntries(extensions.map(([name, part]) => [name, part?.body])),
     },
     hasNews:
       rooms.length + deferred.length > 0 ||

@@ -66,7 +66,7 @@ interface Kept {
 
 const HANDED_OFF_CONNECTION_CHARACTERS = 24_000;
 
-/** The fields of a response, of which `rooms` is a stream. */
+/** The fields of a response, of which `rooms` and `extensions` are streams. */
 type SlidingResponse = Record<string, unknown>;
 
 export function slidingSync(options: SlidingOptions): Promise<SlidingResponse> {
@@ -118,6 +118,7 @@ async function continueConnection(call: Call, token: SlidingToken): Promise<Slid
     const base = await findConnection(call, token.versions, watch.kept?.saved);
     const held = token.carried ? openCarried(call, token.carried) : base?.sent;
     if (!held) throw unknownPosition();
+    if (call.config.profiles) watch.followProfiles();
     const cache = new RoomCache(watch.kept?.rooms);
     let request = requestOf(call, unpackConnection(held, watch.kept?.members));
     for (let reads = 1; ; reads++) {
@@ -239,16 +240,10 @@ function toDeviceRangeOf({
   return { after: isOwn ? since.position : 0, limit };
 }
 
-const fingerprintOf = ({
-  lists,
-  subscriptions,
-  accountData,
-  receipts,
-  typing,
-  stickyEvents,
-}: RequestConfig): string =>
+/** Leaves out the two extensions that have nothing to do with which rooms are sent. */
+const fingerprintOf = ({ lists, subscriptions, ...others }: RequestConfig): string =>
   createHash("sha256")
     .update(
-      JSON.stringify([[...lists], [...subscriptions], accountData, receipts, typing, stickyEvents]),
+      JSON.stringify([[...lists], [...subscriptions], { ...others, toDevice: null, e2ee: null }]),
     )
     .digest("base64url");

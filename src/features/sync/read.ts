@@ -2,7 +2,6 @@
 // first batch's rows come from.
 import type { RoomTyping } from "../../core/notifier/typing-lists.ts";
 import type { Watch } from "../../core/notifier/watch.ts";
-import type { JsonObject } from "../../protocol/json.ts";
 import {
   furthestPosition,
   NO_ROOM_POSITIONS,
@@ -16,6 +15,7 @@ import { type Changes, type ReadAhead, readChanges } from "./changes.ts";
 import { deviceListsSection } from "./device-lists.ts";
 import { planRooms, SECTIONS } from "./plan.ts";
 import { presenceSection, wantsPresence } from "./presence.ts";
+import { profilesSection } from "./profiles.ts";
 import { type SyncRequest, viewerOf } from "./request.ts";
 import { formatAccountData, formatRooms, streamSections } from "./response.ts";
 import type { Progress, RoomCache } from "./room-cache.ts";
@@ -61,9 +61,10 @@ export async function readSync(request: SyncRequest, sources: Sources): Promise<
       ignored: readIgnoredUsers(viewer.userKey),
       readData: readAccountDataForSync(viewer, choice.since),
       followUps: together([deviceListsSection(request), presenceSection(request)]),
+      finishProfiles: profilesSection(request),
     }),
   );
-  const { changes, ignored, readData, followUps } = result;
+  const { changes, ignored, readData, followUps, finishProfiles } = result;
   // A token of the current epoch can be ahead of the stream only if the database was rolled back.
   if (since !== undefined && furthestPosition(since, roomPositions) > head)
     return readSync(
@@ -83,7 +84,10 @@ export async function readSync(request: SyncRequest, sources: Sources): Promise<
     firstRead,
     ahead: changes,
     accountData,
-    sections: Promise.all(followUps.map((followUp) => followUp(firstRead))),
+    sections: Promise.all([
+      ...followUps.map((followUp) => followUp(firstRead)),
+      finishProfiles(rooms),
+    ]),
   });
   return { ...response, since: head, roomPositions: NO_ROOM_POSITIONS };
 }
@@ -121,7 +125,7 @@ export function syncFromNews(
       ignored,
     }),
   );
-  // A change to device lists or presence comes as a plain wake, so there has been none.
+  // A change to device lists, presence or wanted profiles sends a sync to D1, so there has been none.
   const fields = {
     device_lists: { changed: [], left: [] },
     presence: wantsPresence(request) ? { events: [] } : undefined,
@@ -159,7 +163,7 @@ async function respond(
     body: {
       rooms: streamSections(first, told),
       account_data: { events: globalData },
-      ...sections.reduce<JsonObject>((all, { fields }) => Object.assign(all, fields), {}),
+      ...sections.reduce<object>((all, { fields }) => Object.assign(all, fields), {}),
     },
     hasNews:
       request.since === undefined ||

@@ -1,4 +1,3 @@
-import type { JsonObject } from "../../protocol/json.ts";
 import type { Query } from "../../store/database/sql.ts";
 import type { RoomPlan } from "./plan.ts";
 import type { SyncRequest } from "./request.ts";
@@ -12,7 +11,7 @@ export interface FirstRead {
 
 /** Top-level fields of the response, and whether they are worth ending a wait for. */
 export interface SectionResult {
-  fields?: JsonObject;
+  fields?: Record<string, unknown>;
   hasNews?: boolean;
 }
 

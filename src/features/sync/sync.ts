@@ -15,6 +15,7 @@ import type { SyncFilter } from "../../protocol/filters.ts";
 import { type JsonStream, streamObject } from "../../protocol/json-stream.ts";
 import { NO_ROOM_POSITIONS } from "../../store/database/room-positions.ts";
 import type { PresenceState } from "../../store/ephemeral/presence.ts";
+import { profileFieldsOf } from "./profiles.ts";
 import { readSync, syncFromNews } from "./read.ts";
 import type { SyncRequest } from "./request.ts";
 import { RoomCache, type SavedRooms } from "./room-cache.ts";
@@ -68,6 +69,7 @@ export async function sync(options: SyncOptions): Promise<JsonStream> {
     const { kept } = watch;
     const filter =
       kept?.filter.text === text ? kept.filter.resolved : await options.filter.resolve();
+    if (profileFieldsOf(filter).length > 0) watch.followProfiles();
     const cache = new RoomCache(kept?.rooms);
     let request: SyncRequest = {
       server,

@@ -1,5 +1,6 @@
 // https://spec.matrix.org/v1.19/client-server-api/#profiles
 import { defineJob } from "../../core/jobs/job.ts";
+import { writeAndWake } from "../../core/notifier/write-and-wake.ts";
 import type { Server } from "../../core/server/server.ts";
 import { LIMITS } from "../../platform/limits/requests.ts";
 import {
@@ -80,7 +81,8 @@ export async function changeProfile(
   const value = parseProfileField(name, requested);
   // The job starts first and waits for the write, so a crash between the two loses nothing.
   if (isMemberField(name)) await spreadProfileJob.start(server, { userId, userKey });
-  if (!(await server.db.run(writeProfileField(userKey, name, value)))) throw profileTooLarge();
+  if (!(await writeAndWake(server, writeProfileField(userKey, name, value))))
+    throw profileTooLarge();
 }
 
 /** The value to store, which is undefined if the field is to go. */

@@ -40,6 +40,8 @@ export const RATES = {
   sync: { burst: 300, perSecond: 50 },
   /** The pages of a backup, which one command asks for as fast as it can. */
   backup: { burst: 2000, perSecond: 1000 },
+  /** A change of profile wakes many users, so in the long run it is as rare as one of presence. */
+  profileChange: { burst: 60, perSecond: 0.2 },
   createRoom: { burst: 30, perSecond: 0.5 },
   /** Events from one sender, counted by the room itself. */
   roomEvent: { burst: 60, perSecond: 3 },

@@ -5,7 +5,7 @@ import { each, Query, Sql, sql, WakingSql } from "../database/sql.ts";
 
 /** A request has this long to make a user's wake itself, before the job makes it. */
 const RETRY_AFTER_MS = 1000;
-/** The changes of presence within one such period share their wakes. */
+/** The changes of presence and profiles within one such period share their wakes. */
 const PRESENCE_WINDOW_MS = 1000;
 /** With more people online than this, changes and their audiences are many, so the period is longer. */
 const BUSY_LEASEHOLDERS = 100;
@@ -14,7 +14,7 @@ const BUSY_PRESENCE_WINDOW_MS = 30_000;
 
 export type DueWake = { dueAt: number; nonce: number } & (
   | { kind: "user"; subject: UserId; userKey: number }
-  | { kind: "device-list" | "presence"; subject: UserId }
+  | { kind: "device-list" | "presence" | "profile"; subject: UserId }
   | { kind: "room" | "everybody"; subject: string }
 );
 
@@ -42,8 +42,8 @@ export const wakeUsers = (userKeys: Sql | number): Query<unknown> =>
 export const wakeForDeviceLists = (userIds: readonly UserId[]): Query<unknown> =>
   record("device-list", sql`SELECT value AS subject FROM ${each(userIds)}`);
 
-/** Wakes whoever may see the presence of the users that `userIds` selects. */
-export function wakeForPresence(userIds: Sql): Query<unknown> {
+/** Wakes those who share a room with the users that `userIds` selects, when the window ends. */
+function wakeAfterWindow(kind: "presence" | "profile", userIds: Sql): Query<unknown> {
   const endOfWindow = (ms: number): number => Math.ceil(Date.now() / ms) * ms;
   const soonest = endOfWindow(PRESENCE_WINDOW_MS);
   // Leases are numbered in the order of their renewal, so the later ones are live if this one is.
@@ -51,8 +51,19 @@ export function wakeForPresence(userIds: Sql): Query<unknown> {
     ORDER BY serial DESC LIMIT 1 OFFSET ${BUSY_LEASEHOLDERS}) > ${Date.now()}`;
   const dueAt = sql`iif(${isBusy}, ${endOfWindow(BUSY_PRESENCE_WINDOW_MS)}, ${soonest})`;
   const subjects = sql`SELECT user_id AS subject FROM (${userIds})`;
-  return new WakingSql(insert("presence", subjects, dueAt), soonest).changes();
+  return new WakingSql(insert(kind, subjects, dueAt), soonest).changes();
 }
+
+/** Wakes whoever may see the presence of the users that `userIds` selects. */
+export const wakeForPresence = (userIds: Sql): Query<unknown> =>
+  wakeAfterWindow("presence", userIds);
+
+/** Wakes the syncs that follow profiles, for a change by the user whom `userKey` selects. */
+export const wakeForProfile = (userKey: Sql): Query<unknown> =>
+  wakeAfterWindow(
+    "profile",
+    sql`SELECT user_id FROM users WHERE user_key IN (${userKey}) AND NOT shadow_banned`,
+  );
 
 /** Wakes the members of the rooms that `roomIds` selects. */
 export const wakeRooms = (roomIds: Sql): Query<unknown> =>

@@ -1,7 +1,12 @@
 import { LIMITS } from "../../platform/limits/requests.ts";
 import type { UserId } from "../../protocol/identifiers.ts";
 import { type Json, type JsonObject, parseJsonObject } from "../../protocol/json.ts";
-import { each, type Query, sql } from "../database/sql.ts";
+import { each, type Query, sql, together } from "../database/sql.ts";
+import { advanceStream, HEAD } from "../database/stream.ts";
+import { wakeForProfile, wakeUsers } from "../server/due-wakes.ts";
+
+/** The fields of one profile whose last changes are remembered. */
+export const CHANGES_PER_PROFILE = 100;
 
 /** The fields that are copied into member events. */
 export type MemberProfile = { displayname?: string; avatar_url?: string };
@@ -15,7 +20,10 @@ export const createProfile = (userId: UserId, fields: JsonObject): Query<unknown
       SELECT user_key, ${JSON.stringify(fields)} FROM users WHERE user_id = ${userId}`.changes();
 
 export const deleteProfile = (userKey: number): Query<unknown> =>
-  sql`DELETE FROM profiles WHERE user_key = ${userKey}`.changes();
+  together([
+    sql`DELETE FROM profiles WHERE user_key = ${userKey}`.changes(),
+    sql`DELETE FROM profile_changes WHERE user_key = ${userKey}`.changes(),
+  ]);
 
 export const findProfile = (userId: UserId): Query<JsonObject | undefined> =>
   sql`SELECT fields FROM profiles JOIN users USING (user_key) WHERE user_id = ${userId}`
@@ -37,7 +45,8 @@ export const listMemberProfiles = (userIds: readonly UserId[]): Query<Map<UserId
 /**
  * Sets one field, or removes it if the value is undefined, and says whether the profile had room.
  * SQLite edits the object in place, so concurrent writes to different fields all survive. The name
- * must be a namespaced identifier, which needs no escaping in a JSON path.
+ * must be a namespaced identifier, which needs no escaping in a JSON path. A write that changes
+ * nothing wakes nobody.
  */
 export function writeProfileField(
   userKey: number,
@@ -49,11 +58,24 @@ export function writeProfileField(
     value === undefined
       ? sql`json_remove(fields, ${path})`
       : sql`json_set(fields, ${path}, json(${JSON.stringify(value)}))`;
-  return sql`UPDATE profiles
-      SET fields = ${edited}, revision = revision + (${isMemberField(name)} AND fields <> ${edited})
-      WHERE user_key = ${userKey} AND octet_length(${edited}) < ${LIMITS.profileBytes}`
-    .changes()
-    .map((changes) => changes > 0);
+  const fits = sql`user_key = ${userKey} AND octet_length(${edited}) < ${LIMITS.profileBytes}`;
+  const ifChanged = sql`SELECT user_key FROM profile_changes
+    WHERE user_key = ${userKey} AND position = ${HEAD}`;
+  return together([
+    advanceStream(),
+    sql`INSERT INTO profile_changes (user_key, position, fields)
+        SELECT user_key, ${HEAD}, json_object(${name}, ${HEAD}) FROM profiles
+        WHERE ${fits} AND fields <> ${edited}
+        ON CONFLICT DO UPDATE SET position = excluded.position, fields = json_patch(excluded.fields, (
+          SELECT json_group_object(key, value) FROM (
+            SELECT key, value FROM json_each(profile_changes.fields) WHERE key != ${name}
+            ORDER BY value DESC LIMIT ${CHANGES_PER_PROFILE - 1})))`.changes(),
+    sql`UPDATE profiles
+        SET fields = ${edited}, revision = revision + (${isMemberField(name)} AND fields <> ${edited})
+        WHERE ${fits}`.changes(),
+    wakeUsers(ifChanged),
+    wakeForProfile(ifChanged),
+  ]).map(([, , changes]) => changes > 0);
 }
 
 /** The profile's revision, if the user's rooms do not all have it yet and no shadow ban stops it. */

@@ -6,7 +6,7 @@ import { expect, test } from "vitest";
 const STORE = path.resolve(import.meta.dirname, "../../../src/store");
 
 const TABLES = `access_tokens account_data device_list_changes devices events memberships
-  notifications presence read_positions receipts room_state rooms server settings users`;
+  notifications presence profile_changes read_positions receipts room_state rooms server settings users`;
 const WRITES = new RegExp(
   `(INTO|UPDATE|DELETE FROM) (${TABLES.split(/\s+/).join("|")})\\b|advanceStream\\(`,
 );
@@ -23,7 +23,7 @@ const EXCUSED: Record<string, string> = {
     deleteEventsIn emptyRoom`,
   "The recovery that follows it wakes everybody": `beginEpoch endAccessAgain finishRestoration
     registerAgain`,
-  "The account has no access token": `deleteAccountData deleteUserData ensureSenderAccount
+  "The account has no access token": `deleteAccountData deleteProfile deleteUserData ensureSenderAccount
     initialiseServer insertUser markGuest markReactivated`,
   "It revokes no access token that still works": `exchangeRefreshToken revokeReplacedRefreshToken`,
   "It changes nothing that a sync has yet to send": `endRecovery ensureAuthEdges fenceRoom

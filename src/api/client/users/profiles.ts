@@ -42,6 +42,7 @@ export const profileRoutes: Route[] = [
     path: "/_matrix/client/v3/profile/:userId/:keyName",
     aliases: UNSTABLE_FIELD,
     access: "user",
+    rate: "profileChange",
     stores: true,
     guests: true,
     body: anyObject,
@@ -60,6 +61,7 @@ export const profileRoutes: Route[] = [
     path: "/_matrix/client/v3/profile/:userId/:keyName",
     aliases: UNSTABLE_FIELD,
     access: "user",
+    rate: "profileChange",
     stores: true,
     guests: true,
     async handle({ server, requester, params }) {
