@@ -5,12 +5,13 @@ import type { Server } from "../../core/server/server.ts";
 import { readRoomAccess, type RoomAccess } from "../../core/timeline/access.ts";
 import { toPageResult } from "../../core/timeline/pages.ts";
 import { see, toClientEvent } from "../../core/timeline/visibility.ts";
+import { CALLS_AT_ONCE } from "../../platform/limits/requests.ts";
 import { addToSum, type Sum, textEntry, type ZipPiece } from "../../platform/zip.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
 import { textOrNothing } from "../../protocol/json.ts";
 import { sql } from "../../store/database/sql.ts";
 import { findFile, ORIGINAL } from "../../store/media/media-bucket.ts";
-import { READS_AT_ONCE, SegmentUnreadable } from "../../store/segments/read.ts";
+import { SegmentUnreadable } from "../../store/segments/read.ts";
 import { listSegmentsIn } from "../../store/segments/segments.ts";
 import type { Viewer } from "../../store/timeline/event-views.ts";
 import { viewPage } from "../../store/timeline/history-pages.ts";
@@ -150,7 +151,7 @@ export async function exportFiles(
     room -= length;
   }
   const read = await pMap(parts, ([file, length]) => readPart(server, file, length), {
-    concurrency: READS_AT_ONCE,
+    concurrency: CALLS_AT_ONCE,
   });
   return {
     pieces: read.map(({ piece }) => piece),

@@ -1,6 +1,7 @@
 import pMap from "p-map";
 import { hasQuotas, type Server } from "../../core/server/server.ts";
 import { KEY_BACKUP_LIMITS } from "../../platform/limits/e2ee.ts";
+import { CALLS_AT_ONCE } from "../../platform/limits/requests.ts";
 import { KEY_SEGMENT_LIMITS } from "../../platform/limits/segments.ts";
 import { matrixError, tooLarge, unavailable } from "../../protocol/errors.ts";
 import type { JsonObject } from "../../protocol/json.ts";
@@ -34,7 +35,6 @@ import {
   readKeySegment,
   readLayout,
 } from "../../store/e2ee/key-segments.ts";
-import { READS_AT_ONCE } from "../../store/segments/read.ts";
 import { requireBackup, totalsOf } from "./key-backup-versions.ts";
 
 function requireWithinLimits(sessions: readonly BackupSession[]): void {
@@ -73,7 +73,7 @@ async function compareWithMoved(
       else uploads.delete(name);
     }
   }
-  await pMap(segments, compare, { concurrency: READS_AT_ONCE });
+  await pMap(segments, compare, { concurrency: CALLS_AT_ONCE });
   return [...uploads.values()];
 }
 

@@ -3,6 +3,7 @@ import pMap from "p-map";
 import type { Server } from "../../core/server/server.ts";
 import { deploymentId } from "../../platform/deployment.ts";
 import { BACKUP_LIMITS } from "../../platform/limits/backup.ts";
+import { CALLS_AT_ONCE } from "../../platform/limits/requests.ts";
 import { known, type Query, together } from "../../store/database/sql.ts";
 import {
   type AuditedSegment,
@@ -33,7 +34,6 @@ export const SUSPECTS_READ = 50;
 const KEPT_MS = BACKUP_LIMITS.timeTravelMs + 3_600_000;
 /** Each stray takes a call, and any more wait for the next audit. */
 const STRAYS_CHECKED = 200;
-const CALLS_AT_ONCE = 6;
 const SWEEP = "segments";
 
 interface AuditPage {

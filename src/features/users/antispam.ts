@@ -1,13 +1,12 @@
 // Lets a moderation bot refuse invites and joins.
 import pMap from "p-map";
 import type { Server } from "../../core/server/server.ts";
+import { CALLS_AT_ONCE } from "../../platform/limits/requests.ts";
 import { logFailure } from "../../platform/log.ts";
 import { forbidden, unavailable } from "../../protocol/errors.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { askAntispam, type Callback } from "../../remote/antispam.ts";
 
-/** As many calls as Cloudflare lets wait at once. */
-const CALLS_AT_ONCE = 6;
 
 /** Admins are not asked about, as in Synapse, so that they can still act while the bot is down. */
 async function requireApproval(server: Server, callbacks: readonly Callback[]): Promise<void> {

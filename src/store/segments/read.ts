@@ -1,5 +1,6 @@
 // Reads moved events from R2.
 import pMap from "p-map";
+import { CALLS_AT_ONCE } from "../../platform/limits/requests.ts";
 import { logFailure } from "../../platform/log.ts";
 import { MatrixError } from "../../protocol/errors.ts";
 import type { EventId } from "../../protocol/identifiers.ts";
@@ -8,8 +9,6 @@ import { findObject } from "./objects.ts";
 import type { FoundEvent } from "./recall.ts";
 import { distinctSegments, type Located, type Segment } from "./segments.ts";
 
-/** As many calls as Cloudflare lets wait at once. */
-export const READS_AT_ONCE = 6;
 
 /** A segment's object is missing or damaged, so trying again will not help. */
 export class SegmentUnreadable extends MatrixError {
@@ -68,7 +67,7 @@ export async function readLocated(
         .filter(({ event_id, event_key }) => names.has(event_id) || names.has(event_key))
         .map((event) => ({ event, segment }));
     },
-    { concurrency: READS_AT_ONCE },
+    { concurrency: CALLS_AT_ONCE },
   );
   return found.flat();
 }
@@ -96,7 +95,7 @@ export async function readEachLocated(
     }
   }
   const groups = Map.groupBy(located, ({ segment }) => segment.folder).values();
-  await pMap(groups, read, { concurrency: READS_AT_ONCE });
+  await pMap(groups, read, { concurrency: CALLS_AT_ONCE });
   return results;
 }
 

@@ -1,6 +1,7 @@
 // Checks that R2 has all of a snapshot: each page with its hash, and each file that its rows use.
 import pMap from "p-map";
 import type { Server } from "../../../core/server/server.ts";
+import { CALLS_AT_ONCE } from "../../../platform/limits/requests.ts";
 import type { RowsPage } from "../../../platform/snapshots.ts";
 import { ORIGINAL } from "../../../store/media/media-bucket.ts";
 import { SnapshotBucket } from "../../../store/operations/snapshot-bucket.ts";
@@ -11,7 +12,6 @@ import { findManifest, openPage, readIndex, SnapshotDamaged } from "./snapshot-p
 /** A step ends with the page that takes it past either. A page names up to 5,000 files. */
 const PAGES_PER_STEP = 50;
 const FILES_PER_STEP = 2000;
-const FILES_AT_ONCE = 6;
 
 export interface Verifying {
   id: string;
@@ -39,7 +39,7 @@ async function checkSome(server: Server, place: Verifying): Promise<Verifying | 
     const { page } = await openPage<RowsPage>(bucket, hash);
     const shape = manifest.tables.find(({ name }) => name === table);
     const files = shape ? filesIn(shape, page.rows) : [];
-    await pMap(files, (file) => checkFile(server.env.MEDIA, file), { concurrency: FILES_AT_ONCE });
+    await pMap(files, (file) => checkFile(server.env.MEDIA, file), { concurrency: CALLS_AT_ONCE });
     entry++;
     if ((checked += files.length) >= FILES_PER_STEP) break;
   }
