@@ -1,6 +1,5 @@
 // What goes to each user's Durable Objects: one-time keys, fallback keys and to-device messages.
 import { parseKeyUpload } from "../../../src/features/e2ee/parse-key-upload.ts";
-import { BACKUP_LIMITS } from "../../../src/platform/limits/backup.ts";
 import { KEY_LIMITS } from "../../../src/platform/limits/e2ee.ts";
 import { parseJson } from "../../../src/protocol/json.ts";
 import {
@@ -9,6 +8,7 @@ import {
 } from "../../../src/store/e2ee/to-device-queues.ts";
 import type { Converter, Import } from "../frame/converter.ts";
 import { fitsInRow } from "../frame/draft.ts";
+import { addObjectPages, type ObjectItem } from "../frame/object-pages.ts";
 import { readObject, readOrLeaveOut, tally, tallyCount } from "./counting.ts";
 import { findDevice } from "./owners.ts";
 
@@ -100,26 +100,16 @@ async function gatherMessages(run: Import): Promise<void> {
 
 /** A user's first page empties their objects. It has all their fallback keys, which are read first. */
 async function writePages({ draft }: Import): Promise<void> {
-  const items = draft.iterate<{ name: string; field: Field; json: string; rowid: number }>(
+  const items = draft.iterate<ObjectItem & { field: Field }>(
     "SELECT user_id AS name, field, json, rowid FROM user_items ORDER BY user_id, rowid",
   );
-  type Data = Partial<Record<Field, unknown[]>>;
-  let page: { kind: "user"; name: string; from?: [number, number]; data: Data } | undefined;
-  let bytes = 0;
-  for (const { name, field, json, rowid } of items) {
-    const isFull = bytes > BACKUP_LIMITS.objectPageBytes && field !== "fallbackKeys";
-    if (page?.name !== name || isFull) {
-      if (page) await draft.addObject(page);
-      page =
-        page?.name === name
-          ? { kind: "user", name, from: [0, rowid], data: { messages: [] } }
-          : { kind: "user", name, data: { messages: [], fallbackKeys: [] } };
-      bytes = 0;
-    }
-    (page.data[field] ??= []).push(JSON.parse(json));
-    bytes += json.length;
-  }
-  if (page) await draft.addObject(page);
+  await addObjectPages(draft, items, {
+    kind: "user",
+    emptyPage: (_, { isFirst }): Partial<Record<Field, unknown[]>> =>
+      isFirst ? { messages: [], fallbackKeys: [] } : { messages: [] },
+    add: (data, { field, json }) => (data[field] ??= []).push(JSON.parse(json)),
+    isInseparable: ({ field }) => field === "fallbackKeys",
+  });
 }
 
 export const userObjects: Converter = {
