@@ -40,11 +40,12 @@ test("synadm manages users, registration tokens and notices", async () => {
 
   expect(await user("password", "alice", "--password", "second")).toEqual({});
   const { device_id } = await logIn("second");
-  expect((await user("whois", "alice")).devices).toHaveProperty(device_id);
+  const connections = async () => (await user("whois", "alice")).devices[""].sessions[0].connections;
+  expect(await connections()).toHaveLength(1);
   expect(
     await user("prune-devices", ALICE, "--device-id", device_id, "--min-surviving", "0"),
   ).toMatchObject([{ device_id }]);
-  expect((await user("whois", "alice")).devices).toEqual({});
+  expect(await connections()).toEqual([]);
 
   await user("suspend", "alice");
   expect(await user("details", "alice")).toMatchObject({

@@ -21,9 +21,11 @@ async function requireTarget({
   return account;
 }
 
-const sessionsOf = ({ lastSeenAt, lastSeenAddress }: Device): object => {
-  const connection = { ip: lastSeenAddress ?? undefined, last_seen: lastSeenAt };
-  return { sessions: [{ connections: lastSeenAt === null ? [] : [connection] }] };
+const sessionsOf = (devices: readonly Device[]): object => {
+  const connections = devices
+    .filter(({ lastSeenAt }) => lastSeenAt !== null)
+    .map((device) => ({ ip: device.lastSeenAddress ?? undefined, last_seen: device.lastSeenAt }));
+  return { sessions: [{ connections }] };
 };
 
 export const administrationRoutes = [
@@ -32,15 +34,16 @@ export const administrationRoutes = [
     path: "/_matrix/client/v3/admin/whois/:userId",
     aliases: ["/_synapse/admin/v1/whois/:userId"],
     access: "user",
-    async handle({ server, requester, params: { userId } }) {
+    async handle({ server, requester, request, params: { userId } }) {
       const isAdmin = requester.admin && !requester.suspended;
       if (userId !== requester.userId && !isAdmin) throw forbidden("You are not a server admin");
       const { userKey } = await requireAccount(server, userId);
       const devices = await server.db.run(listDevices(userKey));
-      return {
-        user_id: userId,
-        devices: Object.fromEntries(devices.map((device) => [device.deviceId, sessionsOf(device)])),
-      };
+      // Synapse lists every connection under one empty name, and its tools look only there.
+      if (new URL(request.url).pathname.startsWith("/_synapse/"))
+        return { user_id: userId, devices: { "": sessionsOf(devices) } };
+      const byId = devices.map((device) => [device.deviceId, sessionsOf([device])] as const);
+      return { user_id: userId, devices: Object.fromEntries(byId) };
     },
   }),
 

@@ -135,6 +135,10 @@ describe("users", () => {
     expect(devices[alice.deviceId].sessions[0].connections[0].last_seen).toBeGreaterThan(0);
     expect((await ok(alice.get(whois))).user_id).toBe(alice.userId);
     expect(await bob.get(whois)).toBeRefused(403, "M_FORBIDDEN");
+
+    const asSynapse = await ok(admin.get(at("/_synapse/admin/v1/whois", alice)));
+    const connections = Object.values<Json>(devices).flatMap(({ sessions }) => sessions[0].connections);
+    expect(asSynapse.devices).toEqual({ "": { sessions: [{ connections }] } });
   });
 
   test("the list filters, orders and pages", async () => {
