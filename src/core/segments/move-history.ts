@@ -38,10 +38,10 @@ async function readNotifiedPosition(server: Server, oldest: OldestEvent): Promis
   return read();
 }
 
-const storageOf = ({ db, env }: Server): Storage => ({
+const storageOf = ({ db, env, name }: Server): Storage => ({
   db,
   bucket: env.MEDIA,
-  putObject: (folder, bytes) => putOriginal(env, folder, bytes),
+  putObject: (folder, bytes) => putOriginal({ env, name }, folder, bytes),
 });
 
 export const moveHistory = (

@@ -7,7 +7,8 @@ import { deploymentId } from "../../platform/deployment.ts";
 import { type MatrixError, unavailable } from "../../protocol/errors.ts";
 import { Database, DatabaseError } from "../../store/database/database.ts";
 import { known } from "../../store/database/sql.ts";
-import { listOriginals } from "../../store/media/media-bucket.ts";
+import { CONTENT_PREFIX, listOriginals } from "../../store/media/media-bucket.ts";
+import { SEGMENTS_PREFIX } from "../../store/segments/objects.ts";
 import {
   findOwner,
   listOldestRooms,
@@ -81,11 +82,15 @@ async function listForeignBindings(
   if (main.tables.has("rooms")) return (await ownsRoomObjects(env)) ? [] : ["DB"];
   // A new database has nothing in the index or the bucket yet, so whatever is there is another's.
   const id = deploymentId(env);
-  const page = env.MEDIA && (await listOriginals(env.MEDIA, { after: "", limit: FILES_LOOKED_AT }));
+  const pages = await Promise.all(
+    (env.MEDIA ? [CONTENT_PREFIX, SEGMENTS_PREFIX] : []).map((prefix) =>
+      listOriginals(env.MEDIA, { prefix, after: "", limit: FILES_LOOKED_AT }),
+    ),
+  );
   const foreign: string[] = [];
   if (search?.owner ? search.owner.id !== id : search?.tables.has("progress"))
     foreign.push("SEARCH");
-  if (page?.files.some(({ deployment }) => deployment !== id)) foreign.push("MEDIA");
+  if (pages.some(({ files }) => files.some(({ label }) => label?.deployment !== id))) foreign.push("MEDIA");
   return foreign;
 }
 

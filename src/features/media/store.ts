@@ -55,7 +55,7 @@ export async function storeFile(
     const range = { offset: 0, length: size };
     const bytes = received.bytes ?? (await findFile(env.MEDIA, staging, ORIGINAL, range))?.body;
     if (!bytes) throw unavailable("The file took too long to arrive. Try again");
-    await putOriginal(env, folder, bytes);
+    await putOriginal(server, folder, bytes);
     const committed = await unlessStale(
       db.batch({ adopted: adoptFolder({ ...received, folder }), linked: link(received) }),
     );

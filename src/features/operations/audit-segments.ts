@@ -1,10 +1,10 @@
 // Checks segments against R2's list of objects, and deletes the objects that nothing can need.
 import pMap from "p-map";
 import type { Server } from "../../core/server/server.ts";
-import { deploymentId } from "../../platform/deployment.ts";
 import { BACKUP_LIMITS } from "../../platform/limits/backup.ts";
 import { CALLS_AT_ONCE } from "../../platform/limits/requests.ts";
 import { known, type Query, together } from "../../store/database/sql.ts";
+import { isOwnFile } from "../../store/media/media-bucket.ts";
 import {
   type AuditedSegment,
   forgetRetired,
@@ -18,7 +18,7 @@ import { readHolds } from "../../store/operations/snapshot-state.ts";
 import { readSweep, saveSweep } from "../../store/operations/sweeps.ts";
 import {
   deleteObjects,
-  findOwner,
+  findLabel,
   listObjects,
   objectKeyOf,
   segmentKeyOf,
@@ -97,16 +97,16 @@ export const markChanges = (
   );
 
 /**
- * Nothing stops two deployments from sharing a bucket. A move that is under way has strays too, so
+ * Nothing stops two servers from sharing a bucket. A move that is under way has strays too, so
  * deletion checks again that each is unused.
  */
-async function listOwnStrays({ db, env }: Server, unused: readonly string[]): Promise<string[]> {
+async function listOwnStrays({ db, env, name }: Server, unused: readonly string[]): Promise<string[]> {
   if (unused.length === 0) return [];
   const strays = (await db.run(listStrays(unused))).slice(0, STRAYS_CHECKED);
-  const owners = await pMap(strays, (folder) => findOwner(env.MEDIA, folder), {
+  const labels = await pMap(strays, (folder) => findLabel(env.MEDIA, folder), {
     concurrency: CALLS_AT_ONCE,
   });
-  return strays.filter((_, index) => owners[index] === deploymentId(env));
+  return strays.filter((_, index) => isOwnFile({ env, name }, labels[index]));
 }
 
 /** Audits the next page for upkeep, and returns true unless it was the last. */

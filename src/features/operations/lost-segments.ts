@@ -88,7 +88,7 @@ export async function putSegmentBack(
   const segment = await requireSegment(server, folder);
   if (createHash("md5").update(bytes).digest("hex") !== segment.md5)
     throw invalidParam("Those bytes are not the segment as it was written");
-  await putOriginal(server.env, folder, bytes);
+  await putOriginal(server, folder, bytes);
   await server.db.batch([
     markProblem({ ...segment, problem: null }),
     logAction(

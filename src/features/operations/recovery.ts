@@ -5,11 +5,10 @@ import { fanOut } from "../../core/notifier/fan-out.ts";
 import { writeAndWake } from "../../core/notifier/write-and-wake.ts";
 import { type Server, stampOf } from "../../core/server/server.ts";
 import { objectStub } from "../../platform/bindings.ts";
-import { deploymentId } from "../../platform/deployment.ts";
 import { BACKUP_LIMITS } from "../../platform/limits/backup.ts";
 import { listNames } from "../../store/database/object-names.ts";
 import { listDeviceOwners, forceDeviceListResync } from "../../store/e2ee/device-list-changes.ts";
-import { listOriginals, ORIGINAL } from "../../store/media/media-bucket.ts";
+import { isOwnFile, listOriginals, ORIGINAL } from "../../store/media/media-bucket.ts";
 import {
   listFiles,
   listIdsOfFiles,
@@ -103,9 +102,9 @@ const forgetLostFiles: Stage = async (server, after) => {
  * back, or from an archive that was discarded half loaded. They stay for as long as Time Travel
  * could undo the rollback, which would need them again.
  */
-const releaseStrayFiles: Stage = async ({ env, db }, after) => {
+const releaseStrayFiles: Stage = async ({ env, db, name }, after) => {
   const { files, next } = await listOriginals(env.MEDIA, { after, limit: FILES_PER_STEP });
-  const ours = files.filter(({ deployment }) => deployment === deploymentId(env));
+  const ours = files.filter(({ label }) => isOwnFile({ env, name }, label));
   const from = Date.now() + BACKUP_LIMITS.timeTravelMs;
   await db.run(
     releaseUnknownFolders(

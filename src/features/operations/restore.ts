@@ -30,6 +30,7 @@ import { known, type Query } from "../../store/database/sql.ts";
 import {
   type Assembly,
   finishAssembly,
+  type Keeper,
   putOriginal,
   putPart,
   startAssembly,
@@ -195,7 +196,7 @@ async function rebuild(
 }
 
 /** A caller who has presented the key of the current restore. */
-export interface Loader extends Placement {
+export interface Loader extends Placement, Keeper {
   db: Database;
   restoration: Restoration;
 }
@@ -205,7 +206,7 @@ export async function authenticateLoader(env: Env, key: string): Promise<Loader>
   if (!(await db.run(hasRestorationTable()))) throw unknownToken();
   const [restoration, region] = await db.batch([findRestoration(), findRegion()]);
   if (restoration?.keyHash !== digest(key)) throw unknownToken();
-  return { env, region: locationHintFor(region), db, restoration };
+  return { env, name: restoration.serverName, region: locationHintFor(region), db, restoration };
 }
 
 function requireUnfinished({ finished }: Restoration): void {
@@ -248,15 +249,15 @@ export const loadFile = (
   record: number,
   { folder, bytes }: { folder: string; bytes: Bytes },
 ): Promise<void> =>
-  loadOnce(loader, record, async () => known(await putOriginal(loader.env, folder, bytes)));
+  loadOnce(loader, record, async () => known(await putOriginal(loader, folder, bytes)));
 
 /** Stores a segment ahead of its turn. It is not noted, so a restore that resumes may send it again. */
 export async function loadSegment(
-  { env, restoration }: Loader,
+  { env, name, restoration }: Loader,
   { folder, bytes }: { folder: string; bytes: Bytes },
 ): Promise<void> {
   requireUnfinished(restoration);
-  await putOriginal(env, folder, bytes);
+  await putOriginal({ env, name }, folder, bytes);
 }
 
 /**
@@ -264,12 +265,12 @@ export async function loadSegment(
  * an upload that is never completed.
  */
 export async function loadPart(
-  { env, restoration }: Loader,
+  { env, name, restoration }: Loader,
   { folder, uploadId, part }: { folder: string; uploadId: string | undefined; part: number },
   bytes: Bytes,
 ): Promise<LoadedPart> {
   requireUnfinished(restoration);
-  uploadId ??= await startAssembly(env, folder);
+  uploadId ??= await startAssembly({ env, name }, folder);
   return { upload_id: uploadId, etag: await putPart(env.MEDIA, { folder, uploadId }, part, bytes) };
 }
 
@@ -346,7 +347,7 @@ export async function finishRestore(
     await exchangePosition(loader);
     // The archive's key may have been rotated since, because it had leaked.
     const laterKeys = await findLaterKeys(loader);
-    const operator = operatorOf({ name: restoration.serverName });
+    const operator = operatorOf(loader);
     const batch = db.batch([
       guardLoader(restoration.keyHash),
       unlockServer(),

@@ -8,6 +8,7 @@ import { logFailure } from "../../platform/log.ts";
 import { unavailable } from "../../protocol/errors.ts";
 
 export const ORIGINAL = "original";
+export const CONTENT_PREFIX = "content/";
 
 /** R2's smallest part. Every part of a file but the last must have the same size. */
 export const PART_BYTES = 5 * 1024 * 1024;
@@ -50,25 +51,40 @@ export const putFile = (
   bytes: Uint8Array | ReadableStream<Uint8Array>,
 ): Promise<unknown> => call(bucket.put(`${folder}/${name}`, bytes));
 
-/** Nothing stops two deployments from sharing a bucket, so an original says which one stored it. */
-const deploymentMetadata = (env: Env): Pick<R2PutOptions, "customMetadata"> => ({
-  customMetadata: { deployment: deploymentId(env) },
+/** The server that stores a file, and its deployment. */
+export interface Keeper {
+  env: Env;
+  name: string;
+}
+
+/** Nothing stops two servers from sharing a bucket, so an original says which one stored it. */
+type Label = Partial<Record<"deployment" | "server", string>>;
+
+const labelled = ({ env, name }: Keeper): Pick<R2PutOptions, "customMetadata"> => ({
+  customMetadata: { deployment: deploymentId(env), server: name } satisfies Label,
 });
 
+/**
+ * A server that has been restored, or has taken over, must also delete what it stored as its earlier
+ * deployments. The first release's files name only their deployment.
+ */
+export const isOwnFile = ({ env, name }: Keeper, label: Label | undefined): boolean =>
+  label?.server === name || label?.deployment === deploymentId(env);
+
 export const putOriginal = (
-  env: Env,
+  keeper: Keeper,
   folder: string,
   bytes: Uint8Array | ReadableStream<Uint8Array>,
-): Promise<unknown> => call(env.MEDIA.put(`${folder}/${ORIGINAL}`, bytes, deploymentMetadata(env)));
+): Promise<unknown> => call(keeper.env.MEDIA.put(`${folder}/${ORIGINAL}`, bytes, labelled(keeper)));
 
 /** The originals among a page of the keys after `after`, and the key to go on from, if any. */
 export async function listOriginals(
   bucket: R2Bucket,
-  { after, limit }: { after: string; limit: number },
-): Promise<{ files: { folder: string; deployment: string | undefined }[]; next?: string }> {
+  { prefix = CONTENT_PREFIX, after, limit }: { prefix?: string; after: string; limit: number },
+): Promise<{ files: { folder: string; label: Label | undefined }[]; next?: string }> {
   const { objects, truncated } = await call(
     bucket.list({
-      prefix: "content/",
+      prefix,
       startAfter: after || undefined,
       limit,
       include: ["customMetadata"],
@@ -79,7 +95,7 @@ export async function listOriginals(
     .filter(({ key }) => key.endsWith(suffix))
     .map(({ key, customMetadata }) => ({
       folder: key.slice(0, -suffix.length),
-      deployment: customMetadata?.deployment,
+      label: customMetadata,
     }));
   return { files, next: truncated ? (objects.at(-1)?.key ?? after) : undefined };
 }
@@ -107,8 +123,8 @@ export interface Assembly {
 const resume = (bucket: R2Bucket, { folder, uploadId }: Assembly): R2MultipartUpload =>
   bucket.resumeMultipartUpload(`${folder}/${ORIGINAL}`, uploadId);
 
-export const startAssembly = async (env: Env, folder: string): Promise<string> =>
-  (await call(env.MEDIA.createMultipartUpload(`${folder}/${ORIGINAL}`, deploymentMetadata(env))))
+export const startAssembly = async (keeper: Keeper, folder: string): Promise<string> =>
+  (await call(keeper.env.MEDIA.createMultipartUpload(`${folder}/${ORIGINAL}`, labelled(keeper))))
     .uploadId;
 
 /** Parts count from 1. Returns the part's etag. */

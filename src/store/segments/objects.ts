@@ -62,9 +62,9 @@ export async function listObjects(
   };
 }
 
-/** The deployment that stored an object. R2 would list this too, but in much shorter pages. */
-export const findOwner = async (bucket: R2Bucket, folder: string): Promise<string | undefined> =>
-  (await callBucket(bucket.head(objectKeyOf(folder))))?.customMetadata?.deployment;
+/** Who stored an object. R2 would list this too, but in much shorter pages. */
+export const findLabel = async (bucket: R2Bucket, folder: string): Promise<Record<string, string> | undefined> =>
+  (await callBucket(bucket.head(objectKeyOf(folder))))?.customMetadata;
 
 export async function deleteObjects(bucket: R2Bucket, folders: readonly string[]): Promise<void> {
   if (folders.length > 0) await callBucket(bucket.delete(folders.map(objectKeyOf)));

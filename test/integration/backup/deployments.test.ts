@@ -1,6 +1,8 @@
 // @module-tag slow
 // Two Workers in one account have separate Durable Objects, but wrangler finds D1 and R2 by name.
 import { expect, inject, test } from "vitest";
+import { myelin } from "../../launcher/command.ts";
+import { ageObjects, moveEverything, TINY_TARGET } from "../../support/history.ts";
 import { type Json, ok, path, type Server, startServer } from "../../support/index.ts";
 import { launchedWith, MockBridge } from "../appservices/bridge.ts";
 import { upload } from "../media/requests.ts";
@@ -13,6 +15,7 @@ import {
   undoMigrationsAfter,
   untilRecovered,
 } from "./archives.ts";
+import { keysUnder, takeSnapshot, WITH_SNAPSHOTS } from "./snapshots.ts";
 
 const SETUP_TOKEN = "5c0f1b7e9a3d4c62b8e1";
 const SLOW = 90_000;
@@ -148,6 +151,41 @@ test(
     expect(bridged).toEqual(["Before", "After", "Taken back"]);
     await deploy("new", { vars: { TAKE_OVER } });
     expect(codeIn(await refusalOf(server))).not.toBe(TAKE_OVER);
+  },
+  SLOW,
+);
+
+test(
+  "a snapshot's new deployment deletes what the old one stored later, but no other server's",
+  async () => {
+    const { server, deploy, alice, roomId } = await startAccount({ ...WITH_SNAPSHOTS, ...TINY_TARGET });
+    await takeSnapshot(server);
+    for (let n = 0; n < 6; n++) await alice.send(roomId, "Written after the snapshot");
+    await moveEverything(server);
+    expect(await keysUnder(server, "history/")).not.toEqual([]);
+    const own = ["DB", "SEARCH"];
+    await deploy("new", { own });
+    expect(await refusalOf(server)).toMatch(/^[^.]*MEDIA/);
+
+    await deploy("myelin");
+    await upload(alice);
+    const theirs = ["content/theirs/1/original", "history/0000000001/theirs/original"];
+    const customMetadata = { deployment: "other", server: "other.localhost" };
+    for (const key of theirs) await (await server.r2()).put(key, "", { customMetadata });
+    await deploy("new", { own });
+    const TAKE_OVER = codeIn(await refusalOf(server));
+    // A snapshot would hold the files back until it expired.
+    await deploy("new", { own, vars: { TAKE_OVER, SNAPSHOT_RETENTION_DAYS: "0" } });
+    const flags = ["--url", server.url, "--setup-token", SETUP_TOKEN];
+    expect((await myelin(["restore", "--snapshot", "latest", ...flags])).stderr).toBe("");
+    await untilRecovered(server);
+
+    await server.runScheduled();
+    await expect.poll(() => keysUnder(server, "snapshots/manifests/")).toEqual([]);
+    await server.query("UPDATE loose_media_folders SET loose_since = 1");
+    await ageObjects(server, 31);
+    const left = [...(await keysUnder(server, "content/")), ...(await keysUnder(server, "history/"))];
+    expect(left).toEqual(theirs);
   },
   SLOW,
 );
