@@ -12,6 +12,7 @@ export interface LoadOptions {
   progress: Progress;
   startOver?: boolean;
   deferRecovery?: boolean;
+  keepSigningKey?: boolean;
   /** Replaces a local server with a new one on the same folder, and returns its URL. */
   restart?: () => Promise<string>;
 }
@@ -33,7 +34,7 @@ export async function checkAccess(connection: Connection): Promise<void> {
 export async function loadArchive(
   connection: Connection,
   { reader, bytes, sha256, contents }: VerifiedArchive,
-  { progress, startOver, deferRecovery, restart }: LoadOptions,
+  { progress, startOver, deferRecovery, keepSigningKey, restart }: LoadOptions,
 ): Promise<void> {
   const { server_name, migrations, tables, rows, counters } = contents;
   const plan = { archive: sha256, server_name, migrations, tables, start_over: startOver };
@@ -60,7 +61,7 @@ export async function loadArchive(
       progress("Loading", record.offset + record.bytes, bytes);
     }
     await sendSegments(loader, reader, ahead);
-    const ending = { rows, counters, defer_recovery: deferRecovery };
+    const ending = { rows, counters, defer_recovery: deferRecovery, keep_signing_key: keepSigningKey };
     let counted: Counted | undefined;
     do {
       const body = { ...ending, counted };

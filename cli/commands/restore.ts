@@ -22,6 +22,7 @@ ${identityHelp}
   --url URL             A deployed server, with the next flag (or set MYELIN_URL)
   --setup-token TOKEN   Its SETUP_TOKEN (or set MYELIN_SETUP_TOKEN)
   --start-over          Discard what an unfinished restore has loaded
+  --keep-signing-key    Sign with the archive's key, and not a new one. Only if it was never replaced
 
 With neither --data nor --url, it uses the default data folder.`;
 
@@ -31,6 +32,7 @@ export async function run(args: string[], workingDir: string): Promise<void> {
     ...identityOption,
     snapshot: { type: "string" },
     "start-over": { type: "boolean" },
+    "keep-signing-key": { type: "boolean" },
   } as const;
   const { values, positionals } = parseArguments("restore", args, options);
   const [name, ...extra] = positionals;
@@ -40,7 +42,7 @@ export async function run(args: string[], workingDir: string): Promise<void> {
   const destination = findDestination(values, workingDir);
 
   const progress = progressBar();
-  const how = { progress, startOver: values["start-over"] };
+  const how = { progress, startOver: values["start-over"], keepSigningKey: values["keep-signing-key"] };
   const loading = name
     ? loadFile(inputOf(name, values, workingDir), destination, how)
     : loadSnapshot(snapshot, destination, how);
@@ -48,6 +50,8 @@ export async function run(args: string[], workingDir: string): Promise<void> {
 
   const serverName = printable(contents.server_name);
   console.log(`Restored ${serverName} as it was at ${printable(contents.created_at)}.`);
+  if (!how.keepSigningKey)
+    console.log("It signs with a new key, and publishes the archive's as an old one.");
   sayHowToStart(destination, serverName);
 }
 

@@ -135,7 +135,7 @@ export async function importSynapse(
     const { file, outcome } = await withSources(config, (sources) =>
       makeArchive(config, sources, { ...options, folder, recordBytes }),
     );
-    if (options.half !== "convert") await loadFile({ file }, destination, options);
+    if (options.half !== "convert") await loadFile({ file }, destination, { ...options, keepSigningKey: true });
     return outcome;
   });
 }

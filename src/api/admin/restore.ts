@@ -98,6 +98,7 @@ const finishBody = z.object({
   rows: z.record(z.string(), z.int()),
   counters: z.record(z.string(), z.string().regex(/^-?\d{1,19}$/)),
   defer_recovery: z.boolean().default(false),
+  keep_signing_key: z.boolean().default(false),
   counted: z.object({ table: z.string(), after: row.optional(), rows: z.int() }).optional(),
 });
 

@@ -67,7 +67,7 @@ import {
 } from "../../store/operations/table-shapes.ts";
 import { logAction, operatorOf } from "../../store/server/admin-log.ts";
 import { forgetEpochs } from "../../store/server/deployment.ts";
-import { findRegion, findServer } from "../../store/server/server.ts";
+import { findRegion, findServer, newSigningKey, replaceSigningKey } from "../../store/server/server.ts";
 import { loadObject } from "./backup/objects.ts";
 import { conflict, unlessStale } from "./backup/steps.ts";
 import {
@@ -300,6 +300,8 @@ export interface Ending {
   counters: Counters;
   /** The server is running only to be loaded, so it should recover when it next starts. */
   defer_recovery: boolean;
+  /** The operator knows that the archive's signing key has not been replaced since. */
+  keep_signing_key: boolean;
   /** How far the previous request got in counting rows, if it did not finish. */
   counted?: Counted;
 }
@@ -328,6 +330,16 @@ async function checkRowCounts(
 }
 
 /**
+ * The archive's key may have been rotated since, because it had leaked. Only the deployment that did
+ * so can know, and only for 30 days. So the server makes a new key, which costs no more than a rotation.
+ */
+async function planKeyChange(loader: Loader, ending: Ending): Promise<Query<unknown> | undefined> {
+  const laterKeys = await findLaterKeys(loader);
+  if (laterKeys) return replaceKeysAgain(laterKeys);
+  return ending.keep_signing_key ? undefined : replaceSigningKey(newSigningKey());
+}
+
+/**
  * Applies the remaining migrations and opens the server in one batch, so that no request meets an
  * old schema. While rows are left to count it returns `counted` instead, and the caller must ask
  * again with that.
@@ -345,8 +357,7 @@ export async function finishRestore(
     await recoverJob.start(loader, undefined, { delayMs: deferredRecoveryMs });
     // This deployment may have had another database, whose stream had got further.
     await exchangePosition(loader);
-    // The archive's key may have been rotated since, because it had leaked.
-    const laterKeys = await findLaterKeys(loader);
+    const keyChange = await planKeyChange(loader, ending);
     const operator = operatorOf(loader);
     const batch = db.batch([
       guardLoader(restoration.keyHash),
@@ -354,13 +365,13 @@ export async function finishRestore(
       putCounters(ending.counters),
       finishRestoration(randomToken(9)),
       ...MIGRATION_NAMES.filter((name) => !applied.includes(name)).map(applyMigration),
-      laterKeys ? replaceKeysAgain(laterKeys) : known(undefined),
+      keyChange ?? known(undefined),
       forgetEpochs(),
       renewEpoch(0),
       logAction(operator, { action: "Restored an archive", detail: restoration.archive }),
     ]);
     await unlessStale(batch, REPLACED);
-    if (laterKeys) await rememberSigningKeys(loader);
+    if (keyChange) await rememberSigningKeys(loader);
   }
   await recoverJob.start(loader, undefined, {
     delayMs: ending.defer_recovery ? deferredRecoveryMs : 0,

@@ -114,7 +114,7 @@ test(
     );
 
     const { log } = await target.meter.measure(() =>
-      restore(target, file, { deferRecovery: true }),
+      restore(target, file, { deferRecovery: true, keepSigningKey: true }),
     );
     // The recovery starts after five seconds, and would change the tables while they are compared.
     const recovery = await target.meter.fault({ sql: /WHERE recovering/, effect: "hold" });

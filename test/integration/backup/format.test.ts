@@ -104,6 +104,6 @@ test("an archive of format 1 replaces a half-loaded one, and is migrated on", as
   const alice = target.withToken(TOKEN);
   expect((await ok(alice.get("/sync"))).to_device.events).toEqual([MESSAGE]);
   await ok(alice.post("/createRoom", {}));
-  const { verify_keys: keys } = await ok(target.anonymous.get("/_matrix/key/v2/server"));
-  expect(Object.keys(keys)).toEqual(["ed25519:old"]);
+  const keys = await ok(target.anonymous.get("/_matrix/key/v2/server"));
+  expect(Object.keys(keys.old_verify_keys)).toEqual(["ed25519:old"]);
 });

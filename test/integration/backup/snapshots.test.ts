@@ -133,7 +133,7 @@ test("one taken under load, with moved history, restores whole", slow, async () 
   const connection = new Connection(server.url, admin.accessToken);
   await backUp(connection, archive, { ...quietly, snapshot: "latest" });
   const elsewhere = await startEmptyServer();
-  await expectWhole(elsewhere, () => restore(elsewhere, archive));
+  await expectWhole(elsewhere, () => restore(elsewhere, archive, { keepSigningKey: true }));
 
   // The operator has only the bucket. Until they notice, the server runs on an empty database.
   await loseDatabase(server);
@@ -144,7 +144,7 @@ test("one taken under load, with moved history, restores whole", slow, async () 
   await server.meter.settle();
   expect((await stateOf(server)).attempt_at).toBeNull();
   const load = (token: string) =>
-    myelin(["restore", "--snapshot", "latest", "--url", server.url, "--setup-token", token]);
+    myelin(["restore", "--snapshot", "latest", "--url", server.url, "--setup-token", token, "--keep-signing-key"]);
   expect(await load("not the set-up token")).toEqual(refusal("not this server's"));
   await expectWhole(server, async () => expect((await load(SETUP_TOKEN)).stderr).toBe(""));
   expect(await load(SETUP_TOKEN)).toEqual(refusal("set up already"));
@@ -163,8 +163,18 @@ test("a restore spares a locked account's keys, and undoes no rotation", slow, a
 
   await ok(admin.post("/logout/all"));
   await server.query("UPDATE users SET locked = 1, admin = 0");
-  const load = () => restore(server, file, { token: SETUP_TOKEN });
+  const load = () => restore(server, file, { token: SETUP_TOKEN, keepSigningKey: true });
   await expect(load()).rejects.toThrow("not empty");
+
+  // Another deployment cannot know of the rotation.
+  const elsewhere = await startEmptyServer();
+  const began = Date.now();
+  await restore(elsewhere, file);
+  const there = await ok(elsewhere.anonymous.get("/_matrix/key/v2/server"));
+  expect(there.old_verify_keys).toMatchObject(leaked);
+  expect(Object.values<Json>(there.old_verify_keys)[0].expired_ts).toBeGreaterThan(began);
+  expect(Object.keys(there.verify_keys)).toEqual([expect.not.toBeOneOf(earlier)]);
+  expect(Object.keys(there.signatures[server.name])).toEqual(Object.keys(there.verify_keys));
 
   await loseDatabase(server);
   await load();
