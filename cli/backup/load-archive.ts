@@ -61,7 +61,12 @@ export async function loadArchive(
       progress("Loading", record.offset + record.bytes, bytes);
     }
     await sendSegments(loader, reader, ahead);
-    const ending = { rows, counters, defer_recovery: deferRecovery, keep_signing_key: keepSigningKey };
+    const ending = {
+      rows,
+      counters,
+      defer_recovery: deferRecovery,
+      keep_signing_key: keepSigningKey,
+    };
     let counted: Counted | undefined;
     do {
       const body = { ...ending, counted };

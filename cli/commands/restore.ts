@@ -42,7 +42,11 @@ export async function run(args: string[], workingDir: string): Promise<void> {
   const destination = findDestination(values, workingDir);
 
   const progress = progressBar();
-  const how = { progress, startOver: values["start-over"], keepSigningKey: values["keep-signing-key"] };
+  const how = {
+    progress,
+    startOver: values["start-over"],
+    keepSigningKey: values["keep-signing-key"],
+  };
   const loading = name
     ? loadFile(inputOf(name, values, workingDir), destination, how)
     : loadSnapshot(snapshot, destination, how);

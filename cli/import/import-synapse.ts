@@ -135,7 +135,8 @@ export async function importSynapse(
     const { file, outcome } = await withSources(config, (sources) =>
       makeArchive(config, sources, { ...options, folder, recordBytes }),
     );
-    if (options.half !== "convert") await loadFile({ file }, destination, { ...options, keepSigningKey: true });
+    if (options.half !== "convert")
+      await loadFile({ file }, destination, { ...options, keepSigningKey: true });
     return outcome;
   });
 }

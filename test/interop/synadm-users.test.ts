@@ -40,7 +40,8 @@ test("synadm manages users, registration tokens and notices", async () => {
 
   expect(await user("password", "alice", "--password", "second")).toEqual({});
   const { device_id } = await logIn("second");
-  const connections = async () => (await user("whois", "alice")).devices[""].sessions[0].connections;
+  const connections = async () =>
+    (await user("whois", "alice")).devices[""].sessions[0].connections;
   expect(await connections()).toHaveLength(1);
   expect(
     await user("prune-devices", ALICE, "--device-id", device_id, "--min-surviving", "0"),

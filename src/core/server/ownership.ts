@@ -90,7 +90,8 @@ async function listForeignBindings(
   const foreign: string[] = [];
   if (search?.owner ? search.owner.id !== id : search?.tables.has("progress"))
     foreign.push("SEARCH");
-  if (pages.some(({ files }) => files.some(({ label }) => label?.deployment !== id))) foreign.push("MEDIA");
+  if (pages.some(({ files }) => files.some(({ label }) => label?.deployment !== id)))
+    foreign.push("MEDIA");
   return foreign;
 }
 

@@ -100,7 +100,10 @@ export const markChanges = (
  * Nothing stops two servers from sharing a bucket. A move that is under way has strays too, so
  * deletion checks again that each is unused.
  */
-async function listOwnStrays({ db, env, name }: Server, unused: readonly string[]): Promise<string[]> {
+async function listOwnStrays(
+  { db, env, name }: Server,
+  unused: readonly string[],
+): Promise<string[]> {
   if (unused.length === 0) return [];
   const strays = (await db.run(listStrays(unused))).slice(0, STRAYS_CHECKED);
   const labels = await pMap(strays, (folder) => findLabel(env.MEDIA, folder), {

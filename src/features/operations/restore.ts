@@ -67,7 +67,12 @@ import {
 } from "../../store/operations/table-shapes.ts";
 import { logAction, operatorOf } from "../../store/server/admin-log.ts";
 import { forgetEpochs } from "../../store/server/deployment.ts";
-import { findRegion, findServer, newSigningKey, replaceSigningKey } from "../../store/server/server.ts";
+import {
+  findRegion,
+  findServer,
+  newSigningKey,
+  replaceSigningKey,
+} from "../../store/server/server.ts";
 import { loadObject } from "./backup/objects.ts";
 import { conflict, unlessStale } from "./backup/steps.ts";
 import {

@@ -7,7 +7,6 @@ import { forbidden, unavailable } from "../../protocol/errors.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { askAntispam, type Callback } from "../../remote/antispam.ts";
 
-
 /** Admins are not asked about, as in Synapse, so that they can still act while the bot is down. */
 async function requireApproval(server: Server, callbacks: readonly Callback[]): Promise<void> {
   const { settings, actor } = server;

@@ -63,7 +63,10 @@ export async function listObjects(
 }
 
 /** Who stored an object. R2 would list this too, but in much shorter pages. */
-export const findLabel = async (bucket: R2Bucket, folder: string): Promise<Record<string, string> | undefined> =>
+export const findLabel = async (
+  bucket: R2Bucket,
+  folder: string,
+): Promise<Record<string, string> | undefined> =>
   (await callBucket(bucket.head(objectKeyOf(folder))))?.customMetadata;
 
 export async function deleteObjects(bucket: R2Bucket, folders: readonly string[]): Promise<void> {

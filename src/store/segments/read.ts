@@ -9,7 +9,6 @@ import { findObject } from "./objects.ts";
 import type { FoundEvent } from "./recall.ts";
 import { distinctSegments, type Located, type Segment } from "./segments.ts";
 
-
 /** A segment's object is missing or damaged, so trying again will not help. */
 export class SegmentUnreadable extends MatrixError {
   readonly problem: "missing" | "damaged";

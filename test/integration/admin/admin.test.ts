@@ -137,7 +137,9 @@ describe("users", () => {
     expect(await bob.get(whois)).toBeRefused(403, "M_FORBIDDEN");
 
     const asSynapse = await ok(admin.get(at("/_synapse/admin/v1/whois", alice)));
-    const connections = Object.values<Json>(devices).flatMap(({ sessions }) => sessions[0].connections);
+    const connections = Object.values<Json>(devices).flatMap(
+      ({ sessions }) => sessions[0].connections,
+    );
     expect(asSynapse.devices).toEqual({ "": { sessions: [{ connections }] } });
   });
 

@@ -2,10 +2,11 @@
 // Two Workers in one account have separate Durable Objects, but wrangler finds D1 and R2 by name.
 import { expect, inject, test } from "vitest";
 import { myelin } from "../../launcher/command.ts";
-import { ageObjects, moveEverything, TINY_TARGET } from "../../support/history.ts";
+import { moveEverything, TINY_TARGET } from "../../support/history.ts";
 import { type Json, ok, path, type Server, startServer } from "../../support/index.ts";
 import { launchedWith, MockBridge } from "../appservices/bridge.ts";
 import { upload } from "../media/requests.ts";
+import { ageObjects } from "../segments/stores.ts";
 import {
   dump,
   epochOf,
@@ -158,7 +159,10 @@ test(
 test(
   "a snapshot's new deployment deletes what the old one stored later, but no other server's",
   async () => {
-    const { server, deploy, alice, roomId } = await startAccount({ ...WITH_SNAPSHOTS, ...TINY_TARGET });
+    const { server, deploy, alice, roomId } = await startAccount({
+      ...WITH_SNAPSHOTS,
+      ...TINY_TARGET,
+    });
     await takeSnapshot(server);
     for (let n = 0; n < 6; n++) await alice.send(roomId, "Written after the snapshot");
     await moveEverything(server);
@@ -184,7 +188,10 @@ test(
     await expect.poll(() => keysUnder(server, "snapshots/manifests/")).toEqual([]);
     await server.query("UPDATE loose_media_folders SET loose_since = 1");
     await ageObjects(server, 31);
-    const left = [...(await keysUnder(server, "content/")), ...(await keysUnder(server, "history/"))];
+    const left = [
+      ...(await keysUnder(server, "content/")),
+      ...(await keysUnder(server, "history/")),
+    ];
     expect(left).toEqual(theirs);
   },
   SLOW,

@@ -144,7 +144,16 @@ test("one taken under load, with moved history, restores whole", slow, async () 
   await server.meter.settle();
   expect((await stateOf(server)).attempt_at).toBeNull();
   const load = (token: string) =>
-    myelin(["restore", "--snapshot", "latest", "--url", server.url, "--setup-token", token, "--keep-signing-key"]);
+    myelin([
+      "restore",
+      "--snapshot",
+      "latest",
+      "--url",
+      server.url,
+      "--setup-token",
+      token,
+      "--keep-signing-key",
+    ]);
   expect(await load("not the set-up token")).toEqual(refusal("not this server's"));
   await expectWhole(server, async () => expect((await load(SETUP_TOKEN)).stderr).toBe(""));
   expect(await load(SETUP_TOKEN)).toEqual(refusal("set up already"));

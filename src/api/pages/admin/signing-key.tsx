@@ -62,8 +62,8 @@ export const signingKeyPages = [
               key, so that earlier events can still be verified. Nobody is signed out.
             </p>
             <Notice kind="warning">
-              Take a new backup afterwards. One from before now lacks the new key, so a server
-              that was restored from it could not vouch for what that key signed.
+              Take a new backup afterwards. One from before now lacks the new key, so a server that
+              was restored from it could not vouch for what that key signed.
             </Notice>
           </>
         ),
