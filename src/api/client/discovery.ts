@@ -32,6 +32,8 @@ const UNSTABLE_FEATURES = {
   "org.matrix.msc3881": true,
   // Pushing every encrypted event, for "mentions only"
   "org.matrix.msc4028": true,
+  // Thread subscriptions, with their extension to sliding sync
+  "org.matrix.msc4306": true,
   // QR sign-in
   "org.matrix.msc4108": true,
   // Sliding sync

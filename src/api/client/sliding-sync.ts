@@ -2,6 +2,7 @@
 import * as z from "zod";
 import { parseToDeviceToken } from "../../core/timeline/tokens.ts";
 import { notePoll } from "../../features/ephemeral/set-presence.ts";
+import { SUBSCRIPTIONS_PER_PAGE } from "../../features/push/thread-subscriptions.ts";
 import type { Scope, RequestConfig } from "../../features/sliding-sync/request.ts";
 import { type SlidingOptions, slidingSync } from "../../features/sliding-sync/sliding-sync.ts";
 import { LIMITS } from "../../platform/limits/requests.ts";
@@ -28,6 +29,7 @@ const CONNECTION_ID_CHARACTERS = 64;
 const STICKY_EVENTS_PER_RESPONSE = 100;
 
 const extension = z.object({ enabled: optional(z.boolean()) });
+const limited = extension.extend({ limit: optional(whole) });
 const scoped = extension.extend({ lists: optional(some(name)), rooms: optional(some(name)) });
 
 /** The part of a body that is the same in both dialects. */
@@ -35,9 +37,7 @@ const common = z.object({
   conn_id: optional(z.string().max(CONNECTION_ID_CHARACTERS)),
   extensions: optional(
     z.object({
-      to_device: optional(
-        extension.extend({ since: optional(z.string()), limit: optional(whole) }),
-      ),
+      to_device: optional(limited.extend({ since: optional(z.string()) })),
       e2ee: optional(extension),
       account_data: optional(scoped),
       receipts: optional(scoped),
@@ -45,7 +45,8 @@ const common = z.object({
       "org.matrix.msc4262.profiles": optional(
         scoped.extend({ fields: optional(profileFieldNames) }),
       ),
-      "org.matrix.msc4354.sticky_events": optional(extension.extend({ limit: optional(whole) })),
+      "org.matrix.msc4354.sticky_events": optional(limited),
+      "io.element.msc4308.thread_subscriptions": optional(limited),
     }),
   ),
 });
@@ -66,6 +67,8 @@ function configOf({ extensions = {} }: z.infer<typeof common>, rules: Rules): Re
   const sticky = extensions["org.matrix.msc4354.sticky_events"];
   const wantsSticky = sticky?.enabled && rules.lists.size + rules.subscriptions.size > 0;
   const stickyLimit = Math.min(sticky?.limit || Infinity, STICKY_EVENTS_PER_RESPONSE);
+  const threads = extensions["io.element.msc4308.thread_subscriptions"];
+  const { usual, most } = SUBSCRIPTIONS_PER_PAGE;
   return {
     ...rules,
     toDevice: enabled ? { since: since ? parseToDeviceToken(since) : undefined, limit } : undefined,
@@ -75,6 +78,9 @@ function configOf({ extensions = {} }: z.infer<typeof common>, rules: Rules): Re
     typing: scopeOf(extensions.typing),
     profiles: profilesScope && { ...profilesScope, fields: profiles?.fields },
     stickyEvents: wantsSticky ? { limit: stickyLimit } : undefined,
+    threadSubscriptions: threads?.enabled
+      ? { limit: Math.min(threads.limit ?? usual, most) }
+      : undefined,
   };
 }
 

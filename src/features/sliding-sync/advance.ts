@@ -67,6 +67,10 @@ export function advance(
     stickyBehind,
     accountData: nextCursor(connection.accountData, { follows: !!config.accountData, since }),
     deviceLists: nextCursor(connection.deviceLists, { follows: config.e2ee, since }),
+    threadSubscriptions: nextCursor(connection.threadSubscriptions, {
+      follows: !!config.threadSubscriptions,
+      since,
+    }),
   };
 }
 

@@ -57,6 +57,7 @@ export interface Connection {
   rooms: Map<number, SentRoom>;
   accountData: Cursor | undefined;
   deviceLists: Cursor | undefined;
+  threadSubscriptions: Cursor | undefined;
   /** What the latest request followed of profiles. See `profilesFollowedBy`. */
   profiles?: string;
   /**
@@ -77,6 +78,7 @@ export const NEW_CONNECTION: Connection = {
   rooms: new Map(),
   accountData: undefined,
   deviceLists: undefined,
+  threadSubscriptions: undefined,
   members: new Map(),
 };
 
@@ -97,7 +99,8 @@ interface Stored extends Omit<Connection, "lists" | "rooms" | "members"> {
 
 /** Serialises a connection. Equal connections give equal text, so a caller can skip the write. */
 export function packConnection(connection: Connection): string {
-  const { fingerprint, accountData, deviceLists, profiles, stickyBehind } = connection;
+  const { fingerprint, accountData, deviceLists, threadSubscriptions, profiles, stickyBehind } =
+    connection;
   const rooms = [...connection.rooms].sort(([a], [b]) => a - b);
   const sets = new Set(rooms.map(([, room]) => room.requiredState));
   const alike = [...Map.groupBy(sets, (set) => JSON.stringify(set)).values()];
@@ -109,6 +112,7 @@ export function packConnection(connection: Connection): string {
     fingerprint,
     accountData,
     deviceLists,
+    threadSubscriptions,
     profiles,
     stickyBehind,
     lists: [...connection.lists],

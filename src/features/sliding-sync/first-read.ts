@@ -12,10 +12,12 @@ import type { RoomCache } from "../sync/room-cache.ts";
 import { readAccountDataForSync } from "../users/account-data.ts";
 import { readMissedGlobalData } from "./account-data.ts";
 import { positionOf, unknownPosition } from "./connection.ts";
+import type { Extension } from "./extension.ts";
 import { readSelection, type Selection, isSelectionUnchanged } from "./lists.ts";
 import { readProfiles, type ReadProfiles } from "./profiles.ts";
 import { roomConfigsOf, type SlidingRequest } from "./request.ts";
 import { isLazy } from "./required-state.ts";
+import { readThreadSubscriptions } from "./thread-subscriptions.ts";
 
 /** What the first batch of a sliding sync finds. Later batches read no further than its head. */
 export interface FirstRead {
@@ -31,6 +33,8 @@ export interface FirstRead {
   deviceLists: DeviceLists | undefined;
   /** Absent if news stands in for this read, since a change of profile is never news. */
   finishProfiles?: ReadProfiles;
+  /** Absent too, since a change of subscription is a plain wake. */
+  threadSubscriptions?: Extension | undefined;
   /** The sticky events in the news that stands in for this read, if news does. */
   stickyNews?: SeenEvent[];
 }
@@ -70,6 +74,7 @@ async function readFirstBatch(
       changes: findChanges(request, choice),
       finishSelection: select,
       finishProfiles: readProfiles(request),
+      threadSubscriptions: readThreadSubscriptions(request),
       finishData: since === undefined ? known(undefined) : readAccountDataForSync(viewer, since),
       // It may be all of a user's entries, which leave no room in a batch for the lists of changes.
       missedGlobalData: since === undefined ? missed : known(undefined),
@@ -96,6 +101,7 @@ async function readFirstBatch(
     selection,
     deviceLists,
     finishProfiles: result.finishProfiles,
+    threadSubscriptions: result.threadSubscriptions,
     accountData: cache.withoutSentMarkers(accountData),
     missedGlobalData,
   };

@@ -40,6 +40,7 @@ export interface RequestConfig {
   /** Without `fields`, all are wanted. */
   profiles: (Scope & { fields: string[] | undefined }) | undefined;
   stickyEvents: { limit: number } | undefined;
+  threadSubscriptions: { limit: number } | undefined;
 }
 
 /** What one read of a sliding sync starts from. */

@@ -103,6 +103,7 @@ export function respond(
     typing: typingExtension(request, firstRead, { plans, received }),
     "org.matrix.msc4262.profiles": data.profiles,
     "org.matrix.msc4354.sticky_events": stickyEventsExtension(firstRead, sticky),
+    "io.element.msc4308.thread_subscriptions": firstRead.threadSubscriptions,
   });
   const connection = advance(request, firstRead, {
     plans,

@@ -3,10 +3,12 @@ import { LIMITS } from "../../../src/platform/limits/requests.ts";
 import { type Json, ok, path, type User, useSharedServer } from "../../support/index.ts";
 import { addPusher } from "../deletion/gateway.ts";
 import { mentions, relatesTo, roomOfTwo, text } from "../receipts/reading.ts";
+import { connect, firstSync } from "../sliding-sync/connection.ts";
 import { Follower } from "../sync/follower.ts";
 
 const server = useSharedServer({ federate: true });
 
+const EXTENSION = "io.element.msc4308.thread_subscriptions";
 const CHANGES = "/_matrix/client/unstable/io.element.msc4308/thread_subscriptions";
 
 /** A thread of Alice's in a room with Bob. */
@@ -28,11 +30,15 @@ async function startThread(user: User, roomId: string) {
 const subscriptionTo = (roomId: string, root: string) =>
   path`/_matrix/client/unstable/io.element.msc4306/rooms/${roomId}/thread/${root}/subscription`;
 
+const following = (limit?: number) => ({ extensions: { [EXTENSION]: { enabled: true, limit } } });
+
 const unreadIn = (body: Json, roomId: string) =>
   body.rooms.join[roomId].unread_notifications.notification_count;
 
 test("an automatic subscription yields to a manual one, and to a later unsubscription", async () => {
   const { bob, url, reply } = await scene();
+  const { unstable_features } = await ok(bob.get("/_matrix/client/versions"));
+  expect(unstable_features["org.matrix.msc4306"]).toBe(true);
   const first = await reply();
   expect(await bob.get(url)).toBeRefused(404, "M_NOT_FOUND");
 
@@ -137,6 +143,59 @@ test("the rules for threads can be adjusted, and no rule can be added beside the
   await reply();
 
   expect(unreadIn(await bob.sync(), roomId)).toBe(2);
+});
+
+test("a change wakes a sliding sync, which otherwise leaves D1 alone", async () => {
+  const { bob, roomId, root, url } = await scene();
+  const connection = await connect(bob, following());
+  async function changeWhileWaiting(change: () => Promise<unknown>) {
+    await server.meter.settle();
+    const waiting = connection.until((reply) => reply.extensions[EXTENSION]);
+    await server.meter.untilWaiting(bob.userId);
+    await change();
+    return (await waiting).extensions[EXTENSION];
+  }
+
+  const first = await changeWhileWaiting(() => ok(bob.put(url, {})));
+  const second = await changeWhileWaiting(() => ok(bob.delete(url)));
+
+  const bump_stamp = expect.any(Number);
+  expect(first).toEqual({ subscribed: { [roomId]: { [root]: { automatic: false, bump_stamp } } } });
+  expect(second).toEqual({ unsubscribed: { [roomId]: { [root]: { bump_stamp } } } });
+  expect(second.unsubscribed[roomId][root].bump_stamp).toBeGreaterThan(
+    first.subscribed[roomId][root].bump_stamp,
+  );
+  await server.untilWoken();
+  await connection.sync(connection.body, 20);
+  const idle = await connection.request(20);
+  expect([idle.body.extensions, idle.meter.d1Calls]).toEqual([{}, 0]);
+});
+
+test("what a sliding sync leaves out can be paged, and a late extension catches up", async () => {
+  const { alice, bob, roomId, root: oldest, url } = await scene();
+  await ok(bob.put(url, {}));
+  const [early, late] = [await connect(bob, following()), await connect(bob, { conn_id: "late" })];
+  const to = early.pos;
+  const roots: string[] = [];
+  for (let count = 0; count < 3; count++) {
+    const thread = await startThread(alice, roomId);
+    await ok(bob.put(thread.url, {}));
+    roots.unshift(thread.root);
+  }
+  const threadsIn = (page: Json) => Object.keys(page.subscribed[roomId]);
+
+  const latest = (await early.sync(following(1))).extensions[EXTENSION];
+  const middle = await ok(bob.get(CHANGES, { dir: "b", from: latest.prev_batch, to, limit: 1 }));
+  const last = await ok(bob.get(CHANGES, { dir: "b", from: middle.end, to, limit: 1 }));
+
+  expect([latest, middle, last].flatMap(threadsIn)).toEqual(roots);
+  expect(last.end).toBeUndefined();
+  await late.sync(late.body, 20);
+  const caughtUp = await late.sync({ conn_id: "late", ...following() }, 1000);
+  expect(threadsIn(caughtUp.extensions[EXTENSION])).toEqual([...roots, oldest]);
+  expect((await firstSync(alice, following())).extensions).toEqual({});
+  for (const query of [{ dir: "f" }, { dir: "b", limit: 0 }, { dir: "b", from: "nonsense" }])
+    expect(await bob.get(CHANGES, query)).toBeRefused(400, "M_INVALID_PARAM");
 });
 
 test("a user keeps only their latest subscriptions, and none once erased", async () => {

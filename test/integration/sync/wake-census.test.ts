@@ -6,7 +6,7 @@ import { expect, test } from "vitest";
 const STORE = path.resolve(import.meta.dirname, "../../../src/store");
 
 const TABLES = `access_tokens account_data device_list_changes devices events memberships
-  notifications presence profile_changes read_positions receipts room_state rooms server settings users`;
+  notifications presence profile_changes read_positions receipts room_state rooms server settings thread_subscriptions users`;
 const WRITES = new RegExp(
   `(INTO|UPDATE|DELETE FROM) (${TABLES.split(/\s+/).join("|")})\\b|advanceStream\\(`,
 );
