@@ -15,7 +15,7 @@ export const FOLDERS = [
   ...within("src/features", "operations operations/backup moderation sliding-sync sync search"),
   ...within(
     "src/features",
-    "rooms federation ephemeral oauth auth e2ee push appservices media users",
+    "rooms federation/joins federation ephemeral oauth auth e2ee push appservices media users",
   ),
   ...within("src/core", "room timeline segments server-keys listeners outbox notifier requester"),
   ...within("src/core", "quotas server jobs"),

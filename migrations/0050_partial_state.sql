@@ -7,6 +7,8 @@ ALTER TABLE rooms ADD COLUMN whole_at INTEGER NOT NULL DEFAULT 0;
 CREATE TABLE partial_joins (
   room_key INTEGER PRIMARY KEY,
   event_id TEXT NOT NULL,
+  -- Whoever asked for the join has no allowance, so fetching the members is held to none.
+  is_exempt INTEGER NOT NULL DEFAULT 0,
   -- The servers that were in the room, as a JSON array that begins with the one that said so.
   -- Each counts as one more joined user in room_servers for as long as this row lasts.
   servers TEXT NOT NULL

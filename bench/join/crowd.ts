@@ -58,9 +58,14 @@ export const listOf = (events: SignedEvent[]): string =>
 /** A public room whose history is one line: its set-up, every join, and then some messages. */
 export class CrowdedRoom {
   id = "";
+  /** Whether its servers honour `omit_members`. */
+  omitsMembers = false;
   protected readonly events: SignedEvent[] = [];
   /** The power levels and the join rules. */
   protected joinAuth: SignedEvent[] = [];
+  #setUp: SignedEvent[] = [];
+  #servers: string[] = [];
+  readonly #prepared = new Map<string, string>();
 
   /** One member in ten has also changed their name, which leaves a join in the auth chain alone. */
   fill(hosts: Host[], members: number): void {
@@ -72,6 +77,8 @@ export class CrowdedRoom {
     const founder = this.#add(joinOf(sender), [], key);
     const power = set("m.room.power_levels", {}, [founder]);
     this.joinAuth = [power, set("m.room.join_rules", { join_rule: "public" }, [founder, power])];
+    this.#setUp = [...this.events];
+    this.#servers = hosts.slice(0, members).map((host) => host.name);
 
     for (let index = 1; index < members; index++) {
       const host = hosts[index % hosts.length] as Host;
@@ -88,13 +95,17 @@ export class CrowdedRoom {
   readonly answer: Answer = ({ pathname, searchParams }) => {
     const [, , , , endpoint, , subject = ""] = pathname.split("/").map(decodeURIComponent);
     const indexOf = (name: string): number =>
-      this.events.findIndex(({ id }) => id === searchParams.get(name));
+      this.events.findLastIndex(({ id }) => id === searchParams.get(name));
     switch (endpoint) {
       case "make_join": {
         const event = this.next(joinOf(subject), this.joinAuth);
         return JSON.stringify({ room_version: RULES.version, event });
       }
       case "send_join": {
+        if (this.omitsMembers && searchParams.get("omit_members") === "true") {
+          const state = listOf(this.#setUp.filter(({ pdu }) => pdu.type !== "m.room.member"));
+          return `{"members_omitted":true,"servers_in_room":${JSON.stringify(this.#servers)},"state":${state},"auth_chain":${listOf(this.#setUp)}}`;
+        }
         const { state, chain } = this.#before(this.events.length);
         return `{"state":${listOf(state)},"auth_chain":${listOf(chain)}}`;
       }
@@ -104,23 +115,36 @@ export class CrowdedRoom {
           .slice(-Number(searchParams.get("limit")));
         return `{"pdus":${listOf(page.toReversed())}}`;
       }
-      case "state_ids": {
-        const { state, chain } = this.#before(indexOf("event_id"));
-        return JSON.stringify({
-          pdu_ids: state.map(({ id }) => id),
-          auth_chain_ids: chain.map(({ id }) => id),
-        });
+      case "state_ids":
+      case "state":
+        return this.#stateReply(endpoint, indexOf("event_id"));
+      case "event": {
+        const wanted = decodeURIComponent(pathname.slice(pathname.lastIndexOf("/") + 1));
+        return `{"pdus":${listOf([this.events.findLast(({ id }) => id === wanted) ?? []].flat())}}`;
       }
-      case "state": {
-        const { state, chain } = this.#before(indexOf("event_id"));
-        return `{"pdus":${listOf(state)},"auth_chain":${listOf(chain)}}`;
-      }
-      case "event":
-        return `{"pdus":${listOf(this.events.filter(({ id }) => pathname.endsWith(encodeURIComponent(id))))}}`;
       default:
         return undefined;
     }
   };
+
+  /** Builds the replies that follow a join, so that building them is not timed with it. */
+  prepare(): void {
+    const last = this.events.length - 1;
+    for (const endpoint of ["state_ids", "state"])
+      this.#prepared.set(`${endpoint} ${last}`, this.#stateReply(endpoint, last));
+  }
+
+  /** An event that the room lacks is taken to be a join that follows all the others. */
+  #stateReply(endpoint: string, index: number): string {
+    const prepared = this.#prepared.get(`${endpoint} ${index}`);
+    if (prepared) return prepared;
+    const { state, chain } = this.#before(index < 0 ? this.events.length : index);
+    if (endpoint === "state") return `{"pdus":${listOf(state)},"auth_chain":${listOf(chain)}}`;
+    return JSON.stringify({
+      pdu_ids: state.map(({ id }) => id),
+      auth_chain_ids: chain.map(({ id }) => id),
+    });
+  }
 
   #before(end: number): { state: SignedEvent[]; chain: SignedEvent[] } {
     const earlier = this.events.slice(0, end).filter(({ pdu }) => pdu.state_key !== undefined);

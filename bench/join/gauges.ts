@@ -35,7 +35,10 @@ export class Gauges {
     const over = new AbortController();
     const peak = this.#inspector.peak("used", over.signal);
     const start = performance.now();
-    await step();
+    await step().catch((error: unknown) => {
+      over.abort();
+      throw error;
+    });
     const seconds = Math.round(performance.now() - start) / 1000;
     const after = await this.#totalsOnceQuiet();
     over.abort();
@@ -47,6 +50,10 @@ export class Gauges {
       "rows written": after.rowsWritten - before.rowsWritten,
       "peak heap, MB": Math.ceil((await peak) / 1e6),
     };
+  }
+
+  query(sql: string): Promise<unknown[]> {
+    return this.#ask("query", "DB", sql, []);
   }
 
   /** In bytes, once garbage has been collected. */
@@ -66,10 +73,10 @@ export class Gauges {
     }
   }
 
-  async #ask<Result>(command: string): Promise<Result> {
+  async #ask<Result>(command: string, ...parameters: unknown[]): Promise<Result> {
     const response = await fetch(this.#url + CONTROL_PATH + command, {
       method: "POST",
-      body: "[]",
+      body: JSON.stringify(parameters),
     });
     return ((await response.json()) as { result: Result }).result;
   }

@@ -9,6 +9,7 @@ import { autoJoinJob } from "../features/auth/plan-auto-joins.ts";
 import { withdrawAddresses, withdrawAddressesJob } from "../features/auth/threepid-bindings.ts";
 import { announceDevices } from "../features/e2ee/announce-devices.ts";
 import { announceDevicesJob } from "../features/e2ee/device-lists.ts";
+import { fetchMembers, fetchMembersJob } from "../features/federation/joins/fetch-members.ts";
 import { reachEvent, reachEventJob } from "../features/federation/reach-event.ts";
 import { broadcastNotices, broadcastNoticesJob } from "../features/moderation/broadcast-notices.ts";
 import { expireMessages, expireMessagesJob } from "../features/moderation/expire-messages.ts";
@@ -35,16 +36,18 @@ import { spreadProfileJob } from "../features/users/profiles.ts";
 /**
  * A step does a bounded amount of work. It returns the progress that the next step is given, or
  * undefined if nothing more is due. If it throws, it is repeated after a back-off. So it must be
- * safe to repeat, and must check for itself that its work is due.
+ * safe to repeat, and must check for itself that its work is due. The next step runs at once, unless
+ * the progress has a `pauseMs`. `scratch` holds what is too large for the progress, until the job ends.
  */
 type Step<Input, Progress> = (
   server: Server,
   input: Input,
   progress: Progress | undefined,
+  scratch: SqlStorage,
 ) => Promise<Progress | undefined>;
 
 interface Entry extends Pick<JobKind<never>, "isListed" | "longestRetryMs"> {
-  step: Step<Job, object>;
+  step: Step<Job, { pauseMs?: number }>;
 }
 
 /** The compiler checks here that the step takes the input which its job is started with. */
@@ -59,6 +62,7 @@ const STEPS = new Map([
   entry(autoJoinJob, autoJoin),
   entry(broadcastNoticesJob, broadcastNotices),
   entry(expireMessagesJob, expireMessages),
+  entry(fetchMembersJob, fetchMembers),
   entry(finishErasuresJob, finishErasures),
   entry(indexEventsJob, indexEvents),
   entry(indexFilesJob, indexFiles),

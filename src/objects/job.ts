@@ -77,8 +77,10 @@ export class JobObject extends DurableObject<Env> {
     const { server } = await openCurrentServer(this.env, known(undefined));
     const { epoch } = server;
     // A database that has gone back in time may have lost the work that was done.
-    const progress = await step(server, job, saved.epoch === epoch ? saved.progress : undefined);
-    if (progress) return { state: { ...this.#state, progress, epoch }, waitMs: 0 };
+    const before = saved.epoch === epoch ? saved.progress : undefined;
+    const progress = await step(server, job, before, this.ctx.storage.sql);
+    if (progress)
+      return { state: { ...this.#state, progress, epoch }, waitMs: progress.pauseMs ?? 0 };
 
     const idleChecks = this.#state.idleChecks + 1;
     if (idleChecks < IDLE_CHECKS) {

@@ -1,8 +1,8 @@
 import { DurableObject } from "cloudflare:workers";
 import { openCurrentServer, type Server } from "../core/server/server.ts";
 import type { HandshakeRequest } from "../features/federation/handshake.ts";
-import { Joiner, type JoinOutcome } from "../features/federation/joiner.ts";
-import { undoNextMembership } from "../features/federation/undo-membership.ts";
+import { Joiner, type JoinOutcome } from "../features/federation/joins/joiner.ts";
+import { undoNextMembership } from "../features/federation/joins/undo-membership.ts";
 import type { Env } from "../platform/bindings.ts";
 import type { RoomId } from "../protocol/identifiers.ts";
 import { known } from "../store/database/sql.ts";

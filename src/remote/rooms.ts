@@ -1,8 +1,10 @@
 // Requests to other servers about a room's graph. The events that come back are unverified.
 import { ROOM_FEDERATION_LIMITS as LIMITS } from "../platform/limits/federation.ts";
+import { LIMITS as REQUEST_LIMITS } from "../platform/limits/requests.ts";
+import { MatrixError } from "../protocol/errors.ts";
 import { type EventId, isEventId, type RoomId } from "../protocol/identifiers.ts";
 import { type JsonPart, JsonSplitter } from "../protocol/json-splitter.ts";
-import type { Json, JsonObject } from "../protocol/json.ts";
+import { type Json, type JsonObject, parseUntrustedJson } from "../protocol/json.ts";
 import {
   type FederationRequest,
   federationFetch,
@@ -13,9 +15,11 @@ import {
 } from "./federation.ts";
 import { errorFrom } from "./outbound.ts";
 
-const REQUEST_TIMEOUT_MS = 20_000;
-/** The size limit and timeout for the replies to send_join and /state, which are streamed. */
-const MAX_STREAMED_BYTES = 300_000_000;
+export const REQUEST_TIMEOUT_MS = 20_000;
+/** The limits on the replies to send_join, /state and /state_ids, which are streamed. */
+const MAX_STREAMED_BYTES = 1_000_000_000;
+const MAX_STREAMED_PARTS = 1_500_000;
+const MAX_STATE_IDS_BYTES = 64_000_000;
 const STREAMED_TIMEOUT_MS = 300_000;
 
 /** A room, and the server to ask about it. */
@@ -99,19 +103,23 @@ export async function fetchAuthChain(room: RemoteRoom, eventId: EventId): Promis
   return listIn(room, await requestAboutRoom(room, request), "auth_chain");
 }
 
-export async function fetchStateIds(
+/** The IDs of the state before an event and of its auth chain, one by one as they arrive. */
+export async function* streamStateIds(
   room: RemoteRoom,
   eventId: EventId,
-): Promise<{ state: EventId[]; authChain: EventId[] }> {
-  const reply = await requestAboutRoom(room, {
+  timeoutMs = STREAMED_TIMEOUT_MS,
+): AsyncGenerator<{ id: EventId; inState: boolean }> {
+  const parts = streamParts(room, {
     method: "GET",
     path: path`/_matrix/federation/v1/state_ids/${room.roomId}`,
     query: { event_id: eventId },
+    timeoutMs,
+    maxBytes: MAX_STATE_IDS_BYTES,
   });
-  return {
-    state: listIn(room, reply, "pdu_ids").filter(isEventId),
-    authChain: listIn(room, reply, "auth_chain_ids").filter(isEventId),
-  };
+  for await (const { field, text } of parts) {
+    const [id] = field === "pdu_ids" || field === "auth_chain_ids" ? parsePart(text) : [];
+    if (isEventId(id)) yield { id, inState: field === "pdu_ids" };
+  }
 }
 
 /** The state before an event and its auth chain, item by item as they arrive. */
@@ -132,8 +140,22 @@ export async function* streamParts(
   if (response.status !== 200 || !response.body) throw await errorFrom(destination, response);
   const splitter = new JsonSplitter();
   const decoder = new TextDecoder();
+  let count = 0;
   for await (const bytes of response.body as AsyncIterable<Uint8Array>) {
-    yield* splitter.push(decoder.decode(bytes, { stream: true }));
+    const parts = splitter.push(decoder.decode(bytes, { stream: true }));
+    count += parts.length;
+    if (count > MAX_STREAMED_PARTS) throw new RemoteError(destination, "too-large");
+    yield* parts;
   }
   if (!splitter.isComplete) throw new RemoteError(destination, "malformed");
+}
+
+/** Parses one item of a streamed reply. The result is empty if the item is not valid JSON. */
+export function parsePart(text: string): Json[] {
+  try {
+    return [parseUntrustedJson(text, REQUEST_LIMITS.jsonDepth + 1)];
+  } catch (error) {
+    if (error instanceof MatrixError) return [];
+    throw error;
+  }
 }

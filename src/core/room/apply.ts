@@ -19,9 +19,11 @@ import { applyRedaction } from "./local-redactions.ts";
 import { applyMembership, applyPropose } from "./membership.ts";
 import { applyOutOfBand } from "./out-of-band.ts";
 import { applyOutliers } from "./outliers.ts";
+import { applyBackDate } from "./partial-state.ts";
 import { ApprovalNeeded } from "./policy.ts";
 import { applyReceipts, type ReceiptChecks } from "./receipts.ts";
 import { applyApproved, applyReceive, idsReadFor } from "./receive.ts";
+import { applyRecheck } from "./recheck.ts";
 import type { WorkingRoom } from "./working-room.ts";
 import {
   DEFERRED,
@@ -144,6 +146,10 @@ async function applyWrite(
       return applyJoined(room, write);
     case "join-state":
       return applyJoinState(room, write);
+    case "back-date":
+      return applyBackDate(room, write);
+    case "recheck":
+      return applyRecheck(room, write);
     case "backfill":
       return applyBackfill(room, write);
     case "reverified":

@@ -1,18 +1,21 @@
 import { JOIN_LIMITS } from "../../platform/limits/federation.ts";
 import { describeRejection } from "../../protocol/authorisation/index.ts";
 import { forbidden, type MatrixError, matrixError } from "../../protocol/errors.ts";
+import { prevEventIds, type RoomEvent } from "../../protocol/events.ts";
 import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
-import { adoptLater } from "./adoption.ts";
+import { listCurrentStateIds } from "../../store/room/packed-state-ids.ts";
+import { adoptLater, isAdopting } from "./adoption.ts";
 import {
   authoriseByStateBefore,
   authStateOf,
   missingAuthEvents,
   stateKeysFor,
 } from "./auth-checks.ts";
+import { beginPartialState, endPartialState } from "./partial-state.ts";
 import { persistEvent } from "./persist.ts";
 import { idsReadFor, checkAndPersist } from "./receive.ts";
-import { compareWithCurrent, parentsLackingState } from "./state-before.ts";
-import { type Difference, States, toEntry, withChanges } from "./states.ts";
+import { parentsLackingState, stateAfterAll } from "./state-before.ts";
+import { type Difference, type RoomState, States, toEntry, withChanges } from "./states.ts";
 import { summariseStateBefore, refTo, type WorkingRoom } from "./working-room.ts";
 import {
   DEFERRED,
@@ -31,7 +34,8 @@ const badReply = (problem: string): MatrixError =>
 /**
  * Ends a join through another server. The state that it sent, already stored as outliers, replaces
  * any that we kept from an earlier time in the room. If that is too much for one commit, this only
- * checks the join, and returns the changes that `applyJoinState` must make first.
+ * checks the join, and returns the changes that `applyJoinState` must make first. If other local
+ * users are in the room, the join is only one more branch of it.
  */
 export async function applyJoined(
   room: WorkingRoom,
@@ -45,9 +49,11 @@ export async function applyJoined(
   if (missingAuthEvents(room, event).length > 0) throw badReply("an auth event is missing");
 
   const states = new States(room);
-  const before = await states.claimed(
-    await compareWithCurrent(room.server.db, room.id, write.stateIds),
-  );
+  const { servers } = write;
+  const missed = parentsLackingState(room, event);
+  // A partial state adds nothing if we hold all that the join follows.
+  const isBranch = room.localJoined > 0 || (servers !== undefined && missed.length === 0);
+  const before = await stateBeforeJoin(room, states, { ...write, event, isBranch });
   const lookup = await states.lookUp(before, keys);
   const create = lookup("m.room.create", "");
   const others = [
@@ -59,14 +65,20 @@ export async function applyJoined(
   const verdict = authoriseByStateBefore(room, event, lookup);
   if (!verdict.allowed) throw badReply(describeRejection(verdict.reason));
 
-  if (room.localJoined > 0) {
-    // Other local users are in the room, so the claimed state is only one more branch of it.
+  if (isBranch) {
     const { status } = await checkAndPersist(room, states, { event, before, handshake: false });
     if (status !== "accepted") throw forbidden("The room no longer lets you join");
-    return;
+    return isAdopting(room) ? DEFERRED : undefined;
   }
 
-  const differences = await states.compare([states.current, before]);
+  // A partial state says nothing of the other local users, so their memberships stay for now.
+  const differences = (await states.compare([states.current, before])).filter(
+    (each) =>
+      !servers ||
+      each.values[1] ||
+      !isLocalMember(room, each) ||
+      each.stateKey === event.pdu.sender,
+  );
   const early = invisibleChanges(room, differences);
   if (early.length > JOIN_LIMITS.changesPerCommit) {
     return {
@@ -82,15 +94,19 @@ export async function applyJoined(
       .filter((each) => isLocalMember(room, each) && each.stateKey !== event.pdu.sender)
       .slice(LOCAL_MEMBERS_PER_COMMIT),
   );
+  const since = room.takeSlot();
+  await endPartialState(room, since);
   states.adopt(
     differences.filter((each) => !late.has(each)),
-    room.takeSlot(),
+    since,
   );
+  const isExempt = write.payer?.limit === "exempt";
+  if (servers) beginPartialState(room, { since, eventId: event.id, servers, isExempt });
   room.takesNoMoreWrites = true;
   const stateBefore = await states.store(withChanges(states.current, Array.from(late, toEntry)));
 
   const position = room.takeSlot();
-  room.openGap(event, { position, frontier: parentsLackingState(room, event) });
+  room.openGap(event, { position, frontier: missed });
   const stored = await persistEvent(room, event, {
     outcome: "accepted",
     before: { ...stateBefore, ...summary },
@@ -102,6 +118,29 @@ export async function applyJoined(
   await adoptLater(room, [...late]);
   // The answer waits for the commits that finish changing the state, and then finds the join stored.
   return late.size > 0 ? DEFERRED : undefined;
+}
+
+async function stateBeforeJoin(
+  room: WorkingRoom,
+  states: States,
+  join: Pick<JoinedWrite, "stateIds" | "servers"> & { event: RoomEvent; isBranch: boolean },
+): Promise<RoomState> {
+  const { event, servers, isBranch } = join;
+  if (servers && parentsLackingState(room, event).length === 0)
+    return stateAfterAll(room, states, { parents: prevEventIds(event.pdu), claims: [] });
+  // The members whom the join cites are in the state, whether or not the reply omits them.
+  const cited = servers
+    ? room.authIdsOf(event).filter((id) => room.graph.find(id)?.pdu.type === "m.room.member")
+    : [];
+  const theirs = new Set([...cited, ...join.stateIds]);
+  if (servers && isBranch)
+    return states.claimed({ base: room.statePosition, added: [...theirs], removed: [] });
+  const { position, ids: ours } = await listCurrentStateIds(room.server.db, room.id);
+  return states.claimed({
+    base: position,
+    added: [...theirs.difference(ours)],
+    removed: [...ours.difference(theirs)],
+  });
 }
 
 const isLocalMember = ({ server }: WorkingRoom, { type, stateKey }: Difference): boolean =>

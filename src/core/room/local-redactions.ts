@@ -30,7 +30,7 @@ export async function applyRedaction(
   const power = readPowerLevels(room.state, room.rules);
   const mayRedactAny = power.user(intent.sender) >= power.needed("redact");
   // A moderator may redact an event that only the room's other servers have.
-  const mayBeElsewhere = room.joinedCount > room.localJoined;
+  const mayBeElsewhere = room.joinedCount > room.localJoined || room.partialSince !== null;
   if (!target && !(mayRedactAny && mayBeElsewhere)) throw notFound("The room has no such event");
   // Before version 11 this would erase the room's version and type.
   if (target?.pdu.type === "m.room.create") throw forbidden("The create event cannot be redacted");

@@ -3,6 +3,7 @@ import type { UserId } from "../../protocol/identifiers.ts";
 import type { StoredEvent } from "../../store/room/events.ts";
 import { notInRoom } from "../timeline/server-access.ts";
 import { addEvent, buildEvent, type Intent, intentOf, stateNeededBy } from "./build.ts";
+import { knowsMembership, membersStillComing } from "./partial-state.ts";
 import { findUnmetPolicy } from "./policy.ts";
 import { findJoinAuthoriser } from "./restricted-join.ts";
 import type { WorkingRoom } from "./working-room.ts";
@@ -24,6 +25,9 @@ export async function applyMembership(
   const target = draft.stateKey;
   const current = room.state("m.room.member", target);
   const intent = intentOf(draft);
+  // A resident server knows whether the user is banned or invited. A ban holds whatever they are.
+  if (!knowsMembership(room, target) && intent.content.membership !== "ban")
+    throw draft.sender === target ? notInRoom() : membersStillComing();
 
   if (action === "leave" && current?.pdu.content.membership === "leave") return current;
   if (action === "end-invite" && current?.pdu.content.membership !== "invite") return undefined;
@@ -49,6 +53,7 @@ export async function applyPropose(
   if (room.state("m.room.create", "")?.pdu.content["m.federate"] === false) {
     throw forbidden("This room is closed to users of other servers");
   }
+  if (!knowsMembership(room, draft.stateKey as UserId)) throw membersStillComing();
   const event = await buildEvent(room, await withAuthoriser(room, intentOf(draft)));
   const policy = await findUnmetPolicy(room, event.pdu);
   return { ...toWire(event), version: room.rules.version, policy };

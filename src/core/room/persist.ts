@@ -4,13 +4,16 @@ import type { EventRow, StoredEvent } from "../../store/room/events.ts";
 import { applyWaitingRedactions } from "./remote-redactions.ts";
 import type { WorkingRoom } from "./working-room.ts";
 
+/** An event needs its JSON only if it is not stored yet. */
+export type Persistable = RoomEvent & Partial<Pick<SignedEvent, "json">>;
+
 /**
  * Persists another server's event, or a new outcome for one that is already stored. The caller must
  * have loaded its ID into `room.graph`.
  */
 export async function persistEvent(
   room: WorkingRoom,
-  event: RoomEvent & Partial<Pick<SignedEvent, "json">>,
+  event: Persistable,
   fields: Pick<EventRow, "outcome" | "relay" | "before" | "history">,
 ): Promise<StoredEvent> {
   const { id, roomId } = event;

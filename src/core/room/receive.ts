@@ -2,7 +2,7 @@
 import { authorise, describeRejection } from "../../protocol/authorisation/index.ts";
 import { forbidden } from "../../protocol/errors.ts";
 import type { SignedEvent } from "../../protocol/event-signing.ts";
-import { prevEventIds } from "../../protocol/events.ts";
+import { prevEventIds, type RoomEvent } from "../../protocol/events.ts";
 import type { EventId } from "../../protocol/identifiers.ts";
 import { relationOf } from "../../protocol/relations.ts";
 import type { GraphEvent } from "../../store/room/event-graph.ts";
@@ -22,7 +22,8 @@ import {
   rememberCurrent,
   resolveExtremities,
 } from "./extremities.ts";
-import { persistEvent } from "./persist.ts";
+import { withCitedMembers } from "./partial-state.ts";
+import { type Persistable, persistEvent } from "./persist.ts";
 import { ApprovalNeeded, findUnmetPolicy, mayGoUnsigned } from "./policy.ts";
 import { redactionEffectOf } from "./remote-redactions.ts";
 import { resolve } from "./resolve.ts";
@@ -41,7 +42,7 @@ import {
 } from "./writes.ts";
 
 /** The events that receiving one will look up. A relation's parent matters only if it may have moved. */
-export const idsReadFor = (room: WorkingRoom, event: SignedEvent): EventId[] => [
+export const idsReadFor = (room: WorkingRoom, event: RoomEvent): EventId[] => [
   event.id,
   ...prevEventIds(event.pdu),
   ...room.authIdsOf(event),
@@ -158,12 +159,14 @@ function extendsMainLine({ extremities }: WorkingRoom, { pdu }: SignedEvent): bo
 }
 
 interface Incoming {
-  event: SignedEvent;
+  event: Persistable;
   /** The state before the event, or undefined if that is the current state. */
   before: RoomState | undefined;
   handshake: boolean;
   /** The room's policy server has not signed the event. */
   unapproved?: boolean;
+  /** The state is still marked as partial, but all of its members are there. */
+  isRecheck?: boolean;
 }
 
 /**
@@ -179,11 +182,16 @@ export async function checkAndPersist(
   const before = incoming.before ? await states.simplify(incoming.before) : states.current;
   const keys = stateKeysFor(room, event);
   await room.load(keys);
-  const lookup = await states.lookUp(before, keys);
+  const held = await states.lookUp(before, keys);
+  const isProvisional = room.partialSince !== null && !incoming.isRecheck;
+  const lookup = isProvisional ? withCitedMembers(room, event, held) : held;
+  // A redaction cannot be undone, so it waits for the recheck unless its sender is known to be here.
+  const mayCite = isProvisional && event.pdu.type !== "m.room.redaction";
+  const current = mayCite ? withCitedMembers(room, event, room.state) : room.state;
 
   const byStateBefore = authoriseByStateBefore(room, event, lookup);
   const byCurrentState = byStateBefore.allowed
-    ? authorise(event, room.state, room.rules)
+    ? authorise(event, current, room.rules)
     : byStateBefore;
   const mayChangeBranches = incoming.before && !prolongsBranch(room, event);
   const branching =
@@ -199,7 +207,7 @@ export async function checkAndPersist(
     );
   }
 
-  const checked = { event, before, lookup };
+  const checked = { event, before, lookup, isProvisional };
   if (!byStateBefore.allowed) {
     // Every event that cites a rejected event is rejected too. A rejection is therefore not stored
     // if it rests only on a state that another server claims, and an outlier that our state may
@@ -222,7 +230,7 @@ export async function checkAndPersist(
 
 async function checkHandshake(
   room: WorkingRoom,
-  { pdu }: SignedEvent,
+  { pdu }: RoomEvent,
   problem: string | undefined,
 ): Promise<void> {
   if (problem) throw forbidden(problem);
@@ -231,9 +239,10 @@ async function checkHandshake(
 }
 
 interface Checked {
-  event: SignedEvent;
+  event: Persistable;
   before: RoomState;
   lookup: StoredLookup;
+  isProvisional: boolean;
 }
 
 /**
@@ -244,12 +253,13 @@ interface Checked {
 async function persistOutsideTimeline(
   room: WorkingRoom,
   states: States,
-  { event, before, lookup, outcome }: Checked & { outcome: Outcome },
+  { event, before, lookup, isProvisional, outcome }: Checked & { outcome: Outcome },
 ): Promise<void> {
   await persistEvent(room, event, {
     outcome,
     before: { ...(await states.store(before)), ...summariseStateBefore(event.pdu, lookup) },
   });
+  if (isProvisional) room.noteIfProvisional(event.id);
 }
 
 async function accept(
@@ -259,6 +269,7 @@ async function accept(
     event,
     before,
     lookup,
+    isProvisional,
     branching,
     relay,
   }: Checked & { branching: Branching | undefined; relay: boolean },
@@ -275,6 +286,7 @@ async function accept(
     before: stateRef,
     history,
   });
+  if (isProvisional) room.noteIfProvisional(event.id);
 
   room.advance(stored, branching?.retired ?? new Set(prevEventIds(event.pdu)));
   if (branching) {

@@ -1,9 +1,7 @@
 // Works out the state before an event, from the states after its parents or from another server's
 // claim.
 import { prevEventIds, type RoomEvent } from "../../protocol/events.ts";
-import type { EventId, RoomId } from "../../protocol/identifiers.ts";
-import type { Database } from "../../store/database/database.ts";
-import { listCurrentStateIds } from "../../store/room/packed-state-ids.ts";
+import type { EventId } from "../../protocol/identifiers.ts";
 import { findGap } from "../../store/timeline/gaps.ts";
 import { resolve } from "./resolve.ts";
 import type { RoomState, States } from "./states.ts";
@@ -18,21 +16,6 @@ export const parentsLackingState = (room: WorkingRoom, { pdu }: RoomEvent): Even
 
 export const unclaimed = (ids: readonly EventId[], claims: readonly ClaimedState[]): EventId[] =>
   ids.filter((id) => !claims.some(({ eventId }) => eventId === id));
-
-/** Expresses a whole state, given by its event IDs, as its difference from the current state. */
-export async function compareWithCurrent(
-  db: Database,
-  roomId: RoomId,
-  stateIds: readonly EventId[],
-): Promise<Omit<ClaimedState, "eventId">> {
-  const { position, ids: ours } = await listCurrentStateIds(db, roomId);
-  const theirs = new Set(stateIds);
-  return {
-    base: position,
-    added: [...theirs.difference(ours)],
-    removed: [...ours.difference(theirs)],
-  };
-}
 
 /**
  * Of these events, the ones with no known state that the room's latest gap does not already list.

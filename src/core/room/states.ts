@@ -13,7 +13,7 @@ import type { StoredEvent } from "../../store/room/events.ts";
 import {
   findCurrentState,
   findStateVersions,
-  listStateBetween,
+  readStateBetween,
   type StateVersion,
 } from "../../store/room/room-state.ts";
 import {
@@ -112,18 +112,30 @@ export class States {
     return { base: this.#room.statePosition, layers: [] };
   }
 
-  /** The state after each of these events, all of which have a known state before them. */
-  async after(events: readonly GraphEvent[]): Promise<RoomState[]> {
+  async #loadLayers(events: readonly GraphEvent[]): Promise<void> {
     const keys = new Set(events.flatMap(({ state }) => state?.deltas ?? []));
     const missing = [...keys].filter((key) => !this.#layers.has(key));
     for (const { key, entries } of await findDeltas(this.#room.server.db, missing)) {
       this.#layers.set(key, { key, entries: byId(entries) });
     }
+  }
+
+  #storedBefore({ state }: GraphEvent): RoomState {
+    if (!state) throw new Error("The state at an event is unknown");
+    return { base: state.base, layers: state.deltas.flatMap((key) => this.#layers.get(key) ?? []) };
+  }
+
+  /** The state that is stored for an event. */
+  async before(event: GraphEvent): Promise<RoomState> {
+    await this.#loadLayers([event]);
+    return this.#storedBefore(event);
+  }
+
+  /** The state after each of these events, all of which have a known state before them. */
+  async after(events: readonly GraphEvent[]): Promise<RoomState[]> {
+    await this.#loadLayers(events);
     return events.map((event) => {
-      if (!event.state) throw new Error("The state at an event is unknown");
-      const layers = event.state.deltas.flatMap((key) => this.#layers.get(key) ?? []);
-      const state =
-        this.#after.get(event.id) ?? this.following(event, { base: event.state.base, layers });
+      const state = this.#after.get(event.id) ?? this.following(event, this.#storedBefore(event));
       this.#after.set(event.id, state);
       return state;
     });
@@ -275,8 +287,10 @@ export class States {
     if (range.after === range.upTo) return { ...range, versions: new Map() };
     const known = this.#changes;
     if (known && known.after <= range.after && range.upTo <= known.upTo) return known;
-    const changed = await listStateBetween(this.#room.server.db, this.#room.id, range);
-    this.#changes = { ...range, versions: Map.groupBy(changed, idOf) };
+    const changed = await Array.fromAsync(
+      readStateBetween(this.#room.server.db, this.#room.id, range),
+    );
+    this.#changes = { ...range, versions: Map.groupBy(changed.flat(), idOf) };
     return this.#changes;
   }
 

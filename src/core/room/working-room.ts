@@ -31,6 +31,7 @@ import {
   type StoredEvent,
 } from "../../store/room/events.ts";
 import type { MembershipChange } from "../../store/room/memberships.ts";
+import { insertProvisional } from "../../store/room/provisional-events.ts";
 import type { ServerChange } from "../../store/room/room-servers.ts";
 import { findCurrentState, type StateChange } from "../../store/room/room-state.ts";
 import type { Extremity, RoomHead } from "../../store/room/rooms.ts";
@@ -251,9 +252,17 @@ export class WorkingRoom {
       history: { position: key, offset: 0 },
     });
     this.pending.probeEventId = event.id;
+    this.noteIfProvisional(event.id);
     this.advance(stored, new Set(prevEventIds(event.pdu)));
     this.applyToState(stored, key);
     return stored;
+  }
+
+  /** Lists the event that was just put for a recheck, if the state that authorised it is partial. */
+  noteIfProvisional(id: EventId): void {
+    if (this.partialSince === null) return;
+    const arrival = -this.pending.slots;
+    this.pending.statements.push(insertProvisional(this.id, "unchecked", [{ id, arrival }]));
   }
 
   /**
@@ -316,9 +325,13 @@ export class WorkingRoom {
   }
 
   changeState(change: StateChange): void {
-    const { type, stateKey, position, from, to } = change;
     this.pending.stateChanges.push(change);
-    this.statePosition = position;
+    this.statePosition = change.position;
+    this.countMember(change);
+  }
+
+  /** Keeps the room's counts, its servers and its local memberships in step with its state. */
+  countMember({ type, stateKey, position, from, to }: StateChange): void {
     const eventKey = (to ?? from)?.key;
     if (type !== "m.room.member" || eventKey === undefined) return;
 

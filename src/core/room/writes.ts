@@ -173,6 +173,8 @@ export interface JoinedWrite extends Common {
   kind: "joined";
   event: WireEvent;
   stateIds: EventId[];
+  /** Given only if the state is partial: the other servers in the room, starting with the resident. */
+  servers?: string[];
 }
 
 export type StateChanges = Pick<ClaimedState, "added" | "removed">;
@@ -180,6 +182,19 @@ export type StateChanges = Pick<ClaimedState, "added" | "removed">;
 /** A part of the state of a room that is being joined, which is too large for the join's own commit. */
 export interface JoinStateWrite extends Common, StateChanges {
   kind: "join-state";
+}
+
+/** Member events, stored already, that belong in the partial state which was adopted at `since`. */
+export interface BackDateWrite extends Common {
+  kind: "back-date";
+  since: number;
+  eventIds: EventId[];
+}
+
+/** The next part of the work that ends a partial state, once its members have been back-dated. */
+export interface RecheckWrite extends Common {
+  kind: "recheck";
+  since: number;
 }
 
 /** A page of history for the gap before a stream position. */
@@ -241,6 +256,8 @@ interface Writes {
   /** The result, if any, has to be written as `join-state` before the join is submitted again. */
   joined: [JoinedWrite, StateChanges | undefined];
   "join-state": [JoinStateWrite, undefined];
+  "back-date": [BackDateWrite, undefined];
+  recheck: [RecheckWrite, undefined];
   /** The result says whether the gap is any smaller. */
   backfill: [BackfillWrite, boolean];
   /** The result says whether any of the events is now settled. */
@@ -268,4 +285,5 @@ export const DEFERRED = Symbol("deferred");
 
 /** Whether a write has a commit to itself, because it is large or can bring a room into being. */
 export const goesAlone = (write: RoomWrite): boolean =>
-  "version" in write || ["joined", "join-state", "backfill", "reverified"].includes(write.kind);
+  "version" in write ||
+  ["joined", "join-state", "back-date", "recheck", "backfill", "reverified"].includes(write.kind);

@@ -27,9 +27,9 @@ import {
   predates,
   type UnverifiedEventPoint,
 } from "../../store/timeline/gaps.ts";
+import { fetchClaimedState } from "./claimed-state.ts";
 import {
   fetchAuthEvents,
-  fetchClaimedState,
   fetchParsedEvent,
   ignoreRefusal,
   parseForRoom,
@@ -118,6 +118,9 @@ async function fetchPage(source: Source, from: readonly EventId[]): Promise<Unve
   return [...page, ...singles.flat()];
 }
 
+const linksOf = (events: readonly UnverifiedEvent[]): BackfillWrite["page"] =>
+  events.map(({ id, pdu }) => ({ id, parents: prevEventIds(pdu) }));
+
 /**
  * Fetches the state at the parents that lie just beyond a page. A server whose own history ends
  * there does not know that state, so it is asked for the state at their children in the page
@@ -125,8 +128,9 @@ async function fetchPage(source: Source, from: readonly EventId[]): Promise<Unve
  */
 async function fetchEdgeStates(
   source: Source,
-  page: BackfillWrite["page"],
+  events: readonly UnverifiedEvent[],
 ): Promise<ClaimedState[]> {
+  const page = linksOf(events);
   const ids = new Set(page.map(({ id }) => id));
   const beyond = page.flatMap(({ parents }) => parents).filter((id) => !ids.has(id));
   const wanted = new Set(await source.server.db.run(listEventsLackingState(source.roomId, beyond)));
@@ -134,7 +138,7 @@ async function fetchEdgeStates(
   let left: number = LIMITS.claimedStatesPerRequest;
   for (const eventId of wanted) {
     if (left-- === 0) break;
-    const answers = [await fetchClaimedState(source, eventId).catch(ignoreRefusal)].flat();
+    const answers = [await fetchClaimedState(source, eventId, events).catch(ignoreRefusal)].flat();
     claims.push(...answers);
     if (answers.length > 0) continue;
     for (const { id, parents } of page) if (parents.includes(eventId)) wanted.add(id);
@@ -189,15 +193,14 @@ async function backfillFrom(
   const fetched = await fetchPage(source, from);
   const inside = fetched.filter((event) => !predates(event, earlier));
   const older = fetched.filter((event) => predates(event, earlier)).map(({ id }) => id);
-  const page = inside.map(({ id, pdu }) => ({ id, parents: prevEventIds(pdu) }));
-  const claims = await fetchEdgeStates(source, page);
   const withheld = await listWithheld(source, inside);
   await verifyAndStore(source, inside);
+  const claims = await fetchEdgeStates(source, inside);
   await fetchWithheld(others, from, withheld);
   return submitWrite(server, roomId, {
     kind: "backfill",
     position: gap.position,
-    page,
+    page: linksOf(inside),
     older,
     claims,
     rateLimited: false,
@@ -226,7 +229,7 @@ async function retryFrom(
   for (const { id, pdu } of sortTopologically(offered, (each) => prevEventIds(each.pdu))) {
     if (!held.has(id) || prevEventIds(pdu).every((parent) => held.has(parent))) continue;
     if (claimsLeft-- <= 0) held.delete(id);
-    else claims.push(...[await fetchClaimedState(source, id).catch(ignoreRefusal)].flat());
+    else claims.push(...[await fetchClaimedState(source, id, offered).catch(ignoreRefusal)].flat());
   }
   const places = newestFirst.filter(({ id }) => held.has(id));
   return submitWrite(server, roomId, {

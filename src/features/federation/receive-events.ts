@@ -9,9 +9,9 @@ import type { UnverifiedEvent } from "../../protocol/pdu-checks.ts";
 import { fetchMissingEvents } from "../../remote/rooms.ts";
 import { listUnknownEvents, listEventsLackingState } from "../../store/room/event-graph.ts";
 import { findGap, findGapBeforeJoin, predates } from "../../store/timeline/gaps.ts";
+import { fetchClaimedState } from "./claimed-state.ts";
 import {
   fetchAuthEvents,
-  fetchClaimedState,
   fetchParsedEvent,
   ignoreRefusal,
   parseForRoom,

@@ -25,7 +25,7 @@ import { listMemberProfiles } from "../../store/users/profiles.ts";
 import { listActiveUsers } from "../../store/users/users.ts";
 import { askForUsers } from "../appservices/queries.ts";
 import { introduceUser } from "../federation/introduce-user.ts";
-import { changeMembershipRemotely } from "../federation/remote-membership.ts";
+import { changeMembershipRemotely } from "../federation/joins/remote-membership.ts";
 import { inviteRemoteUser } from "../federation/send-invite.ts";
 import { requireMayInvite, requireMayJoin } from "../users/antispam.ts";
 import { carrySettingsInto } from "../users/carry-room-settings.ts";

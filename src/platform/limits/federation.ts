@@ -45,6 +45,8 @@ export const ROOM_FEDERATION_LIMITS = {
   claimedStatesPerRequest: 20,
   /** A reply that is read whole. A join's is streamed. */
   replyBytes: 16_000_000,
+  /** The IDs that are held of a reply to /state_ids, beyond those of our own current state. */
+  claimedIds: 400_000,
 } as const;
 
 export const JOIN_LIMITS = {
@@ -52,6 +54,10 @@ export const JOIN_LIMITS = {
   changesPerCommit: 2000,
   /** Finding a server and its keys takes several calls, of which one invocation has only so many. */
   newServersPerStep: 100,
+  /** The most state that a join adopts, which it compares in memory. Members beyond that come later. */
+  stateEvents: 50_000,
+  /** The servers that are remembered for a partial state. Their names fit in one row of D1. */
+  serversInRoom: 7000,
 } as const;
 
 /** For a join, knock or invite that failed here after it was sent. */

@@ -3,7 +3,7 @@ import type { Database } from "../database/database.ts";
 import { pagesOf } from "../database/in-pages.ts";
 import { type Query, sql, together } from "../database/sql.ts";
 import { keyOfRoom } from "./commit.ts";
-import { listStateBetween } from "./room-state.ts";
+import { readStateBetween } from "./room-state.ts";
 import { findRoomHead } from "./rooms.ts";
 
 /** An ID has at most 255 bytes, so a row stays well within D1's limit. */
@@ -37,13 +37,31 @@ function putPacked(roomId: RoomId, { position, ids }: StateIds): Query<unknown> 
 }
 
 /** The IDs of a room's current state, from the packed copy and the changes since it was made. */
-export async function listCurrentStateIds(db: Database, roomId: RoomId): Promise<StateIds> {
+export async function listCurrentStateIds(
+  db: Database,
+  roomId: RoomId,
+): Promise<StateIds & { isPartial: boolean }> {
   const [packed, head] = await db.batch([findPacked(roomId), findRoomHead(roomId)]);
   const { ids } = packed;
   const position = head?.statePosition ?? 0;
-  const versions = await listStateBetween(db, roomId, { after: packed.position, upTo: position });
-  for (const { id } of versions) ids.delete(id);
-  for (const { id, until } of versions) if (until > position) ids.add(id);
-  if (versions.length >= REPACK_AFTER) await db.run(putPacked(roomId, { position, ids }));
-  return { position, ids };
+  const holding = new Set<EventId>();
+  let changes = 0;
+  for await (const page of readStateBetween(db, roomId, {
+    after: packed.position,
+    upTo: position,
+  })) {
+    changes += page.length;
+    for (const { id, until } of page) {
+      if (until > position) holding.add(id);
+      else ids.delete(id);
+    }
+  }
+  // An event may have left the state and come back, so the additions come last.
+  const current = ids.size === 0 ? holding : ids;
+  if (current === ids) for (const id of holding) ids.add(id);
+  // Members will yet be back-dated into a partial state, behind the position of any copy.
+  const isPartial = head !== undefined && head.partialSince !== null;
+  if (changes >= REPACK_AFTER && !isPartial)
+    await db.run(putPacked(roomId, { position, ids: current }));
+  return { position, ids: current, isPartial };
 }

@@ -1,10 +1,15 @@
 // A room that was joined with `omit_members` has partial state until a job has fetched its members.
 // docs/contributing/joining.md explains it.
+import type { Membership } from "../../protocol/events.ts";
 import type { EventId, RoomId, UserId } from "../../protocol/identifiers.ts";
-import { type Query, type Sql, sql, together } from "../database/sql.ts";
+import { inChunks, type Query, readInChunks, type Sql, sql, together } from "../database/sql.ts";
+import { FOREVER } from "../database/stream.ts";
 import { keyOfRoom, type Slot, slot } from "./commit.ts";
+import type { StateRef } from "./event-graph.ts";
 import { localJoined } from "./room-servers.ts";
 import { inForce, NOW } from "./room-state.ts";
+
+const MEMBER = sql`'m.room.member'`;
 
 /**
  * Holds for a row of `rooms`, given by its name in the query, whose members are still to come. A
@@ -57,23 +62,32 @@ export interface PartialJoin {
   eventId: EventId;
   /** The other servers in the room at the join, starting with the one that let us in. */
   servers: string[];
+  /** Whether fetching the members is exempt from the joiner's allowance. */
+  isExempt: boolean;
 }
 
 export const findPartialJoin = (roomId: RoomId): Query<PartialJoin | undefined> =>
-  sql`SELECT partial_since AS since, event_id AS eventId, servers
+  sql`SELECT partial_since AS since, event_id AS eventId, servers, is_exempt AS isExempt
       FROM rooms CROSS JOIN partial_joins USING (room_key)
       WHERE room_id = ${roomId} AND partial_since IS NOT NULL`
-    .first<Omit<PartialJoin, "servers"> & { servers: string }>()
-    .map((row) => row && { ...row, servers: JSON.parse(row.servers) as string[] });
+    .first<Omit<PartialJoin, "servers" | "isExempt"> & { servers: string; isExempt: number }>()
+    .map(
+      (row) =>
+        row && {
+          ...row,
+          servers: JSON.parse(row.servers) as string[],
+          isExempt: row.isExempt === 1,
+        },
+    );
 
 export const putPartialJoin = (
   roomId: RoomId,
-  { since, eventId, servers }: PartialJoin,
+  { since, eventId, servers, isExempt }: PartialJoin,
 ): Query<unknown> =>
   together([
     sql`UPDATE rooms SET partial_since = ${slot(sql`${since}`)} WHERE room_id = ${roomId}`.changes(),
-    sql`INSERT INTO partial_joins (room_key, event_id, servers)
-        VALUES (${keyOfRoom(roomId)}, ${eventId}, ${JSON.stringify(servers)})`.changes(),
+    sql`INSERT INTO partial_joins (room_key, event_id, servers, is_exempt)
+        VALUES (${keyOfRoom(roomId)}, ${eventId}, ${JSON.stringify(servers)}, ${isExempt})`.changes(),
   ]);
 
 export const deletePartialJoin = (roomId: RoomId, wholeAt: Slot): Query<unknown> =>
@@ -82,3 +96,89 @@ export const deletePartialJoin = (roomId: RoomId, wholeAt: Slot): Query<unknown>
         WHERE room_id = ${roomId}`.changes(),
     sql`DELETE FROM partial_joins WHERE room_key = ${keyOfRoom(roomId)}`.changes(),
   ]);
+
+/**
+ * Some of the other servers' member events in a room's current state. One joined member is never
+ * among them, since a room with none would pass for one that we were the last to leave.
+ */
+export function listRemoteMembers(roomId: RoomId, limit: number): Query<EventId[]> {
+  const some = (membership: Sql, offset: number): Sql => sql`
+    SELECT * FROM (
+      SELECT event_key FROM room_state INDEXED BY room_state_in_force
+      WHERE room_key = ${keyOfRoom(roomId)} AND ${membership} AND until = ${FOREVER}
+        AND substr(state_key, instr(state_key, ':') + 1) != (SELECT name FROM server)
+      LIMIT ${limit} OFFSET ${offset})`;
+  return sql`SELECT event_id AS id
+             FROM (${some(sql`membership = 'join'`, 1)} UNION ALL
+               ${some(sql`membership IN ('invite', 'knock', 'leave', 'ban')`, 0)})
+             CROSS JOIN events USING (event_key) LIMIT ${limit}`
+    .all<{ id: EventId }>()
+    .map((rows) => rows.map(({ id }) => id));
+}
+
+/** What `room_state` holds for a member at a position. */
+export interface MemberSpan {
+  userId: string;
+  /** The row in force there, if any. */
+  since: number | null;
+  key: Slot | null;
+  membership: Membership | null;
+  /** When that row, or the lack of one, ended. */
+  until: Slot;
+}
+
+export function findMemberSpans(
+  roomId: RoomId,
+  userIds: readonly string[],
+  at: number,
+): Query<MemberSpan[]> {
+  const roomKey = keyOfRoom(roomId);
+  const held = inForce({ roomKey, type: MEMBER, stateKey: sql`value`, at: sql`${at}` });
+  return readInChunks(
+    userIds,
+    (list) => sql`
+      SELECT value AS userId, s.since, s.event_key AS key, s.membership, coalesce(s.until, (
+        SELECT min(since) FROM room_state
+        WHERE room_key = ${roomKey} AND type = ${MEMBER} AND state_key = value AND since > ${at}),
+        ${FOREVER}) AS until
+      FROM ${list} LEFT JOIN room_state AS s ON ${held}`,
+  );
+}
+
+export interface BackDated {
+  member: StateRef;
+  /** The span that the member's event takes over. */
+  span: MemberSpan;
+}
+
+/** Puts members into the state from a past position on, until whatever replaced them. */
+export function backDateMembers(
+  roomId: RoomId,
+  members: readonly BackDated[],
+  at: number,
+): Query<unknown> {
+  const room = keyOfRoom(roomId);
+  return together([
+    inChunks(
+      members.flatMap(({ span: { userId, since } }) => (since === null ? [] : { userId, since })),
+      (rows) => sql`
+        UPDATE room_state SET until = ${at}
+        WHERE room_key = ${room} AND type = ${MEMBER}
+          AND (state_key, since) IN (SELECT value ->> 'userId', value ->> 'since' FROM ${rows})`,
+    ),
+    inChunks(
+      members.map(({ member: { key, membership }, span: { userId, until } }) => ({
+        userId,
+        until,
+        key,
+        membership,
+      })),
+      (rows) => sql`
+        INSERT INTO room_state (room_key, type, state_key, since, until, event_key, membership)
+        SELECT ${room}, ${MEMBER}, value ->> 'userId', ${at}, ${slot(sql`value ->> 'until'`)},
+          ${slot(sql`value ->> 'key'`)}, value ->> 'membership'
+        FROM ${rows}`,
+    ),
+    sql`DELETE FROM packed_state_ids WHERE room_key = ${room}`.changes(),
+  ]);
+}

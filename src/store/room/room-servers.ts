@@ -38,6 +38,13 @@ export const localJoined = (roomKey: Sql): Sql =>
 export const isServerInRoom = (roomId: RoomId, serverName: string): Query<boolean> =>
   sql`SELECT 1 WHERE ${joinedFrom(keyOfRoom(roomId), sql`${serverName}`)} > 0`.exists();
 
+/** The stream position since which a server has been in a room, if it is there. */
+export const findStayOf = (roomId: RoomId, serverName: string): Query<number | undefined> =>
+  sql`SELECT since FROM room_servers
+      WHERE room_key = ${keyOfRoom(roomId)} AND server_name = ${serverName} AND joined > 0`
+    .first<{ since: number }>()
+    .map((row) => row?.since);
+
 /** The servers in a room as far as we know, this one included, those with most users first. */
 export const listRoomServers = (roomId: RoomId, limit: number): Query<string[]> =>
   sql`SELECT server_name FROM room_servers WHERE room_key = ${keyOfRoom(roomId)} AND joined > 0

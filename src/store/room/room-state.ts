@@ -135,13 +135,13 @@ const VERSIONS_PER_SCAN = 2000;
 /** Selects the rows `s` of room_state that follow the last one read. */
 type Scan = (last: StateVersion | undefined) => Sql;
 
-/** Every version that began or ended after one position and by another. */
-export async function listStateBetween(
+/** Every version that began or ended after one position and by another, a page at a time. */
+export async function* readStateBetween(
   db: Database,
   roomId: RoomId,
   { after, upTo }: { after: number; upTo: number },
-): Promise<StateVersion[]> {
-  if (after >= upTo) return [];
+): AsyncGenerator<StateVersion[]> {
+  if (after >= upTo) return;
   const room = keyOfRoom(roomId);
   const begun: Scan = (last) => sql`room_state AS s INDEXED BY room_state_changes
     WHERE s.room_key = ${room} AND s.since <= ${upTo} AND ${
@@ -161,7 +161,6 @@ export async function listStateBetween(
         } ORDER BY s.until, s.since, s.type, s.state_key`,
   );
 
-  const versions: StateVersion[] = [];
   let open: { scan: Scan; last?: StateVersion }[] = [begun, ...(after > 0 ? ended : [])].map(
     (scan) => ({ scan }),
   );
@@ -171,13 +170,14 @@ export async function listStateBetween(
         sql`${versionsFrom(scan(last))} LIMIT ${VERSIONS_PER_SCAN}`.all<StateVersion>(),
       ),
     );
+    const versions: StateVersion[] = [];
     open = open.flatMap(({ scan }, index) => {
       const page = pages[index] ?? [];
       versions.push(...page.filter(({ since }) => scan === begun || since <= after));
       return page.length < VERSIONS_PER_SCAN ? [] : { scan, last: page.at(-1) };
     });
+    yield versions;
   }
-  return versions;
 }
 
 /** Reads these pieces of a room's state at a position, without their JSON. */
@@ -198,7 +198,10 @@ export function findStateVersions(
   );
 }
 
-/** For each of these rooms that this server is in, whether the user is in it too. */
+/**
+ * For each of these rooms that this server is in, whether the user is in it too. A room whose
+ * partial state lacks the user is left out.
+ */
 export function listJoinedIn(userId: UserId, roomIds: readonly RoomId[]): Query<boolean[]> {
   const member = inForce({
     roomKey: sql`rooms.room_key`,
@@ -208,7 +211,8 @@ export function listJoinedIn(userId: UserId, roomIds: readonly RoomId[]): Query<
   });
   return sql`SELECT (SELECT membership FROM room_state AS s WHERE ${member}) AS membership
              FROM ${each(roomIds)} CROSS JOIN rooms ON room_id = value
-             WHERE ${localJoined(sql`rooms.room_key`)} > 0`
+             WHERE ${localJoined(sql`rooms.room_key`)} > 0
+               AND (partial_since IS NULL OR membership IS NOT NULL)`
     .all<{ membership: string | null }>()
     .map((rows) => rows.map(({ membership }) => membership === "join"));
 }

@@ -1,5 +1,6 @@
 // What a scripted peer answers unless a test says otherwise. It refuses nobody.
 import { countersign } from "../../../src/protocol/event-signing.ts";
+import { serverNameOf } from "../../../src/protocol/identifiers.ts";
 import type { Json } from "../client.ts";
 import { type Received, refuse } from "./listener.ts";
 import type { Peer } from "./peer.ts";
@@ -72,11 +73,22 @@ export function actAsResident(peer: Peer): void {
     }));
   }
 
-  inRoom("PUT", "/v2/send_join/:roomId/:eventId", (room, { body }) => {
+  inRoom("PUT", "/v2/send_join/:roomId/:eventId", (room, { body, query }) => {
     const join = room.accept(signToo(body, room.rules.version));
-    const state = room.stateBefore(join);
-    const chain = room.authChain([...state, join]);
-    return { origin: peer.name, event: join.pdu, state: pdus(state), auth_chain: pdus(chain) };
+    const whole = room.stateBefore(join);
+    const omits = room.omitsMembers && query.get("omit_members") === "true";
+    const state = whole.filter(({ pdu }) => !omits || pdu.type !== "m.room.member");
+    const joined = whole.filter(({ pdu }) => pdu.content.membership === "join");
+    return {
+      origin: peer.name,
+      event: join.pdu,
+      state: pdus(state),
+      auth_chain: pdus(room.authChain([...state, join])),
+      ...(omits && {
+        members_omitted: true,
+        servers_in_room: [...new Set(joined.map(({ pdu }) => serverNameOf(pdu.sender)))],
+      }),
+    };
   });
 
   inRoom("PUT", "/v2/send_leave/:roomId/:eventId", (room, { body }) => {

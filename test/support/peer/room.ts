@@ -66,6 +66,8 @@ export class PeerRoom {
   tips: PeerEvent[] = [];
   /** Empty until the create event of a room that is named after it. */
   id: string;
+  /** Whether the peer honours `omit_members` in a join to this room. */
+  omitsMembers = false;
   readonly #peer: Peer;
   readonly #stateBefore = new Map<string, State>();
 

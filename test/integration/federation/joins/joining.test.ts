@@ -283,7 +283,6 @@ describe("a resident that sends a bad reply", () => {
         ...pdus,
         other.state("m.room.create").pdu,
       ]),
-    "members left out": (reply) => ({ ...reply, members_omitted: true }),
     "half a reply": (reply) => new Response(JSON.stringify(reply).slice(0, -1)),
   };
 
@@ -335,12 +334,6 @@ describe("a resident that sends a bad reply", () => {
     });
     expect(await join(alice, room, [liar])).toBeRefused(502, "M_UNKNOWN");
     await ok(join(alice, room, [liar, await mirror(room)]));
-  });
-
-  test("a reply with more state than fits in memory is refused", slow, async () => {
-    const { peer, alice, room } = await setUp();
-    distortReply(peer, room, (reply) => ({ ...reply, state: Array(50_001).fill(0) }));
-    expect(await join(alice, room, [peer])).toBeRefused(502, "M_TOO_LARGE");
   });
 });
 

@@ -1,26 +1,26 @@
-import { spendBytes } from "../../core/quotas/allowances.ts";
-import { roomClosed } from "../../core/room/closed-rooms.ts";
-import { hasQuotas, type Server } from "../../core/server/server.ts";
-import { isTransientObjectFailure, objectStub } from "../../platform/bindings.ts";
-import { ROW_BYTES } from "../../platform/limits/storage.ts";
-import { forbidden, MatrixError } from "../../protocol/errors.ts";
+import { spendBytes } from "../../../core/quotas/allowances.ts";
+import { roomClosed } from "../../../core/room/closed-rooms.ts";
+import { hasQuotas, type Server } from "../../../core/server/server.ts";
+import { isTransientObjectFailure, objectStub } from "../../../platform/bindings.ts";
+import { ROW_BYTES } from "../../../platform/limits/storage.ts";
+import { forbidden, MatrixError } from "../../../protocol/errors.ts";
 import {
   type EventId,
   findRoomServerName,
   isServerName,
   serverNameOf,
-} from "../../protocol/identifiers.ts";
-import { readPowerLevels } from "../../protocol/power-levels.ts";
-import { findRoomRules } from "../../protocol/room-versions.ts";
-import { findEvents } from "../../store/room/events.ts";
-import { findMembership, type MembershipRow } from "../../store/room/memberships.ts";
-import { findClosure } from "../../store/room/room-closures.ts";
-import { listRoomServers } from "../../store/room/room-servers.ts";
-import { findCurrentState } from "../../store/room/room-state.ts";
-import { findRoomHead } from "../../store/room/rooms.ts";
-import type { HandshakeRequest } from "./handshake.ts";
+} from "../../../protocol/identifiers.ts";
+import { readPowerLevels } from "../../../protocol/power-levels.ts";
+import { findRoomRules } from "../../../protocol/room-versions.ts";
+import { findEvents } from "../../../store/room/events.ts";
+import { findMembership, type MembershipRow } from "../../../store/room/memberships.ts";
+import { findClosure } from "../../../store/room/room-closures.ts";
+import { listRoomServers } from "../../../store/room/room-servers.ts";
+import { findCurrentState } from "../../../store/room/room-state.ts";
+import { findRoomHead } from "../../../store/room/rooms.ts";
+import type { HandshakeRequest } from "../handshake.ts";
 import type { JoinOutcome } from "./joiner.ts";
-import { knockRemotely, leaveRemotely } from "./knock-and-leave.ts";
+import { knockRemotely, leaveRemotely } from "../knock-and-leave.ts";
 
 /** The most servers that are tried for one join, knock or leave. */
 const MAX_HANDSHAKE_SERVERS = 20;

@@ -1,26 +1,26 @@
 // Undoes, on another server, a join, knock or invite that failed here after it was sent.
-import type { Server } from "../../core/server/server.ts";
-import { backOff } from "../../platform/back-off.ts";
-import { UNCONFIRMED_MEMBERSHIP_LIMITS } from "../../platform/limits/federation.ts";
-import { randomLetters } from "../../platform/random.ts";
-import { authEventIds } from "../../protocol/events.ts";
-import { type RoomId, serverNameOf } from "../../protocol/identifiers.ts";
-import { findRoomRules, type RoomRules } from "../../protocol/room-versions.ts";
-import { RemoteError } from "../../remote/errors.ts";
-import { sendTransaction } from "../../remote/transactions.ts";
+import type { Server } from "../../../core/server/server.ts";
+import { backOff } from "../../../platform/back-off.ts";
+import { UNCONFIRMED_MEMBERSHIP_LIMITS } from "../../../platform/limits/federation.ts";
+import { randomLetters } from "../../../platform/random.ts";
+import { authEventIds } from "../../../protocol/events.ts";
+import { type RoomId, serverNameOf } from "../../../protocol/identifiers.ts";
+import { findRoomRules, type RoomRules } from "../../../protocol/room-versions.ts";
+import { RemoteError } from "../../../remote/errors.ts";
+import { sendTransaction } from "../../../remote/transactions.ts";
 import {
   deleteUnconfirmed,
   findNextUnconfirmed,
   setUnconfirmedDue,
   type UnconfirmedMembership,
-} from "../../store/federation/unconfirmed-memberships.ts";
-import { parsePdu } from "../../store/room/events.ts";
-import { findMembership } from "../../store/room/memberships.ts";
-import { isServerInRoom } from "../../store/room/room-servers.ts";
-import { findCurrentState } from "../../store/room/room-state.ts";
-import { completeTemplate } from "./handshake.ts";
+} from "../../../store/federation/unconfirmed-memberships.ts";
+import { parsePdu } from "../../../store/room/events.ts";
+import { findMembership } from "../../../store/room/memberships.ts";
+import { isServerInRoom } from "../../../store/room/room-servers.ts";
+import { findCurrentState } from "../../../store/room/room-state.ts";
+import { completeTemplate } from "../handshake.ts";
 import type { Joiner } from "./joiner.ts";
-import { recordOutOfBand, sendMemberEvent, signLeaveAfter } from "./knock-and-leave.ts";
+import { recordOutOfBand, sendMemberEvent, signLeaveAfter } from "../knock-and-leave.ts";
 
 /** The back-off from a server that does not answer equals the event's age, within these bounds. */
 const SHORTEST_WAIT_MS = 1000;

@@ -1,18 +1,18 @@
-import { JobRunner, type StepResult } from "../../core/jobs/runner.ts";
-import { actingFor, type Server } from "../../core/server/server.ts";
-import { JOIN_LIMITS } from "../../platform/limits/federation.ts";
-import { MatrixError, type Refusal, unavailable } from "../../protocol/errors.ts";
-import type { EventId } from "../../protocol/identifiers.ts";
+import { JobRunner, type StepResult } from "../../../core/jobs/runner.ts";
+import { actingFor, type Server } from "../../../core/server/server.ts";
+import { JOIN_LIMITS } from "../../../platform/limits/federation.ts";
+import { MatrixError, type Refusal, unavailable } from "../../../protocol/errors.ts";
+import type { EventId } from "../../../protocol/identifiers.ts";
 import {
   toClientError,
   type HandshakeRequest,
   isFinal,
   moreInformative,
   noServerKnown,
-} from "./handshake.ts";
+} from "../handshake.ts";
 import { JoinReplyStore } from "./join-reply-store.ts";
 import { type JoinProgress, takeJoinStep } from "./join-steps.ts";
-import { concludeJoin } from "./unconfirmed-memberships.ts";
+import { concludeJoin } from "../unconfirmed-memberships.ts";
 
 /**
  * `eventId` is undefined if another user's join came first, so that this join can now be made
@@ -112,7 +112,8 @@ export class Joiner {
     if (isFirstStep) this.#spent = { steps: 0, serversMet: 0 };
     const spent = this.#spent;
     spent.steps++;
-    if (progress) spent.serversMet += progress.serversMet - (before.progress?.serversMet ?? 0);
+    if (progress)
+      spent.serversMet += progress.storing.serversMet - (before.progress?.storing.serversMet ?? 0);
     const hasDoneEnough =
       spent.steps >= STEPS_PER_INVOCATION || spent.serversMet >= JOIN_LIMITS.newServersPerStep;
     return hasDoneEnough ? { ...result, waitMs: 0 } : result;
@@ -136,7 +137,7 @@ export class Joiner {
       ).refusal;
       return { state: { request: { ...request, via: isFinal(next) ? [] : others }, failure } };
     }
-    if (next.stage === "done") return { outcome: { eventId: next.event.id } };
+    if (next.isDone) return { outcome: { eventId: next.event.id } };
     return { state: { ...state, progress: next } };
   }
 }
