@@ -1,9 +1,9 @@
-// Fetches web pages and images for URL previews.
+// Fetches web pages, oEmbed and images for URL previews.
 import { withBuffer } from "../platform/byte-source.ts";
 import { RemoteError } from "./errors.ts";
 import { guardedFetch, type Sender } from "./outbound.ts";
 
-/** The timeout for fetching a page, and separately for fetching its image. */
+/** The timeout for each resource: a page, its oEmbed or its image. */
 const FETCH_TIMEOUT_MS = 10_000;
 
 /** What a web server had at a URL, or the start of it. */

@@ -1,17 +1,10 @@
 // https://ogp.me/
-import { decodeHTML, decodeHTMLAttribute } from "entities/decode";
+import { scanPage } from "./scan-page.ts";
 
 const MAX_PROPERTIES = 50;
-const MAX_PROPERTY_NAME_LENGTH = 64;
 const MAX_TEXT_LENGTH = 500;
-
-export interface PageSummary {
-  properties: Record<string, string>;
-  imageUrl: URL | undefined;
-}
-
-const WANTED_META_NAMES =
-  /^(?:og|article|profile):|^twitter:(?:title|description|image)|^description$/;
+/** Enough raw text for a whole value, even if most of it is indentation. */
+const RAW_TEXT_LENGTH = 20 * MAX_TEXT_LENGTH;
 
 /**
  * The properties that go to the client. Image, video and audio are left out: the server describes
@@ -19,28 +12,24 @@ const WANTED_META_NAMES =
  */
 const RETURNED_PROPERTIES = /^(?:og:(?!image|video|audio)|article:|profile:)/;
 
-/** Enough raw text for a whole value, even if most of it is indentation. */
-const RAW_TEXT_LENGTH = 20 * MAX_TEXT_LENGTH;
+/** What one source says about a link. */
+export interface Summary {
+  properties: Record<string, string>;
+  imageUrl?: URL;
+}
 
-/** A page's Open Graph properties, with its other metadata and its text to fill any gaps. */
-export async function summarisePage(html: string, url: URL): Promise<PageSummary> {
-  const { tags, title, prose, base } = await scan(html);
-  const firstOf = (...names: string[]): string | undefined =>
-    names.map((name) => tags.get(name)).find(Boolean);
-  const values = {
-    ...Object.fromEntries(
-      [...tags].filter(([name]) => RETURNED_PROPERTIES.test(name)).slice(0, MAX_PROPERTIES),
-    ),
-    "og:title": firstOf("og:title", "twitter:title") ?? title,
-    "og:description": firstOf("og:description", "twitter:description", "description") ?? prose,
-  };
-  const properties = Object.entries(values).map(([name, value]) => [name, tidy(value)] as const);
-  const image = firstOf("og:image", "og:image:url", "twitter:image", "twitter:image:src");
-  const baseUrl = URL.parse(base ?? "", url.href) ?? url;
-  return {
-    properties: Object.fromEntries(properties.filter(([, value]) => value !== "")),
-    imageUrl: (image && URL.parse(image, baseUrl.href)) || undefined,
-  };
+export interface PageSummary {
+  /** What the page's tags ask for. */
+  tagged: Summary;
+  /** What its content suggests. */
+  guessed: Summary;
+  oEmbedUrl?: URL;
+}
+
+/** Shortens each value, and leaves out those that are blank. */
+export function summaryOf(values: Record<string, string | undefined>, imageUrl?: URL): Summary {
+  const tidied = Object.entries(values).map(([name, value = ""]) => [name, tidy(value)] as const);
+  return { properties: Object.fromEntries(tidied.filter(([, value]) => value !== "")), imageUrl };
 }
 
 function tidy(text: string): string {
@@ -49,53 +38,35 @@ function tidy(text: string): string {
   return characters.length > MAX_TEXT_LENGTH ? `${kept}…` : kept;
 }
 
-interface Scanned {
-  tags: Map<string, string>;
-  title: string;
-  prose: string;
-  base: string | undefined;
-}
+/** Takes from `fallback` whatever `summary` lacks. */
+export const fillGaps = (summary: Summary, fallback: Summary | undefined): Summary => ({
+  properties: { ...fallback?.properties, ...summary.properties },
+  imageUrl: summary.imageUrl ?? fallback?.imageUrl,
+});
 
-/** HTMLRewriter hands over source text, so character references are decoded here. */
-async function scan(html: string): Promise<Scanned> {
-  const tags = new Map<string, string>();
-  const raw = { title: "", prose: "" };
-  const add = (part: keyof typeof raw, text: string): void => {
-    if (raw[part].length < RAW_TEXT_LENGTH) raw[part] += text;
+export const resolveLink = (link: string | undefined, base: URL): URL | undefined =>
+  (link && URL.parse(link, base.href)) || undefined;
+
+export async function summarisePage(html: string, url: URL): Promise<PageSummary> {
+  const page = await scanPage(html);
+  const base = resolveLink(page.base, url) ?? url;
+  const firstOf = (...names: string[]): string | undefined =>
+    names.map((name) => page.tags.get(name)).find(Boolean);
+  const tagged = {
+    ...Object.fromEntries(
+      [...page.tags].filter(([name]) => RETURNED_PROPERTIES.test(name)).slice(0, MAX_PROPERTIES),
+    ),
+    "og:title": firstOf("og:title", "twitter:title"),
+    "og:description": firstOf("og:description", "twitter:description", "description"),
   };
-  let base: string | undefined;
-  let titles = 0;
-  let inCode = false;
-  const rewriter = new HTMLRewriter()
-    .on("meta[content]", {
-      element(meta) {
-        const name = (meta.getAttribute("property") ?? meta.getAttribute("name"))?.toLowerCase();
-        if (!name || name.length > MAX_PROPERTY_NAME_LENGTH || !WANTED_META_NAMES.test(name))
-          return;
-        if (!tags.get(name)) tags.set(name, attribute(meta, "content"));
-      },
-    })
-    .on("base[href]", { element: (element) => void (base ??= attribute(element, "href")) })
-    // Later titles belong to inline SVG.
-    .on("title", {
-      element: () => void (titles += 1),
-      text: ({ text }) => add("title", titles === 1 ? text : ""),
-    })
-    .on("p script, p style", { text: () => void (inCode = true) })
-    .on("p, p br", { element: () => add("prose", " ") })
-    .on("p", {
-      text({ text }) {
-        if (!inCode) add("prose", text);
-        inCode = false;
-      },
-    });
-  // The parser gives up on markup that it finds ambiguous. What it had seen by then still counts.
-  await rewriter
-    .transform(new Response(html))
-    .arrayBuffer()
-    .catch(() => undefined);
-  return { tags, base, title: decodeHTML(raw.title), prose: decodeHTML(raw.prose) };
+  const image = firstOf("og:image", "og:image:url", "twitter:image", "twitter:image:src");
+  const guessed = {
+    "og:title": page.title || page.heading,
+    "og:description": page.paragraphs || page.other,
+  };
+  return {
+    tagged: summaryOf(tagged, resolveLink(image, base)),
+    guessed: summaryOf(guessed, resolveLink(page.picture, base)),
+    oEmbedUrl: resolveLink(page.oEmbed, base),
+  };
 }
-
-const attribute = (element: Element, name: string): string =>
-  decodeHTMLAttribute(element.getAttribute(name) ?? "").trim();

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import sharp from "sharp";
-import { beforeAll, expect, inject, test } from "vitest";
+import { beforeAll, describe, expect, inject, test } from "vitest";
 import { ok, type Server, startServer, type User } from "../../support/index.ts";
 import { Listener } from "../../support/peer/listener.ts";
 
@@ -30,6 +30,9 @@ function redirectTo(location: string): string {
 
 const preview = (url: string) => ok(alice.get(PREVIEW, { url }));
 const download = (mxc: string) => alice.get(`/_matrix/client/v1/media/download/${mxc.slice(6)}`);
+const serveJson = (body: object) => serve(JSON.stringify(body), "application/json");
+const oEmbedLink = (url: string) =>
+  `<link rel="alternate" type="application/json+oEmbed" href="${url}">`;
 const withImage = (url: string) =>
   `<title>Title</title><meta property="og:image" content="${url}">`;
 
@@ -91,6 +94,19 @@ test.for([
   ],
   [`<title>${"😀".repeat(600)}</title>`, `${"😀".repeat(500)}…`, undefined],
   [`<title>Long</title><!--${"x".repeat(2_100_000)}--><p>Unread</p>`, "Long", undefined],
+  [
+    "<svg><title>Icon</title></svg><h1> </h1><h2>One<br>two</h2><h1>Later</h1><p>Text",
+    "One two",
+    "Text",
+  ],
+  ["<title>Page</title><h1>Heading</h1>By Ann<p>Text</p><footer><p>Cookies", "Page", "Text"],
+  [
+    `<style>a {}</style><nav><h1>Menu</h1></nav>${"\n <i></i>".repeat(12_000)}
+     <div>One &amp; <b>t</b>wo</div><div hidden>No</div><ul><li>three<li>four</ul>`,
+    undefined,
+    "One & two three four",
+  ],
+  [`<h1>Busy</h1>${"<br>".repeat(50_000)}<p>Unread`, "Busy", undefined],
 ])("finds a title and a description in page %#", async ([html = "", title, description]) => {
   expect(await preview(serve(html))).toEqual({ "og:title": title, "og:description": description });
 });
@@ -119,6 +135,88 @@ test.for([
   expect(await preview(serve(bytes, type))).toEqual({ "og:title": title });
 });
 
+test.for([
+  `<nav><img src="logo.png"></nav><img src="pixel.png" width="1" height="1"><img><img src="a.svg?2">
+   <img src="data:image/png;base64,AAAA"><img src="picture.png" width="50%"><img src="later.png">`,
+  '<img src="logo.png"><main><aside><img src="advert.png"></aside><img src="picture.png"></main>',
+  '<img src="first.png"><meta name="twitter:image" content="picture.png">',
+])("finds the picture in page %#", async (html) => {
+  expect(await preview(serve(html))).toMatchObject({ "og:image:width": 279 });
+});
+
+describe("oEmbed", () => {
+  const VIDEO = {
+    type: "video",
+    title: "Tom &amp; Jerry",
+    author_name: null,
+    provider_name: "Site",
+    thumbnail_url: "picture.png",
+    html: '<iframe src="https://site.example/player"><p>No frames</p></iframe>',
+  };
+
+  test("fills in for a page's tags, ahead of its content", async () => {
+    const link = oEmbedLink(`${serveJson(VIDEO)}?a=1&amp;b=2`);
+    expect(await preview(serve(`<title>Page</title>${link}<p>Text<img src="logo.png">`))).toEqual({
+      "og:title": "Tom & Jerry",
+      "og:description": "Text",
+      "og:site_name": "Site",
+      "og:image": expect.stringMatching(/^mxc:/),
+      "og:image:type": "image/png",
+      "og:image:width": 279,
+      "og:image:height": 129,
+      "matrix:image:size": picture.length,
+    });
+    expect(site.received.at(-2)?.uri).toMatch(/\?a=1&b=2$/);
+
+    const tag = '<meta property="og:title" content="Tagged">';
+    const photo = oEmbedLink(serveJson({ type: "photo", title: "Photo", url: "picture.png" }));
+    expect(await preview(serve(tag + photo))).toMatchObject({
+      "og:title": "Tagged",
+      "og:image:width": 279,
+    });
+
+    await preview(serve(tag + withImage("picture.png") + oEmbedLink("/needless")));
+    expect(site.requestsTo("/needless")).toEqual([]);
+  });
+
+  test("is passed over if it is missing, malformed or too large", async () => {
+    for (const url of [
+      `${SITE}/missing.json`,
+      serve("<oembed/>", "text/xml"),
+      serveJson({ title: "Not found" }),
+      serveJson({ ...VIDEO, html: "x".repeat(100_000) }),
+      "data:application/json,{}",
+    ]) {
+      const page = serve(`<title>Title</title>${oEmbedLink(url)}`);
+      expect(await preview(page)).toEqual({ "og:title": "Title" });
+    }
+  });
+
+  test.for([
+    ["https://youtu.be/abc?t=1", "www.youtube.com"],
+    ["https://m.youtube.com/watch?v=abc&list=d", "www.youtube.com"],
+    ["https://twitter.com/ann/status/1", "publish.x.com"],
+    ["https://old.reddit.com/r/cats/comments/abc/a_cat/", "www.reddit.com"],
+    ["https://www.tiktok.com/@ann.b/video/1", "www.tiktok.com"],
+  ] as const)("of %s comes from %s", async ([url, provider]) => {
+    await server.cutOff("*");
+    await server.standIn(provider, site);
+    const html = '<blockquote><p>A &lt;b&gt; <a href="/a">cat</a></p>Ann</blockquote><script>a()</script>';
+    serve(JSON.stringify({ type: "rich", author_name: "Ann", html }), "application/json", "/oembed");
+
+    expect(await preview(url)).toEqual({ "og:title": "Ann", "og:description": "A <b> cat" });
+    expect(site.received.at(-1)?.uri).toBe(`/oembed?url=${encodeURIComponent(url)}&format=json`);
+  });
+
+  test("gives way to the page if its provider refuses", async () => {
+    await server.cutOff("*");
+    await server.standIn("www.youtube.com", site);
+    site.on("GET", "/oembed", () => new Response("Private video", { status: 401 }));
+    serve("<title>Page</title>", "text/html", "/watch");
+    expect(await preview("https://www.youtube.com/watch?v=a")).toEqual({ "og:title": "Page" });
+  });
+});
+
 test("previews an image as itself, and any other file as nothing", async () => {
   const image = await preview(serve(picture, "application/octet-stream"));
   expect(image).toMatchObject({ "og:image:type": "image/png", "og:image:width": 279 });
@@ -137,13 +235,20 @@ test("leaves out an image that is missing, too large, broken or not a bitmap", a
   }
 });
 
-test("reaches no private address, whether directly, by a redirect or for an image", async () => {
+test("reaches no private address, whether directly, by a redirect, for an image or for oEmbed", async () => {
   serve("<title>Secret</title>", "text/html", "/private");
   const hidden = `${site.url}/private`;
   for (const url of [hidden, redirectTo(redirectTo(hidden))]) {
     expect(await alice.get(PREVIEW, { url })).toBeRefused(502, "M_UNKNOWN");
   }
-  expect(await preview(serve(withImage(hidden)))).toEqual({ "og:title": "Title" });
+  for (const html of [
+    withImage(hidden),
+    `<title>Title</title><img src="${hidden}">`,
+    `<title>Title</title>${oEmbedLink(hidden)}`,
+    oEmbedLink(serveJson({ type: "link", title: "Title", thumbnail_url: hidden })),
+  ]) {
+    expect(await preview(serve(html))).toEqual({ "og:title": "Title" });
+  }
   expect(site.requestsTo("/private")).toEqual([]);
 });
 

@@ -16,7 +16,8 @@ import {
 import * as tokens from "../../../src/core/timeline/tokens.ts";
 import { parseLoginName, parseNewUsername } from "../../../src/features/auth/usernames.ts";
 import { parsePart } from "../../../src/features/federation/outliers.ts";
-import { summarisePage } from "../../../src/features/media/open-graph.ts";
+import { summariseOEmbed } from "../../../src/features/media/oembed.ts";
+import { summarisePage, type Summary } from "../../../src/features/media/open-graph.ts";
 import { decodePage } from "../../../src/features/media/preview-charset.ts";
 import { findBrokenRule } from "../../../src/features/oauth/redirect-uris.ts";
 import { parseScope } from "../../../src/features/oauth/scope.ts";
@@ -72,7 +73,14 @@ namespaces:
 `;
 
 const PAGE = `<meta charset="utf-8"><base href="/a/"><title>A &amp; B</title>
-<meta property="og:image" content="b.png"><meta property="og:site_name" content="Site"><p>Text<br></p>`;
+<meta property="og:image" content="b.png"><meta property="og:site_name" content="Site"><p>Text<br></p>
+<link type="application/json+oembed" href="c"><main><h1>Head</h1><img src="d.png" width="99"></main>`;
+
+function expectShortText(summary: Summary | undefined) {
+  for (const value of Object.values(summary?.properties ?? {})) {
+    expect(value.isWellFormed() && Array.from(value).length <= 501).toBe(true);
+  }
+}
 
 const asHeader = (text: string) => text.replaceAll(/[^ -~]/g, "");
 
@@ -242,12 +250,15 @@ const PARSERS: Record<string, Parser> = {
   "page to preview": {
     async parse(text) {
       const html = decodePage({ bytes: Buffer.from(text), contentType: "text/html" } as never);
-      const { properties } = await summarisePage(html, new URL("https://a.invalid/"));
-      for (const value of Object.values(properties)) {
-        expect(value.isWellFormed() && Array.from(value).length <= 501).toBe(true);
-      }
+      const { tagged, guessed } = await summarisePage(html, new URL("https://a.invalid/"));
+      expectShortText(tagged);
+      expectShortText(guessed);
     },
     examples: [PAGE],
+  },
+  "oEmbed to preview": {
+    parse: async (text) => expectShortText(await summariseOEmbed(text, new URL("https://a.invalid/"))),
+    examples: ['{"type":"rich","title":"A &amp; B","thumbnail_url":"b.png","html":"<p>Text</p>"}'],
   },
   "bridge's pattern": {
     parse(text) {
