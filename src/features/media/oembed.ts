@@ -7,7 +7,8 @@ import { scanPage } from "./scan-page.ts";
 /** Sites whose pages may tell a server nothing, or turn it away. `links` matches a host and path. */
 const PROVIDERS = [
   {
-    links: /^(?:(?:www\.|m\.|music\.)?youtube\.com\/(?:watch$|playlist$|shorts\/|live\/)|youtu\.be\/.)/,
+    links:
+      /^(?:(?:www\.|m\.|music\.)?youtube\.com\/(?:watch$|playlist$|shorts\/|live\/)|youtu\.be\/.)/,
     endpoint: "https://www.youtube.com/oembed",
   },
   {

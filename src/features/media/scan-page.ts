@@ -125,7 +125,9 @@ function collectText(rewriter: HTMLRewriter): PageText {
 
 /** A preview's image must be a bitmap at a URL of its own. */
 function isPicture(image: Element): boolean {
-  const sides = ["width", "height"].map((side) => /^(\d+)(?:px)?$/.exec(attribute(image, side))?.[1]);
+  const sides = ["width", "height"].map(
+    (side) => /^(\d+)(?:px)?$/.exec(attribute(image, side))?.[1],
+  );
   if (sides.some((side) => Number(side) < MIN_PICTURE_SIDE)) return false;
   return !/^$|^data:|\.svg(?:$|[?#])/i.test(attribute(image, "src"));
 }

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { get, type IncomingMessage } from "node:http";
-import { describe, expect, test } from "vitest";
-import { ok, slow, startServer, useServer } from "../../support/index.ts";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { type Json, ok, slow, startServer, useServer } from "../../support/index.ts";
 
 const MSC4108 = "/_matrix/client/unstable/org.matrix.msc4108/rendezvous";
 const MSC4388 = "/_matrix/client/unstable/io.element.msc4388/rendezvous";
@@ -71,6 +71,25 @@ describe("MSC4108", () => {
 
     expect((await server.anonymous.delete(url)).status).toBe(204);
     expect(await poll(url)).toBeRefused(404, "M_NOT_FOUND");
+  });
+
+  test("matrix-js-sdk offers QR sign-in, and passes messages both ways", slow, async () => {
+    const { createClient } = await import("matrix-js-sdk");
+    const sdk = await import("matrix-js-sdk/lib/rendezvous/index.js");
+    const { logger } = await import("matrix-js-sdk/lib/logger.js");
+    (logger as Json).disableAll();
+    const client = createClient({ baseUrl: server.url });
+    expect(await sdk.isSignInWithQRAvailable(client)).toBe(true);
+
+    const shower = new sdk.MSC4108RendezvousSession({ client });
+    onTestFinished(() => shower.close());
+    await shower.send("");
+    const scanner = new sdk.MSC4108RendezvousSession({ url: shower.url! });
+    await scanner.send("Hello");
+    expect(await shower.receive()).toBe("Hello");
+    const answer = scanner.receive();
+    await shower.send("Hi");
+    expect(await answer).toBe("Hi");
   });
 
   test("of two writes at once, one wins and the other learns the ETag", async () => {

@@ -201,8 +201,13 @@ describe("oEmbed", () => {
   ] as const)("of %s comes from %s", async ([url, provider]) => {
     await server.cutOff("*");
     await server.standIn(provider, site);
-    const html = '<blockquote><p>A &lt;b&gt; <a href="/a">cat</a></p>Ann</blockquote><script>a()</script>';
-    serve(JSON.stringify({ type: "rich", author_name: "Ann", html }), "application/json", "/oembed");
+    const html =
+      '<blockquote><p>A &lt;b&gt; <a href="/a">cat</a></p>Ann</blockquote><script>a()</script>';
+    serve(
+      JSON.stringify({ type: "rich", author_name: "Ann", html }),
+      "application/json",
+      "/oembed",
+    );
 
     expect(await preview(url)).toEqual({ "og:title": "Ann", "og:description": "A <b> cat" });
     expect(site.received.at(-1)?.uri).toBe(`/oembed?url=${encodeURIComponent(url)}&format=json`);

@@ -257,7 +257,8 @@ const PARSERS: Record<string, Parser> = {
     examples: [PAGE],
   },
   "oEmbed to preview": {
-    parse: async (text) => expectShortText(await summariseOEmbed(text, new URL("https://a.invalid/"))),
+    parse: async (text) =>
+      expectShortText(await summariseOEmbed(text, new URL("https://a.invalid/"))),
     examples: ['{"type":"rich","title":"A &amp; B","thumbnail_url":"b.png","html":"<p>Text</p>"}'],
   },
   "bridge's pattern": {

@@ -12,6 +12,14 @@ export const OAUTH: Tailors = [
       };
     },
   ],
+  [
+    /msc4388\/rendezvous\//,
+    async ({ server }) => {
+      const created = "/_matrix/client/unstable/io.element.msc4388/rendezvous";
+      const { id, sequence_token } = (await server.anonymous.post(created, { data: "" })).body;
+      return { params: { sessionId: id }, body: { sequence_token } };
+    },
+  ],
   [/oauth\/register/, ({ site }) => ({ body: { ...METADATA, ...site } })],
   [
     /oauth\/authorize/,
