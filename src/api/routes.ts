@@ -126,6 +126,7 @@ import { userPages } from "./pages/admin/user.tsx";
 import { usersPages } from "./pages/admin/users.tsx";
 import { authFallbackPages } from "./pages/auth/auth-fallback.tsx";
 import { confirmationPages } from "./pages/auth/confirm-email.tsx";
+import { unsubscribePages } from "./pages/auth/unsubscribe.tsx";
 import { forgottenPasswordPages } from "./pages/auth/forgot-password.tsx";
 import { loginFallbackPages } from "./pages/auth/login-fallback.tsx";
 import { signInPages } from "./pages/auth/sign-in.tsx";
@@ -278,6 +279,7 @@ export const ROUTES: readonly Route[] = [
   ...usersPages,
   ...authFallbackPages,
   ...confirmationPages,
+  ...unsubscribePages,
   ...forgottenPasswordPages,
   ...loginFallbackPages,
   ...signInPages,

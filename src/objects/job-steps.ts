@@ -25,6 +25,7 @@ import { finishErasures } from "../features/operations/finish-erasures.ts";
 import { indexFiles, indexFilesJob } from "../features/operations/index-files.ts";
 import { moveHistory } from "../core/segments/move-history.ts";
 import { recover } from "../features/operations/recovery.ts";
+import { sendEmails, sendEmailsJob } from "../features/push/send-emails.ts";
 import { autoJoin } from "../features/rooms/auto-join.ts";
 import { removeGuestsJob } from "../features/rooms/guest-access.ts";
 import { leaveAllRooms } from "../features/rooms/leave-all-rooms.ts";
@@ -77,6 +78,7 @@ const STEPS = new Map([
   entry(removeGuestsJob, removeGuests),
   entry(removeProbeJob, removeProbe),
   entry(ringAlarmsJob, ringAlarms),
+  entry(sendEmailsJob, sendEmails),
   entry(snapshotsJob, keepSnapshots),
   entry(spreadProfileJob, spreadProfile),
   entry(wakeSyncsJob, wakeSyncs),

@@ -12,6 +12,7 @@ interface Mailer {
 export interface EmailContent {
   subject: string;
   text: string;
+  headers?: Record<string, string>;
 }
 
 export const canSendEmail = ({ env, settings }: Mailer): boolean =>

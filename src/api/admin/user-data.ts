@@ -3,14 +3,13 @@
 import * as z from "zod";
 import type { Server } from "../../core/server/server.ts";
 import { requireAccount } from "../../features/moderation/users.ts";
-import { presentPusher } from "../../features/push/set-pusher.ts";
+import { presentPushers } from "../../features/push/set-pusher.ts";
 import { withPushRules } from "../../features/users/account-data.ts";
 import {
   countJoinedRooms,
   countSentInvites,
   listMemberships,
 } from "../../store/moderation/user-activity.ts";
-import { listPushers } from "../../store/push/pushers.ts";
 import { listJoinedRooms } from "../../store/room/shared-rooms.ts";
 import { type AccountDataEvent, listAccountData } from "../../store/users/account-data.ts";
 import type { Account } from "../../store/users/user-views.ts";
@@ -61,9 +60,9 @@ export const userDataRoutes = [
     }),
   ),
 
-  accountRoute("/_synapse/admin/v1/users/:userId/pushers", async ({ db }, { userKey }) => {
-    const pushers = await db.run(listPushers(userKey));
-    return { pushers: pushers.map(presentPusher), total: pushers.length };
+  accountRoute("/_synapse/admin/v1/users/:userId/pushers", async (server, { userKey }) => {
+    const pushers = await presentPushers(server, userKey);
+    return { pushers, total: pushers.length };
   }),
 
   accountRoute(

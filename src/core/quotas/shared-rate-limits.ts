@@ -4,6 +4,12 @@ import { limitExceeded } from "../../protocol/errors.ts";
 import { takeFromBuckets } from "../../store/server/guesses.ts";
 import { isRateLimited, type Server } from "../server/server.ts";
 
+/** Returns how long to wait, or 0 if the action may go ahead and has been counted. */
+const take = async (server: Server, subject: string, rate: Rate): Promise<number> =>
+  isRateLimited(server)
+    ? server.db.run(takeFromBuckets([{ subjectHash: digest(subject), rate }]))
+    : 0;
+
 /**
  * Applies a rate limit that is counted in D1, and so shared by all isolates. It is for actions that
  * are costly or reach other people.
@@ -13,7 +19,13 @@ export async function applySharedRateLimit(
   subject: string,
   rate: Rate,
 ): Promise<void> {
-  if (!isRateLimited(server)) return;
-  const wait = await server.db.run(takeFromBuckets([{ subjectHash: digest(subject), rate }]));
+  const wait = await take(server, subject, rate);
   if (wait > 0) throw limitExceeded(wait);
 }
+
+/** The same, for an action that is left undone with no error. */
+export const isWithinSharedRateLimit = async (
+  server: Server,
+  subject: string,
+  rate: Rate,
+): Promise<boolean> => (await take(server, subject, rate)) === 0;

@@ -1,6 +1,9 @@
 // Validates email addresses by sending links, for registration, adding a 3PID and password resets.
 // https://spec.matrix.org/v1.19/client-server-api/#adding-account-administrative-contact-information
-import { applySharedRateLimit } from "../../core/quotas/shared-rate-limits.ts";
+import {
+  applySharedRateLimit,
+  isWithinSharedRateLimit,
+} from "../../core/quotas/shared-rate-limits.ts";
 import { isLocked } from "../../core/requester/restrictions.ts";
 import type { Server } from "../../core/server/server.ts";
 import { THREEPID_LIMITS } from "../../platform/limits/accounts.ts";
@@ -10,7 +13,7 @@ import { digest } from "../../platform/secrets.ts";
 import {
   forbidden,
   invalidParam,
-  MatrixError,
+  type MatrixError,
   matrixError,
   notFound,
 } from "../../protocol/errors.ts";
@@ -138,13 +141,7 @@ const mailboxOf = (address: string): string => address.replace(/\+.*@/, "@");
  * error would reveal whether the address has an account.
  */
 const maySendDeclineEmail = (server: Server): Promise<boolean> =>
-  applySharedRateLimit(server, "email-declining", EMAILS_PER_SERVER).then(
-    () => true,
-    (error: unknown) => {
-      if (error instanceof MatrixError && error.refusal.status === 429) return false;
-      throw error;
-    },
-  );
+  isWithinSharedRateLimit(server, "email-declining", EMAILS_PER_SERVER);
 
 export async function requireLink(server: Server, token: string): Promise<EmailLink> {
   const link = await server.db.run(findLink(digest(token)));

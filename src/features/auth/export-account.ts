@@ -11,6 +11,7 @@ import {
 import { formatMxc } from "../../protocol/media.ts";
 import { listAddresses } from "../../store/auth/email-addresses.ts";
 import { findCurrentBackup } from "../../store/e2ee/key-backups.ts";
+import { listEmailPushers } from "../../store/push/email-pushers.ts";
 import { listPushers } from "../../store/push/pushers.ts";
 import { type OwnFile, scanOwnFiles, scanOwnRooms } from "../../store/rooms/export-lists.ts";
 import { listAccountData } from "../../store/users/account-data.ts";
@@ -61,14 +62,16 @@ async function* inSteps<Task>(
 }
 
 async function describeAccount({ db }: Server, { userId, userKey }: LocalUser): Promise<object> {
-  const { account, profile, addresses, identities, devices, pushers } = await db.batch({
-    account: findAccount(userId),
-    profile: findProfile(userId),
-    addresses: listAddresses(userKey),
-    identities: listIdentitiesOf(userId),
-    devices: listDevices(userKey),
-    pushers: listPushers(userKey),
-  });
+  const { account, profile, addresses, identities, devices, pushers, emailPushers } =
+    await db.batch({
+      account: findAccount(userId),
+      profile: findProfile(userId),
+      addresses: listAddresses(userKey),
+      identities: listIdentitiesOf(userId),
+      devices: listDevices(userKey),
+      pushers: listPushers(userKey),
+      emailPushers: listEmailPushers(userKey),
+    });
   return {
     user_id: userId,
     created_ts: account?.createdAt,
@@ -82,7 +85,7 @@ async function describeAccount({ db }: Server, { userId, userKey }: LocalUser): 
       last_seen_ip: device.lastSeenAddress,
     })),
     // A push key would let its holder send notifications to the device.
-    pushers: pushers.map((pusher) => ({
+    pushers: [...pushers, ...emailPushers].map((pusher) => ({
       app_id: pusher.appId,
       app_display_name: pusher.appDisplayName,
       device_display_name: pusher.deviceDisplayName,

@@ -12,6 +12,7 @@ import { startExpiryIfDue } from "../moderation/expire-messages.ts";
 import { freeSpace } from "../moderation/pack-events.ts";
 import { resumeHistoryPurges } from "../moderation/purge-history.ts";
 import { forgetOldPurges, resumePurges } from "../moderation/start-purge.ts";
+import { startEmailsIfDue } from "../push/send-emails.ts";
 import { rearmDelays } from "../rooms/delayed-event-alarm.ts";
 import { updateIndex } from "../search/update-index.ts";
 import { recordActivity } from "./activity.ts";
@@ -52,6 +53,8 @@ export const TASKS: Record<string, Task> = {
   "notices to admins": tellAdmins,
   "stream mark": ({ db }) =>
     db.run(markStream(Date.now(), Date.now() - UPKEEP_LIMITS.keptForAbsentClientsMs)),
+  // After the stream mark, up to which it looks.
+  "emails about missed events": startEmailsIfDue,
   "old server keys": queueOldKeysForEviction,
   "delay alarms": rearmDelays,
   "loose media": sweepMedia,

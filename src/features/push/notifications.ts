@@ -30,7 +30,7 @@ export async function listNotifications(
   const found = await findNotifications(db, viewer.userKey, {
     upTo,
     limit: limit + 1,
-    onlyHighlights,
+    only: onlyHighlights ? "highlights" : undefined,
   });
   const { taken, hasMore } = await db.run(viewNotifications(viewer, found, limit));
   const last = hasMore ? taken.at(-1) : undefined;

@@ -22,7 +22,7 @@ export interface Push {
 export function buildPush(pusher: Pusher, unread: number, event: PushedEvent | undefined): Push {
   const { url, ...data } = parseJsonObject(pusher.data);
   const { tweaks, ...fields } = event
-    ? describe(event, { idOnly: data.format === "event_id_only" })
+    ? describeEvent(event, { idOnly: data.format === "event_id_only" })
     : { prio: "low", tweaks: undefined };
   const device = {
     app_id: pusher.appId,
@@ -37,7 +37,7 @@ export function buildPush(pusher: Pusher, unread: number, event: PushedEvent | u
   };
 }
 
-function describe(event: PushedEvent, { idOnly }: { idOnly: boolean }): JsonObject {
+export function describeEvent(event: PushedEvent, { idOnly }: { idOnly: boolean }): JsonObject {
   const { type, sender, state_key: stateKey, content } = parsePdu(event.json);
   const tweaks = tweaksOf(parseJson(event.actions) as Json[]);
   // Only the client can tell whether an encrypted event is a mention or a call.

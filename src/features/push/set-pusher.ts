@@ -9,16 +9,26 @@ import type { Server } from "../../core/server/server.ts";
 import { objectStub } from "../../platform/bindings.ts";
 import { PUSHER_LIMITS } from "../../platform/limits/delivery.ts";
 import { randomToken } from "../../platform/random.ts";
-import { invalidParam } from "../../protocol/errors.ts";
+import { invalidParam, matrixError } from "../../protocol/errors.ts";
 import { type JsonObject, parseJson } from "../../protocol/json.ts";
+import { canonicalEmail } from "../../protocol/third-party.ts";
 import { isPrivateHost } from "../../remote/addresses.ts";
+import { canSendEmail } from "../../remote/email.ts";
 import { guardToken } from "../../store/auth/access-tokens.ts";
 import { violates } from "../../store/database/database.ts";
 import { known } from "../../store/database/sql.ts";
 import {
+  deleteEmailPusher,
+  EMAIL_APP_ID,
+  type EmailPusherRequest,
+  listEmailPushers,
+  putEmailPusher,
+} from "../../store/push/email-pushers.ts";
+import {
   deleteOthersPushers,
-  type ListedPusher,
+  deletePusher,
   listPushers,
+  type PusherAddress,
   type PusherSettings,
   putPusher,
 } from "../../store/push/pushers.ts";
@@ -71,6 +81,31 @@ export async function setPusher(
   await (earlier.data === pusher.data ? outbox.retrySooner() : outbox.resetBackOff());
 }
 
+export async function setEmailPusher(
+  server: Server,
+  userKey: number,
+  request: EmailPusherRequest,
+): Promise<void> {
+  if (!canSendEmail(server)) throw invalidParam("This server cannot send email");
+  if (request.appId !== EMAIL_APP_ID) throw invalidParam(`app_id must be ${EMAIL_APP_ID}`);
+  const pusher = { ...request, pushkey: canonicalEmail(request.pushkey) };
+  if (await server.db.run(putEmailPusher(userKey, pusher, randomToken(24)))) return;
+  throw matrixError(400, "M_THREEPID_NOT_FOUND", "Add that email address to your account first");
+}
+
+export async function removePusher(
+  { db }: Server,
+  userKey: number,
+  address: PusherAddress,
+): Promise<void> {
+  await db.batch([
+    deletePusher(userKey, address),
+    address.appId === EMAIL_APP_ID
+      ? deleteEmailPusher(userKey, canonicalEmail(address.pushkey))
+      : known(0),
+  ]);
+}
+
 /** Checks a push gateway's URL. With ALLOW_PRIVATE_ADDRESSES, it may be private and plain HTTP. */
 function checkGatewayUrl({ settings }: Server, text: string): void {
   const url = URL.parse(text);
@@ -83,9 +118,17 @@ function checkGatewayUrl({ settings }: Server, text: string): void {
   if (!allowsPrivate && isPrivateHost(url)) throw invalidParam("data.url must be a public address");
 }
 
-/** A pusher as its user and an admin are shown it. */
-export const presentPusher = (pusher: ListedPusher): object => ({
-  kind: "http",
+/** A user's pushers, as they and an admin are shown them. */
+export async function presentPushers({ db }: Server, userKey: number): Promise<object[]> {
+  const [http, email] = await db.batch([listPushers(userKey), listEmailPushers(userKey)]);
+  return [
+    ...http.map((pusher) => present("http", pusher)),
+    ...email.map((pusher) => present("email", pusher)),
+  ];
+}
+
+const present = (kind: string, pusher: PusherSettings & { deviceId?: string }): object => ({
+  kind,
   app_id: pusher.appId,
   pushkey: pusher.pushkey,
   app_display_name: pusher.appDisplayName,

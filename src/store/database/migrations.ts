@@ -53,6 +53,7 @@ import stickyEvents from "../../../migrations/0052_sticky_events.sql";
 import threadSubscriptions from "../../../migrations/0053_thread_subscriptions.sql";
 import delegatedLeaves from "../../../migrations/0054_delegated_leaves.sql";
 import profileChanges from "../../../migrations/0055_profile_changes.sql";
+import emailPushers from "../../../migrations/0056_email_pushers.sql";
 import { type Database, DatabaseError, violates } from "./database.ts";
 import { type Query, Sql, sql, together } from "./sql.ts";
 
@@ -112,6 +113,7 @@ export const MIGRATIONS: Record<string, string> = {
   "0053_thread_subscriptions.sql": threadSubscriptions,
   "0054_delegated_leaves.sql": delegatedLeaves,
   "0055_profile_changes.sql": profileChanges,
+  "0056_email_pushers.sql": emailPushers,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

@@ -1,8 +1,8 @@
-// Reads pages for `GET /notifications`: a user's notifications since they joined each room, and
-// their pending invites.
+// Finds, for `GET /notifications` and for email, a user's notifications since they joined each room,
+// and their pending invites.
 import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
 import type { Database } from "../database/database.ts";
-import { each, known, type Query, sql } from "../database/sql.ts";
+import { each, known, type Query, type Sql, sql } from "../database/sql.ts";
 import { type EventView, viewColumns, type Viewer } from "../timeline/event-views.ts";
 import { fillInFirst } from "../timeline/moved-json.ts";
 import { type Budgeted, takePage, withinBudget } from "../timeline/page-budget.ts";
@@ -12,7 +12,10 @@ import { readPosition } from "./read-positions.ts";
 interface Choices {
   upTo: number;
   limit: number;
-  onlyHighlights: boolean;
+  /** `missed` means unread highlights, and invites. */
+  only: "highlights" | "missed" | undefined;
+  /** The stream position after which to look. */
+  after?: number;
 }
 
 interface Step {
@@ -28,12 +31,23 @@ const ROWS_PER_STEP = 4 * NOTIFICATIONS_EXAMINED + 500;
 /** Examines the user's rooms from a room key on, for notifications after a stream position. */
 function examineRooms(
   userKey: number,
-  { upTo, limit, onlyHighlights }: Choices,
+  { upTo, limit, only }: Choices,
   { fromRoom, after }: { fromRoom: number; after: number },
 ): Query<Step | undefined> {
   const rooms = sql`memberships WHERE user_key = ${userKey} AND room_key >= ${fromRoom} ORDER BY room_key`;
   const roomsPerStep = PAGE_LIMITS.rowsScanned / 5;
   const own = outcomeFor(userKey, sql`n`);
+  const readIn = (threadId: Sql): Sql => readPosition(userKey, sql`n.room_key`, threadId);
+  const isWanted = {
+    all: sql`own != 0`,
+    highlights: sql`own < 0`,
+    missed: sql`iif(invited, own != 0,
+      own < 0 AND n.position > max(${readIn(sql`''`)}, ${readIn(sql`n.thread_id`)}))`,
+  }[only ?? "all"];
+  const isWantedKind =
+    only === "missed"
+      ? sql`(kind.highlights_anyone OR room.membership = 'invite')`
+      : sql`kind.highlights_anyone >= ${only === "highlights"}`;
   return sql`
     WITH examined AS MATERIALIZED (
       SELECT n.room_key, n.position, n.thread_id, n.sender_key, n.outcome, ${own} AS own,
@@ -47,12 +61,12 @@ function examineRooms(
             AND position > max(${after}, iif(room.membership = 'join', room.joined_since, room.position - 1))
             AND position <= iif(room.membership = 'join', ${upTo}, min(${upTo}, room.position))
           ORDER BY position DESC LIMIT ${NOTIFICATIONS_EXAMINED})
-      WHERE room.membership IN ('join', 'invite') AND kind.highlights_anyone >= ${onlyHighlights}
+      WHERE room.membership IN ('join', 'invite') AND ${isWantedKind}
       LIMIT ${ROWS_PER_STEP})
     SELECT (
         SELECT json_group_array(position) FROM (
           SELECT position FROM (SELECT * FROM examined ORDER BY position DESC LIMIT -1) AS n
-          WHERE ${onlyHighlights ? sql`own < 0` : sql`own != 0`} AND ${isShownTo(userKey, sql`invited`)}
+          WHERE ${isWanted} AND ${isShownTo(userKey, sql`invited`)}
           LIMIT ${limit})) AS found,
       coalesce(
         (SELECT iif(count(*) = ${ROWS_PER_STEP}, max(room_key), NULL) FROM examined),
@@ -71,7 +85,7 @@ export async function findNotifications(
   let latest: number[] = [];
   let fromRoom: number | undefined = 0;
   while (fromRoom !== undefined) {
-    const after = latest[choices.limit - 1] ?? 0;
+    const after = latest[choices.limit - 1] ?? choices.after ?? 0;
     const step: Step | undefined = await db.run(
       examineRooms(userKey, choices, { fromRoom, after }),
     );

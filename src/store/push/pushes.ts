@@ -82,7 +82,12 @@ export interface PushedEvent {
  * Finds the event, if it was for the user's pushers and they have not since read it, lost sight of
  * it or left the room.
  */
-function findPushedEvent(userKey: number, eventId: EventId): Query<PushedEvent | undefined> {
+export function findPushedEvent(
+  userKey: number,
+  which: { eventId: EventId } | { position: number },
+): Query<PushedEvent | undefined> {
+  const isIt =
+    "eventId" in which ? sql`e.event_id = ${which.eventId}` : sql`e.event_key = ${which.position}`;
   const readIn = (threadId: Sql): Sql => readPosition(userKey, sql`e.room_key`, threadId);
   const stateEvent = (type: string, stateKey: Sql): Sql => sql`json((
     SELECT ${jsonOf(sql`s.event_key`)} FROM room_state AS s
@@ -103,7 +108,7 @@ function findPushedEvent(userKey: number, eventId: EventId): Query<PushedEvent |
     CROSS JOIN memberships AS m ON m.user_key = ${userKey} AND m.room_key = e.room_key
     CROSS JOIN notifications AS n
       ON n.room_key = e.room_key AND ${ANY_KIND} AND n.position = e.event_key
-    WHERE e.event_id = ${eventId} AND ${pushOutcomeFor(userKey, sql`n`)} != 0
+    WHERE ${isIt} AND ${pushOutcomeFor(userKey, sql`n`)} != 0
       AND iif(m.membership = 'join',
         n.position > max(m.joined_since, ${readIn(sql`''`)}, ${readIn(sql`n.thread_id`)}),
         m.membership = 'invite' AND m.event_key = e.event_key)
@@ -111,7 +116,7 @@ function findPushedEvent(userKey: number, eventId: EventId): Query<PushedEvent |
     .all<Omit<PushedEvent, "eventId"> & { id: EventId }>()
     .andThen(async (found, db) => {
       const [event] = await fillInReadable(db, found);
-      return event && { ...event, eventId };
+      return event && { ...event, eventId: event.id };
     });
 }
 
@@ -174,7 +179,7 @@ export const readPushDetails = (pushes: readonly DuePush[]): Query<PushDetails[]
       pushes.map(({ pusherId, userKey, eventId }) =>
         together({
           pusher: findPusher(pusherId),
-          event: eventId ? findPushedEvent(userKey, eventId) : known(undefined),
+          event: eventId ? findPushedEvent(userKey, { eventId }) : known(undefined),
           badge: countBadge(userKey, { sharedBy: pushes.length }),
         }),
       ),

@@ -308,6 +308,8 @@ export const PUBLIC = new Set([
   // These need a link from an email, or an identity server's signature.
   "GET /account/email/confirm",
   "POST /account/email/confirm",
+  "GET /account/email/unsubscribe",
+  "POST /account/email/unsubscribe",
   "POST /_matrix/client/v3/account/password",
   "PUT /_matrix/federation/v1/3pid/onbind",
   "POST /_matrix/federation/v1/3pid/onbind",

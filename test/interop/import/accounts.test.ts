@@ -85,6 +85,11 @@ const signingIn: Part = async ({ site, anyone, admin, register, write }) => {
     { auth_provider: "saml", external_id: "a2" },
   ];
   await admin.call("PUT", `${ADMIN}/v2/users/${ann.userId}`, { threepids, external_ids });
+  // This Synapse sends no email, so it would refuse to make these.
+  await write(`INSERT INTO pushers (id, user_name, profile_tag, kind, app_id, app_display_name,
+      device_display_name, pushkey, ts, data, last_stream_ordering)
+    VALUES (9001, '${ann.userId}', '', 'email', 'm.email', 'Email', 'Ann', 'Ann@example.org', 1, '{}', 0),
+      (9002, '${wordy.userId}', '', 'email', 'm.email', 'Email', 'Ann', 'ann@example.org', 2, '{}', 0)`);
   await ann.call("PUT", `/profile/${ann.userId}/m.tz`, { "m.tz": "Europe/Oslo" });
   const isSame = await unchanged(() => ann.call("GET", `/profile/${ann.userId}`));
   return async (report) => {
@@ -102,6 +107,10 @@ const signingIn: Part = async ({ site, anyone, admin, register, write }) => {
       [{ external_id: "a1" }],
     );
     expect(JSON.stringify(await anyone.call("GET", "/login"))).toContain('"id":"work"');
+    expect((await ann.call("GET", "/pushers")).pushers).toMatchObject([
+      { kind: "email", app_id: "m.email", pushkey: "ann@example.org", data: {} },
+    ]);
+    expect(report).toMatch(/email addresses are not their owners'/);
     expect(report).toMatch(/not email addresses/);
     expect(report).toMatch(/provider picky was not carried over/);
   };
