@@ -100,25 +100,34 @@ export class ArchiveReader {
     }
   }
 
-  /** Reads every byte, and throws unless the archive is whole. */
-  async verify(onProgress: (done: number, total: number) => void): Promise<VerifiedArchive> {
-    let contents: ArchiveRecord | undefined;
+  /** Reads every byte, and throws unless the checksum is right. */
+  async check(
+    onRecord: (record: ArchiveRecord) => unknown,
+    onProgress?: (done: number, total: number) => void,
+  ): Promise<{ bytes: number; sha256: string }> {
     const records = this.records();
     let next = await records.next();
-    for (; !next.done; next = await records.next()) {
-      if (next.value.type === "contents") contents = next.value;
-    }
+    for (; !next.done; next = await records.next()) onRecord(next.value);
     const { sha256, covered } = next.value;
     const hash = createHash("sha256");
     let done = 0;
     for await (const chunk of this.read({ offset: 0, bytes: covered })) {
       hash.update(chunk);
-      onProgress((done += chunk.length), covered);
+      onProgress?.((done += chunk.length), covered);
     }
     if (hash.digest("hex") !== sha256) throw damaged("its checksum is wrong");
+    return { bytes: covered, sha256 };
+  }
+
+  /** Throws unless the archive is whole. */
+  async verify(onProgress: (done: number, total: number) => void): Promise<VerifiedArchive> {
+    let contents: ArchiveRecord | undefined;
+    const checked = await this.check((record) => {
+      if (record.type === "contents") contents = record;
+    }, onProgress);
     if (!contents) throw damaged("it does not say what it holds");
     const described = JSON.parse(await this.readText(contents)) as Contents;
-    return { reader: this, bytes: covered, sha256, contents: described };
+    return { reader: this, ...checked, contents: described };
   }
 
   async *read({ offset, bytes }: Span): AsyncGenerator<Buffer> {

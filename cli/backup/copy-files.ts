@@ -26,13 +26,17 @@ export class FileCopy {
   readonly #request: (content: Content) => Promise<Response>;
   readonly #archive: RecordWriter;
   readonly #scratch: FileHandle;
+  /** The files arrive encrypted, and the server has checked the segments. */
+  readonly #isSealed: boolean;
 
   /** Each media file passes through `scratch`, since what has gone down a pipe cannot be tried again. */
   constructor(
     request: (content: Content) => Promise<Response>,
     archive: RecordWriter,
     scratch: FileHandle,
+    { isSealed = false } = {},
   ) {
+    this.#isSealed = isSealed;
     this.#request = request;
     this.#archive = archive;
     this.#scratch = scratch;
@@ -87,6 +91,7 @@ export class FileCopy {
   #fetchSegment(content: Content): Promise<Uint8Array | Absence> {
     return withRetries(async (): Promise<Uint8Array | Absence> => {
       const bytes = await (await this.#request(content)).bytes();
+      if (this.#isSealed) return bytes;
       return createHash("md5").update(bytes).digest("hex") === content.md5 ? bytes : "missing";
     }).catch(absenceOf);
   }

@@ -7,6 +7,7 @@ import { readFile } from "../client/flag-files.ts";
 import { ArchiveReader } from "./archive.ts";
 import { PIPE } from "./output.ts";
 import { fill, openScratch, withFile } from "./scratch.ts";
+import { SEALED_START, unseal } from "./sealed-archive.ts";
 
 export const identityOption = { identity: { type: "string" } } as const;
 
@@ -24,25 +25,33 @@ export const inputOf = (name: string, flags: { identity?: string }, workingDir: 
   identity: flags.identity && path.resolve(workingDir, flags.identity),
 });
 
-const AGE_HEADER = Buffer.from("age-encryption.org/");
+async function decryptWhole(from: FileHandle, decrypter: Decrypter, to: FileHandle): Promise<void> {
+  const { size: bytes } = await from.stat();
+  const chunks = ReadableStream.from(new ArchiveReader(from).read({ offset: 0, bytes }));
+  await fill(to, await decrypter.decrypt(chunks));
+}
+
+/** How `--encrypt-to` and a backup token encrypt, and how each file begins. An archive may have both. */
+const ENCRYPTIONS = [
+  { start: Buffer.from("age-encryption.org/"), decrypt: decryptWhole },
+  { start: SEALED_START, decrypt: unseal },
+];
 
 /** A restore reads an archive twice, so one that is piped or encrypted is copied to a scratch file. */
 export async function openArchive({ file, identity }: Input): Promise<FileHandle> {
   const decrypter = identity ? decrypterFor(identity) : undefined;
-  const given = await (file === PIPE ? spool(process.stdin) : openFile(file));
-  const { buffer } = await given.read(Buffer.alloc(AGE_HEADER.length), { position: 0 });
-  if (!buffer.equals(AGE_HEADER)) return given;
-
-  return withFile(given, async (encrypted) => {
-    if (!decrypter) throw new Error("The archive is encrypted. Give its key file with --identity");
-    const { size: bytes } = await encrypted.stat();
-    const chunks = ReadableStream.from(new ArchiveReader(encrypted).read({ offset: 0, bytes }));
-    try {
-      return await spool(await decrypter.decrypt(chunks));
-    } catch (cause) {
-      throw new Error(`Cannot decrypt the archive: ${(cause as Error).message}`, { cause });
-    }
-  });
+  let given = await (file === PIPE ? spool(process.stdin) : openFile(file));
+  for (const { start, decrypt } of ENCRYPTIONS) {
+    const { buffer } = await given.read(Buffer.alloc(start.length), { position: 0 });
+    if (!buffer.equals(start)) continue;
+    given = await withFile(given, async (encrypted) => {
+      if (!decrypter) throw new Error("The archive is encrypted. Give its key file with --identity");
+      return inScratch((plain) => decrypt(encrypted, decrypter, plain)).catch((cause: Error) => {
+        throw new Error(`Cannot decrypt the archive: ${cause.message}`, { cause });
+      });
+    });
+  }
+  return given;
 }
 
 async function openFile(file: string): Promise<FileHandle> {
@@ -51,16 +60,18 @@ async function openFile(file: string): Promise<FileHandle> {
   return fs.open(file);
 }
 
-async function spool(source: Chunks): Promise<FileHandle> {
+async function inScratch(write: (scratch: FileHandle) => Promise<unknown>): Promise<FileHandle> {
   const scratch = await openScratch();
   try {
-    await fill(scratch, source);
+    await write(scratch);
     return scratch;
   } catch (error) {
     await scratch.close();
     throw error;
   }
 }
+
+const spool = (source: Chunks): Promise<FileHandle> => inScratch((scratch) => fill(scratch, source));
 
 function decrypterFor(file: string): Decrypter {
   const keys = readFile("identity", file)

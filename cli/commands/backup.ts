@@ -1,6 +1,7 @@
 import fs from "node:fs/promises";
 import path from "node:path";
 import type { Encrypter } from "age-encryption";
+import { SCOPED_TOKEN_PREFIX } from "../../src/platform/token-scopes.ts";
 import { ArchiveReader } from "../backup/archive.ts";
 import { type BackupOptions, type BackupOutcome, copyServer } from "../backup/copy-server.ts";
 import { chooseSnapshot, copySnapshot } from "../backup/copy-snapshot.ts";
@@ -8,6 +9,7 @@ import { identityHelp, identityOption, type Input, inputOf, openArchive } from "
 import { encrypterFor, PIPE, writeArchive } from "../backup/output.ts";
 import { progressBar } from "../backup/transfer.ts";
 import { withFile } from "../backup/scratch.ts";
+import { copySealed, takeSnapshot } from "../backup/sealed-archive.ts";
 import {
   connect,
   type Connection,
@@ -22,6 +24,7 @@ export const help = `Usage: myelin backup FILE [flags]
 Copies a running server to one archive: its database, media, undelivered messages and signing keys.
 Writes pause for a moment. Whoever has the archive can act as the server, so keep it secret.
 With - as FILE, the archive goes to standard output, or is verified from standard input.
+With a backup token it copies a new snapshot, which the server encrypts to the token's recipients.
 
   --force               Replace FILE if it exists, once the new archive is whole
   --encrypt-to KEY      Encrypt the archive to an age recipient. Repeatable
@@ -114,6 +117,11 @@ export async function backUp(
 ): Promise<BackupOutcome> {
   const how = { ...given, scratchDir: file === PIPE ? undefined : path.dirname(file) };
   const chosen = snapshot ? await chooseSnapshot(connection, snapshot) : undefined;
+  if (connection.token.startsWith(SCOPED_TOKEN_PREFIX)) {
+    return writeArchive(file, encrypter, async (archive) =>
+      copySealed(connection, chosen ?? (await takeSnapshot(connection, how.signal)), archive, how),
+    );
+  }
   return writeArchive(file, encrypter, (archive) =>
     chosen ? copySnapshot(connection, chosen, archive, how) : copyServer(connection, archive, how),
   );

@@ -1,13 +1,17 @@
-import { type ScopedToken, SCOPES } from "../../src/platform/token-scopes.ts";
+import type { ScopedToken } from "../../src/platform/token-scopes.ts";
+import { encrypterFor } from "../backup/output.ts";
 import { connect, connectionHelp, connectionOptions } from "../client/connection.ts";
 import { parseArguments, printable } from "./command.ts";
 
-export const help = `Usage: myelin token create NAME --scope ${SCOPES.join("|")} [flags]
+export const help = `Usage: myelin token create NAME --scope backup --encrypt-to KEY [flags]
+       myelin token create NAME --scope metrics [flags]
        myelin token list [flags]
        myelin token revoke NAME [flags]
 
 Makes a token that can take backups, or read metrics, and do nothing else. create prints it once.
 It works until it is revoked, for as long as whoever made it is an admin.
+
+  --encrypt-to KEY      An age recipient. The token's backups open only with its key. Repeatable
 
 ${connectionHelp}`;
 
@@ -20,13 +24,17 @@ function describe({ name, scope, created_by, created_at, works }: ScopedToken): 
 }
 
 export async function run(args: string[], workingDir: string): Promise<void> {
-  const options = { ...connectionOptions, scope: { type: "string" } } as const;
+  const options = { ...connectionOptions, scope: { type: "string" }, "encrypt-to": { type: "string", multiple: true } } as const;
   const { values, positionals } = parseArguments("token", args, options);
   const [action, name, ...extra] = positionals;
-  const { scope } = values;
+  const { scope, "encrypt-to": recipients } = values;
   if (action === "create" && name && scope && extra.length === 0) {
+    if ((scope === "backup") !== Boolean(recipients))
+      throw new Error("--scope backup needs --encrypt-to, which no other scope takes");
+    // A secret key that was given by mistake must not be sent.
+    if (recipients) encrypterFor(recipients);
     const server = connect(values, workingDir);
-    const { token } = await server.json<{ token: string }>("POST", TOKENS, { name, scope });
+    const { token } = await server.json<{ token: string }>("POST", TOKENS, { name, scope, recipients });
     console.log(printable(token));
   } else if (action === "list" && !name && !scope) {
     const server = connect(values, workingDir);

@@ -67,3 +67,29 @@ export interface StoredPage extends PageSummary {
   after?: Row;
   rereadAt: number;
 }
+
+/** Where a page is listed: in which of the manifest's indexes, and where in that. */
+export interface PagePlace {
+  index: number;
+  entry: number;
+}
+
+export interface SnapshotProgress {
+  /** A snapshot has been asked for, or an attempt is not quite over. */
+  is_pending: boolean;
+  /** Why the last attempt failed. */
+  failure: string | null;
+}
+
+/** A backup token knows a snapshot's pieces by these names, which give nothing away. */
+export const SEALED_MANIFEST = "sealed/manifest";
+export const sealedName = (...place: [index: number, entry?: number]): string =>
+  ["sealed", ...place].join("/");
+
+export interface SealedPages {
+  /** Each is gzipped JSON, encrypted with age and in base64. */
+  pieces: { name: string; sealed: string }[];
+  /** The files that these pages use. A segment has its MD5. */
+  files: { folder: string; md5?: string }[];
+  next?: PagePlace;
+}

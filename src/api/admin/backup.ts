@@ -33,7 +33,6 @@ const step = <Body>(
     method: "POST",
     path: `/_myelin/admin/v1/backups/:backupId/${name}` as `${string}/:backupId`,
     access: "admin",
-    scope: "backup",
     rate: "backup",
     body,
     emptyBody: true,
@@ -50,7 +49,6 @@ export const backupRoutes: Route[] = [
     method: "POST",
     path: "/_myelin/admin/v1/backups",
     access: "admin",
-    scope: "backup",
     handle: ({ server, requester }) => beginBackup(server, requester),
   }),
 
@@ -100,7 +98,6 @@ export const backupRoutes: Route[] = [
     method: "DELETE",
     path: "/_myelin/admin/v1/backups/:backupId",
     access: "admin",
-    scope: "backup",
     async handle({ server, params }) {
       await endBackup({ server, id: params.backupId });
       return {};

@@ -22,6 +22,8 @@ export const scopedTokenRoutes: Route[] = [
     body: z.object({
       name: z.string().regex(/^\w[\w.-]{0,63}$/, "Expected up to 64 letters, digits, _, . or -"),
       scope: z.enum(SCOPES),
+      // A post-quantum recipient has nearly 2,000 characters.
+      recipients: z.array(z.string().max(2000)).min(1).max(10).optional(),
     }),
     handle: async ({ server, requester, body }) => ({
       token: await createScopedToken(server, requester, body),

@@ -1,13 +1,16 @@
 // The endpoints of `myelin snapshot`, and those that `myelin backup` and `myelin restore` read a
-// snapshot through. These also serve an operator whose database is empty or half loaded.
+// snapshot through. These also serve an operator whose database is empty or half loaded. A backup
+// token may call only those that give nothing of a snapshot's contents in the clear.
 import * as z from "zod";
 import type { Server } from "../../core/server/server.ts";
+import { sealFile, sealPages } from "../../features/operations/backup/sealed-snapshots.ts";
 import {
   askForSnapshot,
   askToVerify,
   deleteSnapshot,
   logDownload,
   noSuchSnapshot,
+  readProgress,
 } from "../../features/operations/backup/snapshot-actions.ts";
 import { authenticateRestoreStart, findOwnName } from "../../features/operations/restore.ts";
 import type { Env } from "../../platform/bindings.ts";
@@ -33,12 +36,13 @@ const reading = <Query>(
   path: string,
   query: z.ZodType<Query>,
   read: (reader: Reader, query: Query) => Promise<object>,
+  scope?: "backup",
 ): Route =>
   route({
     method: "GET",
     path,
     access: "admin",
-    scope: "backup",
+    scope,
     rate: "backup",
     query,
     handle: ({ server, requester: admin, query: given }) =>
@@ -55,17 +59,20 @@ function bucketOf({ env, name }: Reader, serverName: string): SnapshotBucket {
 }
 
 const ofServer = z.object({ server_name: z.string().max(255) });
+const snapshotId = z.string().regex(SNAPSHOT_ID);
+const storedFile = z.object({ folder: z.string().regex(/^(content|history)(\/[\w-]{1,100}){1,2}$/) });
+const place = z.coerce.number().int().nonnegative();
 
 export const snapshotRoutes: Route[] = [
   reading(PATH, z.object({}), async ({ env, name }) => ({
     snapshots: await (name
       ? new SnapshotBucket({ env, name }).list()
       : listAllSnapshots(env.MEDIA)),
-  })),
+  }), "backup"),
 
   reading(
     `${PATH}/manifest`,
-    ofServer.extend({ id: z.string().regex(SNAPSHOT_ID) }),
+    ofServer.extend({ id: snapshotId }),
     async (reader, { server_name, id }) => {
       const packed = await bucketOf(reader, server_name).findManifest(id);
       if (!packed) throw noSuchSnapshot();
@@ -87,13 +94,45 @@ export const snapshotRoutes: Route[] = [
   // D1 may no longer list the file. Its folder ends in random letters, which only rows hold.
   reading(
     `${PATH}/file`,
-    z.object({ folder: z.string().regex(/^(content|history)(\/[\w-]{1,100}){1,2}$/) }),
+    storedFile,
     async ({ env }, { folder }) => {
       const file = await findFile(env.MEDIA, folder, ORIGINAL);
       if (!file) throw notFound("The file is missing from storage");
       return bytesReply(file.body, file.size);
     },
   ),
+
+  route({
+    method: "GET",
+    path: `${PATH}/sealed/pages`,
+    access: "admin",
+    scope: "backup",
+    rate: "backup",
+    query: z.object({ id: snapshotId, index: place, entry: place }),
+    handle: ({ server, requester, query }) => sealPages(server, requester, query),
+  }),
+
+  route({
+    method: "GET",
+    path: `${PATH}/sealed/file`,
+    access: "admin",
+    scope: "backup",
+    rate: "backup",
+    query: storedFile.extend({ md5: z.string().max(32).optional() }),
+    async handle({ server, requester, query }) {
+      const { body, size } = await sealFile(server, requester, query);
+      return bytesReply(body, size);
+    },
+  }),
+
+  route({
+    method: "GET",
+    path: `${PATH}/progress`,
+    access: "admin",
+    scope: "backup",
+    rate: "backup",
+    handle: ({ server }) => readProgress(server),
+  }),
 
   route({
     method: "POST",

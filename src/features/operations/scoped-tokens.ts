@@ -20,6 +20,7 @@ import {
   MOST_SCOPED_TOKENS,
 } from "../../store/auth/scoped-tokens.ts";
 import { type Admin, logAction } from "../../store/server/admin-log.ts";
+import { encrypterFor } from "./backup/sealed-snapshots.ts";
 import { withoutAccount } from "./operator-tokens.ts";
 import type { Presented } from "./set-up-token.ts";
 
@@ -27,10 +28,13 @@ import type { Presented } from "./set-up-token.ts";
 export async function createScopedToken(
   { db }: Server,
   admin: Admin,
-  { name, scope }: { name: string; scope: Scope },
+  { name, scope, recipients }: { name: string; scope: Scope; recipients?: string[] },
 ): Promise<string> {
+  if ((scope === "backup") !== (recipients !== undefined))
+    throw invalidParam("A backup token needs age recipients to encrypt to, and no other takes any");
+  if (recipients) await encrypterFor(recipients);
   const token = SCOPED_TOKEN_PREFIX + randomToken(32);
-  const row = { name, scope, tokenHash: digest(token), createdBy: admin.userId };
+  const row = { name, scope, recipients, tokenHash: digest(token), createdBy: admin.userId };
   if (!(await db.run(insertScopedToken(row))))
     throw invalidParam(`A token has that name, or there are ${MOST_SCOPED_TOKENS} already`);
   await db.run(logAction(admin, { action: "Created token", target: name, detail: scope }));
@@ -58,5 +62,5 @@ export async function authenticateScoped(
   if (!result) throw unknownToken();
   charge.refund?.();
   if (result.scope !== routeScope) throw forbidden(`This token is only for ${result.scope}`);
-  return { server, requester: withoutAccount({ userId: result.createdBy }) };
+  return { server, requester: { ...withoutAccount({ userId: result.createdBy }), tokenHash } };
 }

@@ -9,6 +9,8 @@ export const SNAPSHOT_LIMITS = {
   afterFailureMs: 4 * HOUR_MS,
   overdueMs: 2 * DAY_MS,
   mostKept: 100,
+  /** Nobody can ask for another beyond this many, so that asking cannot push the older ones out. */
+  mostOnRequest: 65,
   /** The size of a page on average, and the least that a row counts towards it. */
   pageBytes: 512_000,
   leastRowBytes: 200,

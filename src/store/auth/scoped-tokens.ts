@@ -15,6 +15,11 @@ export const findScopedToken = (
   sql`SELECT scope, created_by AS createdBy FROM scoped_tokens
       WHERE token_hash = ${tokenHash} AND ${WORKS}`.first();
 
+export const findRecipients = (tokenHash: string): Query<string[] | undefined> =>
+  sql`SELECT recipients FROM scoped_tokens WHERE token_hash = ${tokenHash} AND recipients IS NOT NULL`
+    .first<{ recipients: string }>()
+    .map((row) => row && (JSON.parse(row.recipients) as string[]));
+
 export const listScopedTokens = (): Query<ScopedToken[]> =>
   sql`SELECT name, scope, created_by, created_at, ${WORKS} AS works FROM scoped_tokens ORDER BY name`
     .all<Omit<ScopedToken, "works"> & { works: number }>()
@@ -25,10 +30,12 @@ export const insertScopedToken = (token: {
   name: string;
   tokenHash: string;
   scope: Scope;
+  recipients?: string[];
   createdBy: UserId;
 }): Query<boolean> =>
-  sql`INSERT OR IGNORE INTO scoped_tokens (name, token_hash, scope, created_by, created_at)
-      SELECT ${token.name}, ${token.tokenHash}, ${token.scope}, ${token.createdBy}, ${Date.now()}
+  sql`INSERT OR IGNORE INTO scoped_tokens (name, token_hash, scope, recipients, created_by, created_at)
+      SELECT ${token.name}, ${token.tokenHash}, ${token.scope},
+        ${token.recipients && JSON.stringify(token.recipients)}, ${token.createdBy}, ${Date.now()}
       WHERE (SELECT count(*) FROM scoped_tokens) < ${MOST_SCOPED_TOKENS} RETURNING 1`.exists();
 
 /** Returns the hash of the token that had this name. */

@@ -2,11 +2,12 @@
 import type { Server } from "../../../core/server/server.ts";
 import { SNAPSHOT_LIMITS } from "../../../platform/limits/snapshots.ts";
 import { logFailure } from "../../../platform/log.ts";
-import type { Snapshot } from "../../../platform/snapshots.ts";
+import type { Snapshot, SnapshotProgress } from "../../../platform/snapshots.ts";
 import { type MatrixError, notFound } from "../../../protocol/errors.ts";
 import { findFile, ORIGINAL } from "../../../store/media/media-bucket.ts";
 import { SnapshotBucket } from "../../../store/operations/snapshot-bucket.ts";
 import {
+  readSnapshotState,
   wantSnapshot,
   wantSweep,
   wantVerification,
@@ -30,8 +31,17 @@ export async function requireSnapshot(server: Server, id: string): Promise<Snaps
 export async function askForSnapshot(server: Server, admin: Admin): Promise<void> {
   if (server.settings.SNAPSHOT_RETENTION_DAYS === 0)
     throw conflict("Snapshots are off, since SNAPSHOT_RETENTION_DAYS is 0");
+  const { length } = await new SnapshotBucket(server).list();
+  if (length >= SNAPSHOT_LIMITS.mostOnRequest)
+    throw conflict(`The server has ${length} snapshots already. Use the latest, or delete some`);
   await snapshotsJob.start(server);
   await server.db.batch([wantSnapshot(), logAction(admin, { action: "Asked for a snapshot" })]);
+}
+
+/** An attempt is followed by a sweep, which is due from the moment that the wish for it is forgotten. */
+export async function readProgress({ db }: Server): Promise<SnapshotProgress> {
+  const { wanted, sweepsDue, isEmpty, failure } = await db.run(readSnapshotState());
+  return { is_pending: !isEmpty && wanted + sweepsDue > 0, failure };
 }
 
 export async function askToVerify(server: Server, admin: Admin, id: string): Promise<void> {

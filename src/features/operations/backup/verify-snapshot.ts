@@ -2,7 +2,7 @@
 import pMap from "p-map";
 import type { Server } from "../../../core/server/server.ts";
 import { CALLS_AT_ONCE } from "../../../platform/limits/requests.ts";
-import type { RowsPage } from "../../../platform/snapshots.ts";
+import type { PagePlace, RowsPage } from "../../../platform/snapshots.ts";
 import { ORIGINAL } from "../../../store/media/media-bucket.ts";
 import { SnapshotBucket } from "../../../store/operations/snapshot-bucket.ts";
 import { noteVerified } from "../../../store/operations/snapshot-state.ts";
@@ -13,11 +13,9 @@ import { findManifest, openPage, readIndex, SnapshotDamaged } from "./snapshot-p
 const PAGES_PER_STEP = 50;
 const FILES_PER_STEP = 2000;
 
-export interface Verifying {
+/** A snapshot, and the place of its next page. */
+export interface Verifying extends PagePlace {
   id: string;
-  /** Where the next page is listed. */
-  index: number;
-  entry: number;
 }
 
 async function checkFile(bucket: R2Bucket, { folder, bytes, md5 }: UsedFile): Promise<void> {

@@ -104,7 +104,7 @@ export const ADMINISTRATION: Tailors = [
       return { params: { tokenName } };
     },
   ],
-  [/POST .*v1\/tokens$/, () => ({ body: { name: randomUUID() } })],
+  [/POST .*v1\/tokens$/, () => ({ body: { name: randomUUID(), scope: "metrics", recipients: undefined } })],
   [
     /delete_status/,
     async (context) => {
