@@ -45,7 +45,8 @@ export async function openArchive({ file, identity }: Input): Promise<FileHandle
     const { buffer } = await given.read(Buffer.alloc(start.length), { position: 0 });
     if (!buffer.equals(start)) continue;
     given = await withFile(given, async (encrypted) => {
-      if (!decrypter) throw new Error("The archive is encrypted. Give its key file with --identity");
+      if (!decrypter)
+        throw new Error("The archive is encrypted. Give its key file with --identity");
       return inScratch((plain) => decrypt(encrypted, decrypter, plain)).catch((cause: Error) => {
         throw new Error(`Cannot decrypt the archive: ${cause.message}`, { cause });
       });
@@ -71,7 +72,8 @@ async function inScratch(write: (scratch: FileHandle) => Promise<unknown>): Prom
   }
 }
 
-const spool = (source: Chunks): Promise<FileHandle> => inScratch((scratch) => fill(scratch, source));
+const spool = (source: Chunks): Promise<FileHandle> =>
+  inScratch((scratch) => fill(scratch, source));
 
 function decrypterFor(file: string): Decrypter {
   const keys = readFile("identity", file)

@@ -30,7 +30,10 @@ import { withRetries } from "./transfer.ts";
 const POLL_MS = 1000;
 
 /** Asks for a snapshot, and waits until the server has it. */
-export async function takeSnapshot(connection: Connection, signal?: AbortSignal): Promise<Snapshot> {
+export async function takeSnapshot(
+  connection: Connection,
+  signal?: AbortSignal,
+): Promise<Snapshot> {
   const [earlier] = await listSnapshots(connection);
   await connection.json("POST", SNAPSHOTS);
   let state: SnapshotProgress;
@@ -86,7 +89,11 @@ export const SEALED_START = Buffer.from(
 );
 
 /** Writes a sealed archive out as an ordinary one. */
-export async function unseal(from: FileHandle, decrypter: Decrypter, to: FileHandle): Promise<void> {
+export async function unseal(
+  from: FileHandle,
+  decrypter: Decrypter,
+  to: FileHandle,
+): Promise<void> {
   const reader = new ArchiveReader(from);
   const spans = new Map<string | undefined, Span>();
   await reader.check((record) => record.type === "file" && spans.set(record.folder, record));

@@ -24,7 +24,11 @@ function describe({ name, scope, created_by, created_at, works }: ScopedToken): 
 }
 
 export async function run(args: string[], workingDir: string): Promise<void> {
-  const options = { ...connectionOptions, scope: { type: "string" }, "encrypt-to": { type: "string", multiple: true } } as const;
+  const options = {
+    ...connectionOptions,
+    scope: { type: "string" },
+    "encrypt-to": { type: "string", multiple: true },
+  } as const;
   const { values, positionals } = parseArguments("token", args, options);
   const [action, name, ...extra] = positionals;
   const { scope, "encrypt-to": recipients } = values;
@@ -34,7 +38,11 @@ export async function run(args: string[], workingDir: string): Promise<void> {
     // A secret key that was given by mistake must not be sent.
     if (recipients) encrypterFor(recipients);
     const server = connect(values, workingDir);
-    const { token } = await server.json<{ token: string }>("POST", TOKENS, { name, scope, recipients });
+    const { token } = await server.json<{ token: string }>("POST", TOKENS, {
+      name,
+      scope,
+      recipients,
+    });
     console.log(printable(token));
   } else if (action === "list" && !name && !scope) {
     const server = connect(values, workingDir);

@@ -60,15 +60,22 @@ function bucketOf({ env, name }: Reader, serverName: string): SnapshotBucket {
 
 const ofServer = z.object({ server_name: z.string().max(255) });
 const snapshotId = z.string().regex(SNAPSHOT_ID);
-const storedFile = z.object({ folder: z.string().regex(/^(content|history)(\/[\w-]{1,100}){1,2}$/) });
+const storedFile = z.object({
+  folder: z.string().regex(/^(content|history)(\/[\w-]{1,100}){1,2}$/),
+});
 const place = z.coerce.number().int().nonnegative();
 
 export const snapshotRoutes: Route[] = [
-  reading(PATH, z.object({}), async ({ env, name }) => ({
-    snapshots: await (name
-      ? new SnapshotBucket({ env, name }).list()
-      : listAllSnapshots(env.MEDIA)),
-  }), "backup"),
+  reading(
+    PATH,
+    z.object({}),
+    async ({ env, name }) => ({
+      snapshots: await (name
+        ? new SnapshotBucket({ env, name }).list()
+        : listAllSnapshots(env.MEDIA)),
+    }),
+    "backup",
+  ),
 
   reading(
     `${PATH}/manifest`,
@@ -92,15 +99,11 @@ export const snapshotRoutes: Route[] = [
   ),
 
   // D1 may no longer list the file. Its folder ends in random letters, which only rows hold.
-  reading(
-    `${PATH}/file`,
-    storedFile,
-    async ({ env }, { folder }) => {
-      const file = await findFile(env.MEDIA, folder, ORIGINAL);
-      if (!file) throw notFound("The file is missing from storage");
-      return bytesReply(file.body, file.size);
-    },
-  ),
+  reading(`${PATH}/file`, storedFile, async ({ env }, { folder }) => {
+    const file = await findFile(env.MEDIA, folder, ORIGINAL);
+    if (!file) throw notFound("The file is missing from storage");
+    return bytesReply(file.body, file.size);
+  }),
 
   route({
     method: "GET",

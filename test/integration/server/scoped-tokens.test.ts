@@ -78,7 +78,9 @@ test("the command makes a token, lists it and revokes it", slow, async () => {
   const env = { MYELIN_URL: server.url, MYELIN_TOKEN: admin.accessToken };
   const run = async (...args: string[]) => (await myelin(["token", ...args], { env })).stdout;
 
-  const token = (await run("create", "nightly", "--scope", "backup", "--encrypt-to", recipients[0])).trim();
+  const token = (
+    await run("create", "nightly", "--scope", "backup", "--encrypt-to", recipients[0])
+  ).trim();
   await ok(use(token));
   expect(await run("list")).toContain(`nightly\tbackup\t${admin.userId}`);
   expect(await run("revoke", "nightly")).toBe("Revoked nightly.\n");

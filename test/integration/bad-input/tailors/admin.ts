@@ -104,7 +104,10 @@ export const ADMINISTRATION: Tailors = [
       return { params: { tokenName } };
     },
   ],
-  [/POST .*v1\/tokens$/, () => ({ body: { name: randomUUID(), scope: "metrics", recipients: undefined } })],
+  [
+    /POST .*v1\/tokens$/,
+    () => ({ body: { name: randomUUID(), scope: "metrics", recipients: undefined } }),
+  ],
   [
     /delete_status/,
     async (context) => {
