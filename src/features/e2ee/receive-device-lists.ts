@@ -35,7 +35,7 @@ function parseDeviceUpdate(origin: string, content: JsonObject): Update | undefi
 }
 
 /** Whether an update only introduces a user who has never changed a device or published a key. */
-const isEmptyList = ({ stream_id, keys, deleted }: JsonObject): boolean =>
+export const isEmptyList = ({ stream_id, keys, deleted }: JsonObject): boolean =>
   stream_id === 0 && !keys && !deleted;
 
 /**

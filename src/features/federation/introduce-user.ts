@@ -7,8 +7,10 @@ import { EDU_LIMITS } from "../../platform/limits/federation.ts";
 import { logFailure } from "../../platform/log.ts";
 import type { RoomId, UserId } from "../../protocol/identifiers.ts";
 import { findPresence } from "../../store/ephemeral/presence.ts";
+import { hasPartialState } from "../../store/room/partial-state.ts";
 import { listNewlySharedServers } from "../../store/room/shared-servers.ts";
 import { latestDeviceListEdus } from "../e2ee/device-list-edus.ts";
+import { isEmptyList } from "../e2ee/receive-device-lists.ts";
 import { presenceEdu } from "../ephemeral/presence-edus.ts";
 
 /**
@@ -25,12 +27,17 @@ export function introduceUser(server: Server, userId: UserId, roomId: RoomId): v
 }
 
 async function introduce(server: Server, userId: UserId, roomId: RoomId): Promise<void> {
-  const [destinations, presence] = await server.db.batch([
+  const [destinations, presence, isPartial] = await server.db.batch([
     listNewlySharedServers(userId, roomId, EDU_LIMITS.serversPerEdu),
     findPresence(userId),
+    hasPartialState(roomId),
   ]);
   if (destinations.length === 0) return;
-  const edus = await latestDeviceListEdus(server, userId);
+  // With partial state the servers are only the resident's word, and may be very many. They are not
+  // sent the update of a user who has never had a device change or a key, since it says nothing.
+  const edus = (await latestDeviceListEdus(server, userId)).filter(
+    ({ content }) => !(isPartial && isEmptyList(content)),
+  );
   if (presence && server.settings.PRESENCE === "federated") edus.push(presenceEdu(presence));
   // The EDUs get no queue key, so that they cannot replace a newer update that was queued
   // meanwhile.
@@ -39,5 +46,6 @@ async function introduce(server: Server, userId: UserId, roomId: RoomId): Promis
     content,
     expiresInMs: EDU_LIMITS.remotePresenceMs,
   }));
-  await fanOut(destinations, (destination) => sendEdus(server, destination, repeats));
+  if (repeats.length > 0)
+    await fanOut(destinations, (destination) => sendEdus(server, destination, repeats));
 }

@@ -6,7 +6,6 @@ import { threadRootOf } from "../../protocol/relations.ts";
 import { guard, known } from "../../store/database/sql.ts";
 import { readHead } from "../../store/database/stream.ts";
 import {
-  countJoined,
   listMembersPushSettings,
   listPushSettings,
   type PushSettings,
@@ -20,7 +19,6 @@ import {
 
 /** What push rules need to know of a room's members. */
 export interface Audience {
-  memberCount: number;
   /** The local members who have push rules or an ignore list of their own, by user ID. */
   customised: Map<string, Recipient>;
   /** The subscriptions to the threads that the commit has replies in. */
@@ -86,7 +84,6 @@ export async function audienceOf(room: WorkingRoom): Promise<Audience> {
   } else {
     const read = await server.db.batch({
       readAt: readHead(),
-      memberCount: countJoined(id),
       members: listMembersPushSettings(id),
       readAdded,
       readSubscriptions,
@@ -95,11 +92,10 @@ export async function audienceOf(room: WorkingRoom): Promise<Audience> {
     added = read.readAdded;
     subscriptions = read.readSubscriptions;
     const hasSubscriptions = subscriptions.size > 0;
-    audience = { readAt: read.readAt, memberCount: read.memberCount, customised, hasSubscriptions };
+    audience = { readAt: read.readAt, customised, hasSubscriptions };
     cache.set(entries, audience);
   }
 
-  audience.memberCount += pending.joinedChange;
   for (const userId of moved.keys()) audience.customised.delete(userId);
   await room.load(added.map(({ userId }) => ({ type: "m.room.member", stateKey: userId })));
   const invited = new Map<string, Recipient>();

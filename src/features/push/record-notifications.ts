@@ -92,13 +92,14 @@ async function recordOutOfBandInvites({ id, pending, server }: WorkingRoom): Pro
 
 function evaluate(
   room: WorkingRoom,
-  { memberCount, customised, subscriptions: byThread }: Audience,
+  { customised, subscriptions: byThread }: Audience,
   event: StoredEvent,
 ): Notification | undefined {
   const { key, pdu } = event;
   const power = readPowerLevels(room.state, room.rules);
   const threadId = threadRootOf(pdu);
   const subscriptions = threadId && byThread.get(threadId);
+  const memberCount = room.partialSince === null ? room.joinedCount : undefined;
   const evaluator = new PushEvaluator(event, { memberCount, power, subscriptions });
   const named = [...new Set([...namedBy(pdu), ...(subscriptions?.keys() ?? [])])]
     .filter((userId) => isLocal(room, userId))

@@ -3,6 +3,7 @@
 // https://github.com/matrix-org/matrix-spec-proposals/pull/4195
 import type { Server } from "../../core/server/server.ts";
 import { readServerAccess } from "../../core/timeline/server-access.ts";
+import { waitForMembers } from "../../core/timeline/whole-state.ts";
 import { digest } from "../../platform/secrets.ts";
 import { forbidden, invalidParam, matrixError, notFound } from "../../protocol/errors.ts";
 import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
@@ -28,15 +29,22 @@ export function requireOwnLiveKit({ settings }: Server, url: string): void {
 /** Checks that the caller is in the room, and that so is the other server concerned, if any. */
 async function requireMember(
   server: Server,
-  { userId, roomId }: Caller,
-  serverName = serverNameOf(userId),
+  caller: Caller,
+  serverName = serverNameOf(caller.userId),
 ): Promise<void> {
+  const { userId, roomId } = caller;
   const isLocal = serverName === server.name;
   const [[isJoined], isRestricted, access] = await server.db.batch([
     listJoinedIn(userId, [roomId]),
     isUserRestricted(userId),
     isLocal ? known(undefined) : readServerAccess(roomId, serverName),
   ]);
+  // A partial state may have omitted a user of a server that is in the room.
+  const mayBeOmitted = access?.resident && access.inRoom && serverNameOf(userId) === serverName;
+  if (isJoined === undefined && mayBeOmitted) {
+    await waitForMembers(server.db, roomId, userId);
+    return requireMember(server, caller, serverName);
+  }
   if (!isJoined) throw forbidden("You are not in that room");
   if (isRestricted) throw forbidden("You cannot join a call while your account is restricted");
   if (!isLocal && !(access?.inRoom && access.allowed)) {

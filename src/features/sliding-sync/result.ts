@@ -33,7 +33,7 @@ export function resultOf(request: SlidingRequest, reading: RoomData): RoomResult
   });
   const { state, events } = withLaterMember(reading, chosen.state);
   const removed = reading.removed.filter((key) => isWanted(plan, key));
-  const sendsCounts = section === "join" && stateChanged(plan);
+  const sendsCounts = section === "join" && stateChanged(plan) && !room.isPartial;
   const bumpStamp =
     section === "join" ? room.bumpPosition || room.joinedSince : room.memberPosition;
   const hasNews =

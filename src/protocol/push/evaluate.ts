@@ -16,7 +16,8 @@ import {
 } from "./rules.ts";
 
 export interface RoomFacts {
-  memberCount: number;
+  /** Undefined while the room has partial state. */
+  memberCount: number | undefined;
   power: Pick<PowerLevels, "user" | "notification">;
   /** If the event is a reply in a thread, who has subscribed to that (true) or unsubscribed (false). */
   subscriptions?: ReadonlyMap<UserId, boolean> | undefined;
@@ -152,9 +153,9 @@ function propertyOf({ id, roomId, pdu }: RoomEvent, path: string): Json | undefi
   );
 }
 
-function satisfies(count: number, comparison: string): boolean {
+function satisfies(count: number | undefined, comparison: string): boolean {
   const [, operator = "==", digits] = /^(==|[<>]=?)?(\d+)$/.exec(comparison) ?? [];
-  if (digits === undefined) return false;
+  if (count === undefined || digits === undefined) return false;
   const bound = Number(digits);
   return operator.includes(count < bound ? "<" : count > bound ? ">" : "=");
 }

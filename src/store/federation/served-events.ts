@@ -161,7 +161,8 @@ export const findEventJson = (keys: readonly number[]): Query<ServedEvent[]> =>
 /**
  * The `restriction` of a row `e` of events. A server sees what any of its users may under history
  * visibility, and `shared` is open to every server in the room. It may also see the current state
- * and its own users' events.
+ * and its own users' events. Until a partial state is whole, room_servers may count a server that has
+ * left, so it settles only the events that we have sent there anyway.
  */
 function restrictionFor(serverName: string): Sql {
   const isTheirs = (userId: Sql): Sql => isOfServer(userId, serverName);
@@ -179,7 +180,9 @@ function restrictionFor(serverName: string): Sql {
     WHEN EXISTS (SELECT 1 FROM room_state AS s WHERE ${current} AND s.event_key = e.event_key) THEN NULL
     WHEN e.state_deltas IS NULL AND EXISTS (
       SELECT 1 FROM room_servers WHERE room_key = e.room_key AND server_name = ${serverName}
-        AND since <= e.state_base AND until > e.state_base) THEN NULL
+        AND since <= e.state_base AND until > e.state_base)
+      AND (e.relay OR (SELECT partial_since IS NULL AND whole_at <= e.state_base FROM rooms
+        WHERE room_key = e.room_key)) THEN NULL
     ELSE json_object('visibility', e.visibility, 'base', e.state_base, 'deltas', json(e.state_deltas))
     END`;
 }

@@ -85,11 +85,6 @@ export const listPushSettings = (userIds: readonly string[]): Query<PushSettings
         blocks: blocksInvites(sql`u.user_key`),
       });
 
-export const countJoined = (roomId: RoomId): Query<number> =>
-  sql`SELECT joined_count AS count FROM rooms WHERE room_id = ${roomId}`
-    .first<{ count: number }>()
-    .map((row) => row?.count ?? 0);
-
 /** Holds unless a member of the room has changed settings after a position. */
 export const pushSettingsUnchanged = (roomId: RoomId, since: number): Sql =>
   sql`NOT EXISTS (

@@ -27,10 +27,11 @@ export const hasPartialState = (roomId: RoomId): Query<boolean> =>
 const currentMember = (roomKey: Sql, userId: Sql): Sql =>
   sql`room_state AS s WHERE ${inForce({ roomKey, type: sql`'m.room.member'`, stateKey: userId, at: sql`${NOW}` })}`;
 
-/** Whether a room's members are still to come, and this user may be among them. */
+/** Whether a room's members are still to come, and may show that this user's membership differs. */
 export const isAwaitingMember = (roomId: RoomId, userId: UserId): Query<boolean> =>
   sql`SELECT 1 FROM rooms WHERE room_id = ${roomId} AND ${awaitsMembers(sql`rooms`)}
-        AND NOT EXISTS (SELECT 1 FROM ${currentMember(sql`rooms.room_key`, sql`${userId}`)})`.exists();
+        AND NOT EXISTS (SELECT 1 FROM ${currentMember(sql`rooms.room_key`, sql`${userId}`)}
+          AND (membership = 'join' OR event_key > partial_since))`.exists();
 
 /**
  * Holds if a user may type or send receipts in a room: they are joined, or they are a remote user

@@ -3,6 +3,7 @@ import { jwtVerify } from "jose";
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { ok, path, refuse, startPeer, type User, useServer } from "../../support/index.ts";
 import { type ServiceRequest, startService } from "../../support/mock-service.ts";
+import { partialScene } from "../federation/partial-state/scene.ts";
 
 const TRANSPORTS = "/_matrix/client/unstable/org.matrix.msc4143/rtc/transports";
 const SECRET = "a-livekit-secret-of-at-least-32-bytes";
@@ -197,6 +198,17 @@ describe("tokens from the homeserver", () => {
       expect(await askHomeserver(alice, more)).toBeRefused(400, "M_INVALID_PARAM");
     }
     expect(service.received).toHaveLength(4);
+  });
+
+  test("a member whom a partial state omits gets one when it is whole", async () => {
+    const { peer, roomId: room_id, derek, complete } = await partialScene(server);
+    const ask = (user_id: string) =>
+      peer.to(server).post(FEDERATED_TOKEN, { ...call(), room_id, user_id });
+    const [member, stranger] = [ask(derek), ask(peer.userId("stranger"))];
+    expect(await askHomeserver(bob, { room_id })).toBeRefused(403, "M_FORBIDDEN");
+    await complete();
+    expect(await ok(member)).toHaveProperty("jwt");
+    expect(await stranger).toBeRefused(403, "M_FORBIDDEN");
   });
 
   test("servers that share a room get them from each other, only to subscribe", async () => {
