@@ -16,6 +16,7 @@ import { expireMessages, expireMessagesJob } from "../features/moderation/expire
 import { packEvents, packEventsJob } from "../features/moderation/pack-events.ts";
 import { purgeHistory, purgeHistoryJob } from "../features/moderation/purge-history.ts";
 import { purgeRoom } from "../features/moderation/purge-room.ts";
+import { redactOnBan, redactOnBanJob } from "../features/moderation/redact-on-ban.ts";
 import { redactUser, redactUserJob } from "../features/moderation/redact-user.ts";
 import { purgeRoomJob } from "../features/moderation/start-purge.ts";
 import { ringAlarms, ringAlarmsJob } from "../features/operations/doctor/deep-objects.ts";
@@ -74,6 +75,7 @@ const STEPS = new Map([
   entry(purgeRoomJob, purgeRoom),
   entry(reachEventJob, reachEvent),
   entry(recoverJob, recover),
+  entry(redactOnBanJob, redactOnBan),
   entry(redactUserJob, redactUser),
   entry(removeGuestsJob, removeGuests),
   entry(removeProbeJob, removeProbe),

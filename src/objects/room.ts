@@ -17,6 +17,7 @@ import { receiptsHook } from "../features/ephemeral/record-receipts.ts";
 import { RoomAlarm } from "../features/ephemeral/room-alarm.ts";
 import { type TypingNotice, Typists } from "../features/ephemeral/typists.ts";
 import { FederationListener } from "../features/federation/plan-transactions.ts";
+import { redactOnBanHook } from "../features/moderation/redact-on-ban.ts";
 import { pushersListener } from "../features/push/plan-pushes.ts";
 import { pushRulesHook } from "../features/push/record-notifications.ts";
 import { guestAccessHook } from "../features/rooms/guest-access.ts";
@@ -29,10 +30,12 @@ import { notePosition } from "../store/database/stream.ts";
 
 /**
  * What a commit holds besides events, state and memberships. The hooks' statements run in this order,
- * after the events are stored. Push rules come after relations, which give an event its thread.
+ * after the events are stored. Push rules come after relations, which give an event its thread, and
+ * both follow the redactions that a ban adds.
  */
 const COMMIT_HOOKS: readonly CommitHook[] = [
   receiptsHook,
+  redactOnBanHook,
   relationsHook,
   pushRulesHook,
   guestAccessHook,

@@ -94,3 +94,20 @@ export function redactionTarget(
   const target = rules.redactsInContent ? pdu.content.redacts : pdu.redacts;
   return isEventId(target) ? target : undefined;
 }
+
+/** https://github.com/matrix-org/matrix-spec-proposals/pull/4293 */
+export const REDACT_EVENTS = "org.matrix.msc4293.redact_events";
+
+/** Whether an event is a kick or a ban that asks for its target's events to be redacted. */
+export const asksToRedactEvents = ({ type, sender, state_key, content }: Pdu): boolean =>
+  type === "m.room.member" &&
+  content[REDACT_EVENTS] === true &&
+  (content.membership === "ban" || content.membership === "leave") &&
+  state_key !== sender;
+
+/**
+ * Whether such a kick or ban covers an event of its target's: a message, or their own member event.
+ * Other state belongs to the room, which a redacted ACL or power levels would break.
+ */
+export const isRedactedByBan = ({ type, sender, state_key }: Pdu): boolean =>
+  state_key === undefined ? type !== "m.room.redaction" : type === "m.room.member" && state_key === sender;

@@ -3,13 +3,14 @@ import { forbidden, MatrixError, notFound, userSuspended } from "../../protocol/
 import { referenceTo } from "../../protocol/event-signing.ts";
 import { type EventId, serverNameOf } from "../../protocol/identifiers.ts";
 import { readPowerLevels } from "../../protocol/power-levels.ts";
+import { isRedactedByBan } from "../../protocol/redaction.ts";
 import type { StoredEvent } from "../../store/room/events.ts";
 import { buildEvent, type Intent, intentOf, signAfter, stateKeysOf } from "./build.ts";
 import { requireApproval } from "./policy.ts";
 import { awaitTarget } from "./remote-redactions.ts";
 import { type RoomState, statesOf } from "./states.ts";
 import { summariseStateBefore, type WorkingRoom } from "./working-room.ts";
-import { DEFERRED, type RedactionWrite } from "./writes.ts";
+import { type BanRedactionWrite, DEFERRED, type RedactionWrite } from "./writes.ts";
 
 /** https://spec.matrix.org/v1.19/client-server-api/#redactions */
 export async function applyRedaction(
@@ -51,6 +52,20 @@ export async function applyRedaction(
   if (target) await room.redact(target, redaction.key);
   else awaitTarget(room, { targetId: write.target, key: redaction.key, onlyFrom: null });
   return redaction;
+}
+
+export async function applyBanRedaction(
+  room: WorkingRoom,
+  { by, targets }: BanRedactionWrite,
+): Promise<undefined> {
+  await room.graph.load([by, ...targets]);
+  const ban = room.graph.find(by);
+  if (!ban) return;
+  const covered = targets
+    .flatMap((id) => room.graph.find(id) ?? [])
+    .filter(({ pdu }) => pdu.sender === ban.pdu.state_key && isRedactedByBan(pdu));
+  if (covered.length > 0) room.takeSlot();
+  for (const target of covered) await room.redact(target, ban.key);
 }
 
 /** A redaction that has been built and authorised, and has changed nothing yet. */

@@ -91,6 +91,13 @@ export interface RedactionWrite extends Common {
   orAfter?: EventId[];
 }
 
+/** Events to redact on the strength of a kick or a ban, whose sender's power has been checked. */
+export interface BanRedactionWrite extends Common {
+  kind: "ban-redaction";
+  by: EventId;
+  targets: EventId[];
+}
+
 /** A local user's receipts and fully read marker, which are refused together if any is not valid. */
 export interface ReceiptsWrite extends Common {
   kind: "receipts";
@@ -249,6 +256,7 @@ interface Writes {
   event: [EventWrite, EventId];
   membership: [MembershipWrite, EventId | undefined];
   redaction: [RedactionWrite, EventId];
+  "ban-redaction": [BanRedactionWrite, undefined];
   receipts: [ReceiptsWrite, undefined];
   receive: [ReceiveWrite, Reception];
   approved: [ApprovedWrite, EventId];

@@ -166,7 +166,8 @@ function redactionOf(view: EventView): ClientEvent | undefined {
   const redaction = redactionIn(view);
   if (!redaction) return undefined;
   const { id, senderErased, pdu } = redaction;
-  const shown = isErased({ ...view, senderErased }, pdu) ? erase(view, pdu) : pdu;
+  // It may be a kick or a ban, whose reason is hidden like a redaction's.
+  const shown = senderErased === 1 && view.membership !== "join" ? erase(view, pdu) : pdu;
   return formatPdu(shown, { ...view, id }, { age: ageOf(pdu) });
 }
 

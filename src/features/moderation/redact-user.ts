@@ -14,16 +14,13 @@ import {
   insertUserRedaction,
   type RedactionRequest,
   type RoomToRedact,
-  scanForSender,
-  type Scanned,
   updateUserRedaction,
 } from "../../store/moderation/user-redactions.ts";
-import { readSegment, SegmentUnreadable } from "../../store/segments/read.ts";
 import { type Admin, isOperator, logAction } from "../../store/server/admin-log.ts";
-import type { HistoryPoint } from "../../store/timeline/timelines.ts";
 import { findUser } from "../../store/users/users.ts";
 import { leaveAllRoomsJob } from "../auth/deactivate.ts";
 import { changeMembership } from "../rooms/membership.ts";
+import { readHistoryOf } from "./user-history.ts";
 
 export const redactUserJob = defineJob<{ id: string }>("redact-user");
 
@@ -91,7 +88,7 @@ export async function redactUser(
   }
   if (room.roomKey !== progress.roomKey) return startOf(room.roomKey);
 
-  const { scanned, horizon, unreadable } = await readPage(server, request.userId, progress);
+  const { scanned, horizon, unreadable } = await readHistoryOf(server, request.userId, progress);
   const most = Math.min(REDACTED_PER_STEP, request.limit - progress.count);
   const { since = -Infinity, until = Infinity } = request;
   const found = scanned
@@ -125,49 +122,6 @@ export async function redactUser(
 async function resumeLeaving(server: Server, userId: UserId): Promise<void> {
   const user = await server.db.run(findUser(userId));
   if (user?.deactivated) await leaveAllRoomsJob.start(server, { userId, userKey: user.userKey });
-}
-
-const newestFirst = (a: HistoryPoint, b: HistoryPoint): number =>
-  b.position - a.position || b.offset - a.offset;
-
-/**
- * The history before a point, from D1 and from segments, newest first. It ends at `horizon`, or else
- * at the room's start. `unreadable` has the folder and the error of each segment that is left out.
- */
-async function readPage(
-  { db, env }: Server,
-  userId: UserId,
-  before: Progress,
-): Promise<{ scanned: Scanned[]; horizon?: HistoryPoint; unreadable: Failure[] }> {
-  const { rows, segments, erased, horizons } = await db.run(
-    scanForSender(before.roomKey, userId, before),
-  );
-  const inDatabase = new Set([...rows.map(({ key }) => key), ...erased]);
-  const unreadable: Failure[] = [];
-  const moved: Scanned[] = [];
-  for (const segment of segments.filter(({ messages }) => messages > 0)) {
-    const events = await readSegment(env.MEDIA, segment).catch((error: unknown) => {
-      if (!(error instanceof SegmentUnreadable)) throw error;
-      unreadable.push([segment.folder, error.refusal.body.error ?? error.problem]);
-      return [];
-    });
-    for (const { event_key: key, position, backfill_offset, ...event } of events) {
-      if (position === null || event.sender !== userId || event.redacted_by !== null) continue;
-      if (!inDatabase.has(key))
-        moved.push({
-          key,
-          position,
-          offset: backfill_offset ?? 0,
-          sentAt: event.sent_at,
-          eventId: event.event_id,
-        });
-    }
-  }
-  const [horizon] = horizons.toSorted(newestFirst);
-  const scanned = [...rows, ...moved]
-    .filter((row) => newestFirst(before, row) < 0 && (!horizon || newestFirst(row, horizon) <= 0))
-    .sort(newestFirst);
-  return { scanned, horizon, unreadable };
 }
 
 /** Says why a room refused a write, if it did. */

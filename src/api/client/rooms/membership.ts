@@ -9,6 +9,7 @@ import { inviteByAddress } from "../../../features/rooms/threepid-invite.ts";
 import { badJson, invalidParam, missingParam } from "../../../protocol/errors.ts";
 import { isRoomAlias, isRoomId, type RoomId } from "../../../protocol/identifiers.ts";
 import type { JsonObject } from "../../../protocol/json.ts";
+import { REDACT_EVENTS } from "../../../protocol/redaction.ts";
 import { listJoinedRooms } from "../../../store/room/shared-rooms.ts";
 import { parseShape } from "../../http/input.ts";
 import { type Call, type Route, route } from "../../http/route.ts";
@@ -77,14 +78,15 @@ const moderationRoute = (
     path,
     access: "user",
     pretend: () => ({}),
-    body: withReason.extend({ user_id: userId }),
-    async handle({ server, requester, params: { roomId }, body: { user_id: target, reason } }) {
+    body: withReason.extend({ user_id: userId, [REDACT_EVENTS]: optional(z.boolean()) }),
+    async handle({ server, requester, params: { roomId }, body }) {
+      const { user_id: target, reason, [REDACT_EVENTS]: redacts } = body;
       await changeMembership(server, {
         roomId,
         action,
         sender: requester.userId,
         target,
-        content: { reason },
+        content: { reason, [REDACT_EVENTS]: action === "unban" ? undefined : redacts },
       });
       return {};
     },
