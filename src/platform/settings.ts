@@ -244,6 +244,14 @@ export const SETTINGS = z.object({
     description:
       "How many days after its arrival a message is erased for good. 0 keeps it for ever.",
   }),
+  ROOM_RETENTION_MIN_DAYS: days.default(0).meta({
+    description:
+      "The fewest days after which a room's own m.room.retention can have its messages erased here, whichever server its admins are on. 0 ignores what rooms ask for.",
+  }),
+  ROOM_RETENTION_DEFAULT_DAYS: days.default(0).meta({
+    description:
+      "How many days a message is kept in a room that sets no lifetime of its own. 0 keeps it as long as MESSAGE_RETENTION_DAYS allows.",
+  }),
   REMOTE_MEDIA_RETENTION_DAYS: days.default(0).meta({
     description:
       "How many days a copy of another server's file is kept after its last use. 0 keeps it for ever.",

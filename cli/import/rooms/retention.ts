@@ -1,6 +1,7 @@
-// Synapse has a lifetime for each room's messages, and Myelin has one for all rooms.
+// Synapse's retention settings. Each room's own policy comes with its state.
+import { lifetimeUnder } from "../../../src/features/moderation/lifetimes.ts";
 import { DAY_MS } from "../../../src/platform/durations.ts";
-import { checkSetting } from "../../../src/platform/settings.ts";
+import { checkSetting, type SettingName } from "../../../src/platform/settings.ts";
 import { amountOf, MILLISECONDS, sectionOf } from "../frame/config.ts";
 import type { Converter, Import } from "../frame/converter.ts";
 import { IS_NODE, type Node } from "./nodes.ts";
@@ -9,18 +10,39 @@ import { listRooms, type Room } from "./rooms.ts";
 
 const OWN_LIFETIMES = `SELECT room_id, max_lifetime
   FROM room_retention JOIN current_state_events USING (event_id, room_id)
-  WHERE max_lifetime IS NOT NULL`;
+  WHERE max_lifetime > 0`;
 
-/** Sets the longest of the lifetimes, so that no message is erased which Synapse would have kept. */
-function setLongest(run: Import, lifetimes: Set<number>): void {
-  const days = Math.ceil(Math.max(...lifetimes) / DAY_MS);
-  const [name, value] = ["MESSAGE_RETENTION_DAYS", String(days)];
-  const isSet = days > 0 && !checkSetting(name, value);
-  if (Math.min(...lifetimes) < (isSet ? days * DAY_MS : Infinity))
-    run.report.cannotEnforce("retention");
-  if (!isSet) return;
-  run.draft.insert("settings", { name, value });
-  run.report.note(`${name}=${value} follows from retention, and applies to every room.`);
+/** Synapse's settings, in milliseconds. Infinity stands for no lifetime, and for no bound on it. */
+interface Policy {
+  byDefault: number;
+  least: number;
+  most: number;
+}
+
+/**
+ * Lifetimes are rounded up to whole days, and a room's own to at least one, so that no message is
+ * erased which Synapse would have kept. One that grows by that is reported.
+ */
+function setLifetimes(run: Import, { byDefault, least, most }: Policy, own: number[]): void {
+  const set = (name: SettingName, ms: number): number => {
+    const days = Math.ceil(ms / DAY_MS);
+    if (days === 0 || checkSetting(name, String(days))) return Infinity;
+    run.draft.insert("settings", { name, value: String(days) });
+    run.report.note(`${name}=${days} follows from retention.`);
+    return days * DAY_MS;
+  };
+  const inSynapse = (lifetime: number): number => Math.min(Math.max(lifetime, least), most);
+  // Synapse's upper bound spares a room with no lifetime at all, and Myelin's does not.
+  const hasDefault = byDefault < Infinity;
+  const lifetimes = {
+    longest: set("MESSAGE_RETENTION_DAYS", hasDefault ? most : 0),
+    usual: set("ROOM_RETENTION_DEFAULT_DAYS", hasDefault ? inSynapse(byDefault) : 0),
+    shortest: set("ROOM_RETENTION_MIN_DAYS", Math.max(least, DAY_MS)),
+  };
+  const isKeptLonger =
+    (hasDefault && lifetimes.usual > inSynapse(byDefault)) ||
+    own.some((ms) => lifetimeUnder(lifetimes, { max_lifetime: ms }) > inSynapse(ms));
+  if (isKeptLonger) run.report.cannotEnforce("retention");
 }
 
 /** Expired messages lose their content and leave the timeline, as Myelin's own retention has it. */
@@ -41,15 +63,20 @@ export const retention: Converter = {
   name: "Retention",
   options: ["retention"],
   async convert(run) {
-    const { enabled, default_policy } = sectionOf(run.config.options.retention);
-    if (!enabled) return;
-    const byDefault = amountOf(sectionOf(default_policy).max_lifetime, MILLISECONDS, 1) ?? Infinity;
+    const options = sectionOf(run.config.options.retention);
+    if (!options.enabled) return;
+    const msIn = (value: unknown): number | undefined => amountOf(value, MILLISECONDS, 1);
+    const policy = {
+      byDefault: msIn(sectionOf(options.default_policy).max_lifetime) ?? Infinity,
+      least: msIn(options.allowed_lifetime_min) ?? 0,
+      most: msIn(options.allowed_lifetime_max) ?? Infinity,
+    };
     const rows = await run.source.all<{ room_id: string; max_lifetime: number }>(OWN_LIFETIMES);
     const own = new Map(rows.map((row) => [row.room_id, row.max_lifetime]));
-    setLongest(run, new Set([byDefault, ...own.values()]));
+    setLifetimes(run, policy, [...own.values()]);
     for (const room of listRooms(run.draft)) {
-      const lifetime = own.get(room.id) ?? byDefault;
-      if (lifetime < Infinity) eraseExpired(run, room, lifetime);
+      const lifetime = own.get(room.id) ?? policy.byDefault;
+      if (lifetime < Infinity) eraseExpired(run, room, Math.max(lifetime, policy.least));
     }
   },
 };

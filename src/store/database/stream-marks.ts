@@ -5,7 +5,7 @@ import { type Query, type Sql, sql, together } from "./sql.ts";
 import { HEAD } from "./stream.ts";
 
 /** A position such that everything up to it had happened by this time. */
-export const positionAt = (time: number): Sql => sql`coalesce((
+export const positionAt = (time: number | Sql): Sql => sql`coalesce((
   SELECT position FROM stream_marks WHERE marked_at <= ${time} ORDER BY marked_at DESC LIMIT 1), 0)`;
 
 /** Of the marks from before `thinBefore`, only each day's last is kept. */

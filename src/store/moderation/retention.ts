@@ -36,8 +36,13 @@ const arrivedBy = (time: number): Sql => sql`events AS e
 /** The least key in a segment that retention has not dealt with, as an index spells it. */
 const FIRST_UNEXPIRED = sql`max(first_key, expired_to + 1)`;
 
-const segmentsDueBy = (time: number): Sql => sql`segments AS s INDEXED BY segments_to_expire
-  WHERE expired_to < last_key AND ${FIRST_UNEXPIRED} <= ${positionAt(time)}`;
+/** The segments, of the whole server or of one room, with events that had arrived by a time. */
+export function segmentsDueBy(time: number | Sql, roomKey?: number | Sql): Sql {
+  const isDue = sql`expired_to < last_key AND ${FIRST_UNEXPIRED} <= ${positionAt(time)}`;
+  return roomKey === undefined
+    ? sql`segments AS s INDEXED BY segments_to_expire WHERE ${isDue}`
+    : sql`segments AS s INDEXED BY segments_to_expire_by_room WHERE s.room_key = ${roomKey} AND ${isDue}`;
+}
 
 export const hasOldEvents = (time: number): Query<boolean> =>
   sql`SELECT 1 WHERE EXISTS (SELECT 1 FROM ${arrivedBy(time)})
@@ -92,10 +97,10 @@ export interface OldSegment {
 }
 
 /** The next segments with events that had arrived by a time, beyond those due from the key `after`. */
-export const listOldSegments = (time: number, after: number): Query<OldSegment[]> =>
+export const listOldSegments = (time: number, after: number, roomKey?: number): Query<OldSegment[]> =>
   sql`SELECT due.*, room_id AS roomId, version, ${positionAt(time)} AS dueTo
       FROM (SELECT ${SEGMENT_COLUMNS}, ${FIRST_UNEXPIRED} AS dueFrom
-            FROM ${segmentsDueBy(time)} AND ${FIRST_UNEXPIRED} > ${after}
+            FROM ${segmentsDueBy(time, roomKey)} AND ${FIRST_UNEXPIRED} > ${after}
             ORDER BY ${FIRST_UNEXPIRED} LIMIT ${UPKEEP_LIMITS.segmentsErasedPerStep}) AS due
       CROSS JOIN rooms ON room_key = due.roomKey ORDER BY dueFrom`
     .all<SegmentRow & Omit<OldSegment, "segment">>()

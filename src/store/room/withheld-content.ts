@@ -11,9 +11,10 @@ import { forgetInSearch } from "./search-removals.ts";
  * and retention leave state events and redactions alone.
  */
 const unerased = (key: number, events: Sql = sql`events`): Sql => sql`
-  SELECT event_key FROM ${events} WHERE event_key = ${key} AND redacted_by IS NULL
+  SELECT event_key FROM ${events} AS held WHERE event_key = ${key} AND redacted_by IS NULL
     AND (state_key IS NOT NULL OR type = 'm.room.redaction'
-      OR (position IS NOT NULL OR outcome = 'outlier') AND event_key > (SELECT expired_to FROM retention))`;
+      OR (position IS NOT NULL OR outcome = 'outlier') AND event_key > (SELECT expired_to FROM retention)
+        AND event_key > (SELECT expiry_key FROM rooms WHERE room_key = held.room_key))`;
 
 /** `moved` is the event's copy in a segment, if it was read from one. */
 export const isUnerased = (key: number, moved?: MovedEvent): Query<boolean> =>

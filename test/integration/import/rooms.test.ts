@@ -309,25 +309,28 @@ function withMessages(lifetime?: number): Synapse {
 
 const DAILY = { enabled: true, default_policy: { max_lifetime: "1d" } };
 
+const BOUNDS = { allowed_lifetime_min: "2d", allowed_lifetime_max: "30d" };
+
 test.for([
-  { policy: { ...DAILY, enabled: false }, kept: ["$old", "$recent"] },
-  { policy: DAILY, kept: ["$recent"], days: 1 },
-  { policy: DAILY, own: 1000, kept: [], days: 1 },
-  { policy: DAILY, own: 30 * 86_400_000, kept: ["$recent"], days: 30 },
-  { policy: { enabled: true }, own: 1000, kept: [] },
+  { policy: { ...DAILY, enabled: false }, own: 1000, kept: ["$old", "$recent"], days: [0, 0, 0] },
+  { policy: DAILY, kept: ["$recent"], days: [0, 1, 1] },
+  { policy: DAILY, own: 1000, kept: [], days: [0, 1, 1], isLaxer: true },
+  { policy: DAILY, own: 30 * 86_400_000, kept: ["$recent"], days: [0, 1, 1] },
+  { policy: { ...DAILY, ...BOUNDS }, own: 1000, kept: ["$recent"], days: [30, 2, 2] },
+  { policy: { enabled: true }, own: 86_400_000, kept: ["$recent"], days: [0, 0, 1] },
+  { policy: { enabled: true, ...BOUNDS }, own: 60 * 86_400_000, kept: ["$recent"], days: [0, 0, 2], isLaxer: true },
 ])(
-  "only messages that Synapse hides as expired are erased: $kept stay, for $days days",
-  async ({ policy, own, kept, days = 0 }) => {
+  "only messages that Synapse hides as expired are erased: $kept stay, and the settings are $days",
+  async ({ policy, own, kept, days, isLaxer }) => {
     const { draft, report } = await withMessages(own).convert({ retention: policy });
 
-    expect([...report.restrictions]).toEqual(own ? ["retention"] : []);
+    expect([...report.restrictions]).toEqual(isLaxer ? ["retention"] : []);
     expect(historyOf(draft)).toEqual(["$policy", ...kept]);
     expect(draft.count("SELECT count(*) FROM event_json WHERE json LIKE '%body%'")).toBe(
       1 + kept.length,
     );
-    expect(draft.count("SELECT value FROM settings WHERE name = 'MESSAGE_RETENTION_DAYS'")).toBe(
-      days,
-    );
+    const names = ["MESSAGE_RETENTION_DAYS", "ROOM_RETENTION_DEFAULT_DAYS", "ROOM_RETENTION_MIN_DAYS"];
+    expect(names.map((name) => draft.count("SELECT value FROM settings WHERE name = ?", name))).toEqual(days);
   },
 );
 

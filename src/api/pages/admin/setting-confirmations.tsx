@@ -143,6 +143,15 @@ function askAboutSnapshots(
   );
 }
 
+/** For each setting that erases messages, the rooms in which it does so. */
+const ERASING = {
+  MESSAGE_RETENTION_DAYS: "in every room and for every user",
+  ROOM_RETENTION_DEFAULT_DAYS: "in every room that is not allowed a lifetime of its own, or sets none",
+  ROOM_RETENTION_MIN_DAYS: "in any room whose admins, on this server or another, ask for that",
+};
+
+const erasesMessages = (name: string): name is keyof typeof ERASING => Object.hasOwn(ERASING, name);
+
 /** Asks only if a retention period is turned on or shortened. */
 export async function askAboutRetention(
   server: Server,
@@ -151,19 +160,18 @@ export async function askAboutRetention(
 ): Promise<View | undefined> {
   const { name } = setting;
   if (name === "SNAPSHOT_RETENTION_DAYS") return askAboutSnapshots(server, setting, value);
-  if (name !== "MESSAGE_RETENTION_DAYS" && name !== "REMOTE_MEDIA_RETENTION_DAYS") return undefined;
+  if (!erasesMessages(name) && name !== "REMOTE_MEDIA_RETENTION_DAYS") return undefined;
   const [days, kept] = [parseSetting(name, value), server.settings[name]];
   if (days === 0 || (kept !== 0 && days >= kept)) return undefined;
   const [period, before] = [plural(days, "day"), Date.now() - days * DAY_MS];
   const fields = { value, opened: hashOfSetting(setting), confirmed: "true" };
 
-  if (name === "MESSAGE_RETENTION_DAYS") {
+  if (erasesMessages(name)) {
     const messages = await server.db.run(countMessagesBefore(before));
     const content = (
       <>
         <Notice kind="warning">
-          Every message that is over {period} old will be erased for good, in every room and for
-          every user. That is {formatMessages(messages)} now, and others as they reach that age.
+          Every message that is over {period} old will be erased for good, {ERASING[name]}. That is {name === "MESSAGE_RETENTION_DAYS" ? "" : "up to "}{formatMessages(messages)} now, and others as they reach that age.
         </Notice>
         <p>
           Erasing starts within the hour, and turning it off brings nothing back. Uploaded files
