@@ -15,7 +15,7 @@ import { measureWrite } from "./charges.ts";
 import { refuseIfClosed } from "./closed-rooms.ts";
 import { applyCreate } from "./create.ts";
 import { applyJoined, applyJoinState } from "./joined.ts";
-import { applyRedaction } from "./local-redactions.ts";
+import { applyBanRedaction, applyRedaction } from "./local-redactions.ts";
 import { applyMembership, applyPropose } from "./membership.ts";
 import { applyOutOfBand } from "./out-of-band.ts";
 import { applyOutliers } from "./outliers.ts";
@@ -134,6 +134,8 @@ async function applyWrite(
       return once(() => applyRedaction(room, write));
     case "approved":
       return once(() => applyApproved(room, write));
+    case "ban-redaction":
+      return applyBanRedaction(room, write);
     case "receipts":
       return applyReceipts(room, write, receipts.get(write));
     case "propose":

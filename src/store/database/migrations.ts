@@ -54,6 +54,7 @@ import threadSubscriptions from "../../../migrations/0053_thread_subscriptions.s
 import delegatedLeaves from "../../../migrations/0054_delegated_leaves.sql";
 import profileChanges from "../../../migrations/0055_profile_changes.sql";
 import emailPushers from "../../../migrations/0056_email_pushers.sql";
+import banRedactions from "../../../migrations/0057_ban_redactions.sql";
 import { type Database, DatabaseError, violates } from "./database.ts";
 import { type Query, Sql, sql, together } from "./sql.ts";
 
@@ -114,6 +115,7 @@ export const MIGRATIONS: Record<string, string> = {
   "0054_delegated_leaves.sql": delegatedLeaves,
   "0055_profile_changes.sql": profileChanges,
   "0056_email_pushers.sql": emailPushers,
+  "0057_ban_redactions.sql": banRedactions,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */
