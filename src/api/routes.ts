@@ -51,6 +51,7 @@ import { peekingRoutes } from "./client/peeking.ts";
 import { pushRuleRoutes } from "./client/push-rules.ts";
 import { pusherRoutes } from "./client/pushers.ts";
 import { reportingRoutes } from "./client/reports.ts";
+import { retentionRoutes } from "./client/retention.ts";
 import { roomSummaryRoutes } from "./client/room-summaries.ts";
 import { aliasRoutes } from "./client/rooms/aliases.ts";
 import { creationRoutes } from "./client/rooms/creation.ts";
@@ -168,6 +169,7 @@ export const ROUTES: readonly Route[] = [
   ...pushRuleRoutes,
   ...pusherRoutes,
   ...reportingRoutes,
+  ...retentionRoutes,
   ...roomSummaryRoutes,
   ...aliasRoutes,
   ...creationRoutes,

@@ -17,6 +17,7 @@ import { receiptsHook } from "../features/ephemeral/record-receipts.ts";
 import { RoomAlarm } from "../features/ephemeral/room-alarm.ts";
 import { type TypingNotice, Typists } from "../features/ephemeral/typists.ts";
 import { FederationListener } from "../features/federation/plan-transactions.ts";
+import { retentionHook } from "../features/moderation/expire-messages.ts";
 import { redactOnBanHook } from "../features/moderation/redact-on-ban.ts";
 import { pushersListener } from "../features/push/plan-pushes.ts";
 import { pushRulesHook } from "../features/push/record-notifications.ts";
@@ -41,6 +42,7 @@ const COMMIT_HOOKS: readonly CommitHook[] = [
   guestAccessHook,
   deviceListsHook,
   stickyEventsHook,
+  retentionHook,
 ];
 
 /**

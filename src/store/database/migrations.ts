@@ -55,6 +55,7 @@ import delegatedLeaves from "../../../migrations/0054_delegated_leaves.sql";
 import profileChanges from "../../../migrations/0055_profile_changes.sql";
 import emailPushers from "../../../migrations/0056_email_pushers.sql";
 import banRedactions from "../../../migrations/0057_ban_redactions.sql";
+import roomRetention from "../../../migrations/0058_room_retention.sql";
 import { type Database, DatabaseError, violates } from "./database.ts";
 import { type Query, Sql, sql, together } from "./sql.ts";
 
@@ -116,6 +117,7 @@ export const MIGRATIONS: Record<string, string> = {
   "0055_profile_changes.sql": profileChanges,
   "0056_email_pushers.sql": emailPushers,
   "0057_ban_redactions.sql": banRedactions,
+  "0058_room_retention.sql": roomRetention,
 };
 
 /** A migration keeps its comments on lines of their own and ends each statement with a line. */

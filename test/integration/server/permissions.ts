@@ -146,6 +146,7 @@ export const OWN_ACCOUNT = table(
   member guest suspended locked
   Y Y Y .  GET /v3/account/whoami
   Y ? Y .  GET /v3/capabilities
+  Y Y Y .  GET /unstable/org.matrix.msc1763/retention/configuration
   Y . Y .  POST /v1/login/get_token
   Y . Y .  POST /v3/account/deactivate
   Y Y Y .  GET /v3/devices
