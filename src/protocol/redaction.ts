@@ -110,4 +110,6 @@ export const asksToRedactEvents = ({ type, sender, state_key, content }: Pdu): b
  * Other state belongs to the room, which a redacted ACL or power levels would break.
  */
 export const isRedactedByBan = ({ type, sender, state_key }: Pdu): boolean =>
-  state_key === undefined ? type !== "m.room.redaction" : type === "m.room.member" && state_key === sender;
+  state_key === undefined
+    ? type !== "m.room.redaction"
+    : type === "m.room.member" && state_key === sender;

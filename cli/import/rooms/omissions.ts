@@ -15,12 +15,7 @@ const OMISSIONS = [
   {
     table: "sticky_events",
     subject: "marks on sticky events",
-    reason: "Myelin does not support them (MSC4354). The events stay",
-  },
-  {
-    table: "room_retention",
-    subject: "retention policies of single rooms",
-    reason: "Myelin has only MESSAGE_RETENTION_DAYS, for every room",
+    reason: "They last an hour at most. The events stay",
   },
   {
     table: "scheduled_tasks",

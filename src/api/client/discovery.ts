@@ -47,6 +47,8 @@ const UNSTABLE_FEATURES = {
   // Profile updates, in /sync and in sliding sync
   "org.matrix.msc4429": true,
   "org.matrix.msc4262": true,
+  // Sticky events
+  "org.matrix.msc4354": true,
   // Custom profile fields
   "uk.tcpip.msc4133": true,
   "uk.tcpip.msc4133.stable": true,

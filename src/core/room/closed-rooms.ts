@@ -37,5 +37,8 @@ function isAdmitted(closure: Closure, write: RoomWrite): boolean {
     return isDeparture(parseJsonObject(write.draft.content).membership);
   }
   if (write.kind === "event" && write.draft.type === "m.room.third_party_invite") return false;
-  return closure === "blocked" && ["event", "redaction", "ban-redaction", "receipts"].includes(write.kind);
+  return (
+    closure === "blocked" &&
+    ["event", "redaction", "ban-redaction", "receipts"].includes(write.kind)
+  );
 }

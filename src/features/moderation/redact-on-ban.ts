@@ -75,10 +75,17 @@ export async function redactOnBan(
   const { roomKey, userId, eventId, after, position } = ban;
   const before = progress?.ban === position ? progress.before : { position, offset: 0 };
   const { scanned, horizon } = await readHistoryOf(server, userId, { roomKey, ...before });
-  const found = scanned.filter((row) => row.eventId && row.position > after).slice(0, REDACTED_PER_STEP);
+  const found = scanned
+    .filter((row) => row.eventId && row.position > after)
+    .slice(0, REDACTED_PER_STEP);
   const targets = found.flatMap((row) => row.eventId ?? []);
   if (targets.length > 0)
-    await submitWrite(server, roomId, { kind: "ban-redaction", by: eventId, targets, rateLimited: false });
+    await submitWrite(server, roomId, {
+      kind: "ban-redaction",
+      by: eventId,
+      targets,
+      rateLimited: false,
+    });
 
   const last = found[REDACTED_PER_STEP - 1] ?? horizon;
   if (last && last.position > after)

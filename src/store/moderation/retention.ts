@@ -97,7 +97,11 @@ export interface OldSegment {
 }
 
 /** The next segments with events that had arrived by a time, beyond those due from the key `after`. */
-export const listOldSegments = (time: number, after: number, roomKey?: number): Query<OldSegment[]> =>
+export const listOldSegments = (
+  time: number,
+  after: number,
+  roomKey?: number,
+): Query<OldSegment[]> =>
   sql`SELECT due.*, room_id AS roomId, version, ${positionAt(time)} AS dueTo
       FROM (SELECT ${SEGMENT_COLUMNS}, ${FIRST_UNEXPIRED} AS dueFrom
             FROM ${segmentsDueBy(time, roomKey)} AND ${FIRST_UNEXPIRED} > ${after}

@@ -46,7 +46,9 @@ export interface RoomCutOff {
 }
 
 /** These join a row `r` of rooms to its events `old` that are due. */
-const outsideDueBy = (time: number | Sql): Sql => sql`events AS old INDEXED BY events_outside_history
+const outsideDueBy = (
+  time: number | Sql,
+): Sql => sql`events AS old INDEXED BY events_outside_history
   WHERE old.room_key = r.room_key AND old.position IS NULL
     AND old.event_key > r.expiry_key AND old.event_key <= ${positionAt(time)}`;
 

@@ -26,7 +26,8 @@ async function configure(days: Days): Promise<void> {
 /** Runs upkeep, and waits until the job that it may start has found nothing more to do. */
 async function expire(): Promise<void> {
   await server.runScheduled();
-  const status = (): Promise<Json> => server.meter.command("invoke", "JobObject", JOB, "status", []);
+  const status = (): Promise<Json> =>
+    server.meter.command("invoke", "JobObject", JOB, "status", []);
   const isBusy = async () => (await status())?.idleChecks === 0;
   await expect.poll(isBusy).toBe(false);
 }
@@ -61,18 +62,26 @@ test.for<[Days, string[]]>([
   [{ shortest: 1, usual: 5 }, ["none", "second", "week", "malformed"]],
   [{ usual: 5 }, Object.keys(POLICIES)],
   [{ shortest: 1, longest: 9 }, Object.keys(POLICIES)],
-])("with the settings %j, messages of ten days expire under the policies %j", async ([days, expired]) => {
-  const alice = await server.register("alice");
-  const rooms = await Promise.all(
-    Object.entries(POLICIES).map(async ([name, policy]) => ({ name, id: await roomWith(alice, policy) })),
-  );
-  await ageBy(server, 10);
-  for (const { id } of rooms) await alice.send(id, "New");
-  await configure(days);
-  await expire();
-  for (const { name, id } of rooms)
-    expect(await bodiesIn(alice, id), name).toEqual(expired.includes(name) ? ["New"] : ["Old", "New"]);
-});
+])(
+  "with the settings %j, messages of ten days expire under the policies %j",
+  async ([days, expired]) => {
+    const alice = await server.register("alice");
+    const rooms = await Promise.all(
+      Object.entries(POLICIES).map(async ([name, policy]) => ({
+        name,
+        id: await roomWith(alice, policy),
+      })),
+    );
+    await ageBy(server, 10);
+    for (const { id } of rooms) await alice.send(id, "New");
+    await configure(days);
+    await expire();
+    for (const { name, id } of rooms)
+      expect(await bodiesIn(alice, id), name).toEqual(
+        expired.includes(name) ? ["New"] : ["Old", "New"],
+      );
+  },
+);
 
 test("a policy erases nothing until it has stood for the least lifetime, or once it is lifted", async () => {
   const alice = await server.register("alice");
@@ -123,7 +132,8 @@ test("a room's lifetime reaches its history in R2, and no other room's", slow, a
   const [brief, other] = [await roomWith(alice, lasting(7)), await roomWith(alice, undefined)];
   const ids = [await alice.send(brief, "Moved"), await alice.send(other, "Moved")];
   await ageBy(server, 10);
-  for (const roomId of [brief, other]) for (const body of ["New", "Newest"]) await alice.send(roomId, body);
+  for (const roomId of [brief, other])
+    for (const body of ["New", "Newest"]) await alice.send(roomId, body);
   await moveEverything(server);
   expect(await movedAmong(server, ids)).toEqual(ids);
 
@@ -149,7 +159,11 @@ test.for<[Days, object, object]>([
   [{}, {}, {}],
   [{ longest: 9 }, { "*": lasting(9) }, { max_lifetime: { min: 9 * DAY_MS, max: 9 * DAY_MS } }],
   [{ shortest: 1 }, {}, { max_lifetime: { min: DAY_MS } }],
-  [{ shortest: 1, usual: 5, longest: 9 }, { "*": lasting(5) }, { max_lifetime: { min: DAY_MS, max: 9 * DAY_MS } }],
+  [
+    { shortest: 1, usual: 5, longest: 9 },
+    { "*": lasting(5) },
+    { max_lifetime: { min: DAY_MS, max: 9 * DAY_MS } },
+  ],
 ])("clients are told of the settings %j", async ([days, policies, limits]) => {
   await configure(days);
   const alice = await server.register("alice");

@@ -318,7 +318,13 @@ test.for([
   { policy: DAILY, own: 30 * 86_400_000, kept: ["$recent"], days: [0, 1, 1] },
   { policy: { ...DAILY, ...BOUNDS }, own: 1000, kept: ["$recent"], days: [30, 2, 2] },
   { policy: { enabled: true }, own: 86_400_000, kept: ["$recent"], days: [0, 0, 1] },
-  { policy: { enabled: true, ...BOUNDS }, own: 60 * 86_400_000, kept: ["$recent"], days: [0, 0, 2], isLaxer: true },
+  {
+    policy: { enabled: true, ...BOUNDS },
+    own: 60 * 86_400_000,
+    kept: ["$recent"],
+    days: [0, 0, 2],
+    isLaxer: true,
+  },
 ])(
   "only messages that Synapse hides as expired are erased: $kept stay, and the settings are $days",
   async ({ policy, own, kept, days, isLaxer }) => {
@@ -329,8 +335,14 @@ test.for([
     expect(draft.count("SELECT count(*) FROM event_json WHERE json LIKE '%body%'")).toBe(
       1 + kept.length,
     );
-    const names = ["MESSAGE_RETENTION_DAYS", "ROOM_RETENTION_DEFAULT_DAYS", "ROOM_RETENTION_MIN_DAYS"];
-    expect(names.map((name) => draft.count("SELECT value FROM settings WHERE name = ?", name))).toEqual(days);
+    const names = [
+      "MESSAGE_RETENTION_DAYS",
+      "ROOM_RETENTION_DEFAULT_DAYS",
+      "ROOM_RETENTION_MIN_DAYS",
+    ];
+    expect(
+      names.map((name) => draft.count("SELECT value FROM settings WHERE name = ?", name)),
+    ).toEqual(days);
   },
 );
 

@@ -24,7 +24,10 @@ async function bodiesIn(user: User, roomId: string): Promise<(string | undefined
 
 async function meet(levels: object = {}) {
   const [alice, spammer] = [await server.register("alice"), await server.register("spammer")];
-  const roomId = await alice.createRoom({ preset: "public_chat", power_level_content_override: levels });
+  const roomId = await alice.createRoom({
+    preset: "public_chat",
+    power_level_content_override: levels,
+  });
   await spammer.join(roomId);
   return { alice, spammer, roomId };
 }
@@ -44,7 +47,12 @@ test.for(["kick", "ban"] as const)(
     await spammer.send(roomId, "More spam");
     await remove(alice, roomId, action, spammer.userId);
 
-    expect(await bodiesIn(alice, roomId)).toEqual(["An earlier stay", undefined, "Stop it", undefined]);
+    expect(await bodiesIn(alice, roomId)).toEqual([
+      "An earlier stay",
+      undefined,
+      "Stop it",
+      undefined,
+    ]);
     expect((await read(alice, roomId, spam)).unsigned.redacted_because).toMatchObject({
       type: "m.room.member",
       state_key: spammer.userId,
@@ -86,7 +94,10 @@ test("the flag does nothing on a leave or an unban, or unless it is true", async
   await remove(alice, roomId, "ban", spammer.userId, false);
   const body = { user_id: spammer.userId };
   await ok(alice.post(path`/rooms/${roomId}/unban`, { ...body, [FLAG]: true }));
-  expect(await alice.post(path`/rooms/${roomId}/ban`, { ...body, [FLAG]: "yes" })).toBeRefused(400, "M_BAD_JSON");
+  expect(await alice.post(path`/rooms/${roomId}/ban`, { ...body, [FLAG]: "yes" })).toBeRefused(
+    400,
+    "M_BAD_JSON",
+  );
   expect(await bodiesIn(alice, roomId)).toEqual(["Stays"]);
 });
 

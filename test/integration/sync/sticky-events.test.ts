@@ -212,6 +212,11 @@ describe("sliding sync", () => {
 });
 
 describe("sending", () => {
+  test("clients are told that they may", async () => {
+    const { unstable_features } = await ok(server.anonymous.get("/_matrix/client/versions"));
+    expect(unstable_features["org.matrix.msc4354"]).toBe(true);
+  });
+
   test("a duration is a whole number of milliseconds, up to an hour", async () => {
     const { alice, roomId } = await meet();
     for (const bad of [HOUR_MS + 1, -1, 1.5, "", "soon"])

@@ -146,7 +146,8 @@ function askAboutSnapshots(
 /** For each setting that erases messages, the rooms in which it does so. */
 const ERASING = {
   MESSAGE_RETENTION_DAYS: "in every room and for every user",
-  ROOM_RETENTION_DEFAULT_DAYS: "in every room that is not allowed a lifetime of its own, or sets none",
+  ROOM_RETENTION_DEFAULT_DAYS:
+    "in every room that is not allowed a lifetime of its own, or sets none",
   ROOM_RETENTION_MIN_DAYS: "in any room whose admins, on this server or another, ask for that",
 };
 
@@ -171,7 +172,9 @@ export async function askAboutRetention(
     const content = (
       <>
         <Notice kind="warning">
-          Every message that is over {period} old will be erased for good, {ERASING[name]}. That is {name === "MESSAGE_RETENTION_DAYS" ? "" : "up to "}{formatMessages(messages)} now, and others as they reach that age.
+          Every message that is over {period} old will be erased for good, {ERASING[name]}. That is{" "}
+          {name === "MESSAGE_RETENTION_DAYS" ? "" : "up to "}
+          {formatMessages(messages)} now, and others as they reach that age.
         </Notice>
         <p>
           Erasing starts within the hour, and turning it off brings nothing back. Uploaded files
