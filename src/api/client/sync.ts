@@ -17,7 +17,9 @@ async function resolveFilter({ db }: Server, userKey: number, text: string): Pro
   if (text.startsWith("{")) return parseJsonInput(syncFilter, text).shaped;
   const stored = await db.run(findFilter(userKey, text));
   if (!stored) throw invalidParam("You have no filter with that ID");
-  return syncFilter.parse(stored);
+  // The first release stored filters without checking this key.
+  const withoutKey = { ...stored, "org.matrix.msc4429.profile_fields": undefined };
+  return syncFilter.safeParse(stored).data ?? syncFilter.parse(withoutKey);
 }
 
 export const syncRoutes: Route[] = [

@@ -27,7 +27,7 @@ export interface ProfileUpdate {
   removed: string[];
 }
 
-export interface ProfileRequest {
+interface ProfileRequest {
   server: Server;
   viewer: LocalUser;
   since: number | undefined;
@@ -49,7 +49,7 @@ interface Rooms {
 }
 
 /** Gives the object of updates by user ID, or undefined if there is none. */
-export type FinishProfiles = (rooms: Rooms) => Promise<JsonStream | undefined>;
+type FinishProfiles = (rooms: Rooms) => Promise<JsonStream | undefined>;
 
 interface FirstRows {
   own: Profile[];
