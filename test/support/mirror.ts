@@ -42,12 +42,12 @@ export class RoomMirror {
 
   /** Takes the room's entry in a reply from sliding sync. */
   applySliding(room: Json): void {
-    const { required_state = [], timeline, limited, unstable_expanded_timeline, ...fields } = room;
+    const { required_state = [], timeline, limited, ...fields } = room;
+    const isExpanded = room.expanded_timeline ?? room.unstable_expanded_timeline;
     if (room.initial) this.state.clear();
     this.#addState(required_state);
     // A timeline from outside the room skips events that a later join may disclose, so it is not kept.
-    const joinsUp =
-      this.membership === "join" && !room.initial && !limited && !unstable_expanded_timeline;
+    const joinsUp = this.membership === "join" && !room.initial && !limited && !isExpanded;
     if (timeline && room.membership === "join") this.#addEvents(timeline, joinsUp, room.prev_batch);
     this.membership = room.membership;
     Object.assign(this.fields, fields);

@@ -60,7 +60,13 @@ async function prepareTraffic(): Promise<() => Promise<void>> {
   await server.object("RoomObject", roomId).evict();
 
   return async () => {
-    const filters = [{}, { room: { state: { lazy_load_members: true } } }];
+    const filters = [
+      {},
+      {
+        "org.matrix.msc4429.profile_fields": { ids: ["m.tz"] },
+        room: { state: { lazy_load_members: true } },
+      },
+    ];
     const { next_batch: since } = await bob.sync();
     const sliding = [await connect(bob, roomList(19, roomId)), await connect(bob, encryption())];
 
@@ -74,6 +80,7 @@ async function prepareTraffic(): Promise<() => Promise<void>> {
     await ok(alice.put(room + path`/typing/${alice.userId}`, { typing: true }));
     await ok(alice.post(`${room}/read_markers`, { "m.read": root, "m.fully_read": root }));
     await ok(alice.put(path`/presence/${alice.userId}/status`, { presence: "unavailable" }));
+    await ok(alice.put(path`/profile/${alice.userId}/m.tz`, { "m.tz": "UTC" }));
     await ok(bob.post("/keys/upload", { one_time_keys: oneTimeKeys(1) }));
     await query(alice, bob);
     await claim(alice, bob);

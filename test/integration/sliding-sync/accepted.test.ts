@@ -138,6 +138,19 @@ test("excluded state stays out as it changes, and comes at once when it is inclu
   expect(await stateAfter(all("y"))).toEqual([]);
 });
 
+test("one response can need every kind of search for state", async () => {
+  const [older, newer] = [await publicRoom(alice, [bob]), await publicRoom(alice, [bob])];
+  const connection = new AcceptedConnection(bob, subscribe(older, { include: [{ type: "x" }] }));
+  await connection.sync();
+  for (const roomId of [older, newer]) await alice.setState(roomId, "x", {}, "a");
+  const wanted = rule({ include: [{ type: "x" }, { type: MEMBER }, { state_key: "a" }] });
+  const { rooms } = await connection.sync({
+    room_subscriptions: { [older]: wanted, [newer]: wanted },
+  });
+  for (const roomId of [older, newer])
+    expect(stateKeysOf(rooms[roomId])).toEqual([member(alice), member(bob), "x a"]);
+});
+
 test("a joined room has no unread counts, and says when its timeline expands", async () => {
   const roomId = await publicRoom(alice, [bob], { name: "Tea" });
   const sent = [await alice.send(roomId, "One"), await alice.send(roomId, "Two")];

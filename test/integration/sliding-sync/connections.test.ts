@@ -378,3 +378,19 @@ test("a large reply is compressed for a client that accepts it, and a small one 
   expect(await encodingOf(roomList(), "gzip;q=0, identity")).toBeNull();
   expect(await encodingOf({}, "gzip")).toBeNull();
 });
+
+test("a connection that the first release saved, with * as its wildcard, goes on", async () => {
+  const frank = await server.register("frank");
+  const roomId = await frank.createRoom();
+  const connection = await connect(frank, oneList({ required_state: [["org.example", "*"]] }));
+  await connection.sync();
+  const edited = await server.object("UserSyncObject", frank.userId).query(
+    `UPDATE sliding_connections SET sent = json_set(sent, '$.states[0][0][1]', '*', '$.fingerprint', 'old')
+     RETURNING sent ->> '$.states' AS states`,
+  );
+  expect(edited).toEqual([{ states: '[[["org.example","*"]]]' }]);
+  await server.notifier.evict();
+  const eventId = await frank.setState(roomId, "org.example", {}, "a");
+  const room = (await connection.sync()).rooms[roomId];
+  expect([room.initial, idsOf(room.required_state)]).toEqual([undefined, [eventId]]);
+});

@@ -4,7 +4,7 @@ import { type Json, ok, path, type User, useServer } from "../../support/index.t
 import { RoomMirror, stateMapOf } from "../../support/mirror.ts";
 import { picker } from "../../support/picker.ts";
 import { publicRoom, putMessage, putState, stateOf, useCast } from "../rooms/requests.ts";
-import { Connection, firstSync, idsOf } from "./connection.ts";
+import { AcceptedConnection, Connection, idsOf } from "./connection.ts";
 
 const server = useServer();
 let alice: User, carol: User;
@@ -33,8 +33,16 @@ const STATES = [
   [["*", "*"]],
 ];
 
-const bodyOf = (last: number, timeline_limit: number, required_state: string[][]) => ({
-  lists: { all: { ranges: [[0, last]], timeline_limit, required_state } },
+const ACCEPTED_STATES = [
+  { lazy_members: true },
+  { include: [{}], exclude: [{ state_key: "a" }], lazy_members: true },
+  { include: [{}], exclude: [{ type: "org.example", state_key: "b" }, { type: "m.room.name" }] },
+  { include: [{}] },
+];
+
+/** Each dialect ignores the other's name for the range. */
+const bodyOf = (last: number, timeline_limit: number, required_state: object) => ({
+  lists: { all: { ranges: [[0, last]], range: [0, last], timeline_limit, required_state } },
   extensions: { account_data: { enabled: true } },
 });
 
@@ -46,15 +54,20 @@ const summaryOf = (room: Json) => ({
   bump: room.bump_stamp,
 });
 
-test.for([1, 2, 3])(
-  "a view built from sliding syncs equals the server's (seed %i)",
-  async (seed) => {
+test.for([
+  { seed: 1, Dialect: Connection, states: STATES },
+  { seed: 2, Dialect: Connection, states: STATES },
+  { seed: 3, Dialect: Connection, states: STATES },
+  { seed: 4, Dialect: AcceptedConnection, states: ACCEPTED_STATES },
+])(
+  "a view built from sliding syncs equals the server's (seed $seed)",
+  async ({ seed, Dialect, states }) => {
     const pick = picker(seed * 7919);
     const bob = await server.register("bob");
     const roomIds: string[] = [];
     while (roomIds.length < 4) roomIds.push(await publicRoom(alice, [bob]));
     const mirrors = new Map<string, Mirror>();
-    const connection = new Connection(bob, bodyOf(1, 1, STATES[0]));
+    const connection = new Dialect(bob, bodyOf(1, 1, states[0]));
     const sync = async (timeout = 0) => {
       const { rooms, extensions } = await connection.sync(connection.body, timeout);
       for (const [roomId, room] of Object.entries<Json>(rooms)) {
@@ -89,13 +102,13 @@ test.for([1, 2, 3])(
           bob.put(path`/user/${bob.userId}/rooms/${roomId}/account_data/org.example`, { step }),
         );
       },
-      () => (connection.body = bodyOf(pick([0, 1, 3]), pick([1, 2, 6]), pick(STATES))),
+      () => (connection.body = bodyOf(pick([0, 1, 3]), pick([1, 2, 6]), pick<object>(states))),
       () => ok(connection.request()),
     ];
 
     const compare = async () => {
       await sync();
-      const { rooms } = await firstSync(bob, { ...connection.body, conn_id: "fresh" });
+      const { rooms } = await new Dialect(bob, { ...connection.body, conn_id: "fresh" }).sync();
       const departed = [...mirrors.values()].some(({ fields }) => fields.membership === "leave");
       for (const [roomId, room] of Object.entries<Json>(rooms)) {
         // A room that this connection saw the user leave takes up a place in its list alone.
@@ -117,7 +130,7 @@ test.for([1, 2, 3])(
       // A request that may wait can be answered from news.
       else if (pick([true, false])) await sync(1);
     }
-    connection.body = bodyOf(3, 6, STATES[3]);
+    connection.body = bodyOf(3, 6, states[3]);
     await compare();
     const { joined_rooms } = await ok(bob.get("/joined_rooms"));
     const believed = roomIds.filter((roomId) => mirrors.get(roomId)?.fields.membership === "join");

@@ -3,7 +3,7 @@
 import { expect, test } from "vitest";
 import { type Json, ok, path, type User, useServer } from "../../support/index.ts";
 import { publicRoom } from "../rooms/requests.ts";
-import { connect, Connection, firstSync, oneList } from "../sliding-sync/connection.ts";
+import { ACCEPTED, connect, Connection, firstSync, oneList } from "../sliding-sync/connection.ts";
 import {
   addMembers,
   copyRoom,
@@ -95,6 +95,23 @@ test("a room of many members gives all its state, its changes and its devices", 
   const slid = (await connection.sync()).rooms[roomId];
   expect(slid).toMatchObject({ initial: true, name: "New" });
   expectMembers(slid.required_state, "member", 6000);
+  const stateAtV4 = async (required_state: object) => {
+    const room_subscriptions = { [roomId]: { timeline_limit: 0, required_state } };
+    const { body, meter } = await alice.post(ACCEPTED, { room_subscriptions });
+    return { state: body.rooms[roomId].required_state, rowsRead: meter.rowsRead };
+  };
+  const [state_key] = named(slid.required_state, "member");
+  expectMembers(
+    (await stateAtV4({ include: [{}], exclude: [{ state_key }] })).state,
+    "member",
+    5999,
+  );
+  const lazy = await stateAtV4({
+    include: [{}, { type: "m.room.member", state_key }],
+    lazy_members: true,
+  });
+  expect(named(lazy.state, "member")).toEqual([state_key]);
+  expect(lazy.rowsRead).toBeLessThan(1000);
   expectMembers((await ok(alice.get("/initialSync"))).rooms[0].state, "member", 6000);
   expectMembers((await ok(alice.get(path`/rooms/${roomId}/initialSync`))).state, "member", 6000);
 });

@@ -1,7 +1,16 @@
 // Profiles in /sync (MSC4429) and in sliding sync (MSC4262).
 import { ClientEvent, createClient } from "matrix-js-sdk";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { type Json, ok, path, slow, type User, useServer } from "../../support/index.ts";
+import {
+  type Json,
+  ok,
+  path,
+  slow,
+  startServer,
+  type User,
+  useServer,
+} from "../../support/index.ts";
+import { RATES } from "../../../src/platform/limits/requests.ts";
 import { copyRows } from "../bounded-reads/copies.ts";
 import { publicRoom } from "../rooms/requests.ts";
 import { Connection, oneList, roomList } from "../sliding-sync/connection.ts";
@@ -150,6 +159,41 @@ describe.for(SYNCS)("%s", ([, follow]) => {
   });
 });
 
+test("full_state brings every profile, whatever rooms the filter lets through", async () => {
+  const [alice, bob] = await register(2);
+  await publicRoom(alice, [bob]);
+  await set(bob, STATUS, AWAY);
+  const since = (await alice.sync()).next_batch;
+  const filter = { ...filterFor([STATUS]), room: { rooms: [] } };
+  expect(await alice.sync({ since, filter })).not.toHaveProperty([USERS]);
+  expect((await alice.sync({ since, filter, full_state: true }))[USERS]).toEqual({
+    [bob.userId]: { profile_updates: { [STATUS]: AWAY } },
+  });
+});
+
+test("a filter's profile fields are checked, unless the first release stored it", async () => {
+  const [alice] = await register(1);
+  const upload = (filter: object) => alice.post(path`/user/${alice.userId}/filter`, filter);
+  const names = (length: number) => Array.from({ length }, (_, n) => `a.${n}`);
+  const { filter_id: filter } = await ok(upload(filterFor(names(1000))));
+  const tooMany = filterFor(names(1001));
+  expect(await upload(tooMany)).toBeRefused(400, "M_BAD_JSON");
+  const edit = "UPDATE filters SET definition = ? WHERE filter_id = ?";
+  await server.query(edit, JSON.stringify(tooMany), filter);
+  expect(await alice.sync({ filter })).not.toHaveProperty([USERS]);
+});
+
+test("a user's changes of profile are rate limited", slow, async () => {
+  const alice = await (await startServer({ vars: { RATE_LIMITS: undefined } })).register();
+  const change = (_: unknown, n: number) =>
+    alice.put(path`/profile/${alice.userId}/a.b`, { "a.b": n });
+  const { burst } = RATES.profileChange;
+  const replies = await Promise.all(Array.from({ length: burst + 20 }, change));
+  const statuses = Object.groupBy(replies, ({ status }) => status);
+  expect(Object.keys(statuses)).toEqual(["200", "429"]);
+  expect(statuses[200]?.length).toBeGreaterThanOrEqual(burst);
+});
+
 test("sliding sync sends a room's profiles as it enters, and changes from any room", async () => {
   const [alice, bob, carol] = await register(3);
   for (const user of [bob, carol]) await set(user, STATUS, AWAY);
@@ -223,6 +267,8 @@ test(
     expect([synced.meter.d1Calls, slid.meter.d1Calls]).toEqual([1, 1]);
 
     await server.untilWoken();
+    await set(alice, STATUS, { text: "Three" });
+    expect(await server.query("SELECT * FROM due_wakes")).toEqual([]);
     await alice.send(roomId, "Hello");
     sliding.pos = slid.body.pos;
     const others = [
