@@ -60,6 +60,7 @@ async fn journey(stage: &Stage, refusals: &Refusals) -> Result<()> {
     step("list more than a page of rooms", chat::fill_room_list(&alice)).await?;
     step("exchange encrypted messages", chat::converse(&alice, &bob, &room)).await?;
     step("resolve a notification", push::notify(stage, &alice, &bob, &room)).await?;
+    step("hear only of a mention", push::mentions_only(stage, &alice, &bob, &room)).await?;
     step("refresh a token", refusals.during_refresh(session::refresh(&alice, &bob, &room))).await?;
 
     let key = step("set up recovery", recovery::enable(&alice)).await?;

@@ -2,11 +2,14 @@
 //! <https://spec.matrix.org/v1.19/client-server-api/#push-notifications>
 
 use anyhow::{Context, Result, bail};
-use matrix_sdk::ruma::{
-    EventId, RoomId,
-    api::client::push::{PusherIds, PusherInit, PusherKind},
-    events::room::message::RoomMessageEventContent,
-    push::{HttpPusherData, PushFormat},
+use matrix_sdk::{
+    notification_settings::RoomNotificationMode,
+    ruma::{
+        EventId, RoomId,
+        api::client::push::{PusherIds, PusherInit, PusherKind},
+        events::{Mentions, room::message::RoomMessageEventContent},
+        push::{HttpPusherData, PushFormat, RuleKind},
+    },
 };
 use matrix_sdk_ui::notification_client::{
     NotificationClient, NotificationProcessSetup, NotificationStatus, RawNotificationEvent,
@@ -38,15 +41,20 @@ async fn register_pusher(stage: &Stage, phone: &Phone) -> Result<()> {
     Ok(phone.client.pusher().set(pusher.into(), false).await?)
 }
 
-async fn first_push(stage: &Stage) -> Result<Value> {
+async fn push_of(stage: &Stage, event: &EventId) -> Result<Value> {
     let http = stage.http().build()?;
     find("a push", async || {
         let bodies: Vec<Value> =
             http.get(stage.gateway.join("received")?).send().await?.json().await?;
         let mut pushes = bodies.iter().map(|body| &body["notification"]);
-        Ok(pushes.find(|push| push["event_id"].is_string()).cloned())
+        Ok(pushes.find(|push| push["event_id"] == event.as_str()).cloned())
     })
     .await
+}
+
+async fn resolver_of(phone: &Phone) -> Result<NotificationClient> {
+    let setup = NotificationProcessSetup::SingleProcess { sync_service: phone.sync.clone() };
+    Ok(NotificationClient::new(phone.client.clone(), setup).await?)
 }
 
 pub async fn notify(stage: &Stage, sender: &Phone, sleeper: &Phone, room: &RoomId) -> Result<()> {
@@ -58,8 +66,7 @@ pub async fn notify(stage: &Stage, sender: &Phone, sleeper: &Phone, room: &RoomI
     room.discard_room_key().await?;
     let sent = room.send(RoomMessageEventContent::text_plain(TEXT)).await?.response.event_id;
 
-    let push = first_push(stage).await?;
-    assert_eq!(push["event_id"], sent.as_str());
+    let push = push_of(stage, &sent).await?;
     assert_eq!(push["counts"]["unread"], 1);
     assert_eq!(push["devices"][0]["pushkey"], PUSH_KEY);
     assert_eq!(push["devices"][0]["data"]["default_payload"], default_payload());
@@ -67,8 +74,7 @@ pub async fn notify(stage: &Stage, sender: &Phone, sleeper: &Phone, room: &RoomI
 
     let room_id = RoomId::parse(push["room_id"].as_str().context("no room ID")?)?;
     let event_id = EventId::parse(push["event_id"].as_str().context("no event ID")?)?;
-    let setup = NotificationProcessSetup::SingleProcess { sync_service: sleeper.sync.clone() };
-    let resolver = NotificationClient::new(sleeper.client.clone(), setup).await?;
+    let resolver = resolver_of(sleeper).await?;
     // `get_notification` would hide a failure of the first way by trying the second.
     for status in [
         resolver.get_notification_with_sliding_sync(&room_id, &event_id).await?,
@@ -83,6 +89,38 @@ pub async fn notify(stage: &Stage, sender: &Phone, sleeper: &Phone, room: &RoomI
         assert_eq!(item.room_computed_display_name, ROOM_NAME);
         assert_eq!(item.joined_members_count, 2);
         assert_eq!(item.is_noisy, Some(true));
+    }
+
+    sleeper.sync.start().await;
+    Ok(())
+}
+
+/// The server pushes every encrypted message (MSC4028), and the phone shows only the mention.
+pub async fn mentions_only(
+    stage: &Stage,
+    sender: &Phone,
+    sleeper: &Phone,
+    room: &RoomId,
+) -> Result<()> {
+    // Element X warns that the setting will not work unless it finds this rule.
+    let settings = sleeper.client.notification_settings().await;
+    let rule = ".org.matrix.msc4028.encrypted_event";
+    assert!(settings.is_push_rule_enabled(RuleKind::Override, rule).await?);
+    let mode = RoomNotificationMode::MentionsAndKeywordsOnly;
+    settings.set_room_notification_mode(room, mode).await?;
+    sleeper.stop().await?;
+
+    let chatter = RoomMessageEventContent::text_plain(TEXT);
+    let mentions = Mentions::with_user_ids([sleeper.user_id().to_owned()]);
+    let mention = chatter.clone().add_mentions(mentions);
+    for (content, is_shown) in [(chatter, false), (mention, true)] {
+        let sent = sender.room(room)?.send(content).await?.response.event_id;
+        push_of(stage, &sent).await?;
+        match (resolver_of(sleeper).await?.get_notification(room, &sent).await?, is_shown) {
+            (NotificationStatus::Event(_), true) => {}
+            (NotificationStatus::EventFilteredOut, false) => {}
+            (status, _) => bail!("resolved to {status:?}"),
+        }
     }
 
     sleeper.sync.start().await;
