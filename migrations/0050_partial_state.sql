@@ -2,6 +2,9 @@
 ALTER TABLE rooms ADD COLUMN partial_since INTEGER;
 -- The stream position at which the room's partial state last became whole, or 0.
 ALTER TABLE rooms ADD COLUMN whole_at INTEGER NOT NULL DEFAULT 0;
+-- The stream position at which a later join last replaced a state that was still partial, or 0.
+-- The states before it may lack members for good.
+ALTER TABLE rooms ADD COLUMN partial_before INTEGER NOT NULL DEFAULT 0;
 
 -- The join behind each partial state.
 CREATE TABLE partial_joins (

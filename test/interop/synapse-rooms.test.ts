@@ -17,6 +17,22 @@ const pair = usePair({
       : undefined,
 });
 
+/** Runs a count in one side's main database. */
+function countIn(side: "myelin" | "synapse", query: string, parameter: string) {
+  const files = globSync(pair[side].database ?? join(pair[side].dataDir!, "**/*D1*/*.sqlite"));
+  return files.flatMap((file) => {
+    using db = new DatabaseSync(file, { readOnly: true });
+    if (!db.prepare("SELECT 1 FROM sqlite_master WHERE name = 'rooms'").get()) return [];
+    return db.prepare(query).get(parameter)!.total;
+  });
+}
+
+/** How each server records that a room's state was partial, and is now whole. */
+const WAS_PARTIAL = {
+  myelin: "SELECT count(*) AS total FROM rooms WHERE room_id = ? AND whole_at > 0",
+  synapse: "SELECT count(*) AS total FROM un_partial_stated_room_stream WHERE room_id = ?",
+};
+
 describe.for(DIRECTIONS)("in a room made on $host", ({ host, guest }) => {
   const meet = () => Promise.all([host, guest, guest].map((side) => Account.register(pair[side])));
 
@@ -104,6 +120,28 @@ describe.for(DIRECTIONS)("in a room made on $host", ({ host, guest }) => {
       await alice.untilEvent(privateId, await bob.say(privateId, "Thank you"));
     },
   );
+
+  test("a join omits the members, who are then fetched", async () => {
+    const [alice, bob, carol] = await meet();
+    const others = await Promise.all([1, 2, 3].map(() => Account.register(pair[host])));
+    const [quiet, gone, banned] = others;
+    const roomId = await alice.createRoom({ preset: "public_chat", name: "Crowd" });
+    for (const user of others) await user.enter("join", roomId);
+    await gone.inRoom("POST", roomId, "/leave", {});
+    await alice.moderate("ban", roomId, carol);
+    await alice.moderate("ban", roomId, banned);
+
+    await bob.enter("join", roomId, alice.home);
+    const [first, reply] = await Promise.all([
+      bob.say(roomId, "Hello"),
+      quiet.say(roomId, "Welcome"),
+    ]);
+    await alice.untilEvent(roomId, first);
+    await bob.untilEvent(roomId, reply);
+    await expect.poll(() => countIn(guest, WAS_PARTIAL[guest], roomId)).toEqual([1]);
+    expect(await bob.state(roomId)).toEqual(await alice.state(roomId));
+    await expect(carol.enter("join", roomId, alice.home)).rejects.toThrow(/403/);
+  });
 
   test("an invite is turned down, and another is taken back", async () => {
     const [alice, bob, carol] = await meet();
@@ -199,13 +237,12 @@ describe.for(DIRECTIONS)("in a room made on $host", ({ host, guest }) => {
 
 /** How many of these events still have their JSON in Myelin's database. */
 const countInDatabase = (ids: string[]) =>
-  globSync(join(pair.myelin.dataDir!, "**/*D1*/*.sqlite")).flatMap((file) => {
-    using db = new DatabaseSync(file, { readOnly: true });
-    if (!db.prepare("SELECT 1 FROM sqlite_master WHERE name = 'segments'").get()) return [];
-    const query = db.prepare(`SELECT count(*) AS held FROM json_each(?)
-      JOIN events ON event_id = value JOIN event_json USING (event_key)`);
-    return query.get(JSON.stringify(ids))!.held;
-  });
+  countIn(
+    "myelin",
+    `SELECT count(*) AS total FROM json_each(?)
+     JOIN events ON event_id = value JOIN event_json USING (event_key)`,
+    JSON.stringify(ids),
+  );
 
 test("Synapse joins a room, and backfills all of its moved history", async () => {
   const [alice, bob] = [await Account.register(pair.myelin), await Account.register(pair.synapse)];

@@ -13,6 +13,8 @@ export interface Side extends Home {
   link: Link;
   /** Myelin's alone. */
   dataDir?: string;
+  /** Synapse's SQLite file. */
+  database?: string;
   kill(): Promise<void>;
   restart(): Promise<void>;
 }
@@ -117,6 +119,7 @@ export function usePair({ expected, firstCheckout, flags = [] }: PairOptions = {
         url: server.url,
         kill: () => server.kill(),
         restart: () => server.restart(),
+        database: join(server.directory, "homeserver.db"),
       };
       logs.synapse = { read: () => server.log(), complaint: SYNAPSE_COMPLAINT };
     }

@@ -16,7 +16,13 @@ import type { HistoryPoint } from "../../store/timeline/timelines.ts";
 import { authoriseByStateBefore, stateKeysFor } from "./auth-checks.ts";
 import { persistEvent } from "./persist.ts";
 import { redactionEffectOf } from "./remote-redactions.ts";
-import { lacksState, stateAfterAll, unclaimed, parentsLackingState } from "./state-before.ts";
+import {
+  hasPartialState,
+  lacksState,
+  stateAfterAll,
+  unclaimed,
+  parentsLackingState,
+} from "./state-before.ts";
 import { type RoomState, States } from "./states.ts";
 import { summariseStateBefore, type WorkingRoom } from "./working-room.ts";
 import type { BackfillWrite, ReverifiedWrite } from "./writes.ts";
@@ -51,7 +57,9 @@ export async function applyBackfill(room: WorkingRoom, write: BackfillWrite): Pr
   const parentsOf = ({ pdu }: GraphEvent): EventId[] =>
     forAppservices(room, links, prevEventIds(pdu));
   await room.graph.load(events.flatMap((event) => room.authIdsOf(event)));
-  const edge = new Set(unclaimed([...frontier, ...older], claims));
+  // Backfilled events get no recheck, so a state that may lack members needs a claim too.
+  const partial = events.flatMap(parentsOf).filter((id) => hasPartialState(room, id));
+  const edge = new Set(unclaimed([...frontier, ...older, ...partial], claims));
   const atEdge = events
     .filter((event) => parentsOf(event).some((id) => edge.has(id)))
     .map(({ id }) => id);

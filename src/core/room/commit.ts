@@ -98,6 +98,7 @@ function headAfter(room: WorkingRoom, revision: string, position: number): RoomH
     extremities,
     statePosition,
     partialSince: room.partialSince && numberOf(room.partialSince),
+    partialBefore: numberOf(room.partialBefore),
     joinedCount,
     localJoined,
     hasSegments,

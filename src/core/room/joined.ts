@@ -11,7 +11,7 @@ import {
   missingAuthEvents,
   stateKeysFor,
 } from "./auth-checks.ts";
-import { beginPartialState, endPartialState } from "./partial-state.ts";
+import { abandonPartialState, beginPartialState } from "./partial-state.ts";
 import { persistEvent } from "./persist.ts";
 import { idsReadFor, checkAndPersist } from "./receive.ts";
 import { parentsLackingState, stateAfterAll } from "./state-before.ts";
@@ -63,7 +63,10 @@ export async function applyJoined(
   if (!create || others.some((other) => other?.id !== create.id))
     throw badReply("its create event is wrong");
   const verdict = authoriseByStateBefore(room, event, lookup);
-  if (!verdict.allowed) throw badReply(describeRejection(verdict.reason));
+  if (!verdict.allowed) {
+    const problem = describeRejection(verdict.reason);
+    throw verdict.reason === "sender-banned" ? forbidden(problem) : badReply(problem);
+  }
 
   if (isBranch) {
     const { status } = await checkAndPersist(room, states, { event, before, handshake: false });
@@ -95,7 +98,7 @@ export async function applyJoined(
       .slice(LOCAL_MEMBERS_PER_COMMIT),
   );
   const since = room.takeSlot();
-  await endPartialState(room, since);
+  await abandonPartialState(room, since);
   states.adopt(
     differences.filter((each) => !late.has(each)),
     since,

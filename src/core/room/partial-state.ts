@@ -12,6 +12,7 @@ import {
   deletePartialJoin,
   findMemberSpans,
   findPartialJoin,
+  markAbandoned,
   type PartialJoin,
   putPartialJoin,
 } from "../../store/room/partial-state.ts";
@@ -41,17 +42,34 @@ export async function endPartialState(room: WorkingRoom, position: Slot): Promis
   countServers(room, join.servers, -1, position);
 }
 
-/** A lookup in a partial state, which takes a missing member from an event's own auth events. */
-export const withCitedMembers =
-  (room: WorkingRoom, event: RoomEvent, lookup: StoredLookup): StoredLookup =>
-  (type, stateKey) =>
-    lookup(type, stateKey) ??
-    room
-      .authIdsOf(event)
-      .flatMap((id) => room.graph.find(id) ?? [])
-      .find(
-        ({ pdu }) => type === "m.room.member" && pdu.type === type && pdu.state_key === stateKey,
-      );
+/** Gives up any partial state, which a later join replaces. The events since it began keep it. */
+export async function abandonPartialState(room: WorkingRoom, position: Slot): Promise<void> {
+  if (room.partialSince === null) return;
+  room.partialBefore = position;
+  room.pending.statements.push(markAbandoned(room.id, position));
+  await endPartialState(room, position);
+}
+
+/**
+ * A lookup in a partial state, which takes a missing member from an event's own auth events. It does
+ * the same for a user who leaves after a kick, since the kick may not stand and they are out either way.
+ */
+export function withCitedMembers(
+  room: WorkingRoom,
+  event: RoomEvent,
+  lookup: StoredLookup,
+): StoredLookup {
+  const { sender, state_key: target, content } = event.pdu;
+  const isLeaving =
+    event.pdu.type === "m.room.member" && target === sender && content.membership === "leave";
+  const cited = room.authIdsOf(event).flatMap((id) => room.graph.find(id) ?? []);
+  return (type, stateKey) => {
+    const held = lookup(type, stateKey);
+    const isDoubtful = !held || (isLeaving && held.pdu.content.membership === "leave");
+    if (type !== "m.room.member" || !isDoubtful) return held;
+    return cited.find(({ pdu }) => pdu.type === type && pdu.state_key === stateKey) ?? held;
+  };
+}
 
 /**
  * Whether a user's membership is sure. In a partial state, one from before the join may be missing

@@ -7,6 +7,7 @@ import type { EventId } from "../../protocol/identifiers.ts";
 import { relationOf } from "../../protocol/relations.ts";
 import type { GraphEvent } from "../../store/room/event-graph.ts";
 import type { Outcome, StoredEvent } from "../../store/room/events.ts";
+import { mayLackMembers } from "../../store/room/partial-state.ts";
 import { beginAdoption, isAdopting } from "./adoption.ts";
 import {
   authoriseByAuthEvents,
@@ -184,7 +185,10 @@ export async function checkAndPersist(
   await room.load(keys);
   const held = await states.lookUp(before, keys);
   const isProvisional = room.partialSince !== null && !incoming.isRecheck;
-  const lookup = isProvisional ? withCitedMembers(room, event, held) : held;
+  const lookup =
+    isProvisional || (!incoming.isRecheck && mayLackMembers(room, before))
+      ? withCitedMembers(room, event, held)
+      : held;
   // A redaction cannot be undone, so it waits for the recheck unless its sender is known to be here.
   const mayCite = isProvisional && event.pdu.type !== "m.room.redaction";
   const current = mayCite ? withCitedMembers(room, event, room.state) : room.state;

@@ -2,6 +2,7 @@
 // claim.
 import { prevEventIds, type RoomEvent } from "../../protocol/events.ts";
 import type { EventId } from "../../protocol/identifiers.ts";
+import { mayLackMembers } from "../../store/room/partial-state.ts";
 import { findGap } from "../../store/timeline/gaps.ts";
 import { resolve } from "./resolve.ts";
 import type { RoomState, States } from "./states.ts";
@@ -9,6 +10,11 @@ import type { WorkingRoom } from "./working-room.ts";
 import type { ClaimedState } from "./writes.ts";
 
 export const lacksState = (room: WorkingRoom, id: EventId): boolean => !room.graph.find(id)?.state;
+
+export function hasPartialState(room: WorkingRoom, id: EventId): boolean {
+  const state = room.graph.find(id)?.state;
+  return state !== undefined && mayLackMembers(room, state);
+}
 
 /** An event's parents whose state we do not know, because we lack them or hold them as outliers. */
 export const parentsLackingState = (room: WorkingRoom, { pdu }: RoomEvent): EventId[] =>
@@ -29,7 +35,8 @@ export async function newlyMissing(room: WorkingRoom, ids: Iterable<EventId>): P
 
 /**
  * Resolves the states after an event's parents. A claimed state is used for this event alone. It is
- * never stored as the parent's own, where it would mislead us about other servers' events.
+ * never stored as the parent's own, where it would mislead us about other servers' events. It
+ * also stands in for a parent's state that may lack members.
  */
 export async function stateAfterAll(
   room: WorkingRoom,
@@ -37,10 +44,15 @@ export async function stateAfterAll(
   { parents, claims }: { parents: readonly EventId[]; claims: readonly ClaimedState[] },
 ): Promise<RoomState> {
   const held = [...new Set(parents)].flatMap((id) => room.graph.find(id) ?? []);
-  const forks = await states.after(held.filter(({ state }) => state));
-  for (const claim of claims) {
+  const needed = claims.filter(
+    ({ eventId: id }) =>
+      parents.includes(id) && (lacksState(room, id) || hasPartialState(room, id)),
+  );
+  const forks = await states.after(
+    held.filter(({ id, state }) => state && !needed.some(({ eventId }) => eventId === id)),
+  );
+  for (const claim of needed) {
     const { eventId } = claim;
-    if (!parents.includes(eventId) || !lacksState(room, eventId)) continue;
     const claimed = await states.claimed(claim);
     const parent = room.graph.find(eventId);
     forks.push(parent ? states.following(parent, claimed) : claimed);

@@ -136,6 +136,7 @@ export class WorkingRoom {
   statePosition: Slot;
   /** While the state lacks members, the position at which it was adopted. See partial-state.ts. */
   partialSince: Slot | null;
+  partialBefore: Slot;
   joinedCount: number;
   localJoined: number;
   /** The current state that has been loaded or changed. The next commit starts from it. */
@@ -170,6 +171,7 @@ export class WorkingRoom {
     this.hasSegments = room.head?.hasSegments ?? false;
     this.statePosition = room.head?.statePosition ?? 0;
     this.partialSince = room.head?.partialSince ?? null;
+    this.partialBefore = room.head?.partialBefore ?? 0;
     this.joinedCount = room.head?.joinedCount ?? 0;
     this.localJoined = room.head?.localJoined ?? 0;
     this.entries = room.entries;

@@ -14,6 +14,7 @@ import { ignoreRemoteError } from "../../remote/errors.ts";
 import { fetchBackfill } from "../../remote/rooms.ts";
 import { type Query, together } from "../../store/database/sql.ts";
 import { listUnknownEvents, listEventsLackingState } from "../../store/room/event-graph.ts";
+import { listEventsWithPartialState } from "../../store/room/partial-state.ts";
 import { findClosure } from "../../store/room/room-closures.ts";
 import { listRoomServers } from "../../store/room/room-servers.ts";
 import { findRoomHead } from "../../store/room/rooms.ts";
@@ -122,9 +123,10 @@ const linksOf = (events: readonly UnverifiedEvent[]): BackfillWrite["page"] =>
   events.map(({ id, pdu }) => ({ id, parents: prevEventIds(pdu) }));
 
 /**
- * Fetches the state at the parents that lie just beyond a page. A server whose own history ends
+ * Fetches the state at the parents that lie just beyond a page, or whose state here may lack
+ * members. A server whose own history ends
  * there does not know that state, so it is asked for the state at their children in the page
- * instead.
+ * instead. A child that could not be verified is passed over for its own children.
  */
 async function fetchEdgeStates(
   source: Source,
@@ -133,14 +135,26 @@ async function fetchEdgeStates(
   const page = linksOf(events);
   const ids = new Set(page.map(({ id }) => id));
   const beyond = page.flatMap(({ parents }) => parents).filter((id) => !ids.has(id));
-  const wanted = new Set(await source.server.db.run(listEventsLackingState(source.roomId, beyond)));
+  const { db } = source.server;
+  const [lacking, unverified, head] = await db.batch([
+    listEventsLackingState(source.roomId, [...beyond, ...ids]),
+    listUnknownEvents(source.roomId, [...ids]),
+    findRoomHead(source.roomId),
+  ]);
+  const followed = page.flatMap(({ id, parents }) => (lacking.includes(id) ? parents : []));
+  const partial = await db.run(listEventsWithPartialState(head, followed));
+  const wanted = new Set([...partial, ...lacking.filter((id) => !ids.has(id))]);
   const claims: ClaimedState[] = [];
   let left: number = LIMITS.claimedStatesPerRequest;
   for (const eventId of wanted) {
-    if (left-- === 0) break;
-    const answers = [await fetchClaimedState(source, eventId, events).catch(ignoreRefusal)].flat();
-    claims.push(...answers);
-    if (answers.length > 0) continue;
+    if (!unverified.includes(eventId)) {
+      if (left-- === 0) break;
+      const answers = [
+        await fetchClaimedState(source, eventId, events).catch(ignoreRefusal),
+      ].flat();
+      claims.push(...answers);
+      if (answers.length > 0) continue;
+    }
     for (const { id, parents } of page) if (parents.includes(eventId)) wanted.add(id);
   }
   return claims;

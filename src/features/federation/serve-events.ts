@@ -30,6 +30,8 @@ import {
 } from "../../store/federation/served-events.ts";
 import { findGraphEvents, type HeldEvent, type LostEvent } from "../../store/room/event-graph.ts";
 import { parsePdu } from "../../store/room/events.ts";
+import { mayLackMembers } from "../../store/room/partial-state.ts";
+import { findRoomHead } from "../../store/room/rooms.ts";
 import { ignoreUnreadable } from "../../store/segments/read.ts";
 import { takePage } from "../../store/timeline/page-budget.ts";
 import { walkHistory } from "./history-walk.ts";
@@ -154,7 +156,9 @@ async function requireStateBefore(
   await waitForMembersToServe(server.db, request.roomId);
   // The event is read only now, since completing the state may have rejected it.
   const event = await requireEvent(server, request, eventId);
-  if (!event.state) throw notFound("We do not know the state at that event");
+  const head = await server.db.run(findRoomHead(request.roomId));
+  if (!event.state || !head || mayLackMembers(head, event.state))
+    throw notFound("We do not know the state at that event");
   const keys = await Array.fromAsync(stateBefore(server.db, event, event.state), ({ key }) => key);
   return { keys, rules: event.rules };
 }

@@ -2,12 +2,21 @@
 // docs/contributing/joining.md explains it.
 import type { Membership } from "../../protocol/events.ts";
 import type { EventId, RoomId, UserId } from "../../protocol/identifiers.ts";
-import { inChunks, type Query, readInChunks, type Sql, sql, together } from "../database/sql.ts";
+import {
+  inChunks,
+  known,
+  type Query,
+  readInChunks,
+  type Sql,
+  sql,
+  together,
+} from "../database/sql.ts";
 import { FOREVER } from "../database/stream.ts";
 import { keyOfRoom, type Slot, slot } from "./commit.ts";
-import type { StateRef } from "./event-graph.ts";
+import { findGraphEvents, type StateRef, type StoredState } from "./event-graph.ts";
 import { localJoined } from "./room-servers.ts";
 import { inForce, NOW } from "./room-state.ts";
+import type { RoomHead } from "./rooms.ts";
 
 const MEMBER = sql`'m.room.member'`;
 
@@ -56,6 +65,28 @@ export const findWholeAt = (roomId: RoomId): Query<number> =>
   sql`SELECT whole_at FROM rooms WHERE room_id = ${roomId}`
     .first<{ whole_at: number }>()
     .map((row) => row?.whole_at ?? 0);
+
+/** Whether a state that rests on a stream position may lack members, for now or for good. */
+export const mayLackMembers = (
+  { partialSince, partialBefore }: Pick<RoomHead, "partialSince" | "partialBefore">,
+  { base }: Pick<StoredState, "base">,
+): boolean => base >= (partialSince ?? Infinity) || (base > 0 && base < partialBefore);
+
+/** Of these events, the ones whose state may lack members. */
+export const listEventsWithPartialState = (
+  head: RoomHead | undefined,
+  ids: readonly EventId[],
+): Query<EventId[]> =>
+  head && (head.partialSince !== null || head.partialBefore > 0)
+    ? findGraphEvents(ids).map((events) =>
+        events.flatMap((each) =>
+          "state" in each && each.state && mayLackMembers(head, each.state) ? each.id : [],
+        ),
+      )
+    : known([]);
+
+export const markAbandoned = (roomId: RoomId, at: Slot): Query<unknown> =>
+  sql`UPDATE rooms SET partial_before = ${slot(sql`${at}`)} WHERE room_id = ${roomId}`.changes();
 
 export interface PartialJoin {
   /** The stream position at which the partial state was adopted. The join follows it. */

@@ -28,11 +28,13 @@ export interface RoomHead {
   hasSegments: boolean;
   /** While the state lacks members, the position at which it was adopted. */
   partialSince: number | null;
+  /** The states before this position may lack members for good. */
+  partialBefore: number;
 }
 
 export const findRoomHead = (roomId: RoomId): Query<RoomHead | undefined> =>
   sql`SELECT version, revision, extremities, state_position AS statePosition,
-        partial_since AS partialSince,
+        partial_since AS partialSince, partial_before AS partialBefore,
         joined_count AS joinedCount, ${localJoined(sql`rooms.room_key`)} AS localJoined,
         EXISTS (SELECT 1 FROM segments WHERE room_key = rooms.room_key) AS hasSegments
       FROM rooms WHERE room_id = ${roomId}`

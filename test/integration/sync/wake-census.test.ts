@@ -16,6 +16,7 @@ const WAKES = /\bwake[A-Z]\w*\(/;
 const EXCUSED: Record<string, string> = {
   "A room's commit runs it, and the room wakes its members": `advanceReadPositions advanceRoom advanceRoomForReceipts
     applyMemberships applyRedactions applyStateChanges insertNotifications putEvents putRoom putStickyEvents
+    backDateMembers markAbandoned removeFromTimeline reviseEvent
     deletePartialJoin putPartialJoin repeatChanges saveReceipts withdrawNotifications`,
   "It commits with a change to the user's device list, which wakes them": `deleteDevices
     markDeactivated replaceDeviceTokens setDeviceName upsertDevice`,

@@ -15,6 +15,7 @@ import {
 } from "../../../support/index.ts";
 import { toPeerEvent } from "../../../support/peer/room.ts";
 import { purge, registerAdmin } from "../../moderation/admin.ts";
+import { bodiesOf } from "../rooms/scene.ts";
 import { countedFor } from "../../storage/scene.ts";
 
 const server = useServer({ federate: true });
@@ -155,7 +156,8 @@ test(
     );
     peer.on("POST", "/v1/get_missing_events/:roomId", () => ({ events: [parent!.pdu] }));
     await ok(peer.send(server, [last]));
-    expect(await isShown(alice, last!)).toBe(true);
+    const { chunk } = await alice.messages(room.id, { limit: 4 });
+    expect(bodiesOf(chunk)).toEqual(["Three", "Two", "One"]);
     expect(peer.requestsTo(STATE)).toEqual([]);
     await complete();
     await expectState(alice, room);
@@ -202,6 +204,18 @@ describe("the recheck", () => {
       last.id,
       membership(room, alice.userId).id,
     ]);
+  });
+
+  test("keeps a member's own leave that followed a kick which does not stand", async () => {
+    const { peer, alice, room, moderator, member, auth, complete } = await withFormerModerator();
+    const own = membership(room, member);
+    const kick = room.setMembership(member, "leave", { sender: moderator, auth: [...auth, own] });
+    const leave = room.setMembership(member, "leave", { auth: [auth[0]!, own] });
+    await ok(peer.send(server, [kick, leave]));
+    expect(await isShown(alice, leave)).toBe(true);
+    await complete();
+    expect([await isShown(alice, kick), await isShown(alice, leave)]).toEqual([false, true]);
+    await expectState(alice, room);
   });
 
   test("holds back a redaction by an unknown member, and applies only a rightful one", async () => {
@@ -373,12 +387,26 @@ describe("after a leave", () => {
     const complete = await joinPartly(alice, room, peer);
     if (was === "whole") await complete();
     await leave(alice, room);
+    const left = membership(room, alice.userId);
+    const missed = room.say("Missed", { sender: member });
     room.setMembership(member, "leave");
     room.setMembership(moderator, "ban", { sender: room.user });
     room.setMembership(peer.userId("new"), "join");
     await join(alice, room, peer);
     await complete();
     await expectState(alice, room);
+    expect(bodiesOf((await alice.messages(room.id)).chunk)).toEqual(["Missed"]);
+    expect(await stateBefore(peer, room, missed)).toEqual(idsOf(room.stateBefore(missed)));
+    const old = await peer.to(server).get(path`/v1/state_ids/${room.id}`, { event_id: left.id });
+    expect(old.status).toBe(was === "whole" ? 200 : 404);
+  });
+
+  test("a banned user is refused, though the resident server takes their join", async () => {
+    const { peer, alice, room } = await setUp();
+    await joinPartly(alice, room, peer);
+    await ok(peer.send(server, [room.setMembership(alice.userId, "ban", { sender: room.user })]));
+    const reply = await alice.post(path`/join/${room.id}`, {}, { query: { via: peer.name } });
+    expect(reply).toBeRefused(403, "M_FORBIDDEN");
   });
 
   test("the job ends when it is refused", async () => {

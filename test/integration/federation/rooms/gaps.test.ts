@@ -224,6 +224,22 @@ describe("an event that backfill could not verify", () => {
     expect(bodiesIn(await readOn(alice, room.id, undefined, { limit: 3 }))).toEqual(ALL);
   });
 
+  test("blocks no history where it begins a page, and the state before it is refused", async () => {
+    const { alice, peer, room, join } = await host();
+    const [old, bad, recent] = ["Old", "Bad", "Recent"].map((body) => room.say(body));
+    await join();
+    peer.on("GET", "/v1/backfill/:roomId", ({ query }) =>
+      query.get("v") === old!.id ? undefined : { pdus: [recent!.pdu, unsigned(bad!)] },
+    );
+    peer.on("GET", "/v1/event/:eventId", ({ params }) =>
+      params.eventId === bad!.id ? { pdus: [unsigned(bad!)] } : undefined,
+    );
+    peer.on("GET", "/v1/state_ids/:roomId", ({ query }) =>
+      query.get("event_id") === old!.id ? refuse(404, "M_NOT_FOUND") : undefined,
+    );
+    expect(bodiesOf(await scrollBack(alice, room.id))).toEqual(["Old", "Recent"]);
+  });
+
   test("is left alone for a while after another failure", async () => {
     const { alice, room, mend, requests } = await spoiled();
     const before = Date.now();
