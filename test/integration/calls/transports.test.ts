@@ -284,6 +284,8 @@ describe("a delegated leave event", () => {
 
     connected.add(identity);
     await passTime(2 * HOUR);
+    const { log } = await server.meter.measure(() => delays().runAlarm());
+    expect(log.filter(({ kind }) => kind === "d1").map((each) => each.rowsWritten)).toEqual([0, 0]);
     await delays().evict();
     connected.clear();
     await passTime(20_000);
