@@ -60,7 +60,7 @@ export async function applyBanRedaction(
 ): Promise<undefined> {
   await room.graph.load([by, ...targets]);
   const ban = room.graph.find(by);
-  if (!ban) return;
+  if (ban?.outcome !== "accepted") return;
   const covered = targets
     .flatMap((id) => room.graph.find(id) ?? [])
     .filter(({ pdu }) => pdu.sender === ban.pdu.state_key && isRedactedByBan(pdu));

@@ -12,6 +12,7 @@ import { asksToRedactEvents, isRedactedByBan } from "../../protocol/redaction.ts
 import {
   deleteBanRedaction,
   findBanRedaction,
+  hasBanRedactions,
   insertBanRedaction,
 } from "../../store/moderation/ban-redactions.ts";
 import type { HistoryPoint } from "../../store/timeline/timelines.ts";
@@ -38,7 +39,7 @@ async function redactsEvents(room: WorkingRoom, member: Pdu): Promise<boolean> {
 }
 
 async function recordBans(room: WorkingRoom): Promise<void> {
-  let isDue = false;
+  let isDue = room.pending.becameWhole && (await room.server.db.run(hasBanRedactions(room.id)));
   for (const { id: eventId, pdu, history } of room.pending.rows) {
     if (history?.offset !== 0 || !(await redactsEvents(room, pdu))) continue;
     const ban = { userId: pdu.state_key as UserId, eventId, position: history.position };
@@ -57,7 +58,13 @@ async function redactLateEvents(room: WorkingRoom): Promise<void> {
   await room.load(late.map(({ pdu }) => ({ type: "m.room.member", stateKey: pdu.sender })));
   for (const event of late) {
     const member = room.state("m.room.member", event.pdu.sender);
-    if (member && (await redactsEvents(room, member.pdu))) await room.redact(event, member.key);
+    if (!member || !(await redactsEvents(room, member.pdu))) continue;
+    // A redaction cannot be undone, and a partial state may hide that the moderator is not in the room.
+    if (room.partialSince !== null) {
+      await room.load([{ type: "m.room.member", stateKey: member.pdu.sender }]);
+      if (room.membershipOf(member.pdu.sender) !== "join") continue;
+    }
+    await room.redact(event, member.key);
   }
 }
 

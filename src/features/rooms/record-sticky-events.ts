@@ -25,7 +25,7 @@ const isSticky = ({ pdu }: StoredEvent): boolean =>
 async function recordStickyEvents(room: WorkingRoom): Promise<void> {
   const { pending } = room;
   const arrived = [...pending.rows, ...pending.lateEvents].filter(isSticky);
-  const events = [...arrived, ...(await findHeldOfReturners(room))];
+  const events = [...arrived, ...(await findHeldToRecheck(room))];
   if (events.length === 0) return;
 
   const live = new Map(pending.rows.map(({ id, history }) => [id, history]));
@@ -45,14 +45,18 @@ async function recordStickyEvents(room: WorkingRoom): Promise<void> {
   if (rows.length > 0) pending.statements.push(putStickyEvents(room.id, rows));
 }
 
-/** The held sticky events of the remote users who were out of the room, and are back in it. */
-async function findHeldOfReturners(room: WorkingRoom): Promise<StoredEvent[]> {
+/**
+ * The held sticky events of the remote users who were out of the room and are back in it, or of
+ * anybody once a partial state has become whole.
+ */
+async function findHeldToRecheck(room: WorkingRoom): Promise<StoredEvent[]> {
   const returners = room.pending.stateChanges
     .filter(({ from, to }) => to?.membership === "join" && OUT.has(from?.membership ?? ""))
     .map(({ stateKey }) => stateKey as UserId)
     .filter((userId) => serverNameOf(userId) !== room.server.name);
-  if (returners.length === 0) return [];
-  const ids = await room.server.db.run(listHeldStickyEvents(room.id, returners));
+  const senders = room.pending.becameWhole ? undefined : returners;
+  if (senders?.length === 0) return [];
+  const ids = await room.server.db.run(listHeldStickyEvents(room.id, senders));
   await room.graph.load(ids);
   return ids.flatMap((id) => room.graph.find(id) ?? []).filter(isSticky);
 }

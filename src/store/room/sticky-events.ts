@@ -41,18 +41,22 @@ export function putStickyEvents(roomId: RoomId, rows: readonly StickyRow[]): Que
   ]);
 }
 
-/** The rows `s` that are sticky now, each with its event `e`. A condition may follow, after AND. */
+/**
+ * The rows `s` that are sticky now, each with its event `e`. That leaves out an event which has since
+ * been redacted, rejected or taken out of the timeline. A condition may follow, after AND.
+ */
 export const stickyNow = (roomKey: Sql): Sql => sql`
   sticky_events AS s INDEXED BY sticky_events_by_room CROSS JOIN events AS e USING (event_key)
-  WHERE s.room_key = ${roomKey} AND s.expires_at > ${Date.now()} AND e.redacted_by IS NULL`;
+  WHERE s.room_key = ${roomKey} AND s.expires_at > ${Date.now()} AND e.redacted_by IS NULL
+    AND e.outcome != 'rejected' AND (e.position IS NOT NULL OR s.position IS NOT e.event_key)`;
 
-/** Some of these users' sticky events that are held back from clients, newest first. */
+/** The newest sticky events that are held back from clients, of some senders or of all. */
 export const listHeldStickyEvents = (
   roomId: RoomId,
-  senders: readonly string[],
+  senders: readonly string[] | undefined,
 ): Query<EventId[]> =>
   sql`SELECT e.event_id AS id FROM ${stickyNow(keyOfRoom(roomId))}
-        AND s.position IS NULL AND s.sender IN (SELECT value FROM ${each(senders)})
+        AND s.position IS NULL AND ${senders ? sql`s.sender IN (SELECT value FROM ${each(senders)})` : sql`TRUE`}
       ORDER BY s.event_key DESC LIMIT ${STICKY_LIMITS.perSender}`
     .all<{ id: EventId }>()
     .map((rows) => rows.map(({ id }) => id));

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { movedAmong, moveEverything, TINY_TARGET } from "../../support/history.ts";
 import { type Json, ok, path, slow, startPeer, type User, useServer } from "../../support/index.ts";
+import { partialScene } from "../federation/partial-state/scene.ts";
 
 const server = useServer({ federate: true, vars: TINY_TARGET });
 
@@ -119,6 +120,16 @@ test("another server's ban redacts what we hold, and what arrives afterwards", a
   expect(await bodiesIn(alice, room.id)).toEqual([undefined, "Welcome", undefined]);
   const { pdus } = await ok(peer.to(server).get(path`/v1/event/${late.id}`));
   expect(pdus[0].content).toEqual({});
+});
+
+test("a ban that meets a partial state redacts once the state is whole", async () => {
+  const { alice, peer, room, roomId, derek, complete } = await partialScene(server);
+  const spam = room.say("Spam", { sender: derek });
+  const content = { membership: "ban", [FLAG]: true };
+  await ok(peer.send(server, [spam, room.add({ type: "m.room.member", stateKey: derek, content })]));
+  expect((await read(alice, roomId, spam.id)).content.body).toBe("Spam");
+  await complete();
+  expect(await bodiesIn(alice, roomId)).toEqual([undefined]);
 });
 
 test("it goes through many messages, and those that have moved to R2", slow, async () => {

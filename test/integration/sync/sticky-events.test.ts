@@ -12,6 +12,7 @@ import {
   type User,
   useServer,
 } from "../../support/index.ts";
+import { hostRoom, joinPartially } from "../federation/partial-state/scene.ts";
 import { connect, Connection, idsOf, oneList } from "../sliding-sync/connection.ts";
 
 const server = useServer({ federate: true, vars: TINY_TARGET });
@@ -321,6 +322,22 @@ describe("federation", () => {
     await ok(peer.send(server, [old]));
     await alice.send(room.id, "Later");
     expect(await stickyFor(alice, room.id)).toEqual([old.id]);
+  });
+
+  test("after a join with partial state, those of members wait for it and no others come", async () => {
+    const [alice, hosted] = [await server.register("alice"), await hostRoom()];
+    const { peer, room, roomId, derek, elsie } = hosted;
+    const pushed = [derek, elsie].map((sender) => room.add({ ...sticky(), sender }));
+    const auth = [room.state("m.room.power_levels"), room.state("m.room.member", elsie)];
+    room.setMembership(elsie, "ban", { sender: room.user });
+    room.say("After");
+    const complete = await joinPartially(server, alice, hosted);
+    await ok(peer.send(server, [...pushed, room.add({ ...sticky(), sender: elsie, auth })]));
+    await alice.sync();
+    await complete();
+    await alice.send(roomId, "Later");
+    const sync = await alice.sync({ since: alice.nextBatch, ...LAST_ONLY });
+    expect(idsOf(stickyIn(sync, roomId))).toEqual([pushed[0].id]);
   });
 
   test("one that backfill finds is delivered", async () => {
