@@ -70,6 +70,21 @@ describe.for(DIRECTIONS)("in a room made on $host", ({ host, guest }) => {
     await expect.poll(() => bob.stickyIds(roomId)).toEqual([early, his].toSorted());
   });
 
+  test("a ban removes its target's messages on both servers", async () => {
+    const [alice, bob, carol] = await meet();
+    const roomId = await alice.createRoom({ preset: "public_chat" });
+    for (const user of [bob, carol]) await user.enter("join", roomId, alice.home);
+    const spam = await bob.say(roomId, "Spam");
+    await alice.untilEvent(roomId, spam);
+    const ban = { user_id: bob.userId, "org.matrix.msc4293.redact_events": true };
+    await alice.inRoom("POST", roomId, "/ban", ban);
+    for (const reader of [alice, carol]) {
+      const read = () => reader.inRoom("GET", roomId, `/event/${escape(spam)}`);
+      await expect.poll(async () => (await read()).content).toEqual({});
+      expect((await read()).unsigned.redacted_because.state_key).toBe(bob.userId);
+    }
+  });
+
   test.for(["1", "5", "10", "11", "12"])(
     "version %s: join, backfill, messages, media, redaction, invite and ban",
     async (version) => {

@@ -31,6 +31,8 @@ const EXCUSED: Record<string, string> = {
     fillInContent markAnnounced markDeviceSeen moveToReplacement putPusher renewPresence
     rehashPassword renewUnchangedPresence setPasswordHash setUserType allowReset setPublished stageDelta writeRateOverride`,
   "It commits with the erasure of the same events, which wakes their room": `deleteLostSegment`,
+  "It records only how far retention has gone": `markHistoryExpiredTo markOutsideExpiredTo
+    rewindExpiry`,
   "It changes only where history is kept": `applyMoves deleteSpareStubs recallEvents`,
   "An application service's syncs always read D1": `renewVersion`,
   "A room's commit runs it, or else `moveFullyRead` sends it as news": `saveFullyRead`,
