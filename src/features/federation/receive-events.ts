@@ -123,8 +123,10 @@ export class EventReceiver {
       findGapBeforeJoin(source.roomId),
     ]);
     if (predates(event, beforeJoin)) {
+      if (stickyMsLeft(event.pdu) === 0) return [];
       // As an outlier, a sticky event reaches clients without a place in the timeline.
-      if (stickyMsLeft(event.pdu) > 0) await storeOutliers(source, [event]);
+      if (needs.auth.length > 0) await fetchAuthEvents(source, event.id);
+      await storeOutliers(source, [event]);
       return [];
     }
     const inGap = needs.prevs.filter((id) => gap?.frontier.includes(id));

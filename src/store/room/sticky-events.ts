@@ -46,7 +46,7 @@ export function putStickyEvents(roomId: RoomId, rows: readonly StickyRow[]): Que
  * been redacted, rejected or taken out of the timeline. A condition may follow, after AND.
  */
 export const stickyNow = (roomKey: Sql): Sql => sql`
-  sticky_events AS s INDEXED BY sticky_events_by_room CROSS JOIN events AS e USING (event_key)
+  sticky_events AS s INDEXED BY sticky_events_by_room CROSS JOIN events AS e ON e.event_key = s.event_key
   WHERE s.room_key = ${roomKey} AND s.expires_at > ${Date.now()} AND e.redacted_by IS NULL
     AND e.outcome != 'rejected' AND (e.position IS NOT NULL OR s.position IS NOT e.event_key)`;
 

@@ -126,7 +126,9 @@ test("a ban that meets a partial state redacts once the state is whole", async (
   const { alice, peer, room, roomId, derek, complete } = await partialScene(server);
   const spam = room.say("Spam", { sender: derek });
   const content = { membership: "ban", [FLAG]: true };
-  await ok(peer.send(server, [spam, room.add({ type: "m.room.member", stateKey: derek, content })]));
+  await ok(
+    peer.send(server, [spam, room.add({ type: "m.room.member", stateKey: derek, content })]),
+  );
   expect((await read(alice, roomId, spam.id)).content.body).toBe("Spam");
   await complete();
   expect(await bodiesIn(alice, roomId)).toEqual([undefined]);

@@ -121,6 +121,13 @@ describe("/sync", () => {
       await sendSticky(alice, roomId),
     ];
     await ok(alice.put(path`/rooms/${roomId}/redact/${redacted}/1`, {}));
+    const join = await bob.setState(
+      roomId,
+      "m.room.member",
+      { membership: "join", displayname: "B" },
+      bob.userId,
+    );
+    await ok(bob.put(path`/rooms/${roomId}/redact/${join}/1`, {}));
     await expect.poll(() => stickyFor(bob, roomId)).toEqual([kept]);
     const read = (id: string) => ok(bob.get(path`/rooms/${roomId}/event/${id}`));
     expect(await read(redacted)).not.toHaveProperty("msc4354_sticky");
