@@ -3,8 +3,10 @@ import { randomToken } from "../../platform/random.ts";
 import type { RoomId } from "../../protocol/identifiers.ts";
 import { type Query, together } from "../../store/database/sql.ts";
 import { deleteBlock, findBlock, insertBlock } from "../../store/room/blocked-rooms.ts";
+import { isAwaitingMembers } from "../../store/room/partial-state.ts";
 import { fenceRoom, setPublished } from "../../store/room/rooms.ts";
 import { type Admin, logAction } from "../../store/server/admin-log.ts";
+import { fetchMembersJob } from "../federation/joins/fetch-members.ts";
 
 /** Makes the room's writer read the room again, and so see that it has been closed or opened. */
 export const invalidateRoomWriter = (roomId: RoomId): Query<unknown> =>
@@ -28,12 +30,15 @@ const unblockRoom = (admin: Admin, roomId: RoomId): Query<unknown> =>
 
 /** Blocks or unblocks a room, and says whether that changed anything. If not, nothing is logged. */
 export async function setBlock(
-  { db }: Server,
+  server: Server,
   admin: Admin,
   roomId: RoomId,
   { blocked }: { blocked: boolean },
 ): Promise<boolean> {
-  if (Boolean(await db.run(findBlock(roomId))) === blocked) return false;
+  const { db } = server;
+  const [block, isPartial] = await db.batch([findBlock(roomId), isAwaitingMembers(roomId)]);
+  if (Boolean(block) === blocked) return false;
+  if (!blocked && isPartial) await fetchMembersJob.start(server, { roomId });
   await db.run((blocked ? blockRoom : unblockRoom)(admin, roomId));
   return true;
 }

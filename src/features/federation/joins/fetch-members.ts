@@ -33,8 +33,6 @@ export const fetchMembersJob = defineJob<{ roomId: RoomId }>("fetch-members");
 /** After this many servers have failed in a row, or all that there are, the job waits. */
 const SERVERS_PER_ROUND = 10;
 const FIRST_PAUSE_MS = 1000;
-/** How often the job looks whether a room that was blocked has been opened again. */
-const CLOSED_PAUSE_MS = 600_000;
 /** An honest state may look short, so only this many are turned down for that. */
 const DOUBTS = 3;
 
@@ -83,8 +81,8 @@ export async function fetchMembers(
     findStayOf(roomId, server.name),
     findClosure(roomId),
   ]);
-  if (!head) return undefined;
-  if (closure && saved) return { ...saved, pauseMs: CLOSED_PAUSE_MS };
+  // Unblocking a room starts the job again.
+  if (!head || closure) return undefined;
   const room = { server, roomId, version: head.version, reply: new JoinReplyStore(scratch) };
   if (partial) {
     // A later join may have replaced the partial state that the job was working on.

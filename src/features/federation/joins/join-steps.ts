@@ -8,7 +8,7 @@ import type { Server } from "../../../core/server/server.ts";
 import { JOIN_LIMITS } from "../../../platform/limits/federation.ts";
 import { badJson, MatrixError, matrixError } from "../../../protocol/errors.ts";
 import type { SignedEvent } from "../../../protocol/event-signing.ts";
-import { prevEventIds } from "../../../protocol/events.ts";
+import { authEventIds, prevEventIds } from "../../../protocol/events.ts";
 import { isServerName, type UserId } from "../../../protocol/identifiers.ts";
 import { isJsonObject, type JsonObject } from "../../../protocol/json.ts";
 import type { RoomRules } from "../../../protocol/room-versions.ts";
@@ -18,6 +18,7 @@ import { path } from "../../../remote/federation.ts";
 import { parsePart, streamParts } from "../../../remote/rooms.ts";
 import { deleteUnconfirmed } from "../../../store/federation/unconfirmed-memberships.ts";
 import { listEventsLackingState } from "../../../store/room/event-graph.ts";
+import { findEvents } from "../../../store/room/events.ts";
 import { listCurrentStateIds } from "../../../store/room/packed-state-ids.ts";
 import { listRemoteMembers } from "../../../store/room/partial-state.ts";
 import { findRoomHead } from "../../../store/room/rooms.ts";
@@ -54,7 +55,9 @@ export function takeJoinStep(
 ): Promise<JoinProgress> {
   if (!progress) return performHandshake(context, destination);
   const step = progress.adopted === undefined ? storeSome : adoptSome;
-  return step(context, destination, progress).catch((error: unknown) => {
+  return step(context, destination, progress).catch(async (error: unknown) => {
+    if (error instanceof MatrixError && error.refusal.status === 403)
+      await forgetIfBanned(context, progress.event);
     if (!(error instanceof MatrixError) || ![400, 404, 502].includes(error.refusal.status))
       throw error;
     const { server, request, reply } = context;
@@ -64,6 +67,14 @@ export function takeJoinStep(
     // The room is unknown, or has another version, only if the reply did not describe it.
     throw error.refusal.status === 502 ? error : new RemoteError(destination, "malformed");
   });
+}
+
+/** Every server rejects a join that cites its sender's ban, so there is nothing to undo. */
+async function forgetIfBanned({ server, request }: JoinContext, join: WireEvent): Promise<void> {
+  const { roomId, userId } = request;
+  const cited = await server.db.run(findEvents(roomId, authEventIds(pduOf(join))));
+  if (cited.some(({ pdu }) => pdu.state_key === userId && pdu.content.membership === "ban"))
+    await server.db.run(deleteUnconfirmed(roomId, [join.id]));
 }
 
 const lacksKey = ({ name }: Server, signer: string): MatrixError =>

@@ -28,6 +28,10 @@ interface State {
   failure?: Refusal;
 }
 
+/** The first release saved progress in another form. A join that it left starts its handshake again. */
+const progressOf = ({ progress }: State): JoinProgress | undefined =>
+  progress && "storing" in progress ? progress : undefined;
+
 /**
  * Cloudflare limits the time and calls of each invocation, so a large join is spread over several
  * alarms.
@@ -113,7 +117,8 @@ export class Joiner {
     const spent = this.#spent;
     spent.steps++;
     if (progress)
-      spent.serversMet += progress.storing.serversMet - (before.progress?.storing.serversMet ?? 0);
+      spent.serversMet +=
+        progress.storing.serversMet - (progressOf(before)?.storing.serversMet ?? 0);
     const hasDoneEnough =
       spent.steps >= STEPS_PER_INVOCATION || spent.serversMet >= JOIN_LIMITS.newServersPerStep;
     return hasDoneEnough ? { ...result, waitMs: 0 } : result;
@@ -121,7 +126,7 @@ export class Joiner {
 
   /** Takes one step through the first server in `via`, and moves on to the next if that one fails. */
   async #advance(state: State): Promise<StepResult<State, JoinOutcome>> {
-    const { request, progress } = state;
+    const { request } = state;
     const [destination, ...others] = request.via;
     if (!destination) return { outcome: { refusal: state.failure ?? noServerKnown().refusal } };
     const context = {
@@ -129,7 +134,7 @@ export class Joiner {
       request,
       reply: new JoinReplyStore(this.#storage.sql),
     };
-    const next = await takeJoinStep(context, destination, progress).catch(toClientError);
+    const next = await takeJoinStep(context, destination, progressOf(state)).catch(toClientError);
     if (next instanceof MatrixError) {
       const failure = moreInformative(
         state.failure && new MatrixError(state.failure),

@@ -14,7 +14,7 @@ import {
   useServer,
 } from "../../../support/index.ts";
 import { toPeerEvent } from "../../../support/peer/room.ts";
-import { purge, registerAdmin } from "../../moderation/admin.ts";
+import { purge, registerAdmin, setBlock } from "../../moderation/admin.ts";
 import { bodiesOf } from "../rooms/scene.ts";
 import { countedFor } from "../../storage/scene.ts";
 
@@ -53,6 +53,15 @@ async function isPartial(room: PeerRoom): Promise<boolean> {
 }
 
 const untilWhole = (room: PeerRoom) => expect.poll(() => isPartial(room)).toBe(false);
+
+async function untilJobEnds({ id: roomId }: PeerRoom) {
+  const job = server.object("JobObject", JSON.stringify({ kind: "fetch-members", roomId }));
+  const runOnce = async () => {
+    await server.meter.settle();
+    return job.runAlarm();
+  };
+  await expect.poll(runOnce).toBe(false);
+}
 
 /** Joins, and holds the job's first request. The result lets it go and waits for the whole state. */
 async function joinPartly(user: User, room: PeerRoom, peer: Peer) {
@@ -206,7 +215,7 @@ describe("the recheck", () => {
     ]);
   });
 
-  test("keeps a member's own leave that followed a kick which does not stand", async () => {
+  test("keeps a member's own leave that followed a kick which does not stand", slow, async () => {
     const { peer, alice, room, moderator, member, auth, complete } = await withFormerModerator();
     const own = membership(room, member);
     const kick = room.setMembership(member, "leave", { sender: moderator, auth: [...auth, own] });
@@ -218,23 +227,31 @@ describe("the recheck", () => {
     await expectState(alice, room);
   });
 
-  test("holds back a redaction by an unknown member, and applies only a rightful one", async () => {
-    const { peer, alice, room, moderator, auth, complete } = await withFormerModerator();
-    const targets = [room.say("Keep"), room.say("Drop")];
-    const redact = ({ id }: PeerEvent, draft: object) =>
-      room.add({ type: "m.room.redaction", content: { redacts: id }, ...draft });
-    const redactions = [redact(targets[0]!, { sender: moderator, auth }), redact(targets[1]!, {})];
-    await ok(peer.send(server, [...targets, ...redactions]));
-    const bodies = () =>
-      Promise.all(
-        targets.map(
-          async ({ id }) => (await ok(alice.get(path`/rooms/${room.id}/event/${id}`))).content.body,
-        ),
-      );
-    expect(await bodies()).toEqual(["Keep", "Drop"]);
-    await complete();
-    expect(await bodies()).toEqual(["Keep", undefined]);
-  });
+  test(
+    "holds back a redaction by an unknown member, and applies only a rightful one",
+    slow,
+    async () => {
+      const { peer, alice, room, moderator, auth, complete } = await withFormerModerator();
+      const targets = [room.say("Keep"), room.say("Drop")];
+      const redact = ({ id }: PeerEvent, draft: object) =>
+        room.add({ type: "m.room.redaction", content: { redacts: id }, ...draft });
+      const redactions = [
+        redact(targets[0]!, { sender: moderator, auth }),
+        redact(targets[1]!, {}),
+      ];
+      await ok(peer.send(server, [...targets, ...redactions]));
+      const bodies = () =>
+        Promise.all(
+          targets.map(
+            async ({ id }) =>
+              (await ok(alice.get(path`/rooms/${room.id}/event/${id}`))).content.body,
+          ),
+        );
+      expect(await bodies()).toEqual(["Keep", "Drop"]);
+      await complete();
+      expect(await bodies()).toEqual(["Keep", undefined]);
+    },
+  );
 
   test("goes through more events than one commit takes", slow, async () => {
     const { peer, alice, room, moderator, auth, complete } = await withFormerModerator();
@@ -268,7 +285,7 @@ describe("a resident server that fails", () => {
       })),
   };
 
-  test.for(Object.entries(failures))("%s is passed over for another", async ([, fail]) => {
+  test.for(Object.entries(failures))("%s is passed over for another", slow, async ([, fail]) => {
     const { peer, alice, room } = await setUp();
     const { other } = await addServer(room);
     fail(peer, room);
@@ -323,7 +340,7 @@ test("a whole state that is too long for a join is taken as a partial one", slow
   expect(other.requestsTo(STATE)).toHaveLength(1);
 });
 
-test("the members are charged to the joiner", async () => {
+test("the members are charged to the joiner", slow, async () => {
   const { peer, alice, room, member } = await setUp();
   room.setMembership(member, "join", { content: { reason: "x".repeat(60_000) } });
   const complete = await joinPartly(alice, room, peer);
@@ -356,7 +373,7 @@ test("other local users join through a resident server, which may know of their 
   expect(Object.keys((await carol.sync()).rooms?.join ?? {})).toEqual([]);
 });
 
-test("an invite of a local user that came with the members reaches their sync", async () => {
+test("an invite of a local user that came with the members reaches their sync", slow, async () => {
   const { peer, alice, room } = await setUp();
   const bob = await server.register("bob");
   room.setMembership(bob.userId, "invite", { sender: room.user });
@@ -372,7 +389,7 @@ describe("after a leave", () => {
     await expect.poll(() => membership(room, user.userId).pdu.content.membership).toBe("leave");
   }
 
-  test("a join that missed nothing is completed by the first join's job", async () => {
+  test("a join that missed nothing is completed by the first join's job", slow, async () => {
     const { peer, alice, room } = await setUp();
     const complete = await joinPartly(alice, room, peer);
     await leave(alice, room);
@@ -382,7 +399,7 @@ describe("after a leave", () => {
     expect(peer.requestsTo(STATE_IDS)).toHaveLength(1);
   });
 
-  test.for(["partial", "whole"])("a later join replaces a state that was %s", async (was) => {
+  test.for(["partial", "whole"])("a later join replaces a state that was %s", slow, async (was) => {
     const { peer, alice, room, member, moderator } = await setUp();
     const complete = await joinPartly(alice, room, peer);
     if (was === "whole") await complete();
@@ -401,15 +418,45 @@ describe("after a leave", () => {
     expect(old.status).toBe(was === "whole" ? 200 : 404);
   });
 
-  test("a banned user is refused, though the resident server takes their join", async () => {
+  test("a later join forgets more members than one commit takes", slow, async () => {
+    const { peer, alice, room } = await setUp();
+    const prev = [...room.tips];
+    const crowd = Array.from({ length: 2050 }, (_, index) => {
+      const sender = peer.userId(`${index}`);
+      const content = { membership: "join" };
+      return room.build({ type: "m.room.member", sender, stateKey: sender, content, prev });
+    });
+    const withMembers = (members: PeerEvent[]) =>
+      room.accept(
+        room.learn(room.build(), [
+          ...room.currentState().filter((each) => !crowd.includes(each)),
+          ...members,
+        ]),
+      );
+    withMembers(crowd);
+    await join(alice, room, peer);
+    await expect.poll(() => isPartial(room), { timeout: 60_000 }).toBe(false);
+    await leave(alice, room);
+    withMembers(crowd.slice(0, 3));
+
+    const complete = await joinPartly(alice, room, peer);
+    const joined = "SELECT joined_count AS total FROM rooms WHERE room_id = ?";
+    expect(await server.query(joined, room.id)).toEqual([{ total: 1 }]);
+    await complete();
+    await expectState(alice, room);
+  });
+
+  test("a banned user is refused, though the resident server takes their join", slow, async () => {
     const { peer, alice, room } = await setUp();
     await joinPartly(alice, room, peer);
     await ok(peer.send(server, [room.setMembership(alice.userId, "ban", { sender: room.user })]));
     const reply = await alice.post(path`/join/${room.id}`, {}, { query: { via: peer.name } });
     expect(reply).toBeRefused(403, "M_FORBIDDEN");
+    const toUndo = "SELECT 1 FROM unconfirmed_memberships WHERE room_id = ?";
+    expect(await server.query(toUndo, room.id)).toEqual([]);
   });
 
-  test("the job ends when it is refused", async () => {
+  test("the job ends when it is refused", slow, async () => {
     const { peer, alice, room } = await setUp();
     const refused = Promise.withResolvers<Response>();
     peer.on("GET", STATE_IDS, () => refused.promise);
@@ -417,13 +464,25 @@ describe("after a leave", () => {
     await expect.poll(() => peer.requestsTo(STATE_IDS)).toHaveLength(1);
     await leave(alice, room);
     refused.resolve(refuse(403, "M_FORBIDDEN"));
-    const job = server.object(
-      "JobObject",
-      JSON.stringify({ kind: "fetch-members", roomId: room.id }),
-    );
-    await expect.poll(async () => (await job.runAlarm()) || job.alarmTime()).toBeNull();
+    await untilJobEnds(room);
     expect(peer.requestsTo(STATE_IDS).length).toBeLessThanOrEqual(2);
   });
+});
+
+test("a blocked room fetches its members once it is unblocked", slow, async () => {
+  const { peer, alice, room } = await setUp();
+  const admin = await registerAdmin(server);
+  const refused = Promise.withResolvers<Response>();
+  const undo = peer.on("GET", STATE_IDS, () => refused.promise);
+  await join(alice, room, peer);
+  await setBlock(admin, room.id);
+  undo();
+  refused.resolve(refuse(500, "M_UNKNOWN"));
+  await untilJobEnds(room);
+  expect(await isPartial(room)).toBe(true);
+  await setBlock(admin, room.id, false);
+  await untilWhole(room);
+  await expectState(alice, room);
 });
 
 test("a room that is purged while its members are fetched stays empty", slow, async () => {
