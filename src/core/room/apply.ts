@@ -8,9 +8,8 @@ import { type SentEvent, transactionId } from "../../store/room/transactions.ts"
 import { type Charge, type Payer, recordCharges } from "../../store/server/allowances.ts";
 import { allowanceSpent } from "../quotas/allowances.ts";
 import { continueAdoption } from "./adoption.ts";
-import { stateKeysFor } from "./auth-checks.ts";
 import { applyBackfill, applyReverified } from "./backfill.ts";
-import { addEvent, intentOf, stateNeededBy } from "./build.ts";
+import { addEvent, intentOf, stateNeededBy, stateKeysOf } from "./build.ts";
 import { measureWrite } from "./charges.ts";
 import { refuseIfClosed } from "./closed-rooms.ts";
 import { applyCreate } from "./create.ts";
@@ -66,7 +65,7 @@ export async function applyWrites(
   );
   await Promise.all([
     room.graph.load(received.flatMap((event) => idsReadFor(room, event))),
-    room.load(received.flatMap((event) => stateKeysFor(room, event))),
+    room.load(received.flatMap((event) => stateKeysOf(room, event.pdu))),
   ]);
 
   const outcomes: WriteOutcome[] = [];

@@ -5,20 +5,10 @@ import {
   type Verdict,
 } from "../../protocol/authorisation/index.ts";
 import { reject } from "../../protocol/authorisation/verdict.ts";
-import {
-  authEventIds,
-  type RoomEvent,
-  type StateKey,
-  type StateLookup,
-} from "../../protocol/events.ts";
+import { authEventIds, type RoomEvent, type StateLookup } from "../../protocol/events.ts";
 import type { EventId } from "../../protocol/identifiers.ts";
 import { hasShortFields } from "../../protocol/pdu-checks.ts";
-import { stateKeysOf } from "./build.ts";
 import type { WorkingRoom } from "./working-room.ts";
-
-/** The state that the auth checks read for an event, and that its row refers to. */
-export const stateKeysFor = (room: WorkingRoom, { pdu }: RoomEvent): StateKey[] =>
-  stateKeysOf(room, pdu);
 
 export const missingAuthEvents = (room: WorkingRoom, event: RoomEvent): EventId[] =>
   room.authIdsOf(event).filter((id) => !room.graph.findAnywhere(id));

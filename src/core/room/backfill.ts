@@ -13,7 +13,8 @@ import {
   putGap,
 } from "../../store/timeline/gaps.ts";
 import type { HistoryPoint } from "../../store/timeline/timelines.ts";
-import { authoriseByStateBefore, stateKeysFor } from "./auth-checks.ts";
+import { authoriseByStateBefore } from "./auth-checks.ts";
+import { stateKeysOf } from "./build.ts";
 import { persistEvent } from "./persist.ts";
 import { redactionEffectOf } from "./remote-redactions.ts";
 import {
@@ -68,7 +69,7 @@ export async function applyBackfill(room: WorkingRoom, write: BackfillWrite): Pr
     return false;
 
   const states = new States(room);
-  await room.load(events.flatMap((event) => stateKeysFor(room, event)));
+  await room.load(events.flatMap((event) => stateKeysOf(room, event.pdu)));
   const evasions = await findBanEvasions(room, { events, links, position });
   const sorted = sortTopologically(events, parentsOf);
   const order = withUnverified(sorted, unverified, links);
@@ -121,7 +122,7 @@ export async function applyReverified(room: WorkingRoom, write: ReverifiedWrite)
   await room.graph.load(
     events.flatMap((event) => [...prevEventIds(event.pdu), ...room.authIdsOf(event)]),
   );
-  await room.load(events.flatMap((event) => stateKeysFor(room, event)));
+  await room.load(events.flatMap((event) => stateKeysOf(room, event.pdu)));
 
   const states = new States(room);
   const evasions = await findBanEvasions(room, { events, links: new Map(), position });
@@ -217,7 +218,7 @@ async function persistInGap(
   states: States,
   { event, state, history, evadesBan }: Backfilled,
 ): Promise<void> {
-  const lookup = await states.lookUp(state, stateKeysFor(room, event));
+  const lookup = await states.lookUp(state, stateKeysOf(room, event.pdu));
   const before = { ...(await states.store(state)), ...summariseStateBefore(event.pdu, lookup) };
   if (event.outcome === "rejected" || !authoriseByStateBefore(room, event, lookup).allowed) {
     // The state may be another server's claim, which is no ground for rejecting every event that

@@ -44,7 +44,7 @@ export function stateNeededBy({ sender, type, stateKey }: Omit<Draft, "content">
   ];
 }
 
-/** The state that building an event reads. */
+/** The state that building or authorising an event reads, and that its row refers to. */
 export const stateKeysOf = ({ rules }: WorkingRoom, intent: Intent): StateKey[] => [
   ...authEventKeys(intent, rules),
   ...stateNeededBy({ ...intent, stateKey: intent.state_key }),

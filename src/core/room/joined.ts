@@ -5,12 +5,8 @@ import { prevEventIds, type RoomEvent } from "../../protocol/events.ts";
 import { serverNameOf, type UserId } from "../../protocol/identifiers.ts";
 import { listCurrentStateIds } from "../../store/room/packed-state-ids.ts";
 import { adoptLater, isAdopting } from "./adoption.ts";
-import {
-  authoriseByStateBefore,
-  authStateOf,
-  missingAuthEvents,
-  stateKeysFor,
-} from "./auth-checks.ts";
+import { authoriseByStateBefore, authStateOf, missingAuthEvents } from "./auth-checks.ts";
+import { stateKeysOf } from "./build.ts";
 import { abandonPartialState, beginPartialState } from "./partial-state.ts";
 import { persistEvent } from "./persist.ts";
 import { idsReadFor, checkAndPersist } from "./receive.ts";
@@ -42,7 +38,7 @@ export async function applyJoined(
   write: JoinedWrite,
 ): Promise<StateChanges | undefined | typeof DEFERRED> {
   const event = fromWire(room.id, write.event);
-  const keys = stateKeysFor(room, event);
+  const keys = stateKeysOf(room, event.pdu);
   await room.graph.load(idsReadFor(room, event));
   await room.load(keys);
   if (room.graph.find(event.id)?.outcome === "accepted") return;

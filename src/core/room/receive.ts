@@ -9,12 +9,8 @@ import type { GraphEvent } from "../../store/room/event-graph.ts";
 import type { Outcome, StoredEvent } from "../../store/room/events.ts";
 import { mayLackMembers } from "../../store/room/partial-state.ts";
 import { beginAdoption, isAdopting } from "./adoption.ts";
-import {
-  authoriseByAuthEvents,
-  authoriseByStateBefore,
-  missingAuthEvents,
-  stateKeysFor,
-} from "./auth-checks.ts";
+import { authoriseByAuthEvents, authoriseByStateBefore, missingAuthEvents } from "./auth-checks.ts";
+import { stateKeysOf } from "./build.ts";
 import {
   type Branching,
   branchingOf,
@@ -181,7 +177,7 @@ export async function checkAndPersist(
 ): Promise<Reception> {
   const { event, handshake, unapproved } = incoming;
   const before = incoming.before ? await states.simplify(incoming.before) : states.current;
-  const keys = stateKeysFor(room, event);
+  const keys = stateKeysOf(room, event.pdu);
   await room.load(keys);
   const held = await states.lookUp(before, keys);
   const isProvisional = room.partialSince !== null && !incoming.isRecheck;

@@ -15,7 +15,8 @@ import {
   reviseEvent,
 } from "../../store/room/provisional-events.ts";
 import { beginAdoption } from "./adoption.ts";
-import { authoriseByStateBefore, stateKeysFor } from "./auth-checks.ts";
+import { authoriseByStateBefore } from "./auth-checks.ts";
+import { stateKeysOf } from "./build.ts";
 import { endPartialState } from "./partial-state.ts";
 import { findUnmetPolicy } from "./policy.ts";
 import { checkAndPersist, idsReadFor } from "./receive.ts";
@@ -55,7 +56,7 @@ async function readQueue(
     return event?.state ? { ...event, ...row } : [];
   });
   await room.graph.load(events.flatMap((event) => idsReadFor(room, event)));
-  await room.load(events.flatMap((event) => stateKeysFor(room, event)));
+  await room.load(events.flatMap((event) => stateKeysOf(room, event.pdu)));
   return { events, upTo: rows.at(-1)?.arrival ?? after, hasMore: rows.length === limit };
 }
 
@@ -89,7 +90,7 @@ async function recheck(room: WorkingRoom, states: States, event: GraphEvent): Pr
   const fresh = isClaimed ? stored : await stateAfterAll(room, states, { parents, claims: [] });
   const isSame = (await states.compare([stored, fresh])).length === 0;
   const before = isSame ? stored : await states.simplify(fresh);
-  const lookup = await states.lookUp(before, stateKeysFor(room, event));
+  const lookup = await states.lookUp(before, stateKeysOf(room, event.pdu));
 
   // An event that now passes is soft-failed until the current state has been mended. As on
   // receipt, a claimed state is no ground for rejecting one.

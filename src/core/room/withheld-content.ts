@@ -10,7 +10,7 @@ import { findHistoryPoint } from "../../store/moderation/history-purges.ts";
 import type { GraphEvent } from "../../store/room/event-graph.ts";
 import { fillInContent, isUnerased } from "../../store/room/withheld-content.ts";
 import { findGap } from "../../store/timeline/gaps.ts";
-import { stateKeysFor } from "./auth-checks.ts";
+import { stateKeysOf } from "./build.ts";
 import { persistEvent } from "./persist.ts";
 import { redactionEffectOf } from "./remote-redactions.ts";
 import { States } from "./states.ts";
@@ -102,7 +102,7 @@ async function redactAtLast(room: WorkingRoom, event: GraphEvent): Promise<void>
   if (event.outcome !== "accepted") return;
   const states = new States(room);
   const [state = states.current] = await states.after([event]);
-  const keys = stateKeysFor(room, event);
+  const keys = stateKeysOf(room, event.pdu);
   await Promise.all([room.load(keys), room.graph.load(room.authIdsOf(event))]);
   const lookup = await states.lookUp(state, keys);
   const redaction = await redactionEffectOf(room, event, [lookup, room.state]);

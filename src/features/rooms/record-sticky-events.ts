@@ -1,6 +1,6 @@
 // The commit hook that keeps the table of sticky events.
 // https://github.com/matrix-org/matrix-spec-proposals/pull/4354
-import { stateKeysFor } from "../../core/room/auth-checks.ts";
+import { stateKeysOf } from "../../core/room/build.ts";
 import type { CommitHook } from "../../core/room/commit-hook.ts";
 import { findUnmetPolicy } from "../../core/room/policy.ts";
 import type { WorkingRoom } from "../../core/room/working-room.ts";
@@ -64,7 +64,7 @@ async function findHeldToRecheck(room: WorkingRoom): Promise<StoredEvent[]> {
 /** Whether the room's state and its policy server now allow a message from outside the timeline. */
 async function isAllowedNow(room: WorkingRoom, event: StoredEvent): Promise<boolean> {
   const { sender, type } = event.pdu;
-  await room.load(stateKeysFor(room, event));
+  await room.load(stateKeysOf(room, event.pdu));
   // `room.state` does not show a membership that a state resolution changes in this commit.
   const change = room.pending.stateChanges.findLast(
     (each) => each.type === "m.room.member" && each.stateKey === sender,
