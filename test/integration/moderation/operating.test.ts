@@ -301,6 +301,7 @@ test("each rule of upkeep takes the rows that have expired, and spares the rest"
     "form records": ["form_records", "key_hash, expires_at, browser_hash", "?1, ?2, ''"],
     guesses: ["guesses", "subject_hash, full_at", "?1, ?2"],
     "space walks": ["space_walks", "token, expires_at, user_key, walk", "?1, ?2, 0, ''"],
+    "sticky events": ["sticky_events", "sender, expires_at, room_key", "?1, ?2, 0"],
     // The new one is so far ahead that the old one is not among the latest.
     "OAuth clients": ["oauth_clients", "client_id, registration, metadata", "?1, ?3, '{}'"],
     "OAuth consents": ["oauth_consents", "code_hash, expires_at, session_hash", "?1, ?2, 'new'"],
