@@ -81,21 +81,21 @@ export function snapshotsOf({ d1Gb, r2Gb }: History, growth: Tables): SnapshotUs
   const bytes = d1Gb * 1e9;
   const { pageBytes, leastRowBytes, trusted } = SNAPSHOT_LIMITS;
   const pagesPerByte = (1 + leastRowBytes / ASSUMED.rowBytes) / pageBytes;
-  const changed = Math.min(
-    bytes,
-    (added("bytes") / DAYS_BILLED) * ASSUMED.spread + r2Gb * 1e9 * ASSUMED.locatorShare,
-  );
+  const changedOnce = (added("bytes") / DAYS_BILLED) * ASSUMED.spread;
+  const changed = Math.min(bytes, changedOnce + r2Gb * 1e9 * ASSUMED.locatorShare);
   const rereadShare = DAY / ((trusted.shortestMs + trusted.longestMs) / 2);
-  const read = changed + (bytes - changed) * rereadShare;
+  // These are found the same, on the day after a change or at their time, and so are noted.
+  const noted = changedOnce + (bytes - changed) * rereadShare;
+  const read = Math.min(bytes, changed + noted);
   const reads =
     read / BACKUP_LIMITS.pageBytes + read / ASSUMED.rowBytes / BACKUP_LIMITS.rowsPerPage;
   const takesMs = reads * ASSUMED.readMs + (bytes - read) * pagesPerByte * ASSUMED.checkMs;
   return {
     awakeMs: DAYS_BILLED * takesMs,
     rowsRead: DAYS_BILLED * (reads * ASSUMED.rowsPerRead + bytes * pagesPerByte),
-    // Each read renews the backup's lease twice, and each page that is read has been forgotten and
-    // is noted again. A trigger notes each row that a large table gains meanwhile.
-    rowsWritten: DAYS_BILLED * 2 * (reads + read * pagesPerByte) + (takesMs / DAY) * added("rows"),
+    // Each read renews the backup's lease twice, and each page that is noted had been
+    // forgotten. A trigger notes each row that a large table gains meanwhile.
+    rowsWritten: DAYS_BILLED * 2 * (reads + noted * pagesPerByte) + (takesMs / DAY) * added("rows"),
     r2Gb: ((bytes + DAYS_KEPT * changed) * ASSUMED.packedShare) / 1e9,
     r2Reads: DAYS_BILLED * bytes * pagesPerByte,
     r2Writes: DAYS_BILLED * changed * pagesPerByte,

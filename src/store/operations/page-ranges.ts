@@ -98,11 +98,14 @@ export function listRanges(table: Table, after: Row | undefined, limit: number):
 /**
  * Puts a range in the place of those that it overlaps. Its rows were read after the backup's change
  * `readSince`. If a later change is among them, the page is out of date already.
+ *
+ * A range that has just changed may well change every day, so it stays forgotten until a snapshot
+ * finds it the same. Its writes then cost nothing more.
  */
 export function putRange(
   table: Table,
   { last, page }: Required<Range>,
-  readSince: number,
+  { readSince, isNewPage }: { readSince: number; isNewPage: boolean },
 ): Query<unknown> {
   const end = boundKey(table, last);
   const changed = keyFrom(table, (index) => itemOf(sql`k.value`, index + 1));
@@ -116,7 +119,7 @@ export function putRange(
     sql`DELETE FROM ${rangesAfter(table, page.after)} AND (${KEY}) < (${end})`.changes(),
     sql`INSERT INTO snapshot_pages
         VALUES (${table.name}, ${end}, iif(${hasChanged}, NULL, ${JSON.stringify(page)}))
-        ON CONFLICT DO UPDATE SET page = excluded.page`.changes(),
+        ON CONFLICT DO UPDATE SET page = excluded.page WHERE NOT ${isNewPage}`.changes(),
   ]);
 }
 

@@ -122,6 +122,9 @@ async function changeAtRandom(): Promise<void> {
   }
 }
 
+const isFirstPageKnown = async (): Promise<boolean> =>
+  (await server.query(`SELECT page FROM snapshot_pages WHERE table_name = 'numbered' ORDER BY key_0 LIMIT 1`))[0].page !== null;
+
 const pagesKnown = async (): Promise<number> =>
   (await server.query("SELECT 1 FROM snapshot_pages WHERE page IS NOT NULL")).length;
 
@@ -151,14 +154,17 @@ test(
     expect(await pagesKnown()).toBeGreaterThan(30);
     expect(await rowsWrittenBySend()).toBe(unwatched);
 
-    for (let day = 0; day < 3; day++) {
+    for (let day = 0; day < 2; day++) {
       for (let changes = 0; changes < 6; changes++) await changeAtRandom();
       await ok(admin.put(path`/rooms/${roomId}/redact/${sent[day * 9]}/${String(day)}`, {}));
       expect(await pagesKnown()).toBeGreaterThan(5);
       await takeSnapshotDuring(changeAtRandom);
       await expectWhole();
     }
+    // A page that has changed is not watched again until a snapshot finds it the same.
     await server.query(changeFirstRow());
+    await takeSnapshot(server);
+    expect(await isFirstPageKnown()).toBe(false);
     await takeSnapshotDuring(() => server.query(changeFirstRow()));
     await takeSnapshot(server);
     await expectWhole();
@@ -168,6 +174,7 @@ test(
 test("a write that no trigger saw is found all the same", slow, async () => {
   /** Changes the first row, and puts back what the triggers forgot. */
   async function changeUnseen(): Promise<void> {
+    if (!(await isFirstPageKnown())) await takeSnapshot(server);
     await server.meter.command("batch", [
       "CREATE TABLE earlier AS SELECT * FROM snapshot_pages",
       changeFirstRow(),

@@ -183,17 +183,23 @@ export async function continueTaking(server: Server, saved: Taking): Promise<Tak
   return undefined;
 }
 
+interface Stored extends PageSummary {
+  /** No earlier snapshot had the page. */
+  isNew: boolean;
+}
+
 /** Stores a page unless R2 has it. */
-async function store({ server }: Backup, { totals }: Taking, page: object): Promise<PageSummary> {
+async function store({ server }: Backup, { totals }: Taking, page: object): Promise<Stored> {
   const bucket = new SnapshotBucket(server);
   const json = JSON.stringify(page);
   const hash = hashOf(json);
-  if (!(await bucket.hasPage(hash))) {
+  const isNew = !(await bucket.hasPage(hash));
+  if (isNew) {
     const packed = await pack(json);
     await bucket.putPage(hash, packed);
     totals.added_bytes += packed.length;
   }
-  return { hash, bytes: json.length, files: 0, file_bytes: 0 };
+  return { hash, bytes: json.length, files: 0, file_bytes: 0, isNew };
 }
 
 function count({ totals }: Taking, page: PageSummary): void {
@@ -229,8 +235,8 @@ async function addRows(
   taking: Taking,
   pages: readonly RowsPage[],
   round?: number,
-): Promise<{ page: RowsPage; summary: PageSummary }[]> {
-  const storeRows = async (page: RowsPage): Promise<{ page: RowsPage; summary: PageSummary }> => {
+): Promise<{ page: RowsPage; summary: Stored }[]> {
+  const storeRows = async (page: RowsPage): Promise<{ page: RowsPage; summary: Stored }> => {
     const files = filesIn(shapeNamed(taking, page.table), page.rows);
     const file_bytes = files.reduce((sum, { bytes }) => sum + bytes, 0);
     const stored = await store(backup, taking, page);
@@ -312,10 +318,12 @@ async function copySome(backup: Backup, taking: Taking, reading: Reading): Promi
   const cut = pages.map((rows) => ({ table: name, rows }));
   const ranges: Query<unknown>[] = [];
   for (const { page, summary } of await addRows(backup, taking, cut)) {
-    const stored = { ...summary, after: taking.afterRow, rereadAt: newRereadTime() };
+    const { isNew: isNewPage, ...kept } = summary;
+    const stored = { ...kept, after: taking.afterRow, rereadAt: newRereadTime() };
     taking.afterRow = lastKeyOf(page.rows);
+    const range = { last: taking.afterRow, page: stored };
     if (watch.tables.includes(name))
-      ranges.push(putRange(table, { last: taking.afterRow, page: stored }, reading.since));
+      ranges.push(putRange(table, range, { readSince: reading.since, isNewPage }));
   }
   if (ranges.length > 0) await runInBackup(backup, together(ranges));
   return false;
