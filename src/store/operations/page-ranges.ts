@@ -17,6 +17,7 @@ const KEY = joined(KEY_COLUMNS.map(named));
 export const REPLACED_TABLES = [
   "account_data",
   "bridges",
+  "delegated_leaves",
   "filters",
   "oauth_clients",
   "remote_device_lists",

@@ -123,7 +123,11 @@ async function changeAtRandom(): Promise<void> {
 }
 
 const isFirstPageKnown = async (): Promise<boolean> =>
-  (await server.query(`SELECT page FROM snapshot_pages WHERE table_name = 'numbered' ORDER BY key_0 LIMIT 1`))[0].page !== null;
+  (
+    await server.query(
+      `SELECT page FROM snapshot_pages WHERE table_name = 'numbered' ORDER BY key_0 LIMIT 1`,
+    )
+  )[0].page !== null;
 
 const pagesKnown = async (): Promise<number> =>
   (await server.query("SELECT 1 FROM snapshot_pages WHERE page IS NOT NULL")).length;
