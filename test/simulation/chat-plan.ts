@@ -14,6 +14,7 @@ export type Speaker = number | "owner" | "remote";
 export type ChatAction = { by: Speaker; room: number } & (
   | { does: "text" | "encrypted" | "reply-in-thread" | "react" | "type" | "stop-typing" }
   | { does: "receipt" | "private-receipt" | "threaded-receipt" | "read-markers" | "redact" }
+  | { does: "sticky" | "set-status" | "clear-status" | "subscribe" | "unsubscribe" }
   | { does: "mention" | "to-device" | "kick" | "lock" | "unlock"; target: number }
   | { does: "ignore"; whom: Speaker[] }
   | { does: "refresh" | "log-out" | "log-in-again" | "join" }
@@ -60,7 +61,7 @@ export function chatPlanFor(seed: number, plan: { steps: number; rooms: number }
   return { server, clients, turns, quietRounds };
 }
 
-/** An action that a sync can learn of without D1. */
+/** An ordinary action. A sync can learn of most without D1. */
 function plain(pick: Pick, by: Speaker): ChatAction {
   const room = by === "remote" ? 0 : pick([0, 0, 1]);
   if (oneIn(pick, 6)) {
@@ -71,6 +72,7 @@ function plain(pick: Pick, by: Speaker): ChatAction {
     ...(["text", "text", "encrypted", "encrypted", "reply-in-thread", "reply-in-thread"] as const),
     ...(["react", "type", "type", "stop-typing", "read-markers", "read-markers"] as const),
     ...(["receipt", "receipt", "private-receipt", "threaded-receipt", "threaded-receipt"] as const),
+    ...(["sticky", "sticky", "set-status", "clear-status", "subscribe", "unsubscribe"] as const),
   ]);
   return { does, by, room };
 }

@@ -12,12 +12,14 @@ import {
   type Speaker,
 } from "./chat-plan.ts";
 import { persist } from "./device.ts";
+import { STATUS } from "./exchanges.ts";
 import { Member } from "./member.ts";
 import type { Network } from "./network.ts";
 import { homeOf } from "./plan.ts";
 
-/** Long enough that nobody stops typing by the clock during a seed. */
+/** Long enough that nobody stops typing, and no event stops being sticky, during a seed. */
 const TYPING_MS = 120_000;
+const STICKY_MS = 3_600_000;
 
 /** A lock is lifted once its member's poll has been refused, or after this long. */
 const LONGEST_LOCK_MS = 2000;
@@ -48,6 +50,8 @@ export class Chat {
   readonly #sentToDevice: { tag: string; userId: string }[] = [];
   /** By user, the locks that scripts have made. */
   readonly #locks = new Map<string, Lock>();
+  /** Each user's ID, with that of somebody whom they have ignored at some time. */
+  readonly #ignorings = new Set<string>();
   readonly #over = new AbortController();
   #polling: Promise<unknown> = Promise.resolve();
 
@@ -125,12 +129,20 @@ export class Chat {
     for (const member of this.#members) await member.sync(0);
     for (const actions of this.#plan.quietRounds) {
       await this.play({ actions });
+      // Others hear of a status only when its window ends.
+      await this.#owner.server.untilWoken();
       await this.#owner.server.meter.settle();
       for (const member of this.#members) {
         const { d1Calls, difference } = await member.compareWithD1();
         count(`replies compared with a forced read: ${d1Calls === 0 ? "without" : "with"} D1`);
         if (difference) fail([`Quiet: ${member.user.userId} was given ${difference}`]);
       }
+    }
+    for (const member of this.#members) {
+      // A client misses the statuses that are set while it ignores their user.
+      const { userId } = member.user;
+      const heard = this.users.filter((other) => !this.#ignorings.has(`${userId} ${other.userId}`));
+      fail(await member.checkHeld(heard));
     }
   }
 
@@ -207,10 +219,13 @@ export class Chat {
     const tag = randomUUID().slice(0, 8);
     const sent = this.#sent[action.room];
     const latest = sent.at(-1)!;
+    const latestRoot = () => (latest.thread === "main" ? latest.id : latest.thread);
+    const field = path`/profile/${target}/${STATUS}`;
     const put = (to: string, body: object) => persist(() => user.put(to, body));
     const post = (to: string, body: object) => persist(() => user.post(to, body));
     const send = async (type: string, content: object, thread = "main"): Promise<Reply> => {
-      const reply = await put(`${room}/send/${type}/${tag}`, content);
+      const query = action.does === "sticky" ? `?org.matrix.msc4354.sticky_duration_ms=${STICKY_MS}` : "";
+      const reply = await put(`${room}/send/${type}/${tag}${query}`, content);
       if (reply.status === 200) sent.push({ id: reply.body.event_id, thread });
       return reply;
     };
@@ -218,16 +233,25 @@ export class Chat {
 
     switch (action.does) {
       case "text":
+      case "sticky":
         return send("m.room.message", text);
       case "mention":
         return send("m.room.message", { ...text, "m.mentions": { user_ids: [target] } });
       case "encrypted":
         return send("m.room.encrypted", { algorithm: "m.megolm.v1.aes-sha2", ciphertext: tag });
       case "reply-in-thread": {
-        const event_id = sent.filter(({ thread }) => thread === "main").at(-1)!.id;
-        const root = latest.thread === "main" ? event_id : latest.thread;
+        const root = latestRoot();
         const relation = { rel_type: "m.thread", event_id: root };
         return send("m.room.message", { ...text, "m.relates_to": relation }, root);
+      }
+      case "set-status":
+        return put(field, { [STATUS]: { text: tag } });
+      case "clear-status":
+        return persist(() => user.delete(field));
+      case "subscribe":
+      case "unsubscribe": {
+        const to = `/_matrix/client/unstable/io.element.msc4306${room}${path`/thread/${latestRoot()}/subscription`}`;
+        return action.does === "subscribe" ? put(to, {}) : persist(() => user.delete(to));
       }
       case "react": {
         const relation = { rel_type: "m.annotation", event_id: latest.id, key: tag };
@@ -273,6 +297,7 @@ export class Chat {
       }
       case "ignore": {
         const ids = action.whom.map((speaker) => this.#userOf(speaker).userId);
+        for (const id of ids) this.#ignorings.add(`${target} ${id}`);
         const content = { tag, ignored_users: Object.fromEntries(ids.map((id) => [id, {}])) };
         const reply = await put(path`/user/${target}/account_data/m.ignored_user_list`, content);
         return reply.status === 200 && promises.ignored.set(tag, Date.now());

@@ -3,13 +3,16 @@ import { parseSlidingToken, parseSyncToken } from "../../src/core/timeline/token
 import type { Json, Reply, User } from "../support/index.ts";
 import type { Dialect } from "./plan.ts";
 
+/** The profile field that the chat's members change and follow. */
+export const STATUS = "org.matrix.msc4426.status";
+
 /** What a client asks for in each of its syncs. */
 export interface Asked {
   dialect: Dialect;
   timelineLimit: number;
   /** Unread counts for each thread. Only `/sync` has them. */
   threads?: boolean;
-  /** Receipts, read markers and typing. `/sync` always has them. */
+  /** Receipts, read markers, typing and sticky events. `/sync` always has them. */
   extensions?: boolean;
 }
 
@@ -66,6 +69,8 @@ export interface Told {
   isListed: boolean;
   events: Json[];
   limited: boolean;
+  /** The sticky events that come beside the timeline. */
+  sticky: Json[];
   /** As `describeCounts` gives them. */
   unread: string | undefined;
   /** As `describeReceipt` gives them. */
@@ -105,6 +110,7 @@ export function toldOf({ body, asked }: Exchange, roomId: string): Told {
       isListed: room?.membership === "join",
       events: room?.timeline ?? [],
       limited: room?.limited === true,
+      sticky: body.extensions?.["org.matrix.msc4354.sticky_events"]?.rooms[roomId]?.events ?? [],
       unread: room && describeCounts({ main: room }),
       receipts: receiptsIn(receipts?.rooms?.[roomId]?.content),
       fullyRead: contentOf(account_data?.rooms?.[roomId], "m.fully_read")?.event_id,
@@ -116,6 +122,7 @@ export function toldOf({ body, asked }: Exchange, roomId: string): Told {
     isListed: room !== undefined,
     events: room?.timeline.events ?? [],
     limited: room?.timeline.limited === true,
+    sticky: room?.msc4354_sticky?.events ?? [],
     unread:
       room &&
       describeCounts({ main: room.unread_notifications, ...room.unread_thread_notifications }),

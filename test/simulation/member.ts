@@ -1,15 +1,18 @@
 // One device in the chat. It polls without a pause, and keeps each access token until it is refused.
 import { isDeepStrictEqual } from "node:util";
 import { SLIDING } from "../peers/element-x.ts";
-import { type Json, ok, type Reply, type User } from "../support/index.ts";
+import { type Json, ok, path, type Reply, type User } from "../support/index.ts";
 import type { Audit } from "./audit.ts";
 import { persist } from "./device.ts";
-import { type Asked, logged, parseToken, tokenIn } from "./exchanges.ts";
+import { type Asked, logged, parseToken, STATUS, tokenIn } from "./exchanges.ts";
 import { PATIENCE_MS } from "./network.ts";
 
 /** One poll in this many is short, so that some end with nothing to say. */
 const SHORT_POLL_ODDS = 5;
 const SHORT_POLL_MS = 5;
+const PROFILES = "org.matrix.msc4262.profiles";
+const STICKY = "org.matrix.msc4354.sticky_events";
+const THREADS = "io.element.msc4308.thread_subscriptions";
 
 interface Host {
   audit: Audit;
@@ -37,6 +40,9 @@ export class Member {
   #changing: Promise<unknown> = Promise.resolve();
   /** The IDs of the state events that sliding sync has given it. */
   readonly #heldState = new Set<string>();
+  /** What its syncs have said of each user's status, and of each thread that it follows or not. */
+  readonly #statuses = new Map<string, Json>();
+  readonly #threads = new Map<string, Json>();
   #since: string | undefined;
   #toDeviceSince: string | undefined;
 
@@ -75,12 +81,38 @@ export class Member {
     return { d1Calls: polled.meter.d1Calls, difference };
   }
 
+  /** Compares the statuses and subscriptions that syncs have brought with those that are stored. */
+  async checkHeld(users: readonly User[]): Promise<string[]> {
+    const client = this.user.server.withToken(this.#pollsWith);
+    const pairs: [what: string, held: Json, stored: Json][] = [];
+    for (const { userId } of users) {
+      const profile = await ok(client.get(path`/profile/${userId}`));
+      pairs.push([`status of ${userId}`, this.#statuses.get(userId) ?? undefined, profile[STATUS]]);
+    }
+    if (this.#asked.dialect === "sliding") {
+      const stored = client.get("/_matrix/client/unstable/io.element.msc4308/thread_subscriptions");
+      const threads = threadsIn(await ok(stored));
+      pairs.push(["threads", Object.fromEntries(this.#threads), Object.fromEntries(threads)]);
+    }
+    return pairs
+      .filter(([, held, stored]) => !isDeepStrictEqual(held, stored))
+      .map(
+        ([what, held, stored]) =>
+          `Held: ${this.user.userId} has the ${what} as ${JSON.stringify(held)}, not ${JSON.stringify(stored)}`,
+      );
+  }
+
   #take({ body }: Reply): void {
     const { events = [] } = body.to_device ?? body.extensions?.to_device ?? {};
     this.toDevice.push(...events.flatMap(({ content }: Json) => content.tag ?? []));
     if (this.#since === undefined) this.#heldState.clear();
     for (const { required_state = [] } of Object.values<Json>(body.rooms ?? {}))
       for (const { event_id } of required_state) this.#heldState.add(event_id);
+    const isAfresh =
+      this.#since === undefined || parseToken(this.#since).epoch !== parseToken(tokenIn(body)).epoch;
+    if (isAfresh) for (const held of [this.#statuses, this.#threads]) held.clear();
+    for (const [userId, status] of statusesIn(body)) this.#statuses.set(userId, status);
+    for (const [root, state] of threadsIn(body.extensions?.[THREADS])) this.#threads.set(root, state);
     this.#since = tokenIn(body);
     this.#toDeviceSince = body.extensions?.to_device?.next_batch ?? this.#toDeviceSince;
   }
@@ -128,7 +160,10 @@ export class Member {
     const timeline = { limit, unread_thread_notifications: threads };
     return {
       use_state_after: dialect === "state_after",
-      filter: { room: { timeline, state: { lazy_load_members: true } } },
+      filter: {
+        room: { timeline, state: { lazy_load_members: true } },
+        "org.matrix.msc4429.profile_fields": { ids: [STATUS] },
+      },
     };
   }
 
@@ -145,6 +180,9 @@ export class Member {
         account_data: enabled,
         receipts: enabled,
         typing: enabled,
+        [PROFILES]: { ...enabled, fields: [STATUS] },
+        [STICKY]: enabled,
+        [THREADS]: enabled,
       },
     };
   }
@@ -221,13 +259,29 @@ export class Member {
   }
 }
 
+/** The statuses that a reply of either sync names. One that has gone is null. */
+function statusesIn(body: Json): [userId: string, status: Json][] {
+  const users = body["org.matrix.msc4429.users"] ?? body.extensions?.[PROFILES]?.users ?? {};
+  return Object.entries<Json>(users).map(([userId, update]) => [
+    userId,
+    (update?.profile_updates ?? update?.updated)?.[STATUS] ?? null,
+  ]);
+}
+
+const threadsIn = ({ subscribed = {}, unsubscribed = {} }: Json = {}): [root: string, Json][] =>
+  [...Object.values<Json>(subscribed), ...Object.values<Json>(unsubscribed)].flatMap((room) =>
+    Object.entries<Json>(room),
+  );
+
 /**
- * A reply without its token and its events' ages, which rightly differ from one to the next, and
+ * A reply without its tokens and its events' ages, which rightly differ from one to the next, and
  * without state that the client holds, since lazy loading may repeat a member.
  */
 function comparable({ next_batch, pos, ...body }: Json, held: ReadonlySet<string>): Json {
   const text = JSON.stringify(body, (key, value) => {
-    if (key !== "required_state") return key === "age" ? typeof value : value;
+    if (key === STICKY) return value?.rooms;
+    if (key === "age" || key === "msc4354_sticky_duration_ttl_ms") return typeof value;
+    if (key !== "required_state") return value;
     const fresh = value?.filter(({ event_id }: Json) => !held.has(event_id));
     return fresh?.length > 0 ? fresh : undefined;
   });

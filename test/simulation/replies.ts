@@ -98,6 +98,7 @@ export class ReplyCheck {
       .filter(({ after, upTo }) => upTo > Math.max(after, this.#next.head))
       .flatMap(({ told }) => [
         ...told.events.map(() => "events"),
+        ...[...told.events, ...told.sticky].flatMap((event) => event.msc4354_sticky ? "sticky events" : []),
         ...told.receipts.map(() => "receipts"),
         ...(told.fullyRead ? ["read markers"] : []),
         ...(told.unread ? ["unread counts"] : []),
@@ -132,7 +133,7 @@ export class ReplyCheck {
     // The client's mirror and `nothingForbidden` check what D1 says of a change of membership.
     if (own.some(({ since, until }) => since > after || until <= upTo)) return;
     if (own[0]?.own !== "join") {
-      if (told.isListed || told.receipts.length > 0 || told.typing)
+      if (told.isListed || told.receipts.length + told.sticky.length > 0 || told.typing)
         yield "was told of a room that its user is not in";
       return;
     }
@@ -141,6 +142,7 @@ export class ReplyCheck {
     yield* this.#checkUnread(range);
     const { dialect, extensions } = this.#exchange.asked;
     if (dialect === "sliding" && !extensions) return;
+    yield* this.#checkSticky(range);
     yield* this.#checkReceipts(range);
     yield* this.#checkFullyRead(range);
     yield* this.#checkTyping(range);
@@ -267,18 +269,19 @@ export class ReplyCheck {
   }
 
   *#checkForm({ upTo, told }: Range, event: StoredEvent, shown: Json): Violations {
-    const { age, redacted_because, "m.relations": relations, ...unsigned } = shown.unsigned;
+    const { age, redacted_because, "m.relations": relations, ...others } = shown.unsigned;
+    const { msc4354_sticky_duration_ttl_ms: stickyMsLeft, ...unsigned } = others;
     const wasRedacted = event.redactedAt !== null && event.redactedAt <= upTo;
     // A read of D1 in several calls may see a redaction from after its token.
     const mayBeRedacted = this.#exchange.d1Calls > 1 ? event.redactedAt !== null : wasRedacted;
     if (redacted_because ? !mayBeRedacted : wasRedacted)
       yield `has ${short(event.id)} ${redacted_because ? "redacted" : "unredacted"}`;
-    if (typeof age !== "number" || (relations && !told.limited))
+    if (typeof age !== "number" || (relations && !told.limited) || !stickyMsLeft !== !shown.msc4354_sticky)
       yield `has the wrong unsigned data for ${short(event.id)}`;
 
     const versions = this.#history.writes("event_json", { event_key: event.key });
     const pdu = JSON.parse(versions.at(redacted_because ? -1 : 0)!.row.json);
-    const { type, sender, origin_server_ts, content } = pdu;
+    const { type, sender, origin_server_ts, content, msc4354_sticky } = pdu;
     const [transaction] = this.#history.writes("transactions", {
       event_key: event.key,
       device_key: this.#next.deviceKey,
@@ -289,6 +292,7 @@ export class ReplyCheck {
       origin_server_ts,
       content,
       event_id: event.id,
+      ...(msc4354_sticky && { msc4354_sticky }),
       ...(type === "m.room.redaction" && { redacts: content.redacts }),
       unsigned: {
         membership: event.membership ?? "leave",
@@ -298,6 +302,29 @@ export class ReplyCheck {
     const actual = { ...shown, unsigned };
     if (!isDeepStrictEqual(actual, expected))
       yield `has ${JSON.stringify(actual)}, not ${JSON.stringify(expected)}`;
+  }
+
+  /** Each sticky event of the range comes once, in the timeline or beside it, unless it is redacted. */
+  *#checkSticky(range: Range): Violations {
+    const { room, told } = range;
+    const isSticky = ({ key }: StoredEvent) =>
+      JSON.parse(this.#history.writes("event_json", { event_key: key })[0].row.json).msc4354_sticky;
+    const beside = new Map(told.sticky.map((shown) => [shown.event_id, shown]));
+    if (beside.size < told.sticky.length) yield "has a sticky event twice";
+    for (const event of room.events) {
+      const shown = beside.get(event.id);
+      // One that arrived out of order is brought at a position that only its row has.
+      if (event.atGap) continue;
+      const isDue =
+        isWithin(range, event.position) &&
+        isSticky(event) &&
+        !told.events.some(({ event_id }) => event_id === event.id);
+      if (shown && (!isDue || this.#mustHide(event.sender)))
+        yield `has the sticky event ${short(event.id)}`;
+      else if (shown) yield* this.#checkForm(range, event, shown);
+      else if (isDue && event.redactedAt === null && !this.#mayHide(event.sender, event.sentAt))
+        yield `lacks the sticky event ${short(event.id)}`;
+    }
   }
 
   /** A user's unread counts in a room, as they stood at a position. */
