@@ -113,6 +113,19 @@ describe("/sync", () => {
     expect(JSON.stringify(await carol.sync({ since: carol.nextBatch }))).not.toContain(later);
   });
 
+  test("an edit is left out once its message has been deleted", async () => {
+    const { alice, bob, roomId } = await meet();
+    const event_id = await alice.send(roomId, "A secret");
+    const text = { msgtype: "m.text", body: "A secret, corrected" };
+    const edit = { ...text, "m.new_content": text, "m.relates_to": { rel_type: "m.replace", event_id } };
+    const query = { [DURATION]: HOUR_MS };
+    const sent = await ok(alice.put(path`/rooms/${roomId}/send/m.room.message/1`, edit, { query }));
+    await alice.send(roomId, "Later");
+    expect(await stickyFor(bob, roomId)).toEqual([sent.event_id]);
+    await ok(alice.put(path`/rooms/${roomId}/redact/${event_id}/1`, {}));
+    expect(await stickyFor(bob, roomId)).toEqual([]);
+  });
+
   test("one that has expired, been redacted or come from an ignored user is left out", async () => {
     const { alice, bob, roomId } = await meet();
     const [brief, redacted, kept] = [
