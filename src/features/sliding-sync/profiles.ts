@@ -12,6 +12,7 @@ import { isLazy } from "./required-state.ts";
 export type ReadProfiles = (
   changed: readonly SyncRoom[],
   plans: readonly SlidingPlan[],
+  ignored: ReadonlySet<string>,
 ) => Promise<Extension | undefined>;
 
 const loadsLazily = (config: RequestConfig): boolean =>
@@ -52,8 +53,9 @@ export function readProfiles(request: SlidingRequest): Query<ReadProfiles | unde
     isFirst,
     isLazy: loadsLazily(config),
     format,
-  }).map((finish) => async (changed, plans) => {
-    const users = await finish({ changed, fresh: plans.filter(isFresh).map(({ room }) => room) });
+  }).map((finish) => async (changed, plans, ignored) => {
+    const fresh = plans.filter(isFresh).map(({ room }) => room);
+    const users = await finish({ changed, fresh, ignored });
     return users && { body: streamObject({ users }), hasNews: true };
   });
 }

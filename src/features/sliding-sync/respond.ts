@@ -67,7 +67,7 @@ export async function readResponseData(
     beside,
     readFirst(readRooms(request, firstRead, { plans: due, ahead })),
     listStickyPage(request, firstRead),
-    firstRead.finishProfiles?.(firstRead.changes.rooms, planned.plans),
+    firstRead.finishProfiles?.(firstRead.changes.rooms, planned.plans, firstRead.ignored),
     ahead,
   ]);
   const sticky = await readSticky?.(readings.map(({ timeline }) => timeline));

@@ -41,15 +41,17 @@ interface ProfileRequest {
   format: (update: ProfileUpdate | null) => unknown;
 }
 
-interface Rooms {
+/** What a sync's first batch has found beside the profiles. */
+interface Context {
   /** At least all of the user's rooms whose members have changed since the last sync. */
   changed: readonly SyncRoom[];
   /** The joined rooms of whose members the client has no profiles. */
   fresh: readonly SyncRoom[];
+  ignored: ReadonlySet<string>;
 }
 
 /** Gives the object of updates by user ID, or undefined if there is none. */
-type FinishProfiles = (rooms: Rooms) => Promise<JsonStream | undefined>;
+type FinishProfiles = (context: Context) => Promise<JsonStream | undefined>;
 
 interface FirstRows {
   own: Profile[];
@@ -73,8 +75,8 @@ export function readProfileUpdates(request: ProfileRequest): Query<FinishProfile
             { position: since + 1, roomKey: 0 },
             SYNC_LIMITS.firstBatch.rows,
           ),
-  }).map((firstRows) => async (rooms) => {
-    const updates = findUpdates(request, firstRows, rooms);
+  }).map((firstRows) => async (context) => {
+    const updates = findUpdates(request, firstRows, context);
     const first = await updates.next();
     async function* entries(): AsyncGenerator<[string, unknown]> {
       for (let next = first; !next.done; next = await updates.next())
@@ -88,13 +90,14 @@ export function readProfileUpdates(request: ProfileRequest): Query<FinishProfile
 async function* findUpdates(
   request: ProfileRequest,
   { own, changes }: FirstRows,
-  rooms: Rooms,
+  context: Context,
 ): AsyncGenerator<[UserId, ProfileUpdate | null], void> {
   const { server, viewer, since = 0, isLazy } = request;
   const { db } = server;
   const sent = new Set<number>();
   function* send(profile: Profile, update: ProfileUpdate): Generator<[UserId, ProfileUpdate]> {
     if (sent.has(profile.userKey) || namesIn(update).length === 0) return;
+    if (profile.userKey !== viewer.userKey && context.ignored.has(profile.userId)) return;
     sent.add(profile.userKey);
     yield [profile.userId, update];
   }
@@ -102,7 +105,7 @@ async function* findUpdates(
   for (const profile of own) yield* send(profile, updateOf(request, profile, undefined));
 
   const leavers = new Map<number, LocalUser>();
-  for await (const found of scanMembers(db, viewer, rangesOf(since, rooms))) {
+  for await (const found of scanMembers(db, viewer, rangesOf(since, context))) {
     for (const user of found) if (!user.isShared) leavers.set(user.userKey, user);
     const joiners = found.filter(({ isShared, userKey }) => isShared && !sent.has(userKey));
     for await (const profile of profilesOf(db, joiners)) {
@@ -125,7 +128,7 @@ async function* findUpdates(
     yield [userId, null];
 }
 
-function rangesOf(since: number, { changed, fresh }: Rooms): MemberRange[] {
+function rangesOf(since: number, { changed, fresh }: Context): MemberRange[] {
   const moves = changed.flatMap((room) => {
     const { roomKey, membership, statePosition, joinedSince, joinedUntil } = room;
     if (membership !== "join")

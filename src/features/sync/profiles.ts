@@ -22,18 +22,18 @@ const format = (update: ProfileUpdate | null): object => ({
  */
 export function profilesSection(
   request: SyncRequest,
-): Query<(rooms: readonly SyncRoom[]) => Promise<SectionResult>> {
+): Query<(rooms: readonly SyncRoom[], ignored: ReadonlySet<string>) => Promise<SectionResult>> {
   const { since, fullState } = request;
   const fields = profileFieldsOf(request.filter);
   if (fields.length === 0) return known(() => Promise.resolve({}));
   const isFirst = since === undefined || fullState;
   const isLazy = loadsMembersLazily(request);
   return readProfileUpdates({ ...request, fields, isFirst, isLazy, format }).map(
-    (finish) => async (rooms) => {
+    (finish) => async (rooms, ignored) => {
       const fresh = rooms.filter(
         ({ membership, joinedSince }) => membership === "join" && (isFirst || joinedSince > since),
       );
-      const users = await finish({ changed: rooms, fresh });
+      const users = await finish({ changed: rooms, fresh, ignored });
       return { fields: { "org.matrix.msc4429.users": users }, hasNews: users !== undefined };
     },
   );

@@ -86,7 +86,7 @@ export async function readSync(request: SyncRequest, sources: Sources): Promise<
     accountData,
     sections: Promise.all([
       ...followUps.map((followUp) => followUp(firstRead)),
-      finishProfiles(rooms),
+      finishProfiles(rooms, ignored),
     ]),
   });
   return { ...response, since: head, roomPositions: NO_ROOM_POSITIONS };

@@ -139,6 +139,18 @@ describe.for(SYNCS)("%s", ([, follow]) => {
     expect(await next()).toEqual({ [carol.userId]: { displayname: "New" } });
   });
 
+  test("leaves out an ignored user's profile, as it does their presence", async () => {
+    const [alice, bob, carol] = await register(3);
+    await publicRoom(alice, [bob, carol]);
+    const ignored_users = { [bob.userId]: {} };
+    await ok(alice.put(path`/user/${alice.userId}/account_data/m.ignored_user_list`, { ignored_users }));
+    const next = follow(alice, [STATUS]);
+    for (const status of [AWAY, { text: "Back" }]) {
+      for (const user of [bob, carol]) await set(user, STATUS, status);
+      expect(await next()).toEqual({ [carol.userId]: { [STATUS]: status } });
+    }
+  });
+
   test("hides a shadow-banned user's profile from others, and forgets an erased one's", async () => {
     const [alice, bob, carol] = await register(3);
     await publicRoom(alice, [bob, carol]);
