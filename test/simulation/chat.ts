@@ -224,7 +224,8 @@ export class Chat {
     const put = (to: string, body: object) => persist(() => user.put(to, body));
     const post = (to: string, body: object) => persist(() => user.post(to, body));
     const send = async (type: string, content: object, thread = "main"): Promise<Reply> => {
-      const query = action.does === "sticky" ? `?org.matrix.msc4354.sticky_duration_ms=${STICKY_MS}` : "";
+      const query =
+        action.does === "sticky" ? `?org.matrix.msc4354.sticky_duration_ms=${STICKY_MS}` : "";
       const reply = await put(`${room}/send/${type}/${tag}${query}`, content);
       if (reply.status === 200) sent.push({ id: reply.body.event_id, thread });
       return reply;

@@ -109,10 +109,12 @@ export class Member {
     for (const { required_state = [] } of Object.values<Json>(body.rooms ?? {}))
       for (const { event_id } of required_state) this.#heldState.add(event_id);
     const isAfresh =
-      this.#since === undefined || parseToken(this.#since).epoch !== parseToken(tokenIn(body)).epoch;
+      this.#since === undefined ||
+      parseToken(this.#since).epoch !== parseToken(tokenIn(body)).epoch;
     if (isAfresh) for (const held of [this.#statuses, this.#threads]) held.clear();
     for (const [userId, status] of statusesIn(body)) this.#statuses.set(userId, status);
-    for (const [root, state] of threadsIn(body.extensions?.[THREADS])) this.#threads.set(root, state);
+    for (const [root, state] of threadsIn(body.extensions?.[THREADS]))
+      this.#threads.set(root, state);
     this.#since = tokenIn(body);
     this.#toDeviceSince = body.extensions?.to_device?.next_batch ?? this.#toDeviceSince;
   }

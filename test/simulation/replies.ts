@@ -98,7 +98,9 @@ export class ReplyCheck {
       .filter(({ after, upTo }) => upTo > Math.max(after, this.#next.head))
       .flatMap(({ told }) => [
         ...told.events.map(() => "events"),
-        ...[...told.events, ...told.sticky].flatMap((event) => event.msc4354_sticky ? "sticky events" : []),
+        ...[...told.events, ...told.sticky].flatMap((event) =>
+          event.msc4354_sticky ? "sticky events" : [],
+        ),
         ...told.receipts.map(() => "receipts"),
         ...(told.fullyRead ? ["read markers"] : []),
         ...(told.unread ? ["unread counts"] : []),
@@ -276,7 +278,11 @@ export class ReplyCheck {
     const mayBeRedacted = this.#exchange.d1Calls > 1 ? event.redactedAt !== null : wasRedacted;
     if (redacted_because ? !mayBeRedacted : wasRedacted)
       yield `has ${short(event.id)} ${redacted_because ? "redacted" : "unredacted"}`;
-    if (typeof age !== "number" || (relations && !told.limited) || !stickyMsLeft !== !shown.msc4354_sticky)
+    if (
+      typeof age !== "number" ||
+      (relations && !told.limited) ||
+      !stickyMsLeft !== !shown.msc4354_sticky
+    )
       yield `has the wrong unsigned data for ${short(event.id)}`;
 
     const versions = this.#history.writes("event_json", { event_key: event.key });

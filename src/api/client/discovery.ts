@@ -38,6 +38,8 @@ const UNSTABLE_FEATURES = {
   "org.matrix.msc4108": true,
   // Sliding sync
   "org.matrix.simplified_msc3575": true,
+  // The typing extension of sliding sync, as accepted
+  "org.matrix.msc4508.stable": true,
   // state_after in /sync
   "org.matrix.msc4222": true,
   // Delayed events

@@ -53,8 +53,12 @@ const common = z.object({
 
 const presenceState = z.enum(PRESENCE_STATES).default("online");
 
-const scopeOf = (given: z.infer<typeof scoped> | undefined): Scope | undefined =>
-  given?.enabled ? { lists: given.lists ?? ["*"], rooms: given.rooms ?? ["*"] } : undefined;
+/** The deployed dialect takes `*` for every list or subscription. MSC4508 dropped that. */
+function scopeOf(given: z.infer<typeof scoped> | undefined, { dialect }: Rules): Scope | undefined {
+  const named = (names: string[] | undefined): string[] | undefined =>
+    dialect === "deployed" && names?.includes("*") ? undefined : names;
+  return given?.enabled ? { lists: named(given.lists), rooms: named(given.rooms) } : undefined;
+}
 
 function configOf({ extensions = {} }: z.infer<typeof common>, rules: Rules): RequestConfig {
   const {
@@ -63,7 +67,7 @@ function configOf({ extensions = {} }: z.infer<typeof common>, rules: Rules): Re
     limit = EPHEMERAL_LIMITS.toDeviceMessagesPerSync,
   } = extensions.to_device ?? {};
   const profiles = extensions["org.matrix.msc4262.profiles"];
-  const profilesScope = scopeOf(profiles);
+  const profilesScope = scopeOf(profiles, rules);
   const sticky = extensions["org.matrix.msc4354.sticky_events"];
   const wantsSticky = sticky?.enabled && rules.lists.size + rules.subscriptions.size > 0;
   const stickyLimit = Math.min(sticky?.limit || Infinity, STICKY_EVENTS_PER_RESPONSE);
@@ -73,9 +77,9 @@ function configOf({ extensions = {} }: z.infer<typeof common>, rules: Rules): Re
     ...rules,
     toDevice: enabled ? { since: since ? parseToDeviceToken(since) : undefined, limit } : undefined,
     e2ee: extensions.e2ee?.enabled === true,
-    accountData: scopeOf(extensions.account_data),
-    receipts: scopeOf(extensions.receipts),
-    typing: scopeOf(extensions.typing),
+    accountData: scopeOf(extensions.account_data, rules),
+    receipts: scopeOf(extensions.receipts, rules),
+    typing: scopeOf(extensions.typing, rules),
     profiles: profilesScope && { ...profilesScope, fields: profiles?.fields },
     stickyEvents: wantsSticky ? { limit: stickyLimit } : undefined,
     threadSubscriptions: threads?.enabled

@@ -55,5 +55,8 @@ export function typingExtension(
     return cursor === undefined ? userIds.length > 0 : cursor !== "live";
   });
   const typing = [...missed, ...received.updates.typing.rooms];
-  return eventPerRoom([...typingEvents(typing, { head, ignored, plans: covered })]);
+  const events = typingEvents(typing, { head, ignored, plans: covered });
+  // MSC4508, which the accepted dialect follows, has only each event's content.
+  const isBare = config.dialect === "accepted";
+  return eventPerRoom(Array.from(events, ([id, event]) => [id, isBare ? event.content : event]));
 }

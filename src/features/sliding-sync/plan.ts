@@ -36,8 +36,8 @@ export interface SlidingPlan extends RoomPlan, Match {
 
 export const inScope = (scope: Scope | undefined, { room, lists, subscribed }: Match): boolean =>
   scope !== undefined &&
-  (lists.some((name) => scope.lists.includes("*") || scope.lists.includes(name)) ||
-    (subscribed && (scope.rooms.includes("*") || scope.rooms.includes(room.roomId))));
+  (lists.some((name) => scope.lists?.includes(name) ?? true) ||
+    (subscribed && (scope.rooms?.includes(room.roomId) ?? true)));
 
 /** Plans the selected rooms, and defers those that do not fit in one response. */
 export function planRooms(

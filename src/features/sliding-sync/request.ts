@@ -19,15 +19,15 @@ export interface List extends RoomConfig {
   filters: ListFilters;
 }
 
-/** The lists and the subscriptions that an extension covers. `*` stands for all. */
+/** The lists and the subscriptions that an extension covers. Undefined stands for all. */
 export interface Scope {
-  lists: string[];
-  rooms: string[];
+  lists: string[] | undefined;
+  rooms: string[] | undefined;
 }
 
 /** What a request asks for. No parameter is sticky: nothing carries over from the last request. */
 export interface RequestConfig {
-  /** MSC4186 as it was accepted, or as it was deployed before. Only `resultOf` tells them apart. */
+  /** MSC4186 as it was accepted, or as it was deployed before. It affects only a reply's form. */
   dialect: "accepted" | "deployed";
   lists: Map<string, List>;
   subscriptions: Map<RoomId, RoomConfig>;

@@ -41,7 +41,9 @@ export function notYetSent<Event extends Pick<DueStickyEvent, "position" | "send
  * History visibility does not apply to them, but an edit of a deleted message is hidden as usual.
  */
 export const seeSticky = (views: readonly EventView[], viewer: UserId): SeenEvent[] =>
-  views.map((view) => see(view, viewer)).filter(({ view, pdu }) => stickyMsLeft(pdu) > 0 && view.originalDeleted === 0);
+  views
+    .map((view) => see(view, viewer))
+    .filter(({ view, pdu }) => stickyMsLeft(pdu) > 0 && view.originalDeleted === 0);
 
 /** Lists what is due in the rooms of a /sync, by room key. Most syncs make no call for it. */
 export async function listDueStickyEvents(

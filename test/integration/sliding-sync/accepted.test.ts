@@ -221,14 +221,23 @@ test("an invite, a knock and their rejections have stripped_state and nothing el
   });
 });
 
-test("extensions are as in the deployed dialect, and unknown ones are ignored", async () => {
+test("typing has no event around it, and unknown extensions are ignored", async () => {
+  const { unstable_features } = await ok(bob.get("/_matrix/client/versions"));
+  expect(unstable_features["org.matrix.msc4508.stable"]).toBe(true);
   const roomId = await publicRoom(alice, [bob]);
-  const extensions = { typing: { enabled: true, lists: [] }, "org.example": { enabled: true } };
-  const connection = new AcceptedConnection(bob, { ...subscribe(roomId), extensions });
+  const typingIn = (scope: object) => ({
+    ...subscribe(roomId),
+    extensions: { typing: { enabled: true, ...scope }, "org.example": { enabled: true } },
+  });
+  const connection = new AcceptedConnection(bob, typingIn({ lists: [] }));
   await connection.sync();
   await ok(alice.put(path`/rooms/${roomId}/typing/${alice.userId}`, { typing: true }));
   const reply = await connection.until((each) => each.extensions.typing.rooms[roomId]);
-  expect(reply.extensions).toEqual({
-    typing: { rooms: { [roomId]: { type: "m.typing", content: { user_ids: [alice.userId] } } } },
-  });
+  const typing = { typing: { rooms: { [roomId]: { user_ids: [alice.userId] } } } };
+  expect(reply.extensions).toEqual(typing);
+
+  // No name is a wildcard, and a room that comes back into scope is sent its typing again.
+  expect((await first(bob, typingIn({ rooms: ["*"] }))).extensions.typing.rooms).toEqual({});
+  await connection.sync(typingIn({ rooms: [] }));
+  expect((await connection.sync(typingIn({ rooms: [roomId] }))).extensions).toEqual(typing);
 });

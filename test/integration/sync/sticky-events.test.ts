@@ -117,7 +117,11 @@ describe("/sync", () => {
     const { alice, bob, roomId } = await meet();
     const event_id = await alice.send(roomId, "A secret");
     const text = { msgtype: "m.text", body: "A secret, corrected" };
-    const edit = { ...text, "m.new_content": text, "m.relates_to": { rel_type: "m.replace", event_id } };
+    const edit = {
+      ...text,
+      "m.new_content": text,
+      "m.relates_to": { rel_type: "m.replace", event_id },
+    };
     const query = { [DURATION]: HOUR_MS };
     const sent = await ok(alice.put(path`/rooms/${roomId}/send/m.room.message/1`, edit, { query }));
     await alice.send(roomId, "Later");

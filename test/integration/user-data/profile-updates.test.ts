@@ -143,7 +143,9 @@ describe.for(SYNCS)("%s", ([, follow]) => {
     const [alice, bob, carol] = await register(3);
     await publicRoom(alice, [bob, carol]);
     const ignored_users = { [bob.userId]: {} };
-    await ok(alice.put(path`/user/${alice.userId}/account_data/m.ignored_user_list`, { ignored_users }));
+    await ok(
+      alice.put(path`/user/${alice.userId}/account_data/m.ignored_user_list`, { ignored_users }),
+    );
     const next = follow(alice, [STATUS]);
     for (const status of [AWAY, { text: "Back" }]) {
       for (const user of [bob, carol]) await set(user, STATUS, status);
