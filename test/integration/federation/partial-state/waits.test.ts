@@ -9,6 +9,7 @@ import {
   useSharedServer,
 } from "../../../support/index.ts";
 import { ADMIN, registerAdmin } from "../../moderation/admin.ts";
+import { signIn, textOf } from "../../oauth/browser.ts";
 import { hostRoom, joinPartially, membersIn, partialScene } from "./scene.ts";
 
 const server = useSharedServer({ federate: true });
@@ -180,6 +181,16 @@ test(
     await complete();
   },
 );
+
+test("the console says while a room's list of members is incomplete", async () => {
+  const { roomId, derek, complete } = await partialScene(server);
+  const browser = await signIn(server, await registerAdmin(server));
+  const read = async () => textOf(await browser.open(`/admin/room?room_id=${encodeURIComponent(roomId)}`));
+  expect(await read()).toContain("incomplete");
+  await complete();
+  expect(await read()).not.toContain("incomplete");
+  expect(await read()).toContain(derek);
+});
 
 test("an alias names the room's servers meanwhile, and the directories catch up", async () => {
   const { alice, peer, roomId, derek, complete } = await partialScene(server);
