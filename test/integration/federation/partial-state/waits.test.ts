@@ -185,7 +185,8 @@ test(
 test("the console says while a room's list of members is incomplete", async () => {
   const { roomId, derek, complete } = await partialScene(server);
   const browser = await signIn(server, await registerAdmin(server));
-  const read = async () => textOf(await browser.open(`/admin/room?room_id=${encodeURIComponent(roomId)}`));
+  const read = async () =>
+    textOf(await browser.open(`/admin/room?room_id=${encodeURIComponent(roomId)}`));
   expect(await read()).toContain("incomplete");
   await complete();
   expect(await read()).not.toContain("incomplete");
