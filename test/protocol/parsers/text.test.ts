@@ -15,7 +15,7 @@ import {
 } from "../../../src/core/timeline/synapse-tokens.ts";
 import * as tokens from "../../../src/core/timeline/tokens.ts";
 import { parseLoginName, parseNewUsername } from "../../../src/features/auth/usernames.ts";
-import { parsePart } from "../../../src/features/federation/outliers.ts";
+import { parsePart } from "../../../src/remote/rooms.ts";
 import { summariseOEmbed } from "../../../src/features/media/oembed.ts";
 import { summarisePage, type Summary } from "../../../src/features/media/open-graph.ts";
 import { decodePage } from "../../../src/features/media/preview-charset.ts";
