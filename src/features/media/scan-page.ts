@@ -17,8 +17,8 @@ const IGNORED =
 
 const HEADINGS = "h1, h2, h3";
 
-/** Elements that start a new word. */
-const BREAKS = "p, br, div, section, li, dt, dd, td, th, h4, h5, h6";
+/** Elements that part the words on each side of them, even with no space in the markup. */
+const BLOCKS = `${HEADINGS}, h4, h5, h6, p, div, blockquote, pre, li, dt, dd, td, th, figcaption, header, main, article, section`;
 
 /** The first title and heading that have any text, all the paragraphs, and all the rest. */
 type PageText = Record<"title" | "heading" | "paragraphs" | "other", string>;
@@ -104,10 +104,16 @@ function collectText(rewriter: HTMLRewriter): PageText {
     text: () => void (part = only),
   });
 
+  function endWord(): void {
+    for (const to of ["heading", "paragraphs", "other"] as const) add(to, " ");
+  }
+
   rewriter
-    .on(BREAKS, {
-      element() {
-        for (const to of ["heading", "paragraphs", "other"] as const) add(to, " ");
+    .on("br, hr", { element: endWord })
+    .on(BLOCKS, {
+      element(block) {
+        endWord();
+        block.onEndTag(endWord);
       },
     })
     .on("p", { text: () => void (part = "paragraphs") })
