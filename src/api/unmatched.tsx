@@ -16,7 +16,8 @@ const INTENDED_PAGES = new Map([
   ["/register", "/account/sign-up"],
 ]);
 
-const API_PATHS = new Set(ROUTES.filter((each) => !PAGES.includes(each)).map(({ path }) => path));
+const API_PATHS = new Set(ROUTES.map(({ path }) => path));
+for (const { path } of PAGES) API_PATHS.delete(path);
 
 /** A client with a wrong base URL asks for `/_matrix` under some other path. */
 const isForProgram = (path: string): boolean =>

@@ -1,6 +1,6 @@
 // Writes the email about missed events. It is plain text, and its headers hold nothing that a sender chose.
 import type { Server } from "../../core/server/server.ts";
-import type { Json } from "../../protocol/json.ts";
+import { isJsonObject, type Json, type JsonObject } from "../../protocol/json.ts";
 import type { EmailContent } from "../../remote/email.ts";
 import type { Recipient } from "../../store/push/email-pushers.ts";
 import type { PushedEvent } from "../../store/push/pushes.ts";
@@ -23,6 +23,15 @@ function excerpt(text: Json | undefined, length: number): string {
   return (line.length > length ? `${line.slice(0, length)}…` : line).toWellFormed();
 }
 
+/**
+ * A reply from an older client begins by quoting the message that it answers.
+ * https://spec.matrix.org/v1.19/client-server-api/#rich-replies
+ */
+function ownWordsOf({ body, "m.relates_to": relation }: JsonObject): Json | undefined {
+  const isReply = isJsonObject(relation) && "m.in_reply_to" in relation;
+  return isReply && typeof body === "string" ? body.replace(/^(?:> [^\n]*\n)+/, "") : body;
+}
+
 /** Names the sender by their user ID, since anybody can take any display name. */
 function paragraphFor(event: MissedEvent): string {
   const { type, sender, content, state_key: stateKey } = parsePdu(event.json);
@@ -33,8 +42,9 @@ function paragraphFor(event: MissedEvent): string {
   if (type === "m.room.member" && stateKey === event.userId && content.membership === "invite") {
     return `${who} invited you to ${room}.\n${link}`;
   }
+  if (type === "m.room.tombstone" && stateKey === "") return `${who} upgraded ${room}.\n${link}`;
   const isPlain = type === "m.room.message" && !event.isRoomEncrypted;
-  const body = isPlain ? excerpt(content.body, BODY_LENGTH) : "";
+  const body = isPlain ? excerpt(ownWordsOf(content), BODY_LENGTH) : "";
   const quoted = body ? `:\n> ${body}` : ".";
   return `${who} mentioned you in ${room}${quoted}\n${link}/${encodeURIComponent(event.eventId)}`;
 }

@@ -47,6 +47,11 @@ export const deleteEmailPusher = (userKey: number, address: string): Query<numbe
   sql`DELETE FROM email_pushers
       WHERE address = ${address} AND address IN (${addressesOf(userKey)})`.changes();
 
+export const findSubscribedAddress = (token: string): Query<string | undefined> =>
+  sql`SELECT address FROM email_pushers WHERE unsubscribe_token = ${token}`
+    .first<{ address: string }>()
+    .map((row) => row?.address);
+
 export const unsubscribe = (token: string): Query<number> =>
   sql`DELETE FROM email_pushers WHERE unsubscribe_token = ${token}`.changes();
 

@@ -142,6 +142,36 @@ test("an email is short, keeps users' text in its place, and quotes no encrypted
   expect(text).not.toMatch(/in the clear|Number 0/);
 });
 
+test("a reply is quoted without the message that it answers, and an upgrade is called one", async () => {
+  const [user, roomId] = await subscriber();
+  const event_id = await user.send(roomId, "Lunch?\nAt one?");
+  await mention(roomId, user, `> <${user.userId}> Lunch?\n> At one?\n\nGladly`, {
+    "m.relates_to": { "m.in_reply_to": { event_id } },
+  });
+  await mention(roomId, user, "> A saying\nHow true");
+  await ok(sender.post(path`/rooms/${roomId}/upgrade`, { new_version: "12" }));
+  await runUpkeep();
+
+  expect(mailTo(user)[0].text.match(/^> .*|upgraded.*/gm)).toEqual([
+    "> Gladly",
+    "> > A saying How true",
+    'upgraded "Plans".',
+  ]);
+});
+
+test("nothing is emailed from a room that the user has left, or to a deactivated account", async () => {
+  const people = [await subscriber(), await subscriber(), await subscriber()] as const;
+  const [[stayer], [leaver, left], [closer]] = people;
+  for (const [user, roomId] of people) await mention(roomId, user, "Hello");
+  await ok(leaver.post(path`/rooms/${left}/leave`, {}));
+  const identifier = { type: "m.id.user", user: closer.userId };
+  const auth = { type: "m.login.password", identifier, password: closer.password };
+  await ok(closer.post("/account/deactivate", { auth }));
+  await runUpkeep();
+
+  expect([stayer, leaver, closer].map((user) => mailTo(user).length)).toEqual([1, 0, 0]);
+});
+
 test("an invite from another server is emailed, and nothing from an ignored user", async () => {
   const [user, roomId] = await subscriber();
   await mention(roomId, user, "Unwanted");
@@ -180,11 +210,13 @@ test("the link stops the emails at a POST, and not at a GET", async () => {
 
   const url = link.replace(PUBLIC_URL, server.url);
   const oneClick = { method: "POST", body: new URLSearchParams("List-Unsubscribe=One-Click") };
-  expect(await (await fetch(url)).text()).toContain('<form method="post">');
+  expect(await (await fetch(url)).text()).toContain(`<strong>${addressOf(user)}</strong>`);
+  expect(await (await fetch(url.slice(0, -1))).text()).toContain("Nothing to stop");
   expect(await (await fetch(`${url}x`, oneClick)).text()).toContain("Nothing to stop");
   expect(await pushersOf(user)).toHaveLength(1);
   expect(await (await fetch(url, oneClick)).text()).toContain("Emails stopped");
   expect(await pushersOf(user)).toEqual([]);
+  expect(await (await fetch(url)).text()).toContain("Nothing to stop");
 });
 
 test("an email that fails is tried again, and none goes to a locked user or a pusher that is off", async () => {

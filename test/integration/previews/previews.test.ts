@@ -99,7 +99,11 @@ test.for([
     "One two",
     "Text",
   ],
-  ["<li>a</li><blockquote>b</blockquote>c<h2>Head</h2>d<div>e</div>f<hr>g<b>h</b>", "Head", "a b c d e f gh"],
+  [
+    "<li>a</li><blockquote>b</blockquote>c<h2>Head</h2>d<div>e</div>f<hr>g<b>h</b>",
+    "Head",
+    "a b c d e f gh",
+  ],
   ["<title>Page</title><h1>Heading</h1>By Ann<p>Text</p><footer><p>Cookies", "Page", "Text"],
   [
     `<style>a {}</style><nav><h1>Menu</h1></nav>${"\n <i></i>".repeat(12_000)}
