@@ -1,6 +1,7 @@
 // A user's data as a ZIP file, which is read from storage as its caller takes it.
 import { type Server, stampOf } from "../../core/server/server.ts";
 import { type Env, objectStub } from "../../platform/bindings.ts";
+import { LIMITS } from "../../platform/limits/requests.ts";
 import {
   EMPTY_SUM,
   streamedEntry,
@@ -10,9 +11,11 @@ import {
 } from "../../platform/zip.ts";
 import { formatMxc } from "../../protocol/media.ts";
 import { listAddresses } from "../../store/auth/email-addresses.ts";
+import { FOREVER } from "../../store/database/stream.ts";
 import { findCurrentBackup } from "../../store/e2ee/key-backups.ts";
 import { listEmailPushers } from "../../store/push/email-pushers.ts";
 import { listPushers } from "../../store/push/pushers.ts";
+import { listSubscriptions } from "../../store/push/thread-subscriptions.ts";
 import { type OwnFile, scanOwnFiles, scanOwnRooms } from "../../store/rooms/export-lists.ts";
 import { listAccountData } from "../../store/users/account-data.ts";
 import { listDevices } from "../../store/users/devices.ts";
@@ -25,7 +28,7 @@ import { type RoomTask, safeName, type Step, linesOf } from "./export-steps.ts";
 
 const README = `This is what one Matrix account has on its server.
 
-account.json        The profile, email addresses, single sign-on links, devices and pushers
+account.json        The profile, email addresses, single sign-on links, devices, pushers and followed threads
 account_data.jsonl  What apps have stored for the account, such as settings and push rules
 key_backup/         The backed-up keys to encrypted messages, if any. The recovery key opens them
 rooms.jsonl         The account's membership of each room
@@ -62,7 +65,8 @@ async function* inSteps<Task>(
 }
 
 async function describeAccount({ db }: Server, { userId, userKey }: LocalUser): Promise<object> {
-  const { account, profile, addresses, identities, devices, pushers, emailPushers } =
+  const everyThread = { after: 0, upTo: FOREVER, limit: LIMITS.threadSubscriptionsPerUser };
+  const { account, profile, addresses, identities, devices, pushers, emailPushers, threads } =
     await db.batch({
       account: findAccount(userId),
       profile: findProfile(userId),
@@ -71,6 +75,7 @@ async function describeAccount({ db }: Server, { userId, userKey }: LocalUser): 
       devices: listDevices(userKey),
       pushers: listPushers(userKey),
       emailPushers: listEmailPushers(userKey),
+      threads: listSubscriptions(userKey, everyThread),
     });
   return {
     user_id: userId,
@@ -89,6 +94,11 @@ async function describeAccount({ db }: Server, { userId, userKey }: LocalUser): 
       app_id: pusher.appId,
       app_display_name: pusher.appDisplayName,
       device_display_name: pusher.deviceDisplayName,
+    })),
+    thread_subscriptions: threads.map(({ roomId, threadId, state }) => ({
+      room_id: roomId,
+      thread_id: threadId,
+      state,
     })),
   };
 }

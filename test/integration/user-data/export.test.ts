@@ -82,7 +82,9 @@ test("an export has a user's account, keys and files, and only the history that 
   await bob.send(left, "Secret: before she came");
   await alice.join(left);
   await bob.send(left, "Hello, Alice");
-  await alice.send(left, "Hello, Bob");
+  const root = await alice.send(left, "Hello, Bob");
+  const subscription = path`/_matrix/client/unstable/io.element.msc4306/rooms/${left}/thread/${root}/subscription`;
+  await ok(alice.put(subscription, {}));
   await ok(bob.put(path`/rooms/${left}/redact/${await bob.send(left, "Secret: deleted")}/1`, {}));
   await alice.leave(left);
   await bob.send(left, "Secret: after she left");
@@ -108,6 +110,7 @@ test("an export has a user's account, keys and files, and only the history that 
   expect(json("account.json")).toMatchObject({
     user_id: alice.userId,
     devices: [{ device_id: alice.deviceId }],
+    thread_subscriptions: [{ room_id: left, thread_id: root, state: "manual" }],
   });
   expect(lines("account_data.jsonl")).toContainEqual({
     type: "org.example.a",
