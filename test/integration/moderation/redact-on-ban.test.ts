@@ -2,6 +2,7 @@ import { expect, test } from "vitest";
 import { movedAmong, moveEverything, TINY_TARGET } from "../../support/history.ts";
 import { type Json, ok, path, slow, startPeer, type User, useServer } from "../../support/index.ts";
 import { partialScene } from "../federation/partial-state/scene.ts";
+import { connect, oneList } from "../sliding-sync/connection.ts";
 
 const server = useServer({ federate: true, vars: TINY_TARGET });
 
@@ -66,6 +67,21 @@ test.for(["kick", "ban"] as const)(
     expect(JSON.stringify(room.timeline)).not.toContain('"type":"m.room.redaction"');
   },
 );
+
+test("both syncs take the redacted mentions out of their counts", async () => {
+  const { alice, spammer, roomId } = await meet();
+  const bob = await server.register("bob");
+  await bob.join(roomId);
+  const mention = { msgtype: "m.text", body: "Spam", "m.mentions": { user_ids: [bob.userId] } };
+  await spammer.send(roomId, mention);
+  const countIn = (sync: Json) => sync.rooms.join[roomId]?.unread_notifications.highlight_count;
+  expect(countIn(await bob.sync())).toBe(1);
+  const connection = await connect(await bob.login(), oneList());
+
+  await remove(alice, roomId, "ban", spammer.userId);
+  await connection.until(({ rooms }) => rooms[roomId]?.highlight_count === 0);
+  expect(countIn(await bob.sync({ since: bob.nextBatch }))).toBe(0);
+});
 
 test("a ban reaches the messages of somebody who has already left", async () => {
   const { alice, spammer, roomId } = await meet();
