@@ -102,8 +102,9 @@ async function findNextRoom(
   const rooms = await db.run(
     listRoomPolicies({ fromKey, limit: ROOMS_PER_STEP }, Math.max(0, now - shortest)),
   );
-  const cutOffs = rooms.flatMap(({ roomKey, policies }) => {
+  const cutOffs = rooms.flatMap(({ roomKey, policies, hadOthers }) => {
     // A new policy keeps more at once, but erases more only once it has stood for a while.
+    if (hadOthers && shortest < Infinity) return [];
     const lifetime = Math.max(...policies.map((policy) => lifetimeUnder(lifetimes, policy)));
     return lifetime < longest ? { roomKey, time: now - lifetime } : [];
   });

@@ -14,6 +14,8 @@ export interface RoomPolicies {
   roomKey: number;
   /** The content of its `m.room.retention`, now and at an earlier time. It is empty if there is none. */
   policies: JsonObject[];
+  /** Whether the room had yet another policy between those two. */
+  hadOthers: boolean;
 }
 
 /** Only the lifetimes leave D1, and only as numbers, since a policy can be large. */
@@ -25,17 +27,23 @@ function policyAt(at: Sql): Sql {
     WHERE ${inForce(point)} AND key IN ('max_lifetime', 'min_lifetime') AND field.type = 'integer')`;
 }
 
+const changedTwiceAfter = (position: Sql): Sql => sql`EXISTS (
+  SELECT 1 FROM room_state WHERE room_key = r.room_key AND type = 'm.room.retention' AND state_key = ''
+    AND since > ${position} LIMIT 1 OFFSET 1)`;
+
 export const listRoomPolicies = (
   { fromKey, limit }: { fromKey: number; limit: number },
   earlier: number,
 ): Query<RoomPolicies[]> =>
-  sql`SELECT room_key AS roomKey, ${policyAt(sql`${NOW}`)} AS now, ${policyAt(positionAt(earlier))} AS before
+  sql`SELECT room_key AS roomKey, ${policyAt(sql`${NOW}`)} AS now, ${policyAt(positionAt(earlier))} AS before,
+        ${changedTwiceAfter(positionAt(earlier))} AS hadOthers
       FROM rooms AS r WHERE room_key >= ${fromKey} ORDER BY room_key LIMIT ${limit}`
-    .all<{ roomKey: number; now: string; before: string }>()
+    .all<{ roomKey: number; now: string; before: string; hadOthers: number }>()
     .map((rows) =>
-      rows.map(({ roomKey, now, before }) => ({
+      rows.map(({ roomKey, now, before, hadOthers }) => ({
         roomKey,
         policies: [parseJsonObject(now), parseJsonObject(before)],
+        hadOthers: hadOthers === 1,
       })),
     );
 

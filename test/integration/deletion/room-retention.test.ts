@@ -99,6 +99,30 @@ test("a policy erases nothing until it has stood for the least lifetime, or once
   expect(await ok(alice.get(path`/rooms/${kept}/state/m.room.retention/`))).toEqual(lasting(1));
 });
 
+test("a policy that was lifted and is set again must stand anew", async () => {
+  const alice = await server.register("alice");
+  const roomId = await roomWith(alice, lasting(1));
+  await ageBy(server, 10);
+  for (const policy of [{}, lasting(1)]) await alice.setState(roomId, "m.room.retention", policy);
+  await configure({ shortest: 2 });
+  await expire();
+  expect(await bodiesIn(alice, roomId)).toEqual(["Old"]);
+
+  await ageBy(server, 3);
+  await expire();
+  expect(await bodiesIn(alice, roomId)).toEqual([]);
+});
+
+test("a room cannot escape the default by changing a policy that is ignored", async () => {
+  const alice = await server.register("alice");
+  const roomId = await roomWith(alice, undefined);
+  await ageBy(server, 10);
+  for (const days of [20, 30]) await alice.setState(roomId, "m.room.retention", lasting(days));
+  await configure({ usual: 5 });
+  await expire();
+  expect(await bodiesIn(alice, roomId)).toEqual([]);
+});
+
 test("another server's policy reaches soft-failed events, and history that is backfilled later", async () => {
   const [alice, peer] = [await server.register("alice"), await startPeer()];
   const room = peer.createRoom();
