@@ -38,12 +38,10 @@ export function notYetSent<Event extends Pick<DueStickyEvent, "position" | "send
 
 /**
  * The events that are still sticky as a viewer sees them, which a redacted or erased one is not.
- * History visibility does not apply to them, but an edit of a deleted message is hidden as usual.
+ * History visibility does not apply to them.
  */
 export const seeSticky = (views: readonly EventView[], viewer: UserId): SeenEvent[] =>
-  views
-    .map((view) => see(view, viewer))
-    .filter(({ view, pdu }) => stickyMsLeft(pdu) > 0 && view.originalDeleted === 0);
+  views.map((view) => see(view, viewer)).filter(({ pdu }) => stickyMsLeft(pdu) > 0);
 
 /** Lists what is due in the rooms of a /sync, by room key. Most syncs make no call for it. */
 export async function listDueStickyEvents(
