@@ -100,7 +100,9 @@ function collectText(rewriter: HTMLRewriter): PageText {
   }
 
   const firstWithText = (only: keyof PageText): HTMLRewriterElementContentHandlers => ({
-    element: () => void (found[only] && finished.add(only)),
+    element() {
+      if (found[only]) finished.add(only);
+    },
     text: () => void (part = only),
   });
 

@@ -9,7 +9,9 @@ export const ENCRYPTION = {
 export const LAZY = { filter: JSON.stringify({ room: { state: { lazy_load_members: true } } }) };
 
 export const membersIn = (events: Json[] = []): string[] =>
-  events.flatMap(({ type, state_key }) => (type === "m.room.member" ? state_key : [])).sort();
+  events
+    .flatMap<string>(({ type, state_key }) => (type === "m.room.member" ? state_key : []))
+    .sort();
 
 /** A peer's room, in which Derek and Elsie are joined and Mallory is banned. */
 export async function hostRoom(state: Draft[] = []) {
