@@ -35,8 +35,9 @@ export class Gauges {
     const over = new AbortController();
     const peak = this.#inspector.peak("used", over.signal);
     const start = performance.now();
-    await step().catch((error: unknown) => {
+    await step().catch(async (error: unknown) => {
       over.abort();
+      await Promise.allSettled([peak]);
       throw error;
     });
     const seconds = Math.round(performance.now() - start) / 1000;

@@ -30,7 +30,7 @@ const ROUNDS_FETCHED_SINGLY = 4;
 
 interface Comparison {
   difference: Omit<ClaimedState, "eventId">;
-  /** The event, and whatever else the reply names that is not in the state that it was compared with. */
+  /** The event, the auth chain, and whatever is not in the state that the reply was compared with. */
   unasked: Set<EventId>;
 }
 
@@ -49,21 +49,18 @@ async function compareStateIds(
   eventId: EventId,
   { position, ids: unseen, cited, mostAdded = Infinity }: Baseline,
 ): Promise<Comparison> {
-  const seen = new Set<EventId>();
+  const held = unseen.size;
   const added = new Set<EventId>();
   const unasked = new Set([eventId]);
   for await (const { id, inState } of streamStateIds(source, eventId, REQUEST_TIMEOUT_MS)) {
     if (inState && cited?.has(id)) added.add(id);
-    if (seen.has(id) || unseen.has(id)) {
-      if (inState && unseen.delete(id)) seen.add(id);
-      continue;
-    }
+    if (inState && unseen.delete(id)) continue;
     unasked.add(id);
     if (inState) added.add(id);
     if (added.size > mostAdded || unasked.size > ROOM_FEDERATION_LIMITS.claimedIds)
       throw new RemoteError(source.destination, "too-large");
   }
-  if (seen.size + added.size === 0) throw new RemoteError(source.destination, "malformed");
+  if (unseen.size === held && added.size === 0) throw new RemoteError(source.destination, "malformed");
   return { difference: { base: position, added: [...added], removed: [...unseen] }, unasked };
 }
 

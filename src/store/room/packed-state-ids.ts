@@ -8,6 +8,7 @@ import { findRoomHead } from "./rooms.ts";
 
 /** An ID has at most 255 bytes, so a row stays well within D1's limit. */
 const IDS_PER_ROW = 3000;
+const ROWS_PER_CALL = 10;
 /** The copy is written afresh once it takes this many rows of room_state to bring it up to date. */
 const REPACK_AFTER = 100;
 
@@ -16,13 +17,30 @@ interface StateIds {
   ids: Set<EventId>;
 }
 
-const findPacked = (roomId: RoomId): Query<StateIds> =>
-  sql`SELECT position, event_ids AS ids FROM packed_state_ids WHERE room_key = ${keyOfRoom(roomId)}`
-    .all<{ position: number; ids: string }>()
-    .map((rows) => ({
-      position: rows[0]?.position ?? 0,
-      ids: new Set(rows.flatMap(({ ids }) => JSON.parse(ids) as EventId[])),
-    }));
+interface Part {
+  position: number;
+  json: string;
+  /** The number of the copy's last part. */
+  last: number;
+}
+
+const listParts = (roomId: RoomId, from: number): Query<Part[]> =>
+  sql`SELECT position, event_ids AS json,
+        (SELECT max(part) FROM packed_state_ids WHERE room_key = ${keyOfRoom(roomId)}) AS last
+      FROM packed_state_ids WHERE room_key = ${keyOfRoom(roomId)} AND part >= ${from}
+      ORDER BY part LIMIT ${ROWS_PER_CALL}`.all();
+
+/** Reads the rest of a copy. One that is replaced meanwhile counts as none. */
+async function readPacked(db: Database, roomId: RoomId, first: Part[]): Promise<StateIds> {
+  const { position = 0, last = -1 } = first[0] ?? {};
+  const ids = new Set<EventId>();
+  for (let from = 0; from <= last; from += ROWS_PER_CALL) {
+    const parts = from === 0 ? first : await db.run(listParts(roomId, from));
+    if (parts[0]?.position !== position) return { position: 0, ids: new Set() };
+    for (const { json } of parts) for (const id of JSON.parse(json) as EventId[]) ids.add(id);
+  }
+  return { position, ids };
+}
 
 /** Does nothing if the room has been purged meanwhile, which takes its state back to position 0. */
 function putPacked(roomId: RoomId, { position, ids }: StateIds): Query<unknown> {
@@ -41,7 +59,8 @@ export async function listCurrentStateIds(
   db: Database,
   roomId: RoomId,
 ): Promise<StateIds & { isPartial: boolean }> {
-  const [packed, head] = await db.batch([findPacked(roomId), findRoomHead(roomId)]);
+  const [first, head] = await db.batch([listParts(roomId, 0), findRoomHead(roomId)]);
+  const packed = await readPacked(db, roomId, first);
   const { ids } = packed;
   const position = head?.statePosition ?? 0;
   const holding = new Set<EventId>();
