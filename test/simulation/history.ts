@@ -14,6 +14,7 @@ const JOURNALLED = {
   notifications: ["room_key position", "thread_id sender_key outcome exceptions"],
   event_json: ["event_key", "json"],
   transactions: ["event_key", "device_key txn_id"],
+  rooms: ["room_key", "partial_since whole_at"],
 };
 
 type Table = keyof typeof JOURNALLED;
@@ -37,7 +38,8 @@ function triggerFor(table: Table, on: "INSERT" | "UPDATE" | "DELETE"): string {
   const own = others.at(-1);
   const head = ["receipts", "account_data"].includes(table) ? `NEW.${own}` : "NULL";
   // Packing pages puts a row under a negative key for a moment.
-  const when = table === "event_json" ? "WHEN NEW.event_key > 0" : "";
+  let when = table === "event_json" ? "WHEN NEW.event_key > 0" : "";
+  if (table === "rooms" && on === "UPDATE") when = "WHEN NEW.partial_since IS NOT OLD.partial_since";
   // While a rollback refills these tables the stream is empty, so nothing is copied twice.
   return `CREATE TRIGGER simulation_${table}_${on} AFTER ${on} ON ${table} ${when} BEGIN
     INSERT INTO simulation_journal (source, head, at, key, row)
@@ -126,6 +128,15 @@ export class History {
   rowsAt(position: number, table: Table, values: object): Json[] {
     const made = this.writes(table, values).filter(({ head }) => head <= position);
     return [...new Map(made.map(({ key, row }) => [key, row])).values()].filter(Boolean);
+  }
+
+  /** Whether a room's state was partial at any time from one stream position to another. */
+  wasPartial(roomKey: number, { after, upTo }: { after: number; upTo: number }): boolean {
+    const rows = this.writes("rooms", { room_key: roomKey }).map(({ row }) => row);
+    return rows.some(
+      ({ partial_since: since }, index) =>
+        since !== null && since <= upTo && (rows[index + 1]?.whole_at ?? Infinity) > after,
+    );
   }
 
   async viewer(userId: string, roomIds: readonly string[]): Promise<Viewer> {

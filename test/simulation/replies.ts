@@ -139,6 +139,8 @@ export class ReplyCheck {
         yield "was told of a room that its user is not in";
       return;
     }
+    // A client that wants every member gets the room only once its state is whole, as after a join.
+    if (this.#history.wasPartial(room.key, range)) return;
     if (!told.isListed && this.#rejoinedDuringRead(range)) return;
     yield* this.#checkTimeline(range);
     yield* this.#checkUnread(range);
