@@ -4,6 +4,7 @@ import type { IncomingMessage } from "node:http";
 import { createServer, type Server } from "node:https";
 import type { AddressInfo } from "node:net";
 import { text } from "node:stream/consumers";
+import { ROOM_FEDERATION_LIMITS } from "../../src/platform/limits/federation.ts";
 import { type SignedEvent, signEvent } from "../../src/protocol/event-signing.ts";
 import type { UnsignedPdu } from "../../src/protocol/events.ts";
 import type { JsonObject } from "../../src/protocol/json.ts";
@@ -130,8 +131,10 @@ export class CrowdedRoom {
   /** Builds the replies that follow a join, so that building them is not timed with it. */
   prepare(): void {
     const last = this.events.length - 1;
-    for (const endpoint of ["state_ids", "state"])
-      this.#prepared.set(`${endpoint} ${last}`, this.#stateReply(endpoint, last));
+    const beforeFirstPage = last - ROOM_FEDERATION_LIMITS.backfillEvents;
+    this.#prepared.set(`state ${last}`, this.#stateReply("state", last));
+    for (const index of [last, beforeFirstPage])
+      this.#prepared.set(`state_ids ${index}`, this.#stateReply("state_ids", index));
   }
 
   /** An event that the room lacks is taken to be a join that follows all the others. */

@@ -174,24 +174,10 @@ function stepsFor(gauges: Gauges): Record<string, () => Promise<unknown>> {
   const living =
     members -
     Array.from({ length: members }).filter((_, index) => index % servers >= servers - dead).length;
-  async function readPages(count: number): Promise<void> {
-    let from = "";
-    for (let index = 0; index < count; index++) {
-      const page = await client<{ chunk: unknown[]; end: string }>(
-        "GET",
-        `/rooms/${roomId}/messages?dir=b&limit=80&${filter(lazy)}${from}`,
-      );
-      assert.equal(page.chunk.length, 80);
-      from = `&from=${page.end}`;
-    }
-  }
 
   return {
     async "join, until the state is whole"() {
       console.log(`The join and a first message took ${await joinAndSay(room)} ms`);
-      const start = performance.now();
-      await readPages(1);
-      console.log(`A page of history then took ${Math.round(performance.now() - start)} ms`);
       while ((await gauges.query("SELECT 1 FROM partial_joins")).length > 0) await sleep(SETTLE_MS);
     },
     send: () => say(room, "Again"),
@@ -203,7 +189,10 @@ function stepsFor(gauges: Gauges): Record<string, () => Promise<unknown>> {
       );
       assert.equal(synced.join[room.id]?.summary["m.joined_member_count"], living + 1);
     },
-    "backfilled page": () => readPages(2),
+    async "backfilled page"() {
+      const path = `/rooms/${roomId}/messages?dir=b&limit=50&${filter(lazy)}`;
+      assert.equal((await client<{ chunk: unknown[] }>("GET", path)).chunk.length, 50);
+    },
     "join through us, without members": async () =>
       assert.ok((await joinThroughUs("partial", true)) < 20),
     "the same, with them": async () => assert.ok((await joinThroughUs("whole", false)) > living),

@@ -39,7 +39,8 @@ function triggerFor(table: Table, on: "INSERT" | "UPDATE" | "DELETE"): string {
   const head = ["receipts", "account_data"].includes(table) ? `NEW.${own}` : "NULL";
   // Packing pages puts a row under a negative key for a moment.
   let when = table === "event_json" ? "WHEN NEW.event_key > 0" : "";
-  if (table === "rooms" && on === "UPDATE") when = "WHEN NEW.partial_since IS NOT OLD.partial_since";
+  if (table === "rooms" && on === "UPDATE")
+    when = "WHEN NEW.partial_since IS NOT OLD.partial_since";
   // While a rollback refills these tables the stream is empty, so nothing is copied twice.
   return `CREATE TRIGGER simulation_${table}_${on} AFTER ${on} ON ${table} ${when} BEGIN
     INSERT INTO simulation_journal (source, head, at, key, row)

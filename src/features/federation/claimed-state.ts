@@ -60,7 +60,8 @@ async function compareStateIds(
     if (added.size > mostAdded || unasked.size > ROOM_FEDERATION_LIMITS.claimedIds)
       throw new RemoteError(source.destination, "too-large");
   }
-  if (unseen.size === held && added.size === 0) throw new RemoteError(source.destination, "malformed");
+  if (unseen.size === held && added.size === 0)
+    throw new RemoteError(source.destination, "malformed");
   return { difference: { base: position, added: [...added], removed: [...unseen] }, unasked };
 }
 
