@@ -93,10 +93,15 @@ pub async fn tell(sender: &Phone, reader: &Phone, room: &RoomId, text: &str) -> 
     let timelines = [sender.open(room).await?, reader.open(room).await?];
     timelines[0].send(RoomMessageEventContent::text_plain(text).into()).await?;
     for timeline in &timelines {
-        let item = message(timeline, text).await?;
-        assert_eq!(item.sender(), sender.user_id());
-        let encryption = item.encryption_info().context("the message was not encrypted")?;
-        assert_eq!(encryption.sender_device.as_deref(), sender.client.device_id());
+        message(timeline, text).await?;
+        // The key may come from the backup first. Only the copy that the sender sent names a device.
+        until("the sender's device to be named", async || {
+            let item = message(timeline, text).await?;
+            assert_eq!(item.sender(), sender.user_id());
+            let encryption = item.encryption_info().context("the message was not encrypted")?;
+            Ok(encryption.sender_device.as_deref() == sender.client.device_id())
+        })
+        .await?;
     }
     Ok(())
 }

@@ -179,6 +179,7 @@ pub async fn arrives_verified(
     until("the room", async || Ok(new.room(room).is_ok())).await?;
     let device_id = new.client.device_id().context("no device")?;
     chat::tell(friend, &new, room, &format!("Did the code work, {device_id}?")).await?;
+    encryption.backups().wait_for_steady_state().await?;
     new.stop().await?;
     Ok(new.client.logout().await?)
 }
