@@ -202,5 +202,6 @@ async function download(context: Context): Promise<number> {
     reply.addReceived(text, field === "pdus");
     if (field === "pdus") count++;
   }
+  reply.flush();
   return count;
 }

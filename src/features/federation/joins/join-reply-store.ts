@@ -7,6 +7,11 @@ import { authParentsOf, OUTLIER_CHUNK } from "../outliers.ts";
 
 export type Received = { place: number; json: string; inState: number };
 
+/** With one more event of the greatest length, a row of the spool is still well within 2 MB. */
+const SPOOL_ROW_LENGTH = 250_000;
+const SPOOL_ROWS_PER_STEP = 4;
+/** No valid JSON holds this character. */
+const SEPARATOR = "\x1e";
 const RANKED_PER_STEP = 10_000;
 
 /**
@@ -15,6 +20,7 @@ const RANKED_PER_STEP = 10_000;
  */
 export class JoinReplyStore {
   readonly #sql: SqlStorage;
+  #unspooled = "";
 
   constructor(sql: SqlStorage) {
     this.#sql = sql;
@@ -26,6 +32,7 @@ export class JoinReplyStore {
       DROP TABLE IF EXISTS changes;
       DROP TABLE IF EXISTS ranked;
       DROP TABLE IF EXISTS servers_in_room;
+      DROP TABLE IF EXISTS spool;
       DROP TABLE IF EXISTS received;
       DROP TABLE IF EXISTS verified;
       DROP TABLE IF EXISTS servers;
@@ -35,20 +42,52 @@ export class JoinReplyStore {
       CREATE TABLE ranked (place INTEGER PRIMARY KEY, event INTEGER UNIQUE);
       CREATE TABLE servers_in_room (name TEXT UNIQUE, has_member INTEGER NOT NULL);
       CREATE TABLE servers (name TEXT PRIMARY KEY) WITHOUT ROWID;
+      CREATE TABLE spool (events TEXT NOT NULL);
       CREATE TABLE received (hash BLOB UNIQUE, json TEXT NOT NULL, in_state INTEGER NOT NULL);
       CREATE TABLE verified (
         id TEXT UNIQUE, in_state INTEGER NOT NULL, is_member INTEGER NOT NULL, parents TEXT NOT NULL,
         json TEXT NOT NULL)`);
   }
 
-  /** An event that is in both the state and the auth chain is kept, and so verified, once. */
+  /**
+   * A reply must be read in one invocation, whose CPU time is limited. So its events are only
+   * spooled, many to a row, and `flush` must follow the last.
+   */
   addReceived(json: string, inState: boolean): void {
-    this.#sql.exec(
-      `INSERT INTO received VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET in_state = 1 WHERE excluded.in_state`,
-      createHash("sha256").update(json).digest(),
-      json,
-      Number(inState),
-    );
+    if (json.includes(SEPARATOR)) return;
+    this.#unspooled += `${SEPARATOR}${Number(inState)}${json}`;
+    if (this.#unspooled.length >= SPOOL_ROW_LENGTH) this.flush();
+  }
+
+  flush(): void {
+    this.#sql.exec(`INSERT INTO spool VALUES (?)`, this.#unspooled);
+    this.#unspooled = "";
+  }
+
+  /**
+   * Gives some spooled events a row each, and says whether there may be more. An event that is in
+   * both the state and the auth chain is kept, and so verified, once.
+   */
+  unpackSome(): boolean {
+    const rows = this.#sql
+      .exec<{ row: number; events: string }>(
+        `SELECT rowid AS row, events FROM spool ORDER BY rowid LIMIT ?`,
+        SPOOL_ROWS_PER_STEP,
+      )
+      .toArray();
+    for (const { row, events } of rows) {
+      for (const entry of events.split(SEPARATOR).slice(1)) {
+        const json = entry.slice(1);
+        this.#sql.exec(
+          `INSERT INTO received VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET in_state = 1 WHERE excluded.in_state`,
+          createHash("sha256").update(json).digest(),
+          json,
+          Number(entry.startsWith("1")),
+        );
+      }
+      this.#sql.exec(`DELETE FROM spool WHERE rowid = ?`, row);
+    }
+    return rows.length === SPOOL_ROWS_PER_STEP;
   }
 
   /** The next chunk of received events after a row number, small enough for one commit. */

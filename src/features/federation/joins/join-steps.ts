@@ -143,6 +143,7 @@ async function sendJoin(
     if (!signaturesBy(own, server.name).has(server.signingKey.keyId))
       earlier.joinedUnderFormerKey = true;
   }
+  reply.flush();
   // The user was already joined under a former server of our name. The record of this join is
   // deleted, so that a failure does not undo that membership with a leave.
   if (earlier.isJoined && earlier.joinedUnderFormerKey)

@@ -27,7 +27,7 @@ export interface ReceivedState {
 }
 
 export interface StoringProgress {
-  stage: "verify" | "rank" | "store" | "stored";
+  stage: "unpack" | "verify" | "rank" | "store" | "stored";
   after: number;
   /** A server that has failed to give its keys since this time is not asked again. */
   askedSince: number;
@@ -39,7 +39,7 @@ export interface StoringProgress {
 }
 
 export const beginStoring = (): StoringProgress => ({
-  stage: "verify",
+  stage: "unpack",
   after: 0,
   askedSince: Date.now() - FEDERATION_LIMITS.keyRetryMs,
   serversMet: 0,
@@ -50,6 +50,10 @@ export async function storeSomeState(
   state: ReceivedState,
   progress: StoringProgress,
 ): Promise<StoringProgress> {
+  if (progress.stage === "unpack")
+    return state.reply.unpackSome()
+      ? progress
+      : verifySome(state, { ...progress, stage: "verify" });
   if (progress.stage === "verify") return verifySome(state, progress);
   if (progress.stage === "store") return storeSome(state, progress);
   const after = state.reply.rankSome(progress.after);
