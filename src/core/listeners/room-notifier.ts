@@ -28,7 +28,7 @@ const WAIT_FOR_WAKES_MS = 5000;
  * A room saves its cursors after each commit, until it commits faster than this for long. It then
  * saves them at this rate, and its alarm saves the rest.
  */
-const SAVES = { burst: 10, everyMs: 2000 };
+const SAVES = { burst: 20, everyMs: 500 };
 const KEY = "announced";
 /** The name of the cursor that wakes syncs. */
 const WAKES = "wake";

@@ -145,14 +145,14 @@ test("a room tells of a rollback that only it knew of, though the stream has cau
   await untilRecovered(server);
 });
 
-test("a busy room saves its position every two seconds, and still tells of a rollback", async () => {
+test("a busy room saves its position twice a second, and still tells of a rollback", async () => {
   const busy = await alice.createRoom();
   const [earlier, epoch] = [await dump(server), await epochOf(server)];
   const startedAt = Date.now();
   const { log } = await server.meter.measure(() => sendAll(busy, numbered("Lost", 40)));
   const saves = log.filter(({ key, from }) => key === "announced" && from === "ROOMS.write");
   expect(saves.length).toBeGreaterThan(0);
-  expect(saves.length).toBeLessThanOrEqual(11 + (Date.now() - startedAt) / 2000);
+  expect(saves.length).toBeLessThanOrEqual(21 + (Date.now() - startedAt) / 500);
   await rollBack(server, earlier);
   await server.restart();
 
