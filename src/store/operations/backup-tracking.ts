@@ -46,10 +46,10 @@ export const continueSnapshot = (backupId: string): Query<unknown> =>
   ]);
 
 export const findSnapshot = (): Query<
-  { backupId: string; pausedFor: number | null; isAbandoned: number } | undefined
+  { backupId: string; pausedFor: number | null; silentMs: number } | undefined
 > =>
-  sql`SELECT backup_id AS backupId, paused_for AS pausedFor,
-        heard_at <= ${NOW} - ${BACKUP_LIMITS.abandonedMs} AS isAbandoned FROM snapshot`.first();
+  sql`SELECT backup_id AS backupId, paused_for AS pausedFor, ${NOW} - heard_at AS silentMs
+      FROM snapshot`.first();
 
 export const guardSnapshot = (backupId: string): Query<unknown> =>
   guard(sql`EXISTS (SELECT 1 FROM snapshot WHERE backup_id = ${backupId})`);

@@ -198,6 +198,21 @@ test(
   },
 );
 
+test("asking for one is refused during an admin's backup, unless that has died", slow, async () => {
+  const before = await idsKept();
+  await ok(admin.post("/_myelin/admin/v1/backups"));
+  expect(await admin.post(SNAPSHOTS)).toMatchObject({
+    status: 409,
+    body: { error: expect.stringContaining("Another backup is running") },
+  });
+  expect((await stateOf(server)).wanted).toBe(0);
+
+  await server.query("UPDATE snapshot SET heard_at = heard_at - 30000");
+  await ok(admin.post(SNAPSHOTS));
+  await untilSettled(server);
+  expect(await idsKept()).toEqual([expect.any(String), ...before]);
+});
+
 test.for([
   ["in its pause", { sql: /SET paused_until = NULL/ }],
   ["again and again", { binding: "MEDIA", method: "put", times: "always" }],

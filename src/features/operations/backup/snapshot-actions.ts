@@ -18,7 +18,7 @@ import type { UsedFile } from "./rows.ts";
 import { writeSnapshot } from "./snapshot-archive.ts";
 import { snapshotsJob } from "./snapshot-job.ts";
 import { findManifest } from "./snapshot-pages.ts";
-import { conflict } from "./steps.ts";
+import { conflict, endSilentBackup } from "./steps.ts";
 
 export const noSuchSnapshot = (): MatrixError => notFound("No such snapshot. It may have expired");
 
@@ -34,6 +34,8 @@ export async function askForSnapshot(server: Server, admin: Admin): Promise<void
   const { length } = await new SnapshotBucket(server).list();
   if (length >= SNAPSHOT_LIMITS.mostOnRequest)
     throw conflict(`The server has ${length} snapshots already. Use the latest, or delete some`);
+  // The job would wait for an admin's backup, and for over an hour if that has died.
+  await endSilentBackup(server);
   await snapshotsJob.start(server);
   await server.db.batch([wantSnapshot(), logAction(admin, { action: "Asked for a snapshot" })]);
 }

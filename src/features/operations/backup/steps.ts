@@ -65,6 +65,7 @@ export const unlessStale = <Result>(batch: Promise<Result>, message: string): Pr
     throw violates(error, "stale") ? conflict(message) : error;
   });
 
+const ANOTHER_BACKUP = `Another backup is running. If it has died, try again in ${BACKUP_LIMITS.givesWayMs / 1000} seconds`;
 const BACKUP_EXPIRED =
   "This backup has lapsed: its pause ran out, the server was upgraded or rolled back, or another backup took over";
 
@@ -100,7 +101,7 @@ async function begin<Extra>(
 ): Promise<[Omit<BackupStart, "totals">, Extra]> {
   const [, migrations, tables, extra] = await unlessStale(
     db.batch([beginSnapshot(id), listAppliedMigrations(), listTables(), alongside]),
-    `Another backup is running. If it has died, try again in ${BACKUP_LIMITS.givesWayMs / 1000} seconds`,
+    ANOTHER_BACKUP,
   );
   await unlessStale(stopTracking(db, id), BACKUP_EXPIRED);
   return [{ backup_id: id, server_name: name, migrations, tables: tables.map(shapeOf) }, extra];
@@ -245,5 +246,14 @@ export async function endBackup({
 
 export async function endAbandonedBackup(server: Pick<Server, "db">): Promise<void> {
   const snapshot = await server.db.run(findSnapshot());
-  if (snapshot?.isAbandoned) await endBackup({ server, id: snapshot.backupId });
+  if (snapshot && snapshot.silentMs >= BACKUP_LIMITS.abandonedMs)
+    await endBackup({ server, id: snapshot.backupId });
+}
+
+/** Ends an admin's backup that has gone silent, as a new one would. Throws if it is still running. */
+export async function endSilentBackup(server: Server): Promise<void> {
+  const snapshot = await server.db.run(findSnapshot());
+  if (!snapshot || snapshot.backupId.startsWith(SCHEDULED_PREFIX)) return;
+  if (snapshot.silentMs < BACKUP_LIMITS.givesWayMs) throw conflict(ANOTHER_BACKUP);
+  await endBackup({ server, id: snapshot.backupId });
 }
