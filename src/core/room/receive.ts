@@ -162,7 +162,7 @@ interface Incoming {
   handshake: boolean;
   /** The room's policy server has not signed the event. */
   unapproved?: boolean;
-  /** The state is still marked as partial, but all of its members are there. */
+  /** The recheck has all of the members, and has found no reason to soft-fail the event. */
   isRecheck?: boolean;
 }
 
@@ -175,24 +175,23 @@ export async function checkAndPersist(
   states: States,
   incoming: Incoming,
 ): Promise<Reception> {
-  const { event, handshake, unapproved } = incoming;
+  const { event, handshake, unapproved, isRecheck } = incoming;
   const before = incoming.before ? await states.simplify(incoming.before) : states.current;
   const keys = stateKeysOf(room, event.pdu);
   await room.load(keys);
   const held = await states.lookUp(before, keys);
-  const isProvisional = room.partialSince !== null && !incoming.isRecheck;
+  const isProvisional = room.partialSince !== null && !isRecheck;
   const lookup =
-    isProvisional || (!incoming.isRecheck && mayLackMembers(room, before))
+    isProvisional || (!isRecheck && mayLackMembers(room, before))
       ? withCitedMembers(room, event, held)
       : held;
-  // A redaction cannot be undone, so it waits for the recheck unless its sender is known to be here.
-  const mayCite = isProvisional && event.pdu.type !== "m.room.redaction";
-  const current = mayCite ? withCitedMembers(room, event, room.state) : room.state;
+  const current = isProvisional ? withCitedMembers(room, event, room.state) : room.state;
+  // A redaction cannot be undone, and the recheck may yet reject its sender's join or power.
+  const awaitsRecheck = isProvisional && !handshake && event.pdu.type === "m.room.redaction";
 
   const byStateBefore = authoriseByStateBefore(room, event, lookup);
-  const byCurrentState = byStateBefore.allowed
-    ? authorise(event, current, room.rules)
-    : byStateBefore;
+  const byCurrentState =
+    byStateBefore.allowed && !isRecheck ? authorise(event, current, room.rules) : byStateBefore;
   const mayChangeBranches = incoming.before && !prolongsBranch(room, event);
   const branching =
     byCurrentState.allowed && mayChangeBranches
@@ -220,7 +219,7 @@ export async function checkAndPersist(
       await persistOutsideTimeline(room, states, { ...checked, outcome });
     return { status: "rejected", reason: describeRejection(byStateBefore.reason) };
   }
-  if (!byCurrentState.allowed || unapproved || branching?.crowded) {
+  if (!byCurrentState.allowed || unapproved || awaitsRecheck || branching?.crowded) {
     await persistOutsideTimeline(room, states, { ...checked, outcome: "soft-failed" });
     return { status: "soft-failed" };
   }

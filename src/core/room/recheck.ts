@@ -14,6 +14,7 @@ import {
   removeFromTimeline,
   reviseEvent,
 } from "../../store/room/provisional-events.ts";
+import { findCurrentState } from "../../store/room/room-state.ts";
 import { beginAdoption } from "./adoption.ts";
 import { authoriseByStateBefore } from "./auth-checks.ts";
 import { stateKeysOf } from "./build.ts";
@@ -29,7 +30,10 @@ import type { RecheckWrite } from "./writes.ts";
 /** Each takes a few calls to D1, during which the room's other writes wait. */
 const EVENTS_PER_COMMIT = 25;
 
-type Waiting = GraphEvent & ProvisionalEvent;
+interface Waiting extends GraphEvent, ProvisionalEvent {
+  /** The sender's membership when we joined, if they had one. */
+  senderAtJoin: unknown;
+}
 
 /**
  * Does the next part of the recheck, and ends the partial state if no more is left. Each part reads from
@@ -46,18 +50,23 @@ export async function applyRecheck(room: WorkingRoom, { since }: RecheckWrite): 
 async function readQueue(
   room: WorkingRoom,
   queue: Queue,
-  after: number,
+  since: number,
 ): Promise<{ events: Waiting[]; upTo: number; hasMore: boolean }> {
   const limit = EVENTS_PER_COMMIT;
-  const rows = await room.server.db.run(listProvisional(room.id, queue, { after, limit }));
+  const { db } = room.server;
+  const rows = await db.run(listProvisional(room.id, queue, { after: since, limit }));
   await room.graph.load(rows.map(({ id }) => id));
-  const events = rows.flatMap((row) => {
+  const found = rows.flatMap((row) => {
     const event = room.graph.isLost(row.id) ? undefined : room.graph.find(row.id);
     return event?.state ? { ...event, ...row } : [];
   });
+  const senders = found.map(({ pdu }) => ({ type: "m.room.member", stateKey: pdu.sender }));
+  const members = await db.run(findCurrentState(room.id, senders, since));
+  const atJoin = new Map(members.map(({ pdu }) => [pdu.state_key, pdu.content.membership]));
+  const events = found.map((event) => ({ ...event, senderAtJoin: atJoin.get(event.pdu.sender) }));
   await room.graph.load(events.flatMap((event) => idsReadFor(room, event)));
   await room.load(events.flatMap((event) => stateKeysOf(room, event.pdu)));
-  return { events, upTo: rows.at(-1)?.arrival ?? after, hasMore: rows.length === limit };
+  return { events, upTo: rows.at(-1)?.arrival ?? since, hasMore: rows.length === limit };
 }
 
 /** Rechecks the oldest events. Says whether any changed, or more are waiting. */
@@ -83,7 +92,7 @@ async function recheckSome(room: WorkingRoom, states: States, since: number): Pr
  * Works out afresh the state before an event, from its parents, which have been rechecked already.
  * Says whether that state or the event's outcome has changed.
  */
-async function recheck(room: WorkingRoom, states: States, event: GraphEvent): Promise<boolean> {
+async function recheck(room: WorkingRoom, states: States, event: Waiting): Promise<boolean> {
   const stored = await states.before(event);
   const isClaimed = parentsLackingState(room, event).length > 0;
   const parents = prevEventIds(event.pdu);
@@ -92,9 +101,12 @@ async function recheck(room: WorkingRoom, states: States, event: GraphEvent): Pr
   const before = isSame ? stored : await states.simplify(fresh);
   const lookup = await states.lookUp(before, stateKeysOf(room, event.pdu));
 
-  // An event that now passes is soft-failed until the current state has been mended. As on
-  // receipt, a claimed state is no ground for rejecting one.
-  const passed = event.outcome === "accepted" ? "accepted" : "soft-failed";
+  // An event that now passes is soft-failed until the current state has been mended. So is one that
+  // may be on a branch beside its sender's ban.
+  const mayEvadeBan =
+    event.senderAtJoin === "ban" && serverNameOf(event.pdu.sender) !== room.server.name;
+  const passed = event.outcome === "accepted" && !mayEvadeBan ? "accepted" : "soft-failed";
+  // As on receipt, a claimed state is no ground for rejecting an event.
   const failed = isClaimed && event.outcome !== "rejected" ? "outlier" : "rejected";
   const outcome = authoriseByStateBefore(room, event, lookup).allowed ? passed : failed;
   if (isSame && outcome === event.outcome) return false;
@@ -139,7 +151,7 @@ async function mendCurrentState(room: WorkingRoom, states: States): Promise<bool
   return true;
 }
 
-/** Accepts the next soft-failed event that the current state allows. Says whether to come back. */
+/** Accepts the next soft-failed event that the room now allows. Says whether to come back. */
 async function acceptSoftFailed(
   room: WorkingRoom,
   states: States,
@@ -147,9 +159,11 @@ async function acceptSoftFailed(
 ): Promise<boolean> {
   const { events, upTo, hasMore } = await readQueue(room, "soft-failed", since);
   for (const event of events) {
-    if (event.outcome !== "soft-failed" || !authorise(event, room.state, room.rules).allowed)
-      continue;
-    if (await findUnmetPolicy(room, event.pdu)) continue;
+    if (event.outcome !== "soft-failed") continue;
+    const isAllowed =
+      authorise(event, room.state, room.rules).allowed ||
+      (await wasOnlyHeldBack(room, states, event));
+    if (!isAllowed || (await findUnmetPolicy(room, event.pdu))) continue;
     const before = await states.before(event);
     await checkAndPersist(room, states, { event, before, handshake: false, isRecheck: true });
     room.pending.statements.push(deleteProvisional(room.id, "soft-failed", event.arrival));
@@ -157,4 +171,19 @@ async function acceptSoftFailed(
   }
   room.pending.statements.push(deleteProvisional(room.id, "soft-failed", upTo));
   return hasMore;
+}
+
+/**
+ * Whether an event is a redaction that the room allowed when it came, though its sender may have left
+ * since. For a sender who was out of the room at our join, that state may have held an old join.
+ */
+async function wasOnlyHeldBack(
+  room: WorkingRoom,
+  states: States,
+  event: Waiting,
+): Promise<boolean> {
+  const { pdu, arrival, senderAtJoin = "join" } = event;
+  if (pdu.type !== "m.room.redaction" || senderAtJoin !== "join") return false;
+  const onArrival = await states.lookUp({ base: arrival - 1, layers: [] }, stateKeysOf(room, pdu));
+  return authorise(event, onArrival, room.rules).allowed;
 }

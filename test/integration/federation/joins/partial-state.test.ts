@@ -14,6 +14,7 @@ import {
   useServer,
 } from "../../../support/index.ts";
 import { toPeerEvent } from "../../../support/peer/room.ts";
+import { dump, rollBack, untilRecovered } from "../../backup/archives.ts";
 import { purge, registerAdmin, setBlock } from "../../moderation/admin.ts";
 import { bodiesOf } from "../rooms/scene.ts";
 import { countedFor } from "../../storage/scene.ts";
@@ -227,31 +228,78 @@ describe("the recheck", () => {
     await expectState(alice, room);
   });
 
-  test(
-    "holds back a redaction by an unknown member, and applies only a rightful one",
-    slow,
-    async () => {
-      const { peer, alice, room, moderator, auth, complete } = await withFormerModerator();
-      const targets = [room.say("Keep"), room.say("Drop")];
-      const redact = ({ id }: PeerEvent, draft: object) =>
-        room.add({ type: "m.room.redaction", content: { redacts: id }, ...draft });
-      const redactions = [
-        redact(targets[0]!, { sender: moderator, auth }),
-        redact(targets[1]!, {}),
-      ];
-      await ok(peer.send(server, [...targets, ...redactions]));
-      const bodies = () =>
-        Promise.all(
-          targets.map(
-            async ({ id }) =>
-              (await ok(alice.get(path`/rooms/${room.id}/event/${id}`))).content.body,
-          ),
-        );
-      expect(await bodies()).toEqual(["Keep", "Drop"]);
-      await complete();
-      expect(await bodies()).toEqual(["Keep", undefined]);
-    },
-  );
+  test("holds back redactions, and applies those that were rightful on arrival", slow, async () => {
+    const { peer, alice, room, moderator, member } = await setUp();
+    const auth = [room.state("m.room.power_levels"), membership(room, moderator)];
+    room.setMembership(moderator, "ban", { sender: room.user });
+    room.say("Later");
+    const complete = await joinPartly(alice, room, peer);
+    const targets = ["Keep", "Keep too", "Drop", "Drop too"].map((body) => room.say(body));
+    const redact = (index: number, draft: object) =>
+      room.add({ type: "m.room.redaction", content: { redacts: targets[index]!.id }, ...draft });
+    const asFormerMember = redact(0, { sender: moderator, auth });
+    const rejoin = room.setMembership(moderator, "join", {
+      auth: [...auth, room.state("m.room.join_rules")],
+    });
+    const events = [
+      asFormerMember,
+      rejoin,
+      redact(1, { sender: moderator }),
+      redact(2, {}),
+      redact(3, { sender: member }),
+      room.setMembership(member, "leave"),
+    ];
+    await ok(peer.send(server, [...targets, ...events]));
+    const bodies = () =>
+      Promise.all(
+        targets.map(
+          async ({ id }) => (await ok(alice.get(path`/rooms/${room.id}/event/${id}`))).content.body,
+        ),
+      );
+    expect(await bodies()).toEqual(["Keep", "Keep too", "Drop", "Drop too"]);
+    await complete();
+    expect(await bodies()).toEqual(["Keep", "Keep too", undefined, undefined]);
+  });
+
+  test("soft-fails what a banned user sent on a branch beside the ban", slow, async () => {
+    const { peer, alice, room, member, moderator } = await setUp();
+    const prev = [room.say("Before the ban")];
+    room.setMembership(member, "ban", { sender: room.user });
+    room.say("Later");
+    const complete = await joinPartly(alice, room, peer);
+    const evasion = room.build({ sender: member, prev });
+    const rejoin = room.build({
+      type: "m.room.member",
+      sender: member,
+      stateKey: member,
+      content: { membership: "join", displayname: "Back" },
+      prev: [evasion],
+    });
+    const afterRejoin = room.build({ sender: member, prev: [rejoin] });
+    const honest = room.build({ sender: moderator, prev });
+    const events = [evasion, rejoin, afterRejoin, honest];
+    await ok(peer.send(server, events));
+    const shown = () => Promise.all(events.map((each) => isShown(alice, each)));
+    expect(await shown()).toEqual([true, true, true, true]);
+    await complete();
+    expect(await shown()).toEqual([false, false, false, true]);
+    await expectState(alice, room);
+  });
+
+  test("keeps what a user sent after their ban was lifted", slow, async () => {
+    const { peer, alice, room, member } = await setUp();
+    room.setMembership(member, "ban", { sender: room.user });
+    const complete = await joinPartly(alice, room, peer);
+    const events = [
+      room.setMembership(member, "leave", { sender: room.user }),
+      room.setMembership(member, "join"),
+      room.say("Back", { sender: member }),
+    ];
+    await ok(peer.send(server, events));
+    await complete();
+    for (const event of events) expect(await isShown(alice, event)).toBe(true);
+    await expectState(alice, room);
+  });
 
   test("goes through more events than one commit takes", slow, async () => {
     const { peer, alice, room, moderator, auth, complete } = await withFormerModerator();
@@ -353,6 +401,20 @@ test("the job goes on after a restart", slow, async () => {
   const { peer, alice, room } = await setUp();
   await joinPartly(alice, room, peer);
   await server.restart();
+  await untilWhole(room);
+  await expectState(alice, room);
+});
+
+test("the job starts again after a rollback to before it had ended", slow, async () => {
+  const { peer, alice, room } = await setUp();
+  const admin = await registerAdmin(server);
+  const complete = await joinPartly(alice, room, peer);
+  const earlier = await dump(server);
+  await complete();
+  await untilJobEnds(room);
+  await rollBack(server, earlier);
+  await ok(admin.post("/_myelin/admin/v1/recovery"));
+  await untilRecovered(server);
   await untilWhole(room);
   await expectState(alice, room);
 });
