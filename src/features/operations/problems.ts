@@ -3,13 +3,17 @@
 import type { Job } from "../../core/jobs/job.ts";
 import type { Server } from "../../core/server/server.ts";
 import { objectStub } from "../../platform/bindings.ts";
-import { MINUTE_MS } from "../../platform/durations.ts";
+import { HOUR_MS, MINUTE_MS } from "../../platform/durations.ts";
 import { MEGABYTE } from "../../platform/limits/media.ts";
 import { logFailure } from "../../platform/log.ts";
 import { hasStalledAutoJoins } from "../../store/auth/auto-joins.ts";
 import { listJobsFromBefore } from "../../store/database/object-names.ts";
 import type { ActivityDay } from "../../store/operations/activity.ts";
-import { hasWakeDueBefore, listMissedServers } from "../../store/operations/problems.ts";
+import {
+  hasWakeDueBefore,
+  listMissedServers,
+  listRoomsAwaitingMembers,
+} from "../../store/operations/problems.ts";
 import { outboxOf } from "../appservices/outbox.ts";
 import { type Activity, readActivity, today } from "./activity.ts";
 import { readSnapshotStatus, type SnapshotStatus } from "./backup/snapshot-status.ts";
@@ -21,6 +25,7 @@ const PATIENCE_MS = 10 * MINUTE_MS;
 const FAILURES_OF_STUCK_JOB = 8;
 const JOBS_EXAMINED = 50;
 const SERVERS_NAMED = 10;
+const ROOMS_NAMED = 10;
 
 /** A jump is this many times the busiest earlier day, once that many days have been recorded. */
 const JUMP_FACTOR = 3;
@@ -71,10 +76,11 @@ async function findFailingBridges(server: Server): Promise<Found> {
 }
 
 async function findStuckQueues(server: Server): Promise<Found> {
-  const [areWakesLate, servers, jobs] = await server.db.batch([
+  const [areWakesLate, servers, jobs, rooms] = await server.db.batch([
     hasWakeDueBefore(Date.now() - PATIENCE_MS),
     listMissedServers(SERVERS_NAMED),
     listJobsFromBefore(Date.now() - PATIENCE_MS, JOBS_EXAMINED),
+    listRoomsAwaitingMembers(Date.now() - HOUR_MS, ROOMS_NAMED),
   ]);
   const failing = jobs.map(async (name) => {
     const { failures = 0 } = (await objectStub(server, "JOBS", name).status()) ?? {};
@@ -94,6 +100,10 @@ async function findStuckQueues(server: Server): Promise<Found> {
       subject: `server ${name}`,
       text: `Messages for ${name} have waited for over an hour.`,
       page: { path: "/admin/federation", name: "Federation" },
+    })),
+    ...rooms.map((roomId) => ({
+      subject: `room ${roomId}`,
+      text: `The members of ${roomId} have not come in over an hour, so nobody here can list them or encrypt for them. The server's log says why.`,
     })),
   ];
 }

@@ -1,9 +1,12 @@
 // The signs of trouble that D1 holds, and which problems admins have been told of.
 import { PAGE_LIMITS } from "../../platform/limits/pages.ts";
+import type { RoomId } from "../../protocol/identifiers.ts";
 import type { Database } from "../database/database.ts";
 import { each, type Query, sql, together } from "../database/sql.ts";
 import { FOREVER } from "../database/stream.ts";
 import { listOver } from "../database/table-scans.ts";
+import { isBlocked } from "../room/blocked-rooms.ts";
+import { awaitsMembers } from "../room/partial-state.ts";
 import type { LocalUser } from "../room/sync-leases.ts";
 import { usersTable } from "../users/user-views.ts";
 
@@ -31,6 +34,16 @@ export const listMissedServers = (limit: number): Query<string[]> =>
       LIMIT ${limit}`
     .all<{ name: string }>()
     .map((rows) => rows.map(({ name }) => name));
+
+/** The rooms that were joined before a time and still lack members. A blocked room fetches none. */
+export const listRoomsAwaitingMembers = (joinedBefore: number, limit: number): Query<RoomId[]> =>
+  sql`SELECT room_id AS id
+      FROM partial_joins CROSS JOIN rooms USING (room_key) CROSS JOIN events USING (event_id)
+      WHERE sent_at < ${joinedBefore} AND ${awaitsMembers(sql`rooms`)}
+        AND NOT ${isBlocked(sql`rooms.room_id`)}
+      LIMIT ${limit}`
+    .all<{ id: RoomId }>()
+    .map((rows) => rows.map(({ id }) => id));
 
 /**
  * Records that these are the present problems, and returns those that admins have yet to be told

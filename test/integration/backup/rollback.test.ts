@@ -3,6 +3,7 @@ import { expect, test } from "vitest";
 import { type Json, ok, path, startPeer, useServer } from "../../support/index.ts";
 import { passwordAuth } from "../accounts/requests.ts";
 import { claim, newDeviceKeys, oneTimeKeys, publishDevice } from "../e2ee/keys.ts";
+import { partialScene } from "../federation/partial-state/scene.ts";
 import { download, expectFile, pathOf, upload } from "../media/requests.ts";
 import { registerAdmin } from "../moderation/admin.ts";
 import { connect, oneList } from "../sliding-sync/connection.ts";
@@ -130,4 +131,20 @@ test("after D1 goes back under live objects, one step brings everybody back into
   const reply = hosted.say("Welcome back");
   await ok(peer.send(server, [reply]));
   expect((await alice.messages(hosted.id)).chunk[0].event_id).toBe(reply.id);
+});
+
+test("a room that goes back to partial state fetches its members again", async () => {
+  const admin = await registerAdmin(server);
+  const { alice, roomId, joined, complete } = await partialScene(server);
+  const earlier = await dump(server);
+  await complete();
+  const job = server.object("JobObject", JSON.stringify({ kind: "fetch-members", roomId }));
+  const runOnce = async () => (await server.meter.settle(), job.runAlarm());
+  await expect.poll(runOnce).toBe(false);
+
+  await rollBack(server, earlier);
+  await ok(admin.post("/_myelin/admin/v1/recovery"));
+  await untilRecovered(server);
+  const members = await ok(alice.get(path`/rooms/${roomId}/joined_members`));
+  expect(Object.keys(members.joined).sort()).toEqual(joined);
 });

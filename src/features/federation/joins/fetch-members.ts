@@ -4,7 +4,8 @@ import { defineJob } from "../../../core/jobs/job.ts";
 import { submitWrite } from "../../../core/room/submit.ts";
 import type { Server } from "../../../core/server/server.ts";
 import { backOff } from "../../../platform/back-off.ts";
-import { HOUR_MS } from "../../../platform/durations.ts";
+import { HOUR_MS, MINUTE_MS } from "../../../platform/durations.ts";
+import { logFailure } from "../../../platform/log.ts";
 import { exactJson } from "../../../protocol/canonical-json.ts";
 import { authEventIds, prevEventIds } from "../../../protocol/events.ts";
 import type { RoomId } from "../../../protocol/identifiers.ts";
@@ -134,6 +135,7 @@ async function fetchSome(
     if (stay === undefined) return undefined;
     const counts = { failures: failures + 1, doubts: doubts + Number(error instanceof ShortState) };
     const pauseMs = pauseAfter(counts.failures, servers.length);
+    if (pauseMs >= MINUTE_MS) logFailure("no server gives a room's members", error, { roomId });
     return { subject, fetching: { stage: "list", ...counts }, pauseMs };
   }
 }

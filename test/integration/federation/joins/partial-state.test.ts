@@ -14,7 +14,6 @@ import {
   useServer,
 } from "../../../support/index.ts";
 import { toPeerEvent } from "../../../support/peer/room.ts";
-import { dump, rollBack, untilRecovered } from "../../backup/archives.ts";
 import { purge, registerAdmin, setBlock } from "../../moderation/admin.ts";
 import { bodiesOf } from "../rooms/scene.ts";
 import { countedFor } from "../../storage/scene.ts";
@@ -401,20 +400,6 @@ test("the job goes on after a restart", slow, async () => {
   const { peer, alice, room } = await setUp();
   await joinPartly(alice, room, peer);
   await server.restart();
-  await untilWhole(room);
-  await expectState(alice, room);
-});
-
-test("the job starts again after a rollback to before it had ended", slow, async () => {
-  const { peer, alice, room } = await setUp();
-  const admin = await registerAdmin(server);
-  const complete = await joinPartly(alice, room, peer);
-  const earlier = await dump(server);
-  await complete();
-  await untilJobEnds(room);
-  await rollBack(server, earlier);
-  await ok(admin.post("/_myelin/admin/v1/recovery"));
-  await untilRecovered(server);
   await untilWhole(room);
   await expectState(alice, room);
 });

@@ -193,6 +193,21 @@ test("the console says while a room's list of members is incomplete", async () =
   expect(await read()).toContain(derek);
 });
 
+test("admins are told of a room that still lacks its members after an hour", async () => {
+  const { alice, roomId, complete } = await partialScene(server);
+  const admin = await registerAdmin(server);
+  const problems = async () =>
+    JSON.stringify((await ok(admin.get("/_myelin/admin/v1/overview"))).problems);
+  expect(await problems()).not.toContain(roomId);
+  await server.query(
+    "UPDATE events SET sent_at = sent_at - 3600001 WHERE state_key = ?",
+    alice.userId,
+  );
+  expect(await problems()).toContain(`The members of ${roomId} have not come`);
+  await complete();
+  expect(await problems()).not.toContain(roomId);
+});
+
 test("an alias names the room's servers meanwhile, and the directories catch up", async () => {
   const { alice, peer, roomId, derek, complete } = await partialScene(server);
   const alias = path`/directory/room/${`#${crypto.randomUUID()}:${server.name}`}`;
