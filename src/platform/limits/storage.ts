@@ -8,8 +8,8 @@ import { MEGABYTE } from "./media.ts";
 export const ALLOWANCES = {
   /** A user's events, and the rows that their other requests leave. */
   user: { burst: 25 * MEGABYTE, perDay: 50 * MEGABYTE },
-  /** What a user has this server fetch from other servers, or queue for them. */
-  federation: { burst: 300 * MEGABYTE, perDay: 100 * MEGABYTE },
+  /** What a user has this server fetch from other servers, or queue for them. A room of 300,000 fits. */
+  federation: { burst: 500 * MEGABYTE, perDay: 100 * MEGABYTE },
   /** The files that a user has this server fetch from other servers. They go to R2, not D1. */
   media: { burst: 2000 * MEGABYTE, perDay: 5000 * MEGABYTE },
   /** What another server sends, and what has to be fetched to make sense of it. */
