@@ -56,7 +56,7 @@ export async function applyBackfill(room: WorkingRoom, write: BackfillWrite): Pr
     older: earlier ? write.older : [],
   });
   const parentsOf = ({ pdu }: GraphEvent): EventId[] =>
-    forAppservices(room, links, prevEventIds(pdu));
+    skipUnverified(room, links, prevEventIds(pdu));
   await room.graph.load(events.flatMap((event) => room.authIdsOf(event)));
   // Backfilled events get no recheck, so a state that may lack members needs a claim too.
   const partial = events.flatMap(parentsOf).filter((id) => hasPartialState(room, id));
@@ -181,12 +181,12 @@ function walkBack(
  * An event's parents, with each unverified one replaced by its own parents, so that a dead server
  * blocks no history.
  */
-function forAppservices(room: WorkingRoom, links: Links, parents: readonly EventId[]): EventId[] {
+function skipUnverified(room: WorkingRoom, links: Links, parents: readonly EventId[]): EventId[] {
   const reached = new Set(parents);
-  const isAppservice = (id: EventId): boolean => links.has(id) && !room.graph.find(id);
+  const isUnverified = (id: EventId): boolean => links.has(id) && !room.graph.find(id);
   for (const id of reached)
-    if (isAppservice(id)) for (const parent of links.get(id) ?? []) reached.add(parent);
-  return [...reached].filter((id) => !isAppservice(id));
+    if (isUnverified(id)) for (const parent of links.get(id) ?? []) reached.add(parent);
+  return [...reached].filter((id) => !isUnverified(id));
 }
 
 /** The IDs of sorted events, with each unverified one put between its parents and its children. */
