@@ -49,7 +49,9 @@ export async function applyJoined(
   const missed = parentsLackingState(room, event);
   // A partial state adds nothing if we hold all that the join follows.
   const isBranch = room.localJoined > 0 || (servers !== undefined && missed.length === 0);
-  const before = await stateBeforeJoin(room, states, { ...write, event, isBranch });
+  // Without its members, the reply does not say what the missed events changed.
+  if (servers && isBranch && missed.length > 0) throw badReply("the join's parents are missing");
+  const before = await stateBeforeJoin(room, states, { ...write, event });
   const lookup = await states.lookUp(before, keys);
   const create = lookup("m.room.create", "");
   const others = [
@@ -122,9 +124,9 @@ export async function applyJoined(
 async function stateBeforeJoin(
   room: WorkingRoom,
   states: States,
-  join: Pick<JoinedWrite, "stateIds" | "servers"> & { event: RoomEvent; isBranch: boolean },
+  join: Pick<JoinedWrite, "stateIds" | "servers"> & { event: RoomEvent },
 ): Promise<RoomState> {
-  const { event, servers, isBranch } = join;
+  const { event, servers } = join;
   if (servers && parentsLackingState(room, event).length === 0)
     return stateAfterAll(room, states, { parents: prevEventIds(event.pdu), claims: [] });
   // The members whom the join cites are in the state, whether or not the reply omits them.
@@ -132,8 +134,6 @@ async function stateBeforeJoin(
     ? room.authIdsOf(event).filter((id) => room.graph.find(id)?.pdu.type === "m.room.member")
     : [];
   const theirs = new Set([...cited, ...join.stateIds]);
-  if (servers && isBranch)
-    return states.claimed({ base: room.statePosition, added: [...theirs], removed: [] });
   const { position, ids: ours } = await listCurrentStateIds(room.server.db, room.id);
   return states.claimed({
     base: position,

@@ -11,7 +11,7 @@ import type { SignedEvent } from "../../../protocol/event-signing.ts";
 import { authEventIds, prevEventIds } from "../../../protocol/events.ts";
 import { isServerName, type UserId } from "../../../protocol/identifiers.ts";
 import { isJsonObject, type JsonObject } from "../../../protocol/json.ts";
-import type { RoomRules } from "../../../protocol/room-versions.ts";
+import { findRoomRules, type RoomRules } from "../../../protocol/room-versions.ts";
 import { signaturesBy } from "../../../protocol/signing.ts";
 import { RemoteError } from "../../../remote/errors.ts";
 import { path } from "../../../remote/federation.ts";
@@ -26,6 +26,7 @@ import { fetchMembersJob } from "./fetch-members.ts";
 import { completeTemplate, type HandshakeRequest } from "../handshake.ts";
 import type { JoinReplyStore } from "./join-reply-store.ts";
 import { authParentsOf } from "../outliers.ts";
+import { EventReceiver } from "../receive-events.ts";
 import { beginStoring, storeSomeState, type StoringProgress } from "./received-state.ts";
 import { sendRecorded } from "../unconfirmed-memberships.ts";
 
@@ -175,8 +176,30 @@ async function storeSome(
   };
   const storing = await storeSomeState(state, progress.storing);
   const next = { ...progress, storing };
-  if (storing.stage !== "stored" || (await forgetSomeMembers(context, progress))) return next;
+  if (storing.stage !== "stored") return next;
+  await receiveIfInRoom(context, destination, progress);
+  if (await forgetSomeMembers(context, progress)) return next;
   return commitJoin(context, destination, next);
+}
+
+/**
+ * If other local users are in the room, a join may follow events that have not reached us yet. A
+ * reply without members does not show what those changed, so they are fetched as for any event.
+ */
+async function receiveIfInRoom(
+  { server, request: { roomId } }: JoinContext,
+  destination: string,
+  { event, isPartial }: JoinProgress,
+): Promise<void> {
+  if (!isPartial) return;
+  const join = fromWire(roomId, event);
+  const [head, missed] = await server.db.batch([
+    findRoomHead(roomId),
+    listEventsLackingState(roomId, prevEventIds(join.pdu)),
+  ]);
+  const rules = head && head.localJoined > 0 && findRoomRules(head.version);
+  if (rules && missed.length > 0)
+    await new EventReceiver({ server, destination, roomId, rules }).receive([join]);
 }
 
 /**

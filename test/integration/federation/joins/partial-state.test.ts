@@ -420,6 +420,23 @@ test("other local users join through a resident server, which may know of their 
   expect(Object.keys((await carol.sync()).rooms?.join ?? {})).toEqual([]);
 });
 
+test.for(["all", "the last"])(
+  "a second local join keeps the changes that it follows, if given %s of the missed events",
+  async (given) => {
+    const { peer, alice, room, member } = await setUp();
+    const bob = await server.register("bob");
+    const complete = await joinPartly(alice, room, peer);
+    room.setMembership(member, "ban", { sender: room.user });
+    room.say("Missed");
+    const last = room.say("Missed too");
+    if (given === "the last")
+      peer.on("POST", "/v1/get_missing_events/:roomId", () => ({ events: [last.pdu] }));
+    await bob.join(room.id);
+    await complete();
+    await expectState(bob, room);
+  },
+);
+
 test("an invite of a local user that came with the members reaches their sync", slow, async () => {
   const { peer, alice, room } = await setUp();
   const bob = await server.register("bob");
