@@ -18,6 +18,27 @@ const STALE_LAG = 10;
 const STALE_TRIES = 2;
 /** A branch that nobody merges costs more with each change beside it, so at this `lag` we merge it. */
 const COSTLY_LAG = 5000;
+/** How many events an extremity's `afterOurs` lists. */
+const KNOWN_AFTER_OURS = 4;
+
+const isOurs = (room: WorkingRoom, { pdu }: RoomEvent): boolean =>
+  serverNameOf(pdu.sender) === room.server.name;
+
+/** The `afterOurs` of an event that is about to become a forward extremity. */
+export function afterOursOf(
+  room: WorkingRoom,
+  event: RoomEvent,
+  followed: ReadonlySet<EventId>,
+): EventId[] | undefined {
+  if (isOurs(room, event) && room.extremities.every(({ id }) => followed.has(id)))
+    return [event.id];
+  const line = room.extremities.find(({ afterOurs }) => afterOurs?.some((id) => followed.has(id)));
+  return line?.afterOurs && [...line.afterOurs, event.id].slice(-KNOWN_AFTER_OURS);
+}
+
+/** The newest extremity that follows our latest event. It stays, so that our next event does too. */
+const keeperOfOurs = ({ extremities }: WorkingRoom): EventId | undefined =>
+  extremities.findLast(({ afterOurs }) => afterOurs)?.id;
 
 /**
  * An event's parents, and further ancestors through any parent that was soft-failed or rejected.
@@ -116,7 +137,8 @@ export async function branchingOf(
       differences.map(({ values }) => values[fork]?.key).join(),
     );
     const redundant = staying.filter(
-      (_, fork) => fingerprints.lastIndexOf(fingerprints[fork] ?? "") > fork,
+      ({ id }, fork) =>
+        id !== keeperOfOurs(room) && fingerprints.lastIndexOf(fingerprints[fork] ?? "") > fork,
     );
     for (const { id } of redundant.slice(0, staying.length - FEW_EXTREMITIES)) retired.add(id);
   }
@@ -153,8 +175,8 @@ export async function resolveExtremities(
     const earlier = room.extremities.find(({ id }) => id === branch.event.id)?.lag ?? 0;
     const lag = earlier + holders.filter((holds) => !holds[fork]).length;
     const winsAlone = holders.some((holds) => holds.every((has, each) => has === (each === fork)));
-    const isOurs = serverNameOf(branch.event.pdu.sender) === room.server.name;
-    return { ...branch, lag, mayGo: lag >= STALE_LAG && !winsAlone && !isOurs };
+    const keepsOurs = isOurs(room, branch.event) || branch.event.id === keeperOfOurs(room);
+    return { ...branch, lag, mayGo: lag >= STALE_LAG && !winsAlone && !keepsOurs };
   });
 
   let staying = measured;

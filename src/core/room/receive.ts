@@ -12,6 +12,7 @@ import { beginAdoption, isAdopting } from "./adoption.ts";
 import { authoriseByAuthEvents, authoriseByStateBefore, missingAuthEvents } from "./auth-checks.ts";
 import { stateKeysOf } from "./build.ts";
 import {
+  afterOursOf,
   type Branching,
   branchingOf,
   mergeIfNeeded,
@@ -287,7 +288,8 @@ async function accept(
   });
   if (isProvisional) room.noteIfProvisional(event.id);
 
-  room.advance(stored, branching?.retired ?? new Set(prevEventIds(event.pdu)));
+  const followed = branching?.followed ?? new Set(prevEventIds(event.pdu));
+  room.advance(stored, branching?.retired ?? followed, afterOursOf(room, event, followed));
   if (branching) {
     const latest = withEvent(before, stored);
     const resolved = await resolveExtremities(room, states, { latest, others: branching.others });

@@ -55,6 +55,11 @@ interface ForwardExtremity extends Extremity {
   /** How many pieces of its state have lost to the current state, summed over all resolutions. */
   lag?: number;
   /**
+   * Set if the branch follows our latest event: the last few events that are known to, ending with
+   * the extremity. A branch that forks from one of them follows ours too.
+   */
+  afterOurs?: EventId[];
+  /**
    * The key of a state delta with the changes that later commits must still make. See adoption.ts.
    */
   unadopted?: number;
@@ -255,7 +260,7 @@ export class WorkingRoom {
     });
     this.pending.probeEventId = event.id;
     this.noteIfProvisional(event.id);
-    this.advance(stored, new Set(prevEventIds(event.pdu)));
+    this.advance(stored, new Set(prevEventIds(event.pdu)), [event.id]);
     this.applyToState(stored, key);
     return stored;
   }
@@ -303,11 +308,11 @@ export class WorkingRoom {
   }
 
   /** Makes an event a forward extremity in place of those that it follows. */
-  advance(event: RoomEvent, retired: ReadonlySet<EventId>): void {
+  advance(event: RoomEvent, retired: ReadonlySet<EventId>, afterOurs?: EventId[]): void {
     const reference = this.rules.eventIdInPdu ? referenceTo(event, this.rules) : undefined;
     this.extremities = [
       ...this.extremities.filter(({ id }) => !retired.has(id)),
-      { id: event.id, depth: event.pdu.depth, reference },
+      { id: event.id, depth: event.pdu.depth, reference, afterOurs },
     ];
   }
 

@@ -204,6 +204,29 @@ describe("an extremity that nothing cites", () => {
     expect(await extremities()).toContain(ours);
   });
 
+  test("stays if no other branch follows our latest event", async () => {
+    const { alice, peer, room, push, churn, extremities } = await forked();
+    const tips = room.tips;
+    await peer.untilEvent(await alice.send(room.id, "Unheard"));
+    const reply = room.say("Heard by one");
+    await push(reply);
+    room.tips = tips;
+    await churn(10);
+    expect(await extremities()).toContain(reply.id);
+    const forks = numbered("Fork", 12).map((body) => room.say(body, { prev: tips }));
+    await push(...forks);
+    expect(await extremities()).toContain(reply.id);
+  });
+
+  test("goes if another branch follows our latest event too", async () => {
+    const { alice, peer, room, push, churn, extremities } = await forked();
+    await peer.untilEvent(await alice.send(room.id, "Heard"));
+    await push(room.say("Reply"));
+    await push(room.build());
+    await churn(6);
+    expect(await extremities()).toEqual(idsOf(room.tips));
+  });
+
   test("is merged by an event of ours once keeping it has grown costly", async () => {
     const { peer, room, push, bob, churn } = await forked();
     const prev = room.tips;
