@@ -7,7 +7,7 @@ export const LIMITED = { RATE_LIMITS: "on" };
 const DAY_MS = 86_400_000;
 
 /** How long each allowance takes to come back in full, from docs/guide/limits.md. */
-const REFILL_MS = { user: DAY_MS / 2, federation: 3 * DAY_MS, server: DAY_MS / 2, servers: DAY_MS };
+const REFILL_MS = { user: DAY_MS / 2, federation: 5 * DAY_MS, server: DAY_MS / 2, servers: DAY_MS };
 
 /** Makes it as if a holder had just stored so many times their allowance. */
 export const spend = (server: Server, holder: string, kind: keyof typeof REFILL_MS, times = 1.1) =>
