@@ -70,8 +70,8 @@ function parseSigningKeyUpdate(origin: string, content: JsonObject): Update | un
 
 /**
  * Applies all of a transaction's updates in one write. Nothing is kept about a user whose devices
- * nobody here tracks, unless a partial state may have omitted them. If application services cannot be told, the transaction fails and its sender
- * repeats it.
+ * nobody here tracks, unless a partial state may have omitted them. If application services cannot
+ * be told, the transaction fails and its sender repeats it.
  */
 export async function receiveKeyUpdates(
   server: Server,

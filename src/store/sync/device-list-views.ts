@@ -64,7 +64,7 @@ const moves = (after: number, end: Sql): Sql => sql`
 
 /**
  * If the membership `m` began while its room had partial state, its user was not told of the omitted
- * members. They are told of all once the room is whole and encrypted. This is that position, or NULL.
+ * members. They are told of all the others once the room is whole and encrypted. This is that position, or NULL.
  */
 const allToldAt = (room: Sql): Sql => sql`iif(${room}.whole_at > m.joined_since,
   max(${room}.whole_at, ${encryptedSince(sql`${room}.room_key`)}), NULL)`;
@@ -116,7 +116,7 @@ export function readDeviceListNews(
     SELECT peer.state_key, 1, 0, 0
     FROM completed CROSS JOIN room_state AS peer INDEXED BY room_state_in_force
       ON peer.room_key = iif(all_told_at > ${after} AND all_told_at <= ${end}, completed.room_key, NULL)
-      AND peer.membership IN ${PRESENT} AND peer.until > ${end}
+      AND peer.membership IN ${PRESENT} AND peer.until > ${end} AND peer.state_key != ${viewer}
     UNION ALL
     SELECT iif(kind = 'remote', user_id, NULL), 1, 0, 0
     FROM ${changes(sql`(SELECT min(joined_since) FROM completed WHERE whole_at > ${after})`)}`;
@@ -196,7 +196,8 @@ function listPeers({ userId, userKey }: Viewer, span: Span, last: Peer | undefin
         OR peer.since > min(${end}, m.joined_until) THEN NULL
       WHEN peer.until <= ${end}
         OR ${membershipAt(sql`m.room_key`, sql`${userId}`, end)} IS NOT 'join' THEN 'gone'
-      WHEN max(peer.since, m.joined_since) > ${after} OR ${allToldAt(sql`r`)} > ${after}
+      WHEN max(peer.since, m.joined_since) > ${after}
+        OR ${allToldAt(sql`r`)} > ${after} AND peer.state_key != ${userId}
         OR ${keysChanged(sql`peer.state_key`, sql`iif(r.whole_at > ${after}, m.joined_since, ${after})`)} THEN 'stale'
       ELSE 'current' END AS status
     FROM memberships AS m CROSS JOIN rooms AS r ON r.room_key = m.room_key

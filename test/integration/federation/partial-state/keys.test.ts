@@ -16,15 +16,22 @@ const server = useServer({
 const update = (user_id: string) =>
   edu("m.device_list_update", { user_id, device_id: "NEW", stream_id: 2, prev_id: [1] });
 
-test("when an encrypted room becomes whole, every member's keys count as changed", async () => {
+const but = ({ userId }: { userId: string }, users: string[]) =>
+  users.filter((id) => id !== userId);
+
+test("when an encrypted room becomes whole, every other member's keys count as changed", async () => {
   const { alice, joined, complete } = await partialScene(server, [ENCRYPTION]);
   const from = (await alice.sync(LAZY)).next_batch;
   const sliding = await connect(alice, encryption());
   await complete();
   const { device_lists, next_batch: to } = await alice.sync({ ...LAZY, since: from });
-  expect(device_lists.changed.sort()).toEqual(joined);
-  expect((await ok(alice.get("/keys/changes", { from, to }))).changed.sort()).toEqual(joined);
-  expect((await sliding.sync()).extensions.e2ee.device_lists.changed.sort()).toEqual(joined);
+  expect(device_lists.changed.sort()).toEqual(but(alice, joined));
+  expect((await ok(alice.get("/keys/changes", { from, to }))).changed.sort()).toEqual(
+    but(alice, joined),
+  );
+  expect((await sliding.sync()).extensions.e2ee.device_lists.changed.sort()).toEqual(
+    but(alice, joined),
+  );
   expect((await alice.sync({ ...LAZY, since: to })).device_lists.changed).toEqual([]);
 });
 
@@ -38,7 +45,7 @@ test("in another room only those who had an update do, until it is encrypted", a
   await complete();
   expect(await changed()).toEqual([derek]);
   await ok(peer.send(server, [room.add({ ...ENCRYPTION, stateKey: "" })]));
-  expect(await changed()).toEqual(joined);
+  expect(await changed()).toEqual(but(alice, joined));
 });
 
 test.for([true, false])(
@@ -59,7 +66,7 @@ test.for([true, false])(
       peer.name,
     );
     const { device_lists } = await alice.sync({ ...LAZY, since: from });
-    expect(device_lists.changed.sort()).toEqual(isEncrypted ? joined : [derek]);
+    expect(device_lists.changed.sort()).toEqual(isEncrypted ? but(alice, joined) : [derek]);
   },
 );
 
