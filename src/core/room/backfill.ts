@@ -15,6 +15,7 @@ import {
 import type { HistoryPoint } from "../../store/timeline/timelines.ts";
 import { authoriseByStateBefore } from "./auth-checks.ts";
 import { stateKeysOf } from "./build.ts";
+import { loadPastFailed, parentsIfFailed } from "./extremities.ts";
 import { persistEvent } from "./persist.ts";
 import { redactionEffectOf } from "./remote-redactions.ts";
 import {
@@ -49,10 +50,11 @@ export async function applyBackfill(room: WorkingRoom, write: BackfillWrite): Pr
       return [id, held ? prevEventIds(held.pdu) : parents];
     }),
   );
-  await room.graph.load([...links.values()].flat());
+  const loaded = await loadPastFailed(room, [...gap.frontier, ...links.values()].flat());
 
   const { events, unverified, frontier, older } = walkBack(room, gap, {
     links,
+    loaded,
     older: earlier ? write.older : [],
   });
   const parentsOf = ({ pdu }: GraphEvent): EventId[] =>
@@ -156,11 +158,17 @@ interface Walk {
 function walkBack(
   room: WorkingRoom,
   gap: Gap,
-  { links, older }: { links: Links; older: readonly EventId[] },
+  {
+    links,
+    loaded,
+    older,
+  }: { links: Links; loaded: ReadonlySet<EventId>; older: readonly EventId[] },
 ): Walk {
   const walk: Walk = { events: [], unverified: [], frontier: [], older: [] };
   const reached = new Set(gap.frontier);
   for (const id of reached) {
+    // An event that came late and was soft-failed opened no gap, so its parents stay in this one.
+    for (const parent of parentsIfFailed(room, id)) if (loaded.has(parent)) reached.add(parent);
     if (!lacksState(room, id)) continue;
     const event = room.graph.find(id);
     const parents = links.get(id);

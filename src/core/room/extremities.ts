@@ -40,20 +40,23 @@ export function afterOursOf(
 const keeperOfOurs = ({ extremities }: WorkingRoom): EventId | undefined =>
   extremities.findLast(({ afterOurs }) => afterOurs)?.id;
 
-/**
- * An event's parents, and further ancestors through any parent that was soft-failed or rejected.
- */
-async function followedBy(room: WorkingRoom, { pdu }: RoomEvent): Promise<Set<EventId>> {
+/** The parents of an event that was soft-failed or rejected, which lead on past it. */
+export function parentsIfFailed(room: WorkingRoom, id: EventId): EventId[] {
+  const event = room.graph.find(id);
+  return event?.state && event.outcome !== "accepted" ? prevEventIds(event.pdu) : [];
+}
+
+/** Loads these events, and further ancestors through any that was soft-failed or rejected. */
+export async function loadPastFailed(
+  room: WorkingRoom,
+  ids: readonly EventId[],
+): Promise<Set<EventId>> {
   const followed = new Set<EventId>();
-  let next = prevEventIds(pdu);
+  let next = ids;
   for (let step = 0; next.length > 0 && step < LONGEST_WALK; step++) {
     await room.graph.load(next);
     for (const id of next) followed.add(id);
-    next = next
-      .flatMap((id) => room.graph.find(id) ?? [])
-      .filter(({ outcome, state }) => state && outcome !== "accepted")
-      .flatMap((failed) => prevEventIds(failed.pdu))
-      .filter((id) => !followed.has(id));
+    next = next.flatMap((id) => parentsIfFailed(room, id)).filter((id) => !followed.has(id));
   }
   return followed;
 }
@@ -123,7 +126,7 @@ export async function branchingOf(
   states: States,
   arrival: Arrival,
 ): Promise<Branching> {
-  const followed = await followedBy(room, arrival.event);
+  const followed = await loadPastFailed(room, prevEventIds(arrival.event.pdu));
   const retired = new Set(followed);
   for (const id of await overlookedBy(room, states, { ...arrival, followed })) retired.delete(id);
   const ids = room.extremities.map(({ id }) => id).filter((id) => !retired.has(id));

@@ -134,8 +134,10 @@ export class EventReceiver {
     if (prevs.length === 0 || this.#missingLeft <= 0) return this.#fetchStates(inGap);
 
     const fetched = await this.#fetchMissing(event, { ...needs, prevs });
+    const isOld = (each: UnverifiedEvent): boolean =>
+      predates(each, gap) || predates(each, beforeJoin);
     const recent = fetched.filter(
-      (each) => each.id !== event.id && (prevs.includes(each.id) || !predates(each, gap)),
+      (each) => each.id !== event.id && (prevs.includes(each.id) || !isOld(each)),
     );
     this.#missingLeft -= recent.length;
     const missing = await verifyForRoom(source, recent);

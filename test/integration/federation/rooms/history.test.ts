@@ -1,5 +1,12 @@
-import { expect, test } from "vitest";
-import { ok, path, refuse, startPeer, useSharedServer } from "../../../support/index.ts";
+import { describe, expect, test } from "vitest";
+import {
+  ok,
+  path,
+  type PeerEvent,
+  refuse,
+  startPeer,
+  useSharedServer,
+} from "../../../support/index.ts";
 import { bodiesOf, idsOf, numbered, scrollBack, stateIdsOf, useScenes } from "./scene.ts";
 
 const server = useSharedServer({ federate: true });
@@ -107,6 +114,55 @@ test("a delayed event is taken although another branch has since opened a gap", 
   const news = await watch();
   await push(delayed);
   expect(bodiesOf((await news()).join?.[room.id].timeline.events ?? [])).toContain("Delayed");
+});
+
+describe("an old event that comes among missing ones, after a shallower gap", () => {
+  type Scene = Awaited<ReturnType<typeof host>>;
+
+  /** Pushes a message, and gives its parent and these events as all that is missing. */
+  async function pushWith({ peer, room, push }: Scene, others: PeerEvent[] = []) {
+    const fields = { origin_server_ts: Date.now() + 1 };
+    const events = [...others, room.say("Parent", { fields })].map(({ pdu }) => pdu);
+    const undo = peer.on("POST", "/v1/get_missing_events/:roomId", () => ({ events }));
+    await push(room.say("Child", { fields }));
+    undo();
+  }
+
+  async function openGapAfter(scene: Scene, start: PeerEvent[]) {
+    const { room } = scene;
+    const { tips } = room;
+    room.tips = start;
+    room.say("Missed");
+    await pushWith(scene);
+    room.tips = tips;
+  }
+
+  test("does not reach clients as new if it is from before our join", async () => {
+    const scene = await host();
+    const { room, join, watch } = scene;
+    const start = room.tips;
+    const old = numbered("Old", 3).map((body) => room.say(body));
+    await join();
+    await openGapAfter(scene, start);
+    const news = await watch();
+    await pushWith(scene, old.slice(-1));
+    expect(bodiesOf((await news()).join[room.id].timeline.events)).toEqual(["Parent", "Child"]);
+  });
+
+  test("does not close its own gap by being soft-failed", async () => {
+    const scene = await joined();
+    const { alice, room, push, member, outcomeOf } = scene;
+    const sender = await member("bob");
+    const start = room.tips;
+    room.say("Behind");
+    const late = room.say("Late", { sender });
+    await pushWith(scene);
+    await push(room.setMembership(sender, "ban", { sender: room.user }));
+    await openGapAfter(scene, start);
+    await pushWith(scene, [late]);
+    expect(await outcomeOf(late)).toBe("soft-failed");
+    expect(bodiesOf(await scrollBack(alice, room.id))).toContain("Behind");
+  });
 });
 
 test("a transaction that needs more than we will fetch is not lost", async () => {
