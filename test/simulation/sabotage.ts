@@ -27,7 +27,7 @@ export const SAFEGUARDS = {
   continuity: [{ find: /if \(\w+\.after > position\d*\) return void 0;/g, put: "" }],
   /** A move lands whatever has become of its events and segments since it read them. */
   "move-guard": [
-    { find: /guard\(sql`\(SELECT last_segment_key FROM history_mover\) = .*/g, put: "" },
+    { find: /var guardLastSegmentKey = .*/g, put: "var guardLastSegmentKey = () => known(0);" },
     { find: /guardSegments\(oldSegments\),/g, put: "" },
     { find: /\.\.\.moves\d*\.map\(guardMove\),/g, put: "" },
   ],
