@@ -1,9 +1,7 @@
 import type { EventId, RoomId, UserId } from "../../protocol/identifiers.ts";
 import { type Query, type Sql, sql } from "../database/sql.ts";
 import { keyOfRoom, type Slot, slot } from "../room/commit.ts";
-
-const isPartial = (roomId: RoomId): Sql =>
-  sql`(SELECT partial_since FROM rooms WHERE room_id = ${roomId}) IS NOT NULL`;
+import { isPartial } from "../room/partial-state.ts";
 
 export interface BanRedaction {
   roomKey: number;

@@ -30,8 +30,11 @@ export const awaitsMembers = (room: Sql): Sql =>
 export const isAwaitingMembers = (roomId: RoomId): Query<boolean> =>
   sql`SELECT 1 FROM rooms WHERE room_id = ${roomId} AND ${awaitsMembers(sql`rooms`)}`.exists();
 
+export const isPartial = (roomId: RoomId): Sql =>
+  sql`(SELECT partial_since FROM rooms WHERE room_id = ${roomId}) IS NOT NULL`;
+
 export const hasPartialState = (roomId: RoomId): Query<boolean> =>
-  sql`SELECT 1 FROM rooms WHERE room_id = ${roomId} AND partial_since IS NOT NULL`.exists();
+  sql`SELECT 1 WHERE ${isPartial(roomId)}`.exists();
 
 const currentMember = (roomKey: Sql, userId: Sql): Sql =>
   sql`room_state AS s WHERE ${inForce({ roomKey, type: sql`'m.room.member'`, stateKey: userId, at: sql`${NOW}` })}`;
