@@ -35,11 +35,17 @@ export type Hosted = Awaited<ReturnType<typeof hostRoom>>;
 export async function joinPartially(server: Server, user: User, { peer, room, roomId }: Hosted) {
   const held = Promise.withResolvers<undefined>();
   room.omitsMembers = true;
-  const undo = peer.on("GET", "/v1/state_ids/:roomId", () => held.promise);
+  const asked = Promise.withResolvers<void>();
+  const undo = peer.on("GET", "/v1/state_ids/:roomId", () => {
+    asked.resolve();
+    return held.promise;
+  });
   await ok(user.post(path`/join/${roomId}`, {}, { query: { via: peer.name } }));
   const isPartial = async () =>
     (await server.query("SELECT 1 FROM rooms WHERE room_id = ? AND partial_since", roomId)).length >
     0;
+  // A leave that came before the job's first request would end the job.
+  await asked.promise;
   expect(await isPartial()).toBe(true);
   return async () => {
     undo();
